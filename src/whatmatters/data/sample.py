@@ -1,0 +1,82 @@
+"""Rows with their truth, weights and clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from whatmatters import progress
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.table import Table
+
+T = TypeVar("T")
+
+PIECE_CELLS = 1 << 22  # rows x features that are worked on at once
+PIECE_ROWS = 1 << 12  # however wide the table
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows in memory.
+
+    Methods that must scale use only `len`, `table.names`, `table.select`, `table.points`,
+    `column`, `draw` and `map`, which a partitioned sample offers too.
+    """
+
+    table: Table
+    y: Floats | None = None  # (targets, rows); a class is its position among the classes
+    weight: Floats | None = None
+    cluster: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, j: int) -> pd.Series:
+        """All the values of one feature."""
+        return self.table.column(j)
+
+    def take(self, rows: Ints) -> Sample:
+        y, weight, cluster = (
+            None if values is None else values[..., rows]
+            for values in (self.y, self.weight, self.cluster)
+        )
+        return Sample(self.table.take(rows), y, weight, cluster)
+
+    def draw(self, n_rows: int, seed: int) -> Sample:
+        """At most `n_rows` random rows, in memory and in their own order."""
+        if n_rows >= len(self):
+            return self
+        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), n_rows, False)))
+
+    def map(
+        self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
+    ) -> Iterator[T]:
+        """`work(shared, piece)` for pieces of bounded size that hold every row once.
+
+        With a `shuffle` seed, each piece is a random draw of whole clusters, in random order.
+        """
+        size = max(PIECE_ROWS, PIECE_CELLS // len(self.table.names))
+        count = -(-len(self) // size)
+        if shuffle is None and count == 1:
+            yield work(shared, self)
+            return
+        pieces = self._split(count, shuffle)
+        for rows in progress.track(pieces, len(pieces), "Going through the rows"):
+            yield work(shared, self.take(rows))
+
+    def _split(self, count: int, shuffle: int | None) -> list[Ints]:
+        if shuffle is None:
+            return list(np.array_split(np.arange(len(self)), count))
+        rng = np.random.default_rng(shuffle)
+        order = rng.permutation(len(self))
+        if self.cluster is None or count == 1:
+            return list(np.array_split(order, count))
+        # Donors come from the same piece, so each needs plenty of clusters.
+        clusters, cluster = np.unique(self.cluster, return_inverse=True)
+        count = max(1, min(count, len(clusters) // 100))
+        home = (rng.permutation(len(clusters)) % count)[cluster[order]]
+        return [order[home == piece] for piece in range(count)]

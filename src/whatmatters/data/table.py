@@ -1,0 +1,243 @@
+"""The user's rows, kept in the kind of object and the dtypes that the model expects."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from whatmatters.arrays import Ints
+from whatmatters.data.names import find
+
+MAX_FEATURES = 100_000
+
+Features = str | Iterable[str] | None
+
+
+class Table(ABC):
+    """Rows that are never changed; every operation makes a new table."""
+
+    def __init__(self, native: Any, names: tuple[str, ...]) -> None:
+        self.native = native
+        self.names = names
+
+    def __len__(self) -> int:
+        return int(self.native.shape[0])
+
+    def select(self, features: Features) -> list[int]:
+        """Positions of one name or several, without repeats; None means all."""
+        if features is None:
+            return list(range(len(self.names)))
+        if isinstance(features, str) or not isinstance(features, Iterable):
+            features = [features]
+        columns = list(dict.fromkeys(find(name, self.names) for name in features))
+        if not columns:
+            raise ValueError("features is empty. Name at least one, or pass None for all.")
+        return columns
+
+    @abstractmethod
+    def column(self, j: int) -> pd.Series:
+        """One column to read, under a fresh index."""
+
+    def take(self, rows: Ints, swaps: Mapping[int, Ints] | None = None) -> Table:
+        """The given rows; column j comes from the rows `swaps[j]` instead."""
+        return type(self)(self._take(rows, swaps or {}), self.names)
+
+    def stack(self, other: Table) -> Table:
+        """These rows, then those of a table with the same columns."""
+        return type(self)(self._stack(other.native), self.names)
+
+    def points(self, values: Mapping[int, Sequence[Any] | Any]) -> Table:
+        """A table like this one whose column j holds `values[j]`.
+
+        It is as long as the longest of them, and shorter ones repeat their last value. The
+        other columns repeat this table's first row.
+        """
+        length = max(map(len, values.values()))
+        columns = {}
+        for j, given in values.items():
+            column = _cast(given, self._dtype(j), self.names[j])
+            columns[j] = column.take(np.minimum(np.arange(length), len(column) - 1))
+        return type(self)(self.take(np.zeros(length, np.intp))._assign(columns), self.names)
+
+    def _dtype(self, j: int) -> Any:
+        return self.native.dtype
+
+    @abstractmethod
+    def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any: ...
+
+    @abstractmethod
+    def _stack(self, other: Any) -> Any: ...
+
+    @abstractmethod
+    def _assign(self, columns: Mapping[int, Any]) -> Any: ...
+
+
+def _cast(values: Any, dtype: Any, name: str) -> Any:
+    """A pandas array of `dtype`, or an error if that would turn the values into others."""
+    if isinstance(values, np.ndarray) and values.dtype == dtype:
+        return pd.arrays.NumpyExtensionArray(values)
+    given = pd.Series(values).reset_index(drop=True)
+    try:
+        if (
+            isinstance(dtype, pd.CategoricalDtype)
+            and not given.dropna().isin(dtype.categories).all()
+        ):
+            raise ValueError("unknown level")
+        cast = given.astype(dtype)
+        if dtype.kind in "iub" and not (cast == given)[given.notna()].all():
+            raise ValueError("not whole")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name!r} has the type {dtype}, which cannot hold all of {given.tolist()[:8]}. "
+            "Give values of that type, or convert the column first."
+        ) from error
+    return cast.array
+
+
+class _Dense(Table):
+    def column(self, j: int) -> pd.Series:
+        return pd.Series(self.native[:, j], name=self.names[j]).infer_objects()
+
+    def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
+        taken = (
+            self.native.take(rows, axis=0) if self.native.flags.c_contiguous else self.native[rows]
+        )
+        for j, donors in swaps.items():
+            taken[:, j] = self.native[donors, j]
+        return taken
+
+    def _stack(self, other: Any) -> Any:
+        return np.concatenate([self.native, other])
+
+    def _assign(self, columns: Mapping[int, Any]) -> Any:
+        for j, column in columns.items():
+            self.native[:, j] = column
+        return self.native
+
+
+class _Sparse(Table):
+    """CSR. Stored zeros stay stored, since XGBoost reads only the others as missing."""
+
+    def column(self, j: int) -> pd.Series:
+        return pd.Series(self.native[:, [j]].toarray().ravel(), name=self.names[j])
+
+    def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
+        taken = self.native[rows]
+        if not swaps:
+            return taken
+        by_column = self.native[:, list(swaps)].tocsc()
+        columns = [by_column[:, [i]].tocsr()[donors] for i, donors in enumerate(swaps.values())]
+        return self._replace(taken, list(swaps), sparse.hstack(columns, format="csr"))
+
+    def _stack(self, other: Any) -> Any:
+        return type(self.native)(sparse.vstack([self.native, other], format="csr"))
+
+    def _assign(self, columns: Mapping[int, Any]) -> Any:
+        block = type(self.native)(np.column_stack(list(columns.values())))
+        return self._replace(self.native, list(columns), block)
+
+    def _replace(self, matrix: Any, columns: list[int], block: Any) -> Any:
+        order = np.arange(matrix.shape[1])
+        order[columns] = matrix.shape[1] + np.arange(len(columns))
+        return type(matrix)(sparse.hstack([matrix, block], format="csr")[:, order].sorted_indices())
+
+
+class _Pandas(Table):
+    def column(self, j: int) -> pd.Series:
+        return self.native.iloc[:, j].reset_index(drop=True)
+
+    def _dtype(self, j: int) -> Any:
+        return self.native.dtypes.iloc[j]
+
+    def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
+        if not swaps:
+            return self.native.take(rows).set_axis(pd.RangeIndex(len(rows)))
+        columns = (column.array for _, column in self.native.items())
+        return self._build([column.take(swaps.get(j, rows)) for j, column in enumerate(columns)])
+
+    def _stack(self, other: Any) -> Any:
+        return pd.concat([self.native, other], ignore_index=True)
+
+    def _assign(self, columns: Mapping[int, Any]) -> Any:
+        kept = (column.array for _, column in self.native.items())
+        return self._build([columns.get(j, column) for j, column in enumerate(kept)])
+
+    def _build(self, columns: list[Any]) -> pd.DataFrame:
+        # Left to itself, pandas would turn a column of objects into its own string type.
+        kept = (
+            pd.Series(c, dtype=object)
+            if c.dtype.kind == "O" and isinstance(c, pd.arrays.NumpyExtensionArray)
+            else c
+            for c in columns
+        )
+        return pd.DataFrame(dict(enumerate(kept)), copy=False).set_axis(self.native.columns, axis=1)
+
+
+class _Narwhals(Table):
+    """Polars, Arrow and any other eager frame that narwhals knows."""
+
+    @property
+    def _frame(self) -> Any:
+        return nw.from_native(self.native, eager_only=True)
+
+    def column(self, j: int) -> pd.Series:
+        return self._frame[:, j].to_pandas()
+
+    def _dtype(self, j: int) -> Any:
+        return self.column(j).dtype
+
+    def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
+        frame = self._frame
+        return (
+            frame[rows].with_columns(frame[:, j][donors] for j, donors in swaps.items()).to_native()
+        )
+
+    def _stack(self, other: Any) -> Any:
+        return nw.concat([self._frame, nw.from_native(other, eager_only=True)]).to_native()
+
+    def _assign(self, columns: Mapping[int, Any]) -> Any:
+        import pyarrow as pa
+
+        frame = self._frame
+        arrays = {self.names[j]: pa.array(pd.Series(column)) for j, column in columns.items()}
+        new = nw.from_arrow(pa.table(arrays), backend=frame.implementation)
+        return frame.with_columns(new.iter_columns()).to_native().cast(self.native.schema)
+
+
+def as_table(X: Any, argument: str = "X") -> Table:
+    """Wrap an array, a sparse matrix or a frame, without copying it."""
+    if isinstance(X, Table):
+        return X
+    kind: type[Table]
+    if isinstance(X, pd.DataFrame):
+        kind, names = _Pandas, X.columns
+    elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        kind, names = _Narwhals, frame.columns
+    elif isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy frame. Collect it into memory first.")
+    else:
+        kind, X = (_Sparse, X.tocsr()) if sparse.issparse(X) else (_Dense, np.asarray(X))
+        if X.ndim != 2:
+            raise ValueError(
+                f"{argument} must be a table of rows and columns; got the shape {X.shape}. "
+                "For a single feature, pass a table of one column."
+            )
+        names = range(X.shape[1])
+    if 0 in X.shape:
+        raise ValueError(f"{argument} is empty: its shape is {tuple(X.shape)}.")
+    if len(names) > MAX_FEATURES:
+        raise ValueError(
+            f"{argument} has {len(names):,} columns, and the limit is {MAX_FEATURES:,}. "
+            "Select columns first."
+        )
+    names = tuple(f"x{j}" for j in names) if isinstance(names, range) else tuple(map(str, names))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{argument} has several columns named {repeated[0]!r}. Rename them.")
+    return kind(X, names)

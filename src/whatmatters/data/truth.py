@@ -1,0 +1,112 @@
+"""Checking what comes with each row: y, weights and clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Floats
+from whatmatters.data.sample import Sample
+from whatmatters.data.table import Table
+from whatmatters.data.target import Target
+
+
+def target_names(y: Any) -> list[str]:
+    """The names that y brings with it, if any."""
+    names = getattr(y, "column_names", getattr(y, "columns", [getattr(y, "name", None)]))
+    return [name for name in names if isinstance(name, str) and name]
+
+
+def as_sample(
+    table: Table, y: Any, targets: Sequence[Target], weight: Any = None, cluster: Any = None
+) -> Sample:
+    """Rows with checked truth, weights and clusters, any of which may be None."""
+    return Sample(
+        table,
+        None if y is None else _truth(beside(table, y, "y"), targets),
+        None if weight is None else _weights(beside(table, weight, "sample_weight")),
+        None if cluster is None else _clusters(table, cluster),
+    )
+
+
+def beside(table: Table, values: Any, argument: str) -> pd.DataFrame:
+    """`values` as columns with one row for each of the table's."""
+    foreign = nw.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        frame = pd.DataFrame(values)
+    elif isinstance(foreign, nw.Series | nw.DataFrame):
+        frame = pd.DataFrame(foreign.to_pandas())
+    elif np.ndim(values) in (1, 2):
+        frame = pd.DataFrame(values if isinstance(values, list) else np.asarray(values))
+    else:
+        raise ValueError(f"{argument} must hold one value a row; got the shape {np.shape(values)}.")
+    if len(frame) != len(table):
+        raise ValueError(
+            f"X has {len(table):,} rows but {argument} has {len(frame):,}. Pass the same rows."
+        )
+    both_indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(
+        table.native, pd.DataFrame
+    )
+    if both_indexed and not frame.index.equals(table.native.index):
+        raise ValueError(
+            f"X and {argument} have different pandas indexes, so their rows may not match. Pass "
+            f"{argument}.loc[X.index] to match by label, or {argument}.to_numpy() by position."
+        )
+    if gaps := int(frame.isna().to_numpy().any(axis=1).sum()):
+        raise ValueError(f"{argument} is missing in {gaps:,} rows. Leave those rows out.")
+    return frame
+
+
+def _numbers(column: pd.Series, argument: str, mend: str = "") -> Floats:
+    try:
+        numbers = column.to_numpy(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{argument} must be numbers; it holds {column.iloc[0]!r}.{mend}"
+        ) from error
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{argument} holds infinite values. Leave those rows out.")
+    return numbers
+
+
+def _truth(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats:
+    columns = [column for _, column in frame.items()]
+    if len(columns) == 1 and targets[0].classes is None:
+        columns *= len(targets)  # several estimates of one quantity, such as its quantiles
+    if len(columns) != len(targets):
+        raise ValueError(f"y has {len(columns)} columns, but the model predicts {len(targets)}.")
+    return np.array([_encode(*pair) for pair in zip(columns, targets, strict=True)], float)
+
+
+def _encode(column: pd.Series, target: Target) -> Floats:
+    if target.classes is None:
+        return _numbers(column, "y", ' For classes, pass task="classification" and classes=.')
+    codes, labels = pd.factorize(column)
+    position = {label: k for k, label in enumerate(target.classes)}
+    if unknown := [label for label in labels.tolist() if label not in position]:
+        raise ValueError(
+            f"y holds the label {unknown[0]!r}, but the model's classes are "
+            f"{np.array(target.classes).tolist()}. Pass y with the labels that it was fitted on."
+        )
+    return np.array([position[label] for label in labels.tolist()], float)[codes]
+
+
+def _weights(frame: pd.DataFrame) -> Floats:
+    weight = _numbers(frame.iloc[:, 0], "sample_weight")
+    if frame.shape[1] > 1 or weight.min() < 0 or weight.max() == 0:
+        raise ValueError("sample_weight must be one number a row, none negative and not all 0.")
+    return weight
+
+
+def _clusters(table: Table, cluster: Any) -> Any:
+    if isinstance(cluster, str):
+        cluster = table.column(table.select(cluster)[0]).to_numpy()
+    frame = beside(table, cluster, "cluster")
+    codes = frame.groupby(list(frame.columns), sort=False, observed=True).ngroup().to_numpy()
+    if codes.max() == 0:
+        raise ValueError("cluster puts every row in one cluster. An interval needs several.")
+    return codes

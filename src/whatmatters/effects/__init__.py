@@ -1,0 +1,1 @@
+"""How each feature moves the prediction: one file a method."""

@@ -1,0 +1,148 @@
+"""The engine protocol. An engine supplies `predict` and `swap`, and may speed up the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.table import Table
+from whatmatters.models.predictor import Predictor
+from whatmatters.models.trees import TreeModel
+
+T = TypeVar("T")
+
+Groups = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Predictions for some rows and some groups, with all of their donors."""
+
+    rows: slice
+    groups: slice
+    base: Floats  # (outputs, rows), as the rows are
+    values: Floats  # (outputs, groups, rows, donors); the fold may overwrite it
+
+
+class Engine(ABC):
+    """Answers for one model. `scale` is always one of the predictor's scales."""
+
+    name: str
+
+    def __init__(self, predictor: Predictor, reason: str, n_threads: int) -> None:
+        self.predictor = predictor
+        self.reason = reason
+        self.n_threads = n_threads
+
+    @property
+    def trees(self) -> TreeModel | None:
+        """The model's trees, for the methods that are defined on them."""
+        return None
+
+    def need_trees(self, what: str) -> TreeModel:
+        if self.trees is None:
+            raise ValueError(
+                f"{what} needs the model's trees. {self.reason} "
+                "Permutation importance and the effects work with any model."
+            )
+        return self.trees
+
+    @abstractmethod
+    def predict(self, table: Table, scale: str) -> Floats:
+        """Predictions, (outputs, rows)."""
+
+    @abstractmethod
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        """Predict with one group of columns at a time taken from donors; fold each block.
+
+        `index` has the shape (groups, rows, donors), where either of the first two may be 1:
+        row i's r-th donor for group g is the row `index[g, i, r]` of `donors`. Groups may
+        overlap. A prediction that the swap cannot affect equals `base` exactly.
+
+        Blocks are small, cover every row and group once, and do not depend on the number of
+        threads. `fold` may run on several threads at once; its results come in a fixed order.
+        """
+
+    def swapped(
+        self, table: Table, donors: Table, index: Ints, groups: Groups, scale: str
+    ) -> Floats:
+        """All of `swap` at once, (outputs, groups, rows, donors), where that is known to fit."""
+        whole = np.empty(0)
+        for block in self.swap(table, donors, index, groups, scale, lambda block: block):
+            if not whole.size:
+                whole = np.empty((len(block.base), len(groups), len(table), index.shape[2]))
+            whole[:, block.groups, block.rows] = block.values
+        return whole
+
+    def totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        groups: Groups,
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
+    ) -> Floats:
+        """Weighted sums over the rows with each group set to each point, (outputs, groups, points).
+
+        `transform` is applied to the predictions (outputs, ...) before they are summed.
+        """
+        weights = np.ones(len(table)) if weight is None else weight
+
+        def fold(block: Block) -> tuple[slice, Floats]:
+            values = block.values if transform is None else transform(block.values)
+            return block.groups, weights[block.rows] @ values
+
+        index = np.arange(len(points))[None, None]
+        sums = np.empty(0)
+        for chosen, part in self.swap(table, points, index, groups, scale, fold):
+            if not sums.size:
+                sums = np.zeros((len(part), len(groups), len(points)))
+            sums[:, chosen] += part
+        return sums
+
+    def pair_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        pairs: Sequence[tuple[int, int]],
+        at: Ints,
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
+    ) -> Floats:
+        """As `totals` for pairs of columns, (outputs, pairs, places).
+
+        At place q, a pair's first column comes from the point `at[0, q]` and its second from
+        `at[1, q]`.
+        """
+        sums = [
+            self.totals(table, weight, points.take(at[0], {k: at[1]}), [(j, k)], scale, transform)
+            for j, k in pairs
+        ]
+        return np.concatenate(sums, axis=1)
+
+    def rest_totals(
+        self, table: Table, weight: Floats | None, points: Table, columns: Sequence[int], scale: str
+    ) -> Floats:
+        """As `totals`, with everything but one column set to each point."""
+        groups = [[k for k in range(len(table.names)) if k != j] for j in columns]
+        return self.totals(table, weight, points, groups, scale)
+
+    def pair_rows(self, n_features: int, scale: str) -> int:
+        """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""
+        n_pairs = max(1, n_features * (n_features + 1) // 2)
+        return int(np.clip((1e7 / n_pairs) ** 0.5, 50, 1000))

@@ -1,0 +1,93 @@
+"""The engine for any model: many altered rows stacked into few calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from whatmatters import progress
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.table import Table
+from whatmatters.engines.base import Block, Engine, Groups
+
+T = TypeVar("T")
+
+_CALL_CELLS = 1 << 20  # rows x features in one call of the model
+
+
+class PredictEngine(Engine):
+    """Calls the model from one thread, since it may have its own or may not bear ours."""
+
+    name = "predict"
+
+    def predict(self, table: Table, scale: str) -> Floats:
+        ask, size = self.predictor.scales[scale], _call_rows(table)
+        starts = range(0, len(table), size)
+        # Always a copy, in case the model writes to its input.
+        parts = (table.take(np.arange(i, min(i + size, len(table)))) for i in starts)
+        return np.concatenate([ask(part.native) for part in parts], axis=1)
+
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        n_rows, n_donors = len(table), index.shape[2]
+        base = self.predict(table, scale)
+        pool, offset = (table, 0) if donors is table else (table.stack(donors), n_rows)
+        index = np.broadcast_to(index, (len(groups), n_rows, n_donors))
+        size = _call_rows(table)
+        height = min(n_rows, max(1, size // n_donors))
+        width = max(1, size // (height * n_donors))
+        jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, n_rows, height)]
+        codes: list[Ints] = []
+        for g, i in progress.track(jobs, len(jobs), "Asking the model"):
+            chosen, rows = slice(g, min(g + width, len(groups))), slice(i, min(i + height, n_rows))
+            if i == 0:
+                codes = [_codes(pool, group) for group in groups[chosen]]
+            givers = index[chosen, rows] + offset
+            takers = np.broadcast_to(np.arange(i, rows.stop)[:, None], givers.shape)
+            changed = np.array([c[d] != c[rows, None] for c, d in zip(codes, givers, strict=True)])
+            values = np.empty((len(base), *givers.shape))
+            values[:] = base[:, None, rows, None]
+            if changed.any():
+                counts = changed.sum(axis=(1, 2))
+                mixed = _mix(pool, takers[changed], givers[changed], groups[chosen], counts)
+                answers = self.predictor.scales[scale](mixed.native)
+                for output, answer in zip(values, answers, strict=True):
+                    output[changed] = answer
+            yield fold(Block(rows, chosen, base[:, rows], values))
+
+
+def _call_rows(table: Table) -> int:
+    return max(1024, _CALL_CELLS // len(table.names))
+
+
+def _codes(pool: Table, group: Sequence[int]) -> Ints:
+    """Equal for rows that agree on all the group's columns, which need no new prediction."""
+    codes = np.zeros(len(pool), np.int64)
+    for j in group:
+        try:
+            column = pd.factorize(pool.column(j))[0] + 1
+        except TypeError:  # cells that cannot be hashed, such as lists
+            return np.arange(len(pool))
+        codes = pd.factorize(codes * (len(pool) + 1) + column)[0] if codes.any() else column
+    return codes
+
+
+def _mix(pool: Table, takers: Ints, givers: Ints, groups: Groups, counts: Ints) -> Table:
+    """One run of rows for each group, with that group's columns from the givers."""
+    swaps: dict[int, Ints] = {}
+    for group, stop, count in zip(groups, np.cumsum(counts), counts, strict=True):
+        for j in group:
+            if j not in swaps:
+                swaps[j] = takers.copy()
+            swaps[j][stop - count : stop] = givers[stop - count : stop]
+    return pool.take(takers, swaps)

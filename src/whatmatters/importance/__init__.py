@@ -1,0 +1,1 @@
+"""How much each feature matters: one file a method."""

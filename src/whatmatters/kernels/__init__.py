@@ -1,0 +1,1 @@
+"""Numba loops on bare arrays. Callers have checked the input."""

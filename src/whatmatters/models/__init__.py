@@ -1,0 +1,1 @@
+"""What a user's model predicts, and its trees in one format."""

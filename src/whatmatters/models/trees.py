@@ -1,0 +1,64 @@
+"""The one tree format, which every library's reader produces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from whatmatters.arrays import Bools, Floats, Ints
+
+
+class Unreadable(Exception):
+    """The model is not a sum of trees that we know. The message is a sentence that says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """What training left in each node. Only impurity importance and SHAP need it."""
+
+    cover: Floats  # (nodes,) the weight that the library's own SHAP gives the node
+    gain: Floats  # (nodes,) a split's term of impurity importance; 0 at leaves
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Flat arrays over the nodes of all trees.
+
+    Tree t holds the nodes `start[t]:start[t + 1]`, root first, and `left` and `right` count
+    from its root. Nodes that the root cannot reach may be present, and mean nothing.
+
+    A row goes left where its input is NaN and `missing_left`; else, in a numeric split, where
+    `input <= threshold`; else, in a categorical split, where `levels[level_set, int(input)]`.
+    An input has only numeric splits or only categorical ones.
+
+    Output k's sum is `base[k] + (sum of its leaves) / divisor`.
+    """
+
+    start: Ints  # (trees + 1,) int64
+    output: Ints  # (trees,) int32; a leaf adds to outputs `output[t] : output[t] + width`
+    left: Ints  # (nodes,) int32; -1 at a leaf
+    right: Ints  # (nodes,) int32
+    feature: Ints  # (nodes,) int32; a column of the encoded input; anything at a leaf
+    threshold: Floats  # (nodes,) float64
+    missing_left: Bools  # (nodes,)
+    value: Floats  # (nodes, width) float64; anything at an inner node
+    base: Floats  # (outputs,) float64
+    growth: Callable[[], Growth]  # read on demand, since most methods never ask
+    divisor: float = 1.0  # a forest divides last, so that tied votes stay tied
+    level_set: Ints | None = None  # (nodes,) int32; -1 unless the split is categorical
+    levels: Bools | None = None  # (sets, codes); `encode` gives only these codes, or NaN
+
+
+@dataclass(frozen=True, eq=False)
+class TreeModel:
+    """A model as: encode each column on its own, add up the trees, apply a link."""
+
+    trees: Trees
+    # The user's kind of rows -> (rows, inputs), after the library's own cast: float32 where it
+    # compares in float32, otherwise float64. It may leave out inputs that no tree uses.
+    encode: Callable[[Any], Floats]
+    source: Ints  # (inputs,) the user's column that each input is made from
+    # For each of the predictor's scales, sums (outputs, ...) -> that scale (outputs, ...), of any
+    # trailing shape and without changing the sums. None where the scale is the sums themselves.
+    links: Mapping[str, Callable[[Floats], Floats] | None]

@@ -1,0 +1,58 @@
+"""What every result has."""
+
+from __future__ import annotations
+
+import html
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.data.text import printable
+from whatmatters.results.fit import Fit
+
+_SHOWN = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """A tidy table, the fit of the model behind it, and what the reader should know."""
+
+    table: pd.DataFrame
+    fit: Fit | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What was measured, with its loss or scale."""
+
+    @abstractmethod
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the result with matplotlib, and return the axes."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a pandas table of its own."""
+        return self.table.copy()
+
+    def _heading(self) -> str:
+        return self.title if self.fit is None else f"{self.title}; {self.fit}"
+
+    def _footnotes(self) -> list[str]:
+        hidden = len(self.table) - _SHOWN
+        return [f"... and {hidden:,} more rows in to_frame()."] * (hidden > 0) + list(self.notes)
+
+    def __repr__(self) -> str:
+        shown = self.table.head(_SHOWN).map(lambda v: printable(v, 40) if isinstance(v, str) else v)
+        body = [shown.to_string(index=False, float_format="{:.4g}".format)] if len(shown) else []
+        return "\n".join([printable(self._heading()), *body, *map(printable, self._footnotes())])
+
+    def _repr_html_(self) -> str:
+        body = self.table.head(_SHOWN).to_html(index=False, float_format="{:.4g}".format)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._footnotes())
+        # The classes stop notebooks from reading a name with $ in it as mathematics.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p><b>{html.escape(self._heading())}</b></p>{body}{notes}</div>"
+        )

@@ -1,0 +1,1 @@
+"""Models that stand in for a table or a study."""

@@ -29,7 +29,15 @@ def from_text(
 ) -> Cells:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, cp_isolation=[encoding] if encoding else list(_ENCODINGS)).best()
+    # Left to judge long stretches as prose, it takes a table in UTF-8 for Shift-JIS.
+    match = from_bytes(
+        content,
+        cp_isolation=[encoding] if encoding else list(_ENCODINGS),
+        steps=1,
+        chunk_size=32,
+        threshold=np.inf,
+        preemptive_behaviour=False,
+    ).best()
     if match is None:
         tried = encoding or ", ".join(_ENCODINGS.values())
         raise ValueError(
@@ -120,7 +128,8 @@ def from_workbook(content: bytes, sheet: str | None, reading: Reading) -> Cells:
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if sheet is not None:
             names = [book.sheet_names[find(sheet, book.sheet_names, "sheet")]]
-        chosen = max(map(book.get_sheet_by_name, names), key=lambda s: s.height * s.width)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        chosen = max(sheets, key=lambda s: s.height * s.width)
         rows = chosen.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise ValueError(

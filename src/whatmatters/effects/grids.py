@@ -1,0 +1,219 @@
+"""Choosing the points at which a feature is set, and finding each row's place among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.names import find
+from whatmatters.data.table import Table
+from whatmatters.plots.axis import Axis
+from whatmatters.subject import Subject
+
+Grid = int | Mapping[str, Any] | None
+
+MAX_POINTS = 100_000
+_MAX_LEVELS = 20_000
+_MIN_LEVELS = 100  # a small number of points is meant for the curves, not to hide levels
+_SPREAD = np.linspace(0.001, 0.999, 500)
+_KINDS = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
+}
+
+
+def make_axes(subject: Subject, columns: Sequence[int], grid: Grid, size: int) -> dict[int, Axis]:
+    """An axis for each column: the values in `grid`, or else `size` quantiles or the levels."""
+    sample, given, n_levels = subject.whole.sample, {}, _MAX_LEVELS
+    if isinstance(grid, Mapping):
+        given = {find(name, subject.features): values for name, values in grid.items()}
+    elif isinstance(grid, Integral) and 2 <= int(grid) <= MAX_POINTS:
+        size, n_levels = int(grid), max(int(grid), _MIN_LEVELS)
+    elif grid is not None:
+        raise ValueError(
+            f"grid must be a number of points from 2 to {MAX_POINTS:,}, or a dict such as "
+            f"{{{subject.features[columns[0]]!r}: values}}; got {grid!r:.60}."
+        )
+    if grid == {}:
+        raise ValueError("grid is empty. Give values for a feature, or leave grid out.")
+    declared = {} if subject.study is None else subject.study.distributions
+    axes = {}
+    for j in columns:
+        name, column = subject.features[j], sample.column(j)
+        if j in given:
+            axis = _given(name, column, _checked(given[j], column, sample.table, j))
+        else:
+            axis = automatic(name, column, size, n_levels)
+        if getattr(declared.get(name), "log", False) and not (axis.keys <= 0).any():
+            axis = replace(axis, log=axis.kind == "number")
+        axes[j] = axis
+    return axes
+
+
+def automatic(name: str, column: pd.Series, size: int, n_levels: int = _MAX_LEVELS) -> Axis:
+    """Only values that the column holds, so that types and steps stay as they are."""
+    kind = _kind(column)
+    if kind == "level":
+        return _levels(name, column, n_levels)
+    if _is_plain(column):
+        keys = values = np.sort(column.to_numpy())
+    else:
+        keys = as_keys(column, kind)
+        order = np.argsort(keys)
+        keys, values = keys[order], _array(column)[order]
+    # Sorted, a column is -inf, finite values, inf, then gaps.
+    start, stop, gaps = 0, len(keys), len(keys)
+    if keys.dtype.kind == "f":
+        start = int(keys.searchsorted(keys.dtype.type(-np.inf), "right"))
+        stop, gaps = keys.searchsorted(np.array([np.inf, np.nan], keys.dtype))
+    if start == stop:
+        return _levels(name, column, n_levels)
+    finite = keys[start:stop]
+    firsts = np.flatnonzero(np.append(True, finite[1:] != finite[:-1]))
+    complete = len(firsts) <= size
+    if not complete:
+        firsts = firsts[_quantiles(np.diff(firsts, append=len(finite)), size)]
+    picks = start + firsts if gaps == len(keys) else np.append(start + firsts, gaps)
+    return _counted(name, kind, values[picks], keys[picks].astype(float), keys, complete)
+
+
+def _quantiles(counts: Ints, size: int) -> Ints:
+    """`size` of the distinct values, from the first to the last, with equal rows between them.
+
+    A value that many rows share counts for one step at most. Otherwise a column of mostly
+    zeros would get hardly any other points.
+    """
+    inner, step = counts[1:-1], float(counts.sum())
+    heavy = -1
+    while (now := np.count_nonzero(inner > step)) > heavy and now < size - 1:
+        heavy, step = now, (inner.sum() - inner[inner > step].sum()) / (size - 1 - now)
+    marks = np.minimum(inner, step).cumsum().searchsorted(step * np.arange(1, size - 1)) + 1
+    return np.unique(np.concatenate([[0], marks, [len(counts) - 1]]))
+
+
+def _counted(
+    name: str, kind: str, values: Any, keys: Floats, rows: Floats, complete: bool = False
+) -> Axis:
+    """An axis with its rows counted, given the rows' sorted keys."""
+    missing = np.isnan(keys)
+    present = rows[: rows.searchsorted(rows[-1])] if np.isnan(rows[-1]) else rows
+    order, borders = _borders(keys)
+    n_rows = np.zeros(len(keys), np.int64)
+    ends = np.concatenate([[0], present.searchsorted(borders, "right"), [len(present)]])
+    n_rows[order] = ends[1:] - ends[:-1]
+    n_rows[np.flatnonzero(missing)[:1]] = len(rows) - len(present)
+    spread = None if complete or not len(present) else present[(_SPREAD * len(present)).astype(int)]
+    return Axis(name, kind, values, keys, missing, n_rows, spread)
+
+
+def _levels(name: str, column: pd.Series, limit: int) -> Axis:
+    """The levels in their own order, or the commonest of them."""
+    try:
+        codes = pd.factorize(column, sort=True)[0]
+    except TypeError as error:
+        raise TypeError(
+            f"{name!r} holds values such as {column.iloc[0]!r:.40}, which are neither numbers nor "
+            "levels. Leave it out of features."
+        ) from error
+    codes = np.where(codes < 0, codes.max() + 1, codes)
+    counts = np.bincount(codes)
+    example = np.empty(len(counts), np.intp)
+    example[codes] = np.arange(len(codes))
+    values = _array(column)[example]
+    rank = np.where(pd.isna(values), len(codes), counts)
+    kept = np.sort(np.argsort(-rank, kind="stable")[:limit])
+    return _level_axis(name, column, values[kept], counts[kept])
+
+
+def _level_axis(name: str, column: pd.Series, values: Any, n_rows: Ints) -> Axis:
+    missing = np.asarray(pd.isna(values))
+    ordered = bool(getattr(column.dtype, "ordered", False))
+    keys = np.where(missing, np.nan, values.codes if ordered else np.arange(len(values)))
+    return Axis(name, "level", values, keys, missing, n_rows, ordered=ordered)
+
+
+def _checked(values: Any, column: pd.Series, table: Table, j: int) -> Any:
+    """The user's values as an array that the column can hold."""
+    listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    array = np.asarray(values if hasattr(values, "shape") or not listed else list(values), None)
+    if array.ndim != 1 or not 0 < len(array) <= MAX_POINTS:
+        problem = "is empty" if array.size == 0 else f"has the shape {array.shape}"
+        raise ValueError(
+            f"The grid for {table.names[j]!r} {problem}. Give a list of 1 to {MAX_POINTS:,} values."
+        )
+    if array.dtype.kind in "fiu" and _is_plain(column):
+        return array.astype(float) if column.dtype.kind == "f" else array
+    return _array(table.points({j: list(values)}).column(j))
+
+
+def _given(name: str, column: pd.Series, values: Any) -> Axis:
+    kind = _kind(column)
+    if kind != "level":
+        keys = as_keys(values, kind)
+        return _counted(name, kind, values, keys, np.sort(as_keys(column, kind)))
+    axis = _level_axis(name, column, values, np.zeros(0, np.int64))
+    return replace(axis, n_rows=np.bincount(nearest(axis, column) + 1, minlength=len(axis) + 1)[1:])
+
+
+def nearest(axis: Axis, column: pd.Series) -> Ints:
+    """The point nearest each row; -1 for a level or a gap that has no point."""
+    if axis.kind == "level":
+        codes, levels = pd.factorize(column)
+        points = {axis.values[k]: k for k in np.flatnonzero(~axis.missing)[::-1]}
+        return np.array([*(points.get(level, -1) for level in levels), gap_point(axis)])[codes]
+    keys = as_keys(column, axis.kind)
+    order, borders = _borders(axis.keys)
+    found = order[borders.searchsorted(keys)] if len(order) else -1
+    return np.where(np.isnan(keys), gap_point(axis), found)
+
+
+def gap_point(axis: Axis) -> int:
+    """The point that stands for a missing value, or -1."""
+    return int(axis.missing.argmax()) if axis.missing.any() else -1
+
+
+def rising(keys: Floats) -> Ints:
+    """The points that are not missing, from the lowest up."""
+    return np.argsort(keys, kind="stable")[: np.count_nonzero(keys == keys)]
+
+
+def _borders(keys: Floats) -> tuple[Ints, Floats]:
+    """The points in rising order, and the keys halfway between them."""
+    order = rising(keys)
+    halves = np.clip(keys[order], -1e308, 1e308) / 2
+    return order, halves[:-1] + halves[1:]
+
+
+def as_keys(values: Any, kind: str) -> Floats:
+    """Numbers, dates or durations as floats in the same order, with NaN for gaps."""
+    if _is_plain(values):
+        return np.asarray(values, float)
+    series = pd.Series(values)
+    if kind == "date":
+        series = pd.to_datetime(series, utc=True).dt.tz_localize(None) - np.datetime64(0, "s")
+    if series.dtype.kind == "m":
+        series = series.dt.total_seconds()
+    return series.to_numpy(float, na_value=np.nan)
+
+
+def _kind(column: pd.Series) -> str:
+    if column.dtype.kind in "fium":
+        return "number"
+    if column.dtype.kind == "M":
+        return "date"
+    return _KINDS.get(pd.api.types.infer_dtype(column), "level")
+
+
+def _is_plain(values: Any) -> bool:
+    return isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiu"
+
+
+def _array(column: pd.Series) -> Any:
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM"
+    return column.to_numpy() if plain else column.array

@@ -1,0 +1,62 @@
+"""Partial dependence (Friedman 2001)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from whatmatters.arrays import Floats
+from whatmatters.data.sample import Sample
+from whatmatters.data.table import Features
+from whatmatters.effects.grids import Grid
+from whatmatters.effects.question import Question, ask, trace, weights
+from whatmatters.engines.base import Engine
+from whatmatters.results.effects import Effects
+from whatmatters.subject import Subject
+
+
+def partial_dependence(
+    subject: Subject,
+    features: Features = None,
+    *,
+    grid: Grid = None,
+    scale: str = "response",
+    by: str | None = None,
+) -> Effects:
+    """The mean prediction when a feature is set to one value in every row.
+
+    If the model is a sum of a part in this feature and a part in the others, the curve is the
+    first part plus a constant. Where features are correlated, some of the altered rows are
+    unlike any real one; `accumulated_local_effects` avoids that.
+
+    Parameters
+    ----------
+    features : str or list of str, optional
+        All of them by default.
+    grid : int or dict, optional
+        A number of points (50 by default), or ``{feature: values}``. Points are values that the
+        column holds, at its quantiles; categories get their levels, and gaps one more point.
+    scale : {"response", "logit", "raw"}
+        The prediction or probability; the log-odds (for more than two classes, the
+        log-probabilities less their mean); or the model's sum before its link.
+    by : str, optional
+        A feature whose levels, or quartiles, each get a curve from their own rows.
+
+    Returns
+    -------
+    Effects
+        With the columns feature, value, output, effect and n_rows (the rows nearest the point),
+        and by if it is given.
+    """
+    return trace(subject, "Partial dependence", ask(subject, features, grid, scale), by, _measure)
+
+
+def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:
+    scale, sums = question.scale, {}
+    for columns, points in question.batches(sample.table):
+        groups = [[j] for j in columns]
+        totals = engine.totals(
+            sample.table, sample.weight, points, groups, scale.source, scale.transform
+        )
+        totals = np.concatenate([totals, np.full_like(totals[:1], weights(sample).sum())])
+        sums |= {j: totals[:, g, : len(question.axes[j])] for g, j in enumerate(columns)}
+    return sums

@@ -1,0 +1,243 @@
+"""Curves and surfaces of effects. They hold arrays, and make their long tables on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Ints
+from whatmatters.data.names import find
+from whatmatters.plots.axis import Axis, Curve, Surface
+from whatmatters.results.base import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _OnScale(Result):
+    table: Any = field(init=False, default=property(lambda self: self._table()))
+    scale: str
+    unit: str
+    outputs: tuple[Any, ...]
+
+    def _table(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a pandas table of its own."""
+        return self._table()
+
+    def _positions(self, output: Any) -> list[int]:
+        """Where one output or several are; None means all."""
+        if output is None:
+            return list(range(len(self.outputs)))
+        names = list(map(str, self.outputs))
+        return [find(one, names, "output") for one in (output if np.ndim(output) else [output])]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Effects(_OnScale):
+    """A curve for each feature. ``result["age"]`` is the same result for one of them."""
+
+    method: str
+    curves: dict[str, Curve]
+    by: str | None = None
+    subgroups: tuple[Any, ...] = ()
+
+    @property
+    def title(self) -> str:
+        by = "" if self.by is None else f" by {self.by}"
+        return f"{self.method}{by} on the {self.scale} scale"
+
+    def __getitem__(self, features: str | Sequence[str]) -> Effects:
+        names = list(self.curves)
+        chosen = [features] if np.ndim(features) == 0 else features
+        return replace(self, curves={(n := names[find(f, names)]): self.curves[n] for f in chosen})
+
+    def _table(self) -> pd.DataFrame:
+        curves = self.curves.values()
+        shape = (len(curves), max(1, len(self.subgroups)), len(self.outputs))
+        # Each feature has one run of its points for each subgroup and output.
+        runs = np.repeat([len(curve.axis) for curve in curves], shape[1] * shape[2])
+        feature, subgroup, output = np.indices(shape).reshape(3, -1).repeat(runs, axis=1)
+        columns = {
+            "feature": _labels(self.curves).take(feature),
+            "value": _mesh([(curve.axis, shape[1] * shape[2], 1) for curve in curves]),
+            "output": _labels(self.outputs).take(output),
+            "effect": np.concatenate([curve.effect.ravel() for curve in curves]),
+            "n_rows": np.concatenate([c.n_rows.repeat(shape[2], axis=0).ravel() for c in curves]),
+        }
+        if self.by is not None:
+            columns["by"] = _labels(self.subgroups).take(subgroup)
+        return _frame(columns)
+
+    def plot(self, ax: Any = None, *, output: Any = None, against: Effects | None = None) -> Any:
+        """Draw each curve over the data's density, one panel a feature and one colour a class.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, or one for each panel, optional
+        output : label or list of labels, optional
+            The classes or targets to draw.
+        against : Effects, optional
+            A second result to draw dashed, such as the conditional expectation.
+
+        Returns
+        -------
+        The axes, or an array of them if there are several panels.
+        """
+        from whatmatters.plots.curves import Layer, plot_curves
+
+        results = [self] if against is None else [self, against[list(self.curves)]]
+        if len({(r.scale, r.outputs, r.by) for r in results}) > 1:
+            raise ValueError("against must be a result with the same scale, outputs and by.")
+        layers = [Layer(result.method, result.curves) for result in results]
+        outputs = {k: self.outputs[k] for k in self._positions(output)}
+        return plot_curves(ax, layers, outputs, self.unit, self.by, self.subgroups)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class IndividualEffects(Effects):
+    """A curve for each row and feature: ``curves[name].lines`` is (outputs, rows, points)."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A line for each feature, output, row and point. `row` is the position in X."""
+        lines = [curve.lines for curve in self.curves.values() if curve.lines is not None]
+        n_outputs, n_rows, _ = lines[0].shape
+        sizes = np.array([own.shape[2] for own in lines])
+        runs = np.repeat(sizes, n_outputs)
+        columns = {
+            "feature": _runs(self.curves, np.arange(len(lines)), sizes * n_outputs * n_rows),
+            "row": np.tile(np.arange(n_rows), len(runs)).repeat(runs.repeat(n_rows)),
+            "value": _mesh([(c.axis, n_outputs * n_rows, 1) for c in self.curves.values()]),
+            "output": _runs(self.outputs, np.arange(len(runs)) % n_outputs, runs * n_rows),
+            "effect": np.concatenate([own.ravel() for own in lines]),
+        }
+        return _frame(columns)
+
+    def _footnotes(self) -> list[str]:
+        return ["These are the first of the means; to_frame() has each row's curve.", *self.notes]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class JointEffects(_OnScale):
+    """A surface for each pair. ``result["a", "b"]`` is the same result for one of them."""
+
+    surfaces: dict[tuple[str, str], Surface]
+    named: bool  # one pair that the caller named, whose table need not repeat the names
+
+    @property
+    def title(self) -> str:
+        pair = " and ".join(next(iter(self.surfaces))) if self.named else "pairs"
+        return f"Joint dependence of {pair} on the {self.scale} scale"
+
+    def __getitem__(self, pair: tuple[str, str]) -> JointEffects:
+        if pair in self.surfaces:
+            surface = self.surfaces[pair]
+        elif turned := self.surfaces.get(pair[::-1]):
+            surface = Surface(turned.other, turned.axis, turned.effect.mT, turned.n_rows.T)
+        else:
+            raise ValueError(f"There is no pair {pair!r} in this result. Give two of its features.")
+        return replace(self, surfaces={pair: surface}, named=True)
+
+    def _table(self) -> pd.DataFrame:
+        surfaces, n_outputs = list(self.surfaces.values()), len(self.outputs)
+        cells = np.array([surface.n_rows.size for surface in surfaces])
+        each = np.arange(len(surfaces))
+        columns = {}
+        if not self.named:
+            columns["feature"] = _runs([s.axis.name for s in surfaces], each, cells * n_outputs)
+            columns["other"] = _runs([s.other.name for s in surfaces], each, cells * n_outputs)
+        output = np.tile(np.arange(n_outputs), len(surfaces))
+        columns |= {
+            "value": _mesh([(s.axis, n_outputs, len(s.other)) for s in surfaces]),
+            "other_value": _mesh([(s.other, n_outputs * len(s.axis), 1) for s in surfaces]),
+            "output": _runs(self.outputs, output, cells.repeat(n_outputs)),
+            "effect": np.concatenate([s.effect.ravel() for s in surfaces]),
+            "n_rows": np.concatenate([s.n_rows.ravel() for s in surfaces for _ in self.outputs]),
+        }
+        return _frame(columns)
+
+    def plot(self, ax: Any = None, *, output: Any = None) -> Any:
+        """Draw a heat map that fades where there are no rows, one panel a pair and class.
+
+        `ax` and `output` are as in `Effects.plot`.
+        """
+        from whatmatters.plots.surfaces import plot_surfaces
+
+        outputs = {k: self.outputs[k] for k in self._positions(output)}
+        return plot_surfaces(ax, list(self.surfaces.values()), outputs, self.unit)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Interactions(Result):
+    """Friedman's H for each pair, strongest first.
+
+    Attributes
+    ----------
+    overall : each feature with all the others: feature, output, h2 and strength.
+    n_rows : how many rows were used.
+    """
+
+    overall: pd.DataFrame
+    scale: str
+    unit: str
+    n_rows: int
+
+    @property
+    def title(self) -> str:
+        return f"Interactions (Friedman's H) on the {self.scale} scale"
+
+    def plot(self, ax: Any = None, *, top: int = 12) -> Any:
+        """Draw the strength of the `top` pairs as bars, each with its H²."""
+        from whatmatters.plots.interactions import plot_interactions
+
+        return plot_interactions(ax, self.table, self.unit, top)
+
+
+def _frame(columns: dict[str, Any]) -> pd.DataFrame:
+    # Told that a column holds objects, pandas neither scans it nor changes its values.
+    kept = {
+        name: pd.Series(column, dtype=object, copy=False) if column.dtype == object else column
+        for name, column in columns.items()
+    }
+    return pd.DataFrame(kept, copy=False)
+
+
+def _labels(labels: Any) -> pd.Index:
+    return pd.Index(list(labels), tupleize_cols=False)
+
+
+def _runs(labels: Any, which: Ints, lengths: Ints) -> pd.Categorical:
+    """Runs of labels as a categorical column, which costs a byte or two a line."""
+    short = pd.Categorical.from_codes(*_labels(labels).factorize())
+    return pd.Categorical.from_codes(
+        short.codes[which].repeat(lengths), dtype=short.dtype, validate=False
+    )
+
+
+def _values(axes: Sequence[Axis]) -> Any:
+    """The axes' values end to end: in their own type if they share one, else as objects."""
+    arrays = [axis.values for axis in axes]
+    if len(arrays) == 1:
+        return arrays[0]
+    kinds = {a.dtype.kind if isinstance(a, np.ndarray) else None for a in arrays}
+    if kinds in ({"f"}, {"i"}, {"u"}, {"b"}):
+        return np.concatenate(arrays)
+    return np.concatenate([np.asarray(array.astype(object)) for array in arrays])
+
+
+def _mesh(parts: Sequence[tuple[Axis, int, int]]) -> Any:
+    """For each (axis, times, each): its values `each` times in turn, all of that `times` over."""
+    axes = list(dict.fromkeys(axis for axis, _, _ in parts))
+    values = _values(axes)
+    starts = dict(zip(axes, np.cumsum([0, *map(len, axes)]).tolist(), strict=False))
+    plain = isinstance(values, np.ndarray)
+    source = values if plain else np.arange(len(values))
+    sizes = [len(axis) * times * each for axis, times, each in parts]
+    long = np.empty(sum(sizes), source.dtype)
+    for (axis, times, each), view in zip(parts, np.split(long, np.cumsum(sizes)), strict=False):
+        view.reshape(times, -1, each)[:] = source[starts[axis] : starts[axis] + len(axis), None]
+    return long if plain else values.take(long)

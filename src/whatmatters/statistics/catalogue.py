@@ -1,0 +1,183 @@
+"""From what the user calls a loss to a `Loss`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from whatmatters.data.names import find
+from whatmatters.data.sample import Sample
+from whatmatters.models.predictor import Predictor
+from whatmatters.statistics import losses, metrics
+from whatmatters.statistics.losses import Loss, RowLoss, per_target
+from whatmatters.statistics.metrics import Measure, Metric
+from whatmatters.statistics.scorers import Scorer
+
+_NUMBERS = {
+    "squared_error": losses.squared_error,
+    "absolute_error": losses.absolute_error,
+    "squared_log_error": losses.squared_log_error,
+    "absolute_percentage_error": losses.absolute_percentage_error,
+    "poisson_deviance": losses.poisson_deviance,
+    "gamma_deviance": losses.gamma_deviance,
+}
+_ROW_LOSSES = [*_NUMBERS, "brier", "log_loss", "error_rate", "top_k_accuracy"]
+_SYNONYMS = {f"neg_mean_{name}": name for name in _NUMBERS} | {
+    "poisson": "poisson_deviance",
+    "gamma": "gamma_deviance",
+    "neg_brier_score": "brier",
+    "neg_log_loss": "log_loss",
+    "accuracy": "error_rate",
+}
+_ROOTS = {f"neg_root_mean_{name}": name for name in ("squared_error", "squared_log_error")}
+_SKILLS = {
+    "r2": ("squared_error", "mean"),
+    "explained_variance": ("squared_error", "centred"),
+    "d2_absolute_error_score": ("absolute_error", "median"),
+    "d2_brier_score": ("brier", "rates"),
+    "d2_log_loss_score": ("log_loss", "rates"),
+}
+_RANKS = ["roc_auc", "average_precision"]
+_RANKS += [f"roc_auc_{pairs}{tail}" for pairs in ("ovr", "ovo") for tail in ("", "_weighted")]
+
+
+def as_loss(loss: Any, predictor: Predictor, sample: Sample) -> Loss:
+    """The default for None; else a name, a scikit-learn scorer or ``f(y, prediction)``."""
+    labels_only = predictor.is_classifier and not predictor.has_probabilities
+    if loss is None:
+        for_classes = "error_rate" if labels_only else "brier"
+        loss = for_classes if predictor.is_classifier else "squared_error"
+    if isinstance(loss, str):
+        return _named(loss, predictor, sample)
+    if hasattr(loss, "_score_func"):
+        return as_scorer(getattr(loss._score_func, "__name__", "score"), loss, predictor)
+    if not callable(loss):
+        raise TypeError(f"loss must be a name or a function f(y, prediction); got {loss!r}.")
+    name = getattr(loss, "__name__", "<lambda>").replace("<lambda>", "custom loss")
+    scale = "label" if labels_only else "response"
+    each = losses.users(loss, predictor.targets, scale)
+    return RowLoss(name, f"rise in {name}", scale, predictor.targets, each)
+
+
+def as_scorer(name: str, scorer: Any, predictor: Predictor) -> Scorer:
+    """A scorer that scikit-learn works out itself."""
+    methods = np.atleast_1d(scorer._response_method).tolist()
+    unit = f"{'fall' if scorer._sign > 0 else 'rise'} in {_words(name)}"
+    return Scorer(name, unit, _scale(name, methods, predictor), predictor.targets, scorer)
+
+
+def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
+    targets, plain = predictor.targets, _SYNONYMS.get(name, name)
+    is_score = not name.startswith("neg_") and (plain not in _ROW_LOSSES or "accuracy" in name)
+    unit = f"{'fall' if is_score else 'rise'} in {_words(name)}"
+    widths = [len(target.outputs) for target in targets]
+    if plain == "error_rate":
+        return RowLoss(name, unit, _for_classes(name, predictor), targets, losses.error_rate)
+    if plain in _ROW_LOSSES:
+        scale, each = _row_loss(name, plain, predictor, sample)
+        widths = [1] * len(targets) if scale == "label" else widths
+        return RowLoss(name, unit, scale, targets, per_target(each, widths))
+    if name in _ROOTS or name in _SKILLS:
+        inner, guess = _SKILLS.get(name) or (_ROOTS[name], "")
+        scale, each = _row_loss(name, inner, predictor, sample)
+        widths = [1] * len(targets) if scale == "label" else widths
+        measure = metrics.unexplained(each, guess) if guess else metrics.root(each)
+        is_ratio = guess not in ("", "centred") and len(targets) == 1
+        ratio_of = RowLoss(name, unit, scale, targets, per_target(each, widths))
+        measure = per_target(measure, widths)
+        return Metric(name, unit, scale, targets, measure, ratio_of if is_ratio else None)
+    if len(targets) == 1 and (found := _class_metric(name, predictor)):
+        return Metric(name, unit, found[0], targets, per_target(found[1], widths))
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    find(name, [*get_scorer_names(), *_ROW_LOSSES], "loss")
+    return as_scorer(name, get_scorer(name), predictor)
+
+
+def _row_loss(name: str, plain: str, predictor: Predictor, sample: Sample) -> tuple[str, Any]:
+    """The scale, and the function of one target."""
+    if plain == "top_k_accuracy":
+        return _scale(
+            name, ["decision_function", "predict_proba"], predictor
+        ), losses.outside_top_two
+    if plain == "brier":
+        return _scale(name, ["predict_proba"], predictor), losses.brier
+    if plain == "log_loss":
+        scale = _scale(name, ["predict_proba"], predictor)
+        return scale, partial(losses.log_loss, epsilon=_epsilon(predictor.model, sample))
+    if not predictor.is_classifier:
+        return "response", _NUMBERS[plain]
+    # As scikit-learn's scorers do, measure how far apart the labels are.
+    classes = {target.classes for target in predictor.targets}
+    labels = np.array(classes.pop())
+    if name == plain or classes or labels.dtype.kind not in "biuf":
+        raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+    numbers = labels.astype(float)
+    return "label", lambda y, p: _NUMBERS[plain](numbers[y.astype(int)], numbers[p.astype(int)])
+
+
+def _epsilon(model: Any, sample: Sample) -> float:
+    """scikit-learn clips probabilities at the precision that they come in."""
+    if not hasattr(model, "predict_proba"):
+        single = type(model).__module__.startswith("xgboost")
+    else:
+        single = np.asarray(model.predict_proba(sample.draw(2, 0).table.native)[0]).dtype == "f4"
+    return float(np.finfo(np.float32 if single else float).eps)
+
+
+def _class_metric(name: str, predictor: Predictor) -> tuple[str, Measure] | None:
+    """The scale and measure of a function of the confusion matrix or of the scores' order."""
+    classes = predictor.targets[0].classes or ()
+    positive = classes.index(1) if 1 in classes else 1  # scikit-learn's default is the label 1
+    family, _, average = name.partition("_")
+    if (name == "roc_auc" or name in metrics.CLASS_SCORES) and len(classes) > 2:
+        mend = name + ("_ovr" if name == "roc_auc" else "_macro")
+        raise ValueError(
+            f"{name!r} is for two classes, and there are {len(classes)}. Try {mend!r}."
+        )
+    if name in _RANKS:
+        pairs, precision = name.removeprefix("roc_auc_"), name == "average_precision"
+        methods = ["decision_function"] * (pairs == name) + ["predict_proba"]
+        measure = metrics.ranked(len(classes), pairs, positive if precision else 1, precision)
+        return _scale(name, methods, predictor), measure
+    if name == "balanced_accuracy":
+        score = metrics.averaged(metrics.CLASS_SCORES["recall"], "balanced", positive)
+    elif name == "matthews_corrcoef":
+        score = metrics.matthews
+    elif family in metrics.CLASS_SCORES and average in ("", "micro", "macro", "weighted"):
+        score = metrics.averaged(metrics.CLASS_SCORES[family], average, positive)
+    else:
+        return None
+    return _for_classes(name, predictor), metrics.confusion(score, len(classes))
+
+
+def _for_classes(name: str, predictor: Predictor) -> str:
+    if not predictor.is_classifier:
+        raise ValueError(
+            f'{name!r} is a loss for classes, but the model predicts numbers. Try loss="squared_error".'
+        )
+    return "label"
+
+
+def _scale(name: str, methods: list[str], predictor: Predictor) -> str:
+    """The scale of the first of scikit-learn's response methods that the model has."""
+    for method in methods:
+        if method == "predict":
+            return "label" if predictor.is_classifier else "response"
+        if method == "decision_function" and "decision" in predictor.scales:
+            return "decision"
+        if method == "predict_proba" and predictor.has_probabilities:
+            return "response"
+    _for_classes(name, predictor)
+    raise ValueError(
+        f'{name!r} needs probabilities, and the model gives none. Try loss="accuracy".'
+    )
+
+
+def _words(name: str) -> str:
+    words = name.removeprefix("neg_").replace("_", " ")
+    for short, long in ("roc auc", "ROC AUC"), ("r2", "R²"), ("d2", "D²"), ("f1", "F1"):
+        words = words.replace(short, long)
+    return "Brier score" if words in ("brier", "brier score") else words

@@ -1,0 +1,198 @@
+"""From each row's rise in loss to sums that merge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.kernels.tally import add_powers, add_rises
+from whatmatters.statistics.losses import Loss, RowLoss, checked
+from whatmatters.statistics.metrics import Metric
+from whatmatters.statistics.scorers import N_BLOCKS, Scorer
+
+_NO_DONORS = np.empty((0, 0, 0), np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """What the intervals need from some rows. Arrays have one entry a group of features.
+
+    A unit is a row or a cluster. Its pull is its weighted rises, less their mean, as recipient
+    and as donor, averaged over the repeats.
+    """
+
+    weight: float  # of all the rows
+    n_units: int
+    base: float  # the model's loss
+    constant: float  # a constant guess's
+    mean: Floats
+    repeats: Floats  # (groups, repeats)
+    powers: Floats  # (4, groups): sums of the pulls to the power 2, 3, 4; of the squared weights
+    twice: Floats  # what the sum of squared pulls counts twice, since a pair has two ends
+    changed: Bools
+
+
+def merge(pieces: Iterable[Moments]) -> Moments:
+    """The moments of all the pieces' rows together."""
+    parts = [piece for piece in pieces if piece.weight > 0]
+    if len(parts) == 1:
+        return parts[0]
+    weights = np.array([part.weight for part in parts])
+    share = weights / weights.sum()
+    mean = share @ [part.mean for part in parts]
+    powers = np.sum([part.powers for part in parts], axis=0)
+    powers[0] += sum((part.mean - mean) ** 2 * part.powers[3] for part in parts)
+    shortest = min(part.repeats.shape[1] for part in parts)
+    return Moments(
+        weights.sum(),
+        sum(part.n_units for part in parts),
+        share @ [part.base for part in parts],
+        share @ [part.constant for part in parts],
+        mean,
+        np.tensordot(share, [part.repeats[:, :shortest] for part in parts], 1),
+        powers,
+        np.sum([part.twice for part in parts], axis=0),
+        np.any([part.changed for part in parts], axis=0),
+    )
+
+
+def sum_rises(
+    losses: Floats,
+    base: Floats,
+    weight: Floats,
+    index: Ints = _NO_DONORS,
+    window: range = range(0),
+    n_rows: int = 0,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Weighted rises of (groups, rows, repeats) by recipient, by donor, by repeat, and squared.
+
+    The donors in `index` all lie in `window`, which wraps round at `n_rows`.
+    """
+    n_groups, height, n_repeats = losses.shape
+    taken, given = np.empty((n_groups, height)), np.zeros((n_groups, len(window)))
+    sums = taken, given, np.zeros((n_groups, n_repeats)), np.zeros(n_groups)
+    add_rises(losses, base, weight, np.ascontiguousarray(index), window.start, n_rows, *sums)
+    return sums
+
+
+def block_losses(loss: RowLoss, y: Floats, base: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The losses of (outputs, groups, rows, repeats), which is overwritten, and of the base."""
+    # With rows and repeats as one axis, NumPy's loops are long.
+    flat = loss.rows(np.repeat(y, values.shape[3], axis=1), values.reshape(*values.shape[:2], -1))
+    return flat.reshape(values.shape[1:]), loss.rows(y, base[:, None].copy())[0]
+
+
+def as_columns(base: Floats, values: Floats) -> Floats:
+    """The base, then each group's repeats: (outputs, 1 + groups x repeats, rows)."""
+    n_outputs, n_groups, n_rows, n_repeats = values.shape
+    columns = np.empty((n_outputs, 1 + n_groups * n_repeats, n_rows))
+    columns[:, 0] = base
+    for g in range(n_groups):
+        columns[:, 1 + g * n_repeats : 1 + (g + 1) * n_repeats] = values[:, g].transpose(0, 2, 1)
+    return columns
+
+
+class Tally:
+    """Running sums for one set of rows, filled a few groups, rows and repeats at a time."""
+
+    def __init__(
+        self,
+        loss: Loss,
+        y: Floats,
+        weight: Floats | None,
+        cluster: Ints | None,
+        n_groups: int,
+        n_repeats: int,
+    ) -> None:
+        n_rows = y.shape[1]
+        self.loss, self.y = loss, y
+        self.weight = np.ones(n_rows) if weight is None else np.array(weight, float)
+        self.unit = np.arange(n_rows) if cluster is None else np.unique_inverse(cluster)[1]
+        if isinstance(loss, Scorer):
+            self.unit = self.unit % N_BLOCKS
+        self.base = np.zeros(n_rows)  # each row's loss
+        self.sums = np.zeros((n_groups, n_rows))  # as recipient and as donor
+        self.given = np.zeros((1, n_rows))  # the weight of the rows that each has donated to
+        self.repeats = np.zeros((n_groups, n_repeats))
+        self.squares = np.zeros(n_groups)
+        self.weighted = np.zeros(n_groups)  # the rises, weighted twice
+
+    def add(
+        self, groups: slice, rows: slice, run: slice, start: int, sums: tuple[Floats, ...]
+    ) -> None:
+        """Take in what `sum_rises` gave for a window of donors from `start`."""
+        taken, given, repeats, squares = sums
+        self.sums[groups, rows] += taken
+        room = self.sums.shape[1] - start
+        self.sums[groups, start : start + given.shape[1]] += given[:, :room]
+        self.sums[groups, : max(0, given.shape[1] - room)] += given[:, room:]
+        self.repeats[groups, run] += repeats
+        self.squares[groups] += squares
+        self.weighted[groups] += np.einsum("gi,i->g", taken, self.weight[rows])
+
+    def count_donors(self, groups: slice, index: Ints) -> None:
+        """Note who donates in `index`, (groups or 1, rows, repeats)."""
+        if len(self.given) == 1 and len(index) == len(self.sums[groups]):
+            self.given = np.repeat(self.given, len(self.sums), axis=0)
+        weight = np.repeat(self.weight, index.shape[2])
+        given = [np.bincount(donors.ravel(), weight, len(self.weight)) for donors in index]
+        self.given[groups if len(self.given) > 1 else slice(None)] += given
+
+    def add_stored(
+        self, groups: slice, run: slice, base: Floats, values: Floats, index: Ints | None
+    ) -> None:
+        """Take in predictions for all the rows, (outputs, groups, rows, repeats)."""
+        loss, y, weight = self.loss, self.y, self.weight
+        n_groups, n_rows, n_repeats = values.shape[1:]
+        if isinstance(loss, RowLoss):
+            losses, before = block_losses(loss, y, base, values)
+            self.base = before
+        elif isinstance(loss, Metric):
+            pseudo = loss.measure(y, as_columns(base, values), weight, True)
+            losses = pseudo[1:].reshape(n_groups, n_repeats, n_rows).transpose(0, 2, 1).copy()
+            self.base = before = pseudo[0].copy()
+        else:
+            assert isinstance(loss, Scorer)
+            own = np.arange(n_rows)[:, None]
+            donors = np.broadcast_to(own if index is None else index, values.shape[1:])
+            pairs = zip(values.transpose(1, 0, 2, 3), donors, strict=True)
+            losses = np.array([loss.rises(y, weight, self.unit, base, *pair) for pair in pairs])
+            self.base[:], before, index = loss.value(y, weight, base[:, None]), 0 * weight, None
+        if index is None:
+            sums = sum_rises(losses, before, weight)
+        else:
+            sums = sum_rises(losses, before, weight, index, range(n_rows), n_rows)
+            self.count_donors(groups, np.broadcast_to(index, losses.shape))
+        self.add(groups, slice(None), run, 0, sums)
+
+    def moments(self) -> Moments:
+        weight, n_repeats = self.weight, self.repeats.shape[1]
+        total = weight.sum() or 1.0
+        repeats = checked(self.repeats, self.loss) / total
+        mean = repeats.mean(axis=1)
+        powers, scratch = np.empty((4, len(mean))), np.empty((2, self.unit.max() + 1))
+        add_powers(self.sums, self.given + n_repeats * weight, mean, self.unit, scratch, powers)
+        spread = self.squares - 2 * mean * self.weighted + mean**2 * n_repeats * (weight @ weight)
+        return Moments(
+            weight.sum(),
+            int(np.count_nonzero(np.bincount(self.unit, weight))),
+            self.base @ weight / total,
+            self.loss.constant(self.y, weight) if weight.any() else 0.0,
+            mean,
+            repeats,
+            powers / float(n_repeats) ** np.array([[2], [3], [4], [2]]),
+            spread * self.given.any() / n_repeats**2,
+            self.squares > 0,
+        )
+
+
+def paired(
+    loss: Loss, y: Floats, weight: Floats | None, cluster: Ints | None, base: Floats, others: Floats
+) -> Moments:
+    """Other predictions (outputs, groups, rows) against the base (outputs, rows), with no donors."""
+    tally = Tally(loss, y, weight, cluster, others.shape[1], 1)
+    tally.add_stored(slice(None), slice(None), base, np.array(others[..., None], float), None)
+    return tally.moments()

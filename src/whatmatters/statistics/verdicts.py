@@ -1,0 +1,105 @@
+"""Intervals, tests and verdicts from moments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from whatmatters.arrays import Array, Bools, Floats
+from whatmatters.statistics.moments import Moments
+
+LEVEL = 0.05
+NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
+FLOOR, FLOOR_UNITS = 0.02, 500  # for folds: of a constant's loss, shrinking beyond so many rows
+FEW = 5.0  # units that carry an estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Means with what is known of their errors."""
+
+    mean: Floats
+    error: Floats  # the standard error
+    skew: Floats  # of the mean
+    freedom: Floats
+    carriers: Floats  # how many units of equal pull would give such a variance
+
+    @classmethod
+    def of(cls, moments: Moments, cross_fitted: bool) -> Estimate:
+        second, third, fourth, _ = moments.powers
+        n = max(moments.n_units, 2)
+        # Folds share their training rows, so there the double count stays in as a margin.
+        variance = second if cross_fitted else np.clip(second - moments.twice, second / 2, second)
+        error = np.sqrt(variance * n / (n - 1)) / moments.weight
+        known = fourth > 0
+        carriers = second**2 / np.where(known, fourth, np.inf)
+        skew = third / np.where(known, second**1.5, np.inf)
+        # Satterthwaite: a variance that rests on few units is itself uncertain.
+        freedom = 2 / np.maximum(1 / np.maximum(carriers, 1) - 1 / n, 2 / (n - 1))
+        return cls(moments.mean, error, skew, freedom, carriers)
+
+    def interval(self) -> tuple[Floats, Floats]:
+        """The union of Student's interval and Hall's, which corrects for skew."""
+        t = stdtrit(self.freedom, 1 - LEVEL / 2)
+        below, above = np.maximum(t, self._unbend(t)), np.minimum(-t, self._unbend(-t))
+        return self.mean - below * self.error, self.mean - above * self.error
+
+    def p_value(self, sign: int, floor: float) -> Floats:
+        """Against the claim that `sign` x the true mean is at most `floor`."""
+        excess, skew = sign * self.mean - floor, sign * self.skew
+        t = excess / np.where(self.error > 0, self.error, np.inf)
+        hall = t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
+        return np.where(self.error > 0, stdtr(self.freedom, -np.minimum(t, hall)), 1.0)
+
+    def _unbend(self, quantile: Floats) -> Floats:
+        """The inverse of Hall's cubic, in a form that holds at no skew."""
+        shifted = quantile - self.skew / 6
+        root = np.cbrt(1 + self.skew * shifted)
+        return 3 * shifted / (root**2 + root + 1)
+
+
+def holm(p_values: Floats) -> Bools:
+    """Which tests reject, with a chance of at most `LEVEL` that any does so falsely."""
+    order = np.argsort(p_values, kind="stable")
+    passed = p_values[order] * np.arange(len(order), 0, -1) <= LEVEL
+    rejected = np.empty(len(order), bool)
+    rejected[order] = np.logical_and.accumulate(passed)
+    return rejected
+
+
+def judge(
+    moments: Moments, *, cross_fitted: bool, skilled: bool = True, order: Moments | None = None
+) -> dict[str, Array]:
+    """The columns low, high, p_value, verdict, rank_low, rank_high and few_rows.
+
+    `skilled` says that cross-fitted models beat a constant guess; nothing matters otherwise.
+    `order`, from models of an objective's ranks, takes over the tests.
+    """
+    estimate = Estimate.of(moments, cross_fitted)
+    low, high = estimate.interval()
+    negligible = high < NEGLIGIBLE * max(moments.constant - moments.base, 0)
+    tested, test = moments, estimate
+    if order is not None:
+        tested, test = order, Estimate.of(order, cross_fitted)
+        skilled = order.base < order.constant
+        negligible &= test.interval()[1] < NEGLIGIBLE * (order.constant - order.base)
+    reach = max(tested.constant, tested.constant - tested.base, 0)
+    floor = cross_fitted * FLOOR * reach * min(1, FLOOR_UNITS / tested.n_units)
+    p_value = test.p_value(1, floor) if skilled else np.ones(len(low))
+    unused = ~(moments.changed | tested.changed)
+    verdict = np.select(
+        [unused, holm(p_value), holm(test.p_value(-1, floor)) & skilled, negligible],
+        ["unused", "matters", "harmful", "negligible"],
+        "unclear",
+    )
+    return {
+        "low": low,
+        "high": high,
+        "p_value": p_value,
+        "verdict": verdict.astype(object),
+        "rank_low": 1 + len(low) - np.searchsorted(np.sort(low), high, "right"),
+        "rank_high": len(low) - np.searchsorted(np.sort(high), low, "left"),
+        "few_rows": (estimate.carriers < FEW) & moments.changed,
+    }

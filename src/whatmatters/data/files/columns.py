@@ -131,7 +131,7 @@ def _mark(name: str, numbers: Numbers, elsewhere: set[str], reading: Reading) ->
     if len(doubtful) and len(marks) != 1:
         raise ValueError(
             f"in the column {quoted(name)}, {quoted(doubtful[0])} may have a decimal mark or a "
-            "thousands mark. Say which character marks decimals: --decimal . or --decimal ,"
+            "thousands mark. Say which character marks decimals: --decimal '.' or --decimal ','"
         )
     if "," in marks:
         reading.assume("decimal commas (--decimal)")

@@ -65,7 +65,8 @@ def _header_line(top: Cells) -> int:
             break
     first = rows[wide[0]]
     counting = first == [str(j) for j in range(len(first))]  # how pandas names an array's columns
-    return 0 if numbers[wide[0]] == len(first) and not counting else int(top.lines[wide[0]])
+    at = wide[0] - (numbers[wide[0]] == len(first) and not counting)  # above a row of numbers
+    return int(top.lines[at]) if at >= 0 else 0
 
 
 def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:

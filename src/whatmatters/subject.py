@@ -72,7 +72,7 @@ class Subject:
             return None
         score = skill([(part.engine, part.sample) for part in self.held_out])
         n_rows = sum(len(part.sample) for part in self.held_out)
-        return Fit(score, n_rows, self.whole.engine.predictor.is_classifier, self.dropped)
+        return Fit(score, n_rows, self.held_out[0].engine.predictor.is_classifier, self.dropped)
 
     def remember(self, key: Any, compute: Callable[[], T]) -> T:
         """One result for each key, so that the findings and the report share their work."""

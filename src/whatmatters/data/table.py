@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Array, Ints
 from whatmatters.data.names import find
 
 MAX_FEATURES = 100_000
@@ -45,6 +45,10 @@ class Table(ABC):
     def column(self, j: int) -> pd.Series:
         """One column to read, under a fresh index."""
 
+    def values(self, j: int) -> Array:
+        """One column to read, as a NumPy array."""
+        return self.column(j).to_numpy()
+
     def take(self, rows: Ints, swaps: Mapping[int, Ints] | None = None) -> Table:
         """The given rows; column j comes from the rows `swaps[j]` instead."""
         return type(self)(self._take(rows, swaps or {}), self.names)
@@ -57,14 +61,14 @@ class Table(ABC):
         """A table like this one whose column j holds `values[j]`.
 
         It is as long as the longest of them, and shorter ones repeat their last value. The
-        other columns repeat this table's first row.
+        other columns go round this table's rows.
         """
         length = max(map(len, values.values()))
         columns = {}
         for j, given in values.items():
             column = _cast(given, self._dtype(j), self.names[j])
             columns[j] = column.take(np.minimum(np.arange(length), len(column) - 1))
-        return type(self)(self.take(np.zeros(length, np.intp))._assign(columns), self.names)
+        return type(self)(self.take(np.arange(length) % len(self))._assign(columns), self.names)
 
     def _dtype(self, j: int) -> Any:
         return self.native.dtype
@@ -104,6 +108,9 @@ def _cast(values: Any, dtype: Any, name: str) -> Any:
 class _Dense(Table):
     def column(self, j: int) -> pd.Series:
         return pd.Series(self.native[:, j], name=self.names[j]).infer_objects()
+
+    def values(self, j: int) -> Array:
+        return super().values(j) if self.native.dtype == object else self.native[:, j]
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         taken = (

@@ -1,0 +1,119 @@
+"""The self-check: the trees as we read them, against the model's own predictions."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Floats
+from whatmatters.data.table import Table
+from whatmatters.engines.trees import TreesEngine
+from whatmatters.models.trees import TreeModel, Unreadable
+
+_ROWS = 48  # of each kind: real, on thresholds, with gaps
+_TOLERANCE = 2e-5  # of the predictions' range; XGBoost's float32 sums come to about a tenth of it
+
+
+def verify(engine: TreesEngine, table: Table) -> None:
+    """Raise `Unreadable` unless the engine reproduces the model on every scale."""
+    rng, scales = np.random.default_rng(0), engine.predictor.scales
+    real = table.take(rng.choice(len(table), min(len(table), _ROWS), replace=False))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about rows that the user never made
+        probes, response, took_gaps = _accepted(engine, real, rng)
+        answers = {scales["response"]: response}
+        sums = engine.sums(probes)
+        for scale, ask in scales.items():
+            if ask not in answers:
+                answers[ask] = ask(probes.native)
+            _compare(engine.link(sums, scale), answers[ask], scale)
+    engine.doubtful = np.isinf if took_gaps else _not_finite
+
+
+def _not_finite(values: Floats) -> Any:
+    return ~np.isfinite(values)
+
+
+def _accepted(
+    engine: TreesEngine, real: Table, rng: np.random.Generator
+) -> tuple[Table, Floats, bool]:
+    """The hardest rows that the model takes, its response, and whether they include gaps."""
+    ask = engine.predictor.scales["response"]
+    try:
+        built = list(_built(engine.trees, real, rng))
+    except Exception as error:
+        ask(real.native)  # if the rows are at fault, the model's own error says it best
+        raise Unreadable(f"These rows could not be encoded for the trees: {error}") from error
+    for edges, took_gaps in built:
+        probes = real.stack(edges)
+        try:
+            return probes, ask(probes.native), took_gaps
+        except Exception:  # each library has its own class for values that it refuses
+            continue
+    return real, ask(real.native), False
+
+
+def _built(model: TreeModel, real: Table, rng: np.random.Generator) -> Iterator[tuple[Table, bool]]:
+    """Rows on and beside thresholds: with gaps as well, then without.
+
+    Random rows seldom expose a wrong cast, comparison or rule for gaps. Thresholds can be aimed at
+    only in the columns that reach the trees as they are.
+    """
+    trees, encoded = model.trees, model.encode(real.native)
+    nodes = rng.integers(len(trees.left), size=4096) if len(trees.left) else np.empty(0, int)
+    numeric = (trees.left[nodes] >= 0) & (np.abs(trees.threshold[nodes]) < 1e30)
+    if trees.level_set is not None:
+        numeric &= trees.level_set[nodes] < 0
+    nodes = nodes[numeric & (trees.feature[nodes] < len(model.source))]
+    nodes = nodes[np.argsort(trees.feature[nodes], kind="stable")]
+    inputs, first, counts = np.unique(trees.feature[nodes], return_index=True, return_counts=True)
+    picks = first[:, None] + rng.integers(counts[:, None], size=(len(inputs), 2 * _ROWS))
+    cuts = _beside(trees.threshold[nodes[picks]], rng)
+    gappy = np.where(
+        (rng.random(cuts.shape) < 0.25) & (np.arange(2 * _ROWS) >= _ROWS), np.nan, cuts
+    )
+
+    plain, with_gaps = {}, {}
+    for i, j in enumerate(model.source[inputs].tolist()):
+        column = real.values(j)
+        if column.dtype.kind not in "fiu":
+            continue
+        if not np.array_equal(column.astype(encoded.dtype), encoded[:, inputs[i]], equal_nan=True):
+            continue
+        if column.dtype.kind == "f":
+            plain[j], with_gaps[j] = cuts[i].astype(column.dtype), gappy[i].astype(column.dtype)
+        else:
+            limits = np.iinfo(column.dtype)
+            whole = np.floor(cuts[i]) + rng.integers(2, size=2 * _ROWS)
+            plain[j] = with_gaps[j] = whole.clip(
+                max(limits.min, -(2**62)), min(limits.max, 2**62)
+            ).astype(column.dtype)
+    if any(with_gaps[j] is not plain[j] for j in plain):
+        yield real.points(with_gaps), True
+    if plain:
+        yield real.points(plain), False
+
+
+def _beside(cuts: Floats, rng: np.random.Generator) -> Floats:
+    """Each threshold or one of its neighbours, in float64 or in float32."""
+    narrow = cuts.astype(np.float32)
+    towards = rng.integers(-1, 2, cuts.shape).astype(np.float32) * np.float32(1e31)
+    both = [np.nextafter(values, values + towards) for values in (cuts, narrow)]
+    return np.where(rng.random(cuts.shape) < 0.5, *both)
+
+
+def _compare(ours: Floats, theirs: Floats, scale: str) -> None:
+    if ours.shape != theirs.shape:
+        raise Unreadable(f"The trees give {len(ours)} outputs, but the model gives {len(theirs)}.")
+    spread = np.ptp(theirs, axis=1).max()
+    size = np.abs(theirs).max()
+    allowed = _TOLERANCE * spread + 1e-12 * size if spread else 1e-6 * size
+    worst = np.abs(ours - theirs).max()
+    if not worst <= allowed:
+        raise Unreadable(
+            f"The sum of the trees differs from the model's own {scale} by up to {worst:.3g}, "
+            f"on predictions that range over {spread:.3g}."
+        )

@@ -1,0 +1,178 @@
+"""The trees engine's answers to the protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.table import Table
+from whatmatters.engines.base import Block, Engine, Groups
+from whatmatters.engines.threads import run
+from whatmatters.engines.trees.counting import Counter, Rows
+from whatmatters.engines.trees.packing import Forest
+from whatmatters.engines.trees.swapping import Swapper, batches
+from whatmatters.models.predictor import Predictor
+from whatmatters.models.trees import TreeModel
+
+T = TypeVar("T")
+
+_ENCODE_CELLS = 1 << 22  # encoded at once, so that sparse rows are never all dense
+
+
+class TreesEngine(Engine):
+    name = "trees"
+
+    def __init__(self, predictor: Predictor, model: TreeModel, reason: str, n_threads: int) -> None:
+        super().__init__(predictor, reason, n_threads)
+        self._model = model
+        self._forest: Forest | None = None
+        self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
+        # Which encoded cells the model might refuse. The self-check sets it.
+        self.doubtful: Callable[[Floats], Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_keys": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _keys=WeakKeyDictionary())
+
+    @property
+    def trees(self) -> TreeModel:
+        return self._model
+
+    def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, Rows]:
+        if table not in self._keys:
+            size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
+            keys = np.empty(0, np.int32)
+            for first in range(0, len(table), size):
+                rows = np.arange(first, min(first + size, len(table)))
+                forest, encoded = self._encode(
+                    table if len(rows) == len(table) else table.take(rows)
+                )
+                keys = keys if first else forest.new_keys(len(table))
+                forest.write_keys(encoded, keys, first)
+            self._keys[table] = keys
+        assert self._forest is not None
+        return self._forest, Rows(self._keys[table], len(table), weight)
+
+    def _encode(self, table: Table) -> tuple[Forest, Floats]:
+        encoded = self._model.encode(table.native)
+        if self.doubtful is not None and (doubtful := self.doubtful(encoded)).any():
+            # Trees can place any value. Where the model would refuse one, let it say so.
+            rows = np.unique(doubtful.argmax(axis=0))
+            self.predictor.scales["response"](table.take(rows).native)
+        if self._forest is None:
+            self._forest = Forest(self._model, encoded.dtype)
+        return self._forest, encoded
+
+    def link(self, sums: Floats, scale: str) -> Floats:
+        """The sums of the trees on a scale."""
+        link = self._model.links[scale]
+        return sums if link is None else link(sums)
+
+    def predict(self, table: Table, scale: str) -> Floats:
+        return self.link(self.sums(table), scale)
+
+    def sums(self, table: Table) -> Floats:
+        """The sums of the trees, (outputs, rows)."""
+        forest, rows = self._load(table)
+        swapper = Swapper(forest, rows.keys, rows.size, rows.keys, np.zeros((1, 1, 1), int), [()])
+        firsts = range(0, rows.size, swapper.height)
+        sums = run(lambda first: swapper.block(first)[0], firsts, self.n_threads, "Predicting")
+        return np.concatenate(list(sums), axis=1)
+
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        (forest, rows), given = self._load(table), self._load(donors)[1]
+        if index.min() < 0 or index.max() >= len(donors):  # the kernels do not check
+            raise IndexError("A donor lies outside the table.")
+        for batch in batches(forest, groups, index.shape[2]):
+            own = index if len(index) == 1 else index[batch]
+            swapper = Swapper(forest, rows.keys, rows.size, given.keys, own, groups[batch])
+
+            def work(first: int, swapper: Swapper = swapper, offset: int = batch.start) -> list[T]:
+                sums, parts = swapper.block(first)
+                span, base = slice(first, first + sums.shape[1]), self.link(sums, scale)
+                return [
+                    fold(
+                        Block(
+                            span,
+                            slice(offset + g.start, offset + g.stop),
+                            base,
+                            self.link(values, scale),
+                        )
+                    )
+                    for g, values in parts
+                ]
+
+            firsts = range(0, rows.size, swapper.height)
+            for results in run(work, firsts, self.n_threads, "Going through the trees"):
+                yield from results
+
+    def _counter(
+        self, table: Table, weight: Floats | None, points: Table, groups: Groups
+    ) -> Counter:
+        forest, rows = self._load(table, weight)
+        return Counter(forest, rows, self._load(points)[1], groups, self.n_threads)
+
+    def _adds(self, scale: str) -> bool:
+        return self._model.links[scale] is None
+
+    def totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        groups: Groups,
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
+    ) -> Floats:
+        columns = [j for group in groups for j in group]
+        if transform is None and self._adds(scale) and len(set(columns)) == len(columns):
+            return self._counter(table, weight, points, groups).singles()
+        return super().totals(table, weight, points, groups, scale, transform)
+
+    def pair_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        pairs: Sequence[tuple[int, int]],
+        at: Ints,
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
+    ) -> Floats:
+        if (
+            transform is None
+            and self._adds(scale)
+            and len(set(map(frozenset, pairs))) == len(pairs)
+        ):
+            columns, positions = np.unique(pairs, return_inverse=True)
+            counter = self._counter(table, weight, points, columns[:, None].tolist())
+            return counter.pairs(positions.reshape(-1, 2).tolist(), at)
+        return super().pair_totals(table, weight, points, pairs, at, scale, transform)
+
+    def rest_totals(
+        self, table: Table, weight: Floats | None, points: Table, columns: Sequence[int], scale: str
+    ) -> Floats:
+        if not self._adds(scale):
+            return super().rest_totals(table, weight, points, columns, scale)
+        changes = self._counter(table, weight, points, [[j] for j in columns]).rests()
+        total = len(table) if weight is None else weight.sum()
+        return changes + total * self.predict(points, scale)[:, None]
+
+    def pair_rows(self, n_features: int, scale: str) -> int:
+        if not self._adds(scale):
+            return super().pair_rows(n_features, scale)
+        return int(np.clip(5e7 / max(1, n_features * (n_features - 1) // 2), 1000, 100_000))

@@ -1,0 +1,187 @@
+"""A tree model in the kernels' format, and tables as its keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.kernels import pack, sweep
+from whatmatters.kernels.simd import ROWS, WORDS
+from whatmatters.kernels.walk import MAX_NODES
+from whatmatters.models.trees import TreeModel, Trees, Unreadable
+
+_MAX_THRESHOLDS = 1 << 24  # the whole numbers that float32 holds
+
+
+def aligned(shape: tuple[int, ...], dtype: Any, *, zeros: bool = False) -> Array:
+    """An array that starts on a cache line, so that no vector in it straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = (np.zeros if zeros else np.empty)(size + 64, np.uint8)
+    skip = -memory.__array_interface__["data"][0] % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+def sets(n_sets: int) -> Ints:
+    """Room for sets of rows."""
+    return aligned((n_sets, WORDS), np.int64)
+
+
+def _plain(array: Any, dtype: Any) -> Array:
+    # One layout for the kernels means one compilation.
+    return np.require(array, dtype, ["C", "A", "W"])
+
+
+class Forest:
+    """`trees` is what the kernels read; a fixed-point 1 in its values is worth `unit`."""
+
+    def __init__(self, model: TreeModel, dtype: Any) -> None:
+        given = model.trees
+        if len(given.left) >= MAX_NODES:
+            raise Unreadable(f"The model has more than {MAX_NODES:,} nodes.")
+        self.source = np.asarray(model.source)
+        self.base, self.divisor = _plain(given.base, float), float(given.divisor)
+        self._n_codes = 0 if given.levels is None else given.levels.shape[1]
+        self._thresholds = None if dtype == np.float32 else _thresholds(given)
+        self.trees, self.used, leaves, first_leaf = self._pack(given)
+        self.trees, self.unit = _with_values(self.trees, given, leaves, first_leaf)
+        self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
+
+    def _pack(self, given: Trees) -> tuple[pack.Packed, Array, Ints, Ints]:
+        threshold = given.threshold
+        if self._thresholds is not None:
+            threshold = self._ranks(threshold)
+        n_nodes, nothing = len(given.left), np.empty(0, np.int32)
+        nodes, leaves = aligned((n_nodes, 4), np.int32), np.empty(n_nodes, np.int64)
+        start, first_leaf = np.empty((2, len(given.start)), np.int64)
+        kinds = np.zeros(len(self.source) + 1, np.uint8)
+        pack.pack_nodes(
+            _plain(given.start, np.int64),
+            *(_plain(field, np.int32) for field in (given.left, given.right, given.feature)),
+            _plain(threshold, float),
+            _plain(given.missing_left, bool).view(np.uint8),
+            nothing if given.level_set is None else _plain(given.level_set, np.int32),
+            self._n_codes,
+            nodes,
+            start,
+            leaves,
+            first_leaf,
+            kinds,
+            np.empty(2 * np.diff(given.start).max(initial=1), np.int64),
+        )
+        if (kinds == 3).any():
+            raise Unreadable("One input has both numeric and categorical splits.")
+        levels = np.empty(0, np.uint8)
+        if (kinds == 2).any():
+            assert given.levels is not None
+            levels = np.full((len(given.levels), self._n_codes + 1), 2, np.uint8)
+            levels[:, 1:] = given.levels * np.uint8(3)
+        trees = pack.Packed(
+            nodes[: start[-1]], start, kinds >> 1, levels.ravel(), nothing, nothing, nothing, True
+        )
+        return trees, kinds > 0, leaves[: first_leaf[-1]], first_leaf
+
+    def _ranks(self, values: Floats) -> Floats:
+        ranks = np.empty(values.shape, np.float32)
+        pack.to_ranks(
+            _plain(values, float).ravel(), self._thresholds, ranks.ravel(), np.empty(256, np.int64)
+        )
+        return ranks
+
+    def new_keys(self, n_rows: int) -> Ints:
+        """Room for (inputs + 1, rows)."""
+        # Kernels read whole blocks from any row; the odd length keeps columns apart in the cache.
+        return aligned((len(self.used), -(-n_rows // 32) * 32 + ROWS + 16), np.int32, zeros=True)
+
+    def write_keys(self, encoded: Floats, keys: Ints, first: int) -> None:
+        """Put encoded rows into `keys`, from the row `first`."""
+        for i in range(0, len(encoded), 2048):  # turned on their side while they are in the cache
+            cells = encoded[i : i + 2048].T
+            if self._thresholds is not None:
+                ranks, codes = self._ranks(cells), self.trees.categorical[1:] > 0
+                ranks[codes] = cells[codes]
+                cells = ranks
+            pack.to_keys(
+                _plain(cells, np.float32), self.trees.categorical, self._n_codes, keys, first + i
+            )
+
+    def sums(self, fixed: Array, weight: float = 1.0) -> Floats:
+        """Fixed-point sums (outputs, ...) over rows of this total weight, as the model's."""
+        base = self.base.reshape(-1, *[1] * (fixed.ndim - 1))
+        return fixed * self.unit / self.divisor + base * weight
+
+    def number(self, groups: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
+        """Count disjoint groups from 1, with 0 for the unused: for each input; for each group."""
+        owner = np.full(
+            max([self.source.max(initial=0), *(j for g in groups for j in g)]) + 1, len(groups)
+        )
+        for g, group in enumerate(groups):
+            owner[list(group)] = g
+        owners = np.where(self.used, np.r_[len(groups), owner[self.source]], len(groups))
+        present = np.bincount(owners, minlength=len(groups) + 1) > 0
+        present[-1] = False
+        numbers = (np.cumsum(present) * present).astype(np.int32)
+        return numbers[owners], numbers[:-1]
+
+    def chunks(self, n_nodes: int) -> Iterator[tuple[int, int]]:
+        """Runs of trees of equal size, near `n_nodes` where single trees allow."""
+        start = self.trees.start
+        marks = np.linspace(0, start[-1], -(-start[-1] // n_nodes) + 1)
+        edges = sorted(set(np.searchsorted(start, marks).tolist()))
+        return zip(edges[:-1], edges[1:], strict=True)
+
+    def plan(self, first: int, last: int, group_of: Ints) -> sweep.Plan:
+        """The sweep's plan for the trees `first:last`."""
+        n_nodes, n_groups = self.trees.start[last] - self.trees.start[first], group_of.max()
+        n_steps = (n_nodes - (last - first)) // 2
+        room = (n_nodes - n_steps) * min(n_groups, 8)
+        while True:
+            plan = sweep.Plan(
+                first,
+                np.empty((n_steps, 4), np.int32),
+                np.empty((n_nodes - n_steps + 1, 3), np.int32),
+                np.empty((room, 2), np.int32),
+                np.empty((last - first + 1, 2), np.int32),
+                np.empty(n_steps, np.int32),
+            )
+            table = np.full(2 << int(n_steps).bit_length(), -1, np.int32)
+            stack, path = (
+                np.empty((self.largest, 3), np.int32),
+                np.zeros((n_groups + 1, 2), np.int32),
+            )
+            n_splits, n_rules = sweep.make_plan(self.trees, group_of, plan, table, stack, path)
+            if n_rules <= room:
+                return plan._replace(rules=plan.rules[:n_rules], splits=plan.splits[:n_splits])
+            room = n_rules
+
+
+def _thresholds(given: Trees) -> Floats:
+    """For a model that compares in float64: values become their ranks among these."""
+    inner = given.threshold[given.left >= 0]
+    thresholds = np.unique(np.r_[inner[~np.isnan(inner)], np.inf])
+    if len(thresholds) > _MAX_THRESHOLDS:
+        raise Unreadable(f"The model has more than {_MAX_THRESHOLDS:,} distinct thresholds.")
+    return thresholds
+
+
+def _with_values(
+    trees: pack.Packed, given: Trees, leaves: Ints, first_leaf: Ints
+) -> tuple[pack.Packed, float]:
+    values = given.value.take(leaves, axis=0)
+    output = np.repeat(given.output.astype(np.int32), np.diff(first_leaf))
+    bound = max(values.max(initial=0), -values.min(initial=0)) * len(given.output)
+    if not np.isfinite(values.sum() + bound):
+        raise Unreadable("The model has leaves that are not finite.")
+    scalar = values.shape[1] == 1
+    if scalar:
+        entry, values = np.arange(len(leaves) + 1, dtype=np.int32), values[:, 0]
+    else:  # a forest's leaf has few of the classes
+        leaf, column = np.divmod(np.flatnonzero(values != 0), values.shape[1])
+        entry = np.r_[0, np.cumsum(np.bincount(leaf, minlength=len(leaves)))].astype(np.int32)
+        output, values = output[leaf] + column.astype(np.int32), values[leaf, column]
+    unit = math.ldexp(1.0, max(math.frexp(bound)[1] - 61, -1000))
+    fixed = np.rint(values * (1 / unit)).astype(np.int64)
+    return trees._replace(entry=entry, output=output, value=fixed, scalar=scalar), unit

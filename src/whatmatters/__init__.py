@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from whatmatters.data.files import read_table
     from whatmatters.data.studies import Study, read_study
     from whatmatters.explanation import Explanation, analyze, explain
     from whatmatters.reporting.page import report
 
 __version__ = "0.1.0"
-__all__ = ["Explanation", "Study", "analyze", "explain", "read_study", "report"]
+__all__ = ["Explanation", "Study", "analyze", "explain", "read_study", "read_table", "report"]
 
 _HOMES = {
     "Explanation": "explanation",
@@ -17,6 +18,7 @@ _HOMES = {
     "analyze": "explanation",
     "explain": "explanation",
     "read_study": "data.studies",
+    "read_table": "data.files",
     "report": "reporting.page",
 }
 

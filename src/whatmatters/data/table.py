@@ -87,7 +87,7 @@ def _cast(values: Any, dtype: Any, name: str) -> Any:
     """A pandas array of `dtype`, or an error if that would turn the values into others."""
     if isinstance(values, np.ndarray) and values.dtype == dtype:
         return pd.arrays.NumpyExtensionArray(values)
-    given = pd.Series(values).reset_index(drop=True)
+    given = pd.Series(values, dtype=object if dtype == np.object_ else None).reset_index(drop=True)
     try:
         if (
             isinstance(dtype, pd.CategoricalDtype)
@@ -107,7 +107,13 @@ def _cast(values: Any, dtype: Any, name: str) -> Any:
 
 class _Dense(Table):
     def column(self, j: int) -> pd.Series:
-        return pd.Series(self.native[:, j], name=self.names[j]).infer_objects()
+        column = pd.Series(
+            self.native[:, j],
+            dtype=object if self.native.dtype.kind in "OU" else None,
+            name=self.names[j],
+        )
+        inferred = column.infer_objects()  # numbers among objects are numbers; text stays as it is
+        return column if inferred.dtype.kind == "O" else inferred
 
     def values(self, j: int) -> Array:
         return super().values(j) if self.native.dtype == object else self.native[:, j]

@@ -136,11 +136,17 @@ class Engine(ABC):
         return np.concatenate(sums, axis=1)
 
     def rest_totals(
-        self, table: Table, weight: Floats | None, points: Table, columns: Sequence[int], scale: str
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        columns: Sequence[int],
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
     ) -> Floats:
         """As `totals`, with everything but one column set to each point."""
         groups = [[k for k in range(len(table.names)) if k != j] for j in columns]
-        return self.totals(table, weight, points, groups, scale)
+        return self.totals(table, weight, points, groups, scale, transform)
 
     def pair_rows(self, n_features: int, scale: str) -> int:
         """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""

@@ -54,15 +54,22 @@ class PredictEngine(Engine):
                 codes = [_codes(pool, group) for group in groups[chosen]]
             givers = index[chosen, rows] + offset
             takers = np.broadcast_to(np.arange(i, rows.stop)[:, None], givers.shape)
-            changed = np.array([c[d] != c[rows, None] for c, d in zip(codes, givers, strict=True)])
+            given = np.array([code[donor] for code, donor in zip(codes, givers, strict=True)])
+            # Ask only where the value is neither the row's own nor the previous donor's.
+            new = given != np.array([code[rows, None] for code in codes])
+            again = np.zeros_like(new)
+            again[..., 1:] = new[..., 1:] & (given[..., 1:] == given[..., :-1])
+            asked = new & ~again
             values = np.empty((len(base), *givers.shape))
             values[:] = base[:, None, rows, None]
-            if changed.any():
-                counts = changed.sum(axis=(1, 2))
-                mixed = _mix(pool, takers[changed], givers[changed], groups[chosen], counts)
+            if asked.any():
+                counts = asked.sum(axis=(1, 2))
+                mixed = _mix(pool, takers[asked], givers[asked], groups[chosen], counts)
                 answers = self.predictor.scales[scale](mixed.native)
+                if again.any():
+                    answers = answers[:, asked[new].cumsum() - 1]
                 for output, answer in zip(values, answers, strict=True):
-                    output[changed] = answer
+                    output[new] = answer
             yield fold(Block(rows, chosen, base[:, rows], values))
 
 

@@ -164,10 +164,16 @@ class TreesEngine(Engine):
         return super().pair_totals(table, weight, points, pairs, at, scale, transform)
 
     def rest_totals(
-        self, table: Table, weight: Floats | None, points: Table, columns: Sequence[int], scale: str
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        columns: Sequence[int],
+        scale: str,
+        transform: Callable[[Floats], Floats] | None = None,
     ) -> Floats:
-        if not self._adds(scale):
-            return super().rest_totals(table, weight, points, columns, scale)
+        if transform is not None or not self._adds(scale):
+            return super().rest_totals(table, weight, points, columns, scale, transform)
         changes = self._counter(table, weight, points, [[j] for j in columns]).rests()
         total = len(table) if weight is None else weight.sum()
         return changes + total * self.predict(points, scale)[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -131,7 +132,7 @@ class Forest:
         start = self.trees.start
         marks = np.linspace(0, start[-1], -(-start[-1] // n_nodes) + 1)
         edges = sorted(set(np.searchsorted(start, marks).tolist()))
-        return zip(edges[:-1], edges[1:], strict=True)
+        return itertools.pairwise(edges)
 
     def plan(self, first: int, last: int, group_of: Ints) -> sweep.Plan:
         """The sweep's plan for the trees `first:last`."""

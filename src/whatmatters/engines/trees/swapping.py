@@ -109,7 +109,7 @@ class Swapper:
         return self._local.buffers
 
     def block(self, first: int) -> tuple[Floats, Iterator[tuple[slice, Floats]]]:
-        """For the rows from `first`: their own sums, and the swapped sums a few groups at a time."""
+        """The own sums of the rows from `first`, and the swapped sums a few groups at a time."""
         forest, n_rows = self._forest, min(self.height, self._n_rows - first)
         change, swap, scratch = self._buffers()
         n_donors = self._index.shape[2]

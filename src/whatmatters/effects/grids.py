@@ -50,7 +50,7 @@ def make_axes(subject: Subject, columns: Sequence[int], grid: Grid, size: int) -
             axis = _given(name, column, _checked(given[j], column, sample.table, j))
         else:
             axis = automatic(name, column, size, n_levels)
-        if getattr(declared.get(name), "log", False) and not (axis.keys <= 0).any():
+        if name in declared and declared[name].log and not (axis.keys <= 0).any():
             axis = replace(axis, log=axis.kind == "number")
         axes[j] = axis
     return axes

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,10 @@ class Question:
             tiers[self.tier(j)].append(j)
         return ((columns, self.points(table, columns)) for columns in tiers.values())
 
+    def relative(self) -> Question:
+        """The same question, for a method whose answers are differences."""
+        return replace(self, scale=replace(self.scale, unit=f"change in {self.scale.unit}"))
+
     def describe(self, subject: Subject) -> dict[str, Any]:
         """The fields that every result of an effect has."""
         scale = self.scale
@@ -63,7 +67,7 @@ def ask(subject: Subject, features: Features, grid: Grid, scale: str, size: int 
     sample = subject.whole.sample
     columns, chosen = sample.table.select(features), make_scale(subject, scale)
     axes = make_axes(subject, columns, grid, size)
-    given = set(map(str, grid)) if isinstance(grid, dict) else ()
+    given = set(map(str, grid)) if isinstance(grid, Mapping) else ()
     cut = [
         f"{axis.name!r} is shown at its {len(axis):,} commonest levels."
         for axis in axes.values()

@@ -1,0 +1,142 @@
+"""Friedman and Popescu's (2008) H statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters import progress
+from whatmatters.arrays import Array, Floats
+from whatmatters.data.sample import Sample
+from whatmatters.data.table import Features
+from whatmatters.effects.question import weights
+from whatmatters.effects.scales import Scale, make_scale
+from whatmatters.engines.base import Engine
+from whatmatters.results.effects import Interactions
+from whatmatters.subject import Subject
+
+_MAX_FEATURES = 300
+_CHUNK_CELLS = 1 << 23  # outputs x pairs x rows at once
+_ROUNDING = 1e-13  # of the largest prediction
+
+
+def interactions(
+    subject: Subject, *, features: Features = None, scale: str = "raw"
+) -> Interactions:
+    """How far the model is from a sum of separate effects, for each pair and each feature.
+
+    With F the model and F_j, F_jk its partial dependences, all centred and taken at the rows::
+
+        pair:     h2 = mean (F_jk - F_j - F_k)² / mean F_jk²
+        overall:  h2 = mean (F - F_j - F_rest)² / mean F²
+
+    `strength` is the root of the numerator, in the prediction's units. Rank by it, since two weak
+    features can have a high h2. With strongly correlated features, h2 can pass 1.
+
+    Parameters
+    ----------
+    features : list of str, optional
+        By default all of them, or of more than 300, the 300 with the largest effects.
+    scale : {"raw", "response", "logit"}
+        Raw by default, since a sigmoid makes an additive model look interactive.
+
+    Returns
+    -------
+    Interactions
+        With the columns feature, other, output, h2 and strength, strongest first, and `overall`.
+        Every row is also a point, so large tables are sampled: see `n_rows` and `notes`.
+    """
+    engine, whole = subject.whole.engine, subject.whole.sample
+    columns, chosen = whole.table.select(features), make_scale(subject, scale)
+    if features is not None and len(columns) > _MAX_FEATURES * 10:
+        raise ValueError(f"features may name up to {_MAX_FEATURES * 10:,}. Name fewer.")
+    n_kept = min(len(columns), _MAX_FEATURES) if features is None else len(columns)
+    sample = whole.draw(engine.pair_rows(n_kept, chosen.source), subject.seed)
+    notes = list(chosen.notes)
+    if len(sample) < len(whole):
+        notes.append(f"Computed on a random sample of {len(sample):,} of the {len(whole):,} rows.")
+
+    dependence = _Dependence(engine, sample, chosen)
+    single = dependence.on_columns(columns)
+    if n_kept < len(columns):
+        notes.append(f"Only the {n_kept} of {len(columns):,} features with the largest effects.")
+        kept = np.sort(np.argsort(-dependence.power(single).sum(axis=0), kind="stable")[:n_kept])
+        columns, single = [columns[g] for g in kept], single[:, kept]
+    overall = dependence.h(dependence.model, single + dependence.on_rest(columns))
+
+    pairs = np.array(list(combinations(range(n_kept), 2)), np.intp).reshape(-1, 2)
+    pairwise = np.empty((2, len(single), len(pairs)))
+    step = max(1, _CHUNK_CELLS // single[:, 0].size)
+    starts = range(0, len(pairs), step)
+    for start in progress.track(starts, len(starts), "Going through the pairs"):
+        first, second = pairs[start : start + step].T
+        joint = dependence.on_pairs(
+            [(columns[a], columns[b]) for a, b in zip(first, second, strict=True)]
+        )
+        pairwise[..., start : start + step] = dependence.h(
+            joint, single[:, first] + single[:, second]
+        )
+
+    names = np.array(subject.features, object)[columns]
+    return Interactions(
+        table=_ranked(pairwise, chosen, feature=names[pairs[:, 0]], other=names[pairs[:, 1]]),
+        overall=_ranked(overall, chosen, feature=names),
+        scale=scale,
+        unit=chosen.unit,
+        n_rows=len(sample),
+        fit=subject.fit,
+        notes=tuple(notes),
+    )
+
+
+class _Dependence:
+    """Centred partial dependences at the rows' own values, each (outputs, sets, rows)."""
+
+    def __init__(self, engine: Engine, sample: Sample, scale: Scale) -> None:
+        self.engine, self.scale = engine, scale
+        self.rows = (sample.table, sample.weight, sample.table)
+        self.how = (scale.source, scale.transform)
+        self.total = weights(sample).sum()
+        self.share = weights(sample) / self.total
+        predictions = scale.convert(engine.predict(sample.table, scale.source))
+        self.noise = (_ROUNDING * np.abs(predictions).max(axis=1, keepdims=True)) ** 2
+        self.model = self._centered(predictions[:, None] * self.total)
+
+    def _centered(self, totals: Floats) -> Floats:
+        means = self.scale.finish(totals / self.total)
+        return means - (means @ self.share)[..., None]
+
+    def on_columns(self, columns: Sequence[int]) -> Floats:
+        return self._centered(self.engine.totals(*self.rows, [[j] for j in columns], *self.how))
+
+    def on_rest(self, columns: Sequence[int]) -> Floats:
+        if self.scale.transform is None:
+            return self._centered(self.engine.rest_totals(*self.rows, columns, self.scale.source))
+        rests = [[k for k in range(len(self.rows[0].names)) if k != j] for j in columns]
+        return self._centered(self.engine.totals(*self.rows, rests, *self.how))
+
+    def on_pairs(self, pairs: Sequence[tuple[int, int]]) -> Floats:
+        at = np.tile(np.arange(len(self.share)), (2, 1))
+        return self._centered(self.engine.pair_totals(*self.rows, pairs, at, *self.how))
+
+    def power(self, values: Floats) -> Floats:
+        """The mean square, which is 0 where it is only rounding: h2 would be noise over noise."""
+        power = np.square(values) @ self.share
+        return np.where(power <= self.noise, 0, power)
+
+    def h(self, joint: Floats, parts: Floats) -> Floats:
+        """h2 and strength, (2, outputs, sets)."""
+        above, below = self.power(joint - parts), self.power(joint)
+        return np.array([above / np.where(below > 0, below, np.inf), np.sqrt(above)])
+
+
+def _ranked(h: Floats, scale: Scale, **names: Array) -> pd.DataFrame:
+    order = np.argsort(-h[1], axis=None, kind="stable")
+    output, which = np.unravel_index(order, h[1].shape)
+    columns: dict[str, Any] = {key: labels[which] for key, labels in names.items()}
+    columns["output"] = pd.Index(scale.outputs).take(output)
+    return pd.DataFrame({**columns, "h2": h[0, output, which], "strength": h[1, output, which]})

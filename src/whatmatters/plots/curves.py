@@ -1,0 +1,185 @@
+"""Curves of effects, over the density of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.lines import Line2D
+
+from whatmatters.arrays import Floats
+from whatmatters.plots.axis import Curve, show
+from whatmatters.plots.panels import Ruler, panels, quantity, returned
+from whatmatters.plots.style import COLORS, GREY, label
+
+_ICE_LINES = 80
+_STRIP = 0.12  # the density's share of a panel's height
+_MAX_LEGEND = 20
+
+
+class Layer(NamedTuple):
+    """One method's curves."""
+
+    method: str
+    curves: Mapping[str, Curve]
+
+
+def plot_curves(
+    ax: Any,
+    layers: Sequence[Layer],
+    outputs: Mapping[int, Any],
+    unit: str,
+    by: str | None,
+    subgroups: Sequence[Any],
+) -> Any:
+    """A panel for each feature. Outputs are colours, unless subgroups or ICE need a panel each."""
+    curves = layers[0].curves
+    apart = by is not None or any(curve.lines is not None for curve in curves.values())
+    views = [[k] for k in outputs] if apart else [list(outputs)]
+    cells = [(name, view) for name in curves for view in views]
+    title = " against ".join(layer.method for layer in layers)
+    drawn = panels(ax, [curves[name].effect[:, view] for name, view in cells], title, (4.8, 3.4))
+    names = show(subgroups if by is not None else () if apart else outputs.values())
+    colors = _colors(max(1, len(names)))
+    heights = []
+    for i, panel in drawn.items():
+        name, view = cells[i]
+        heights.append(_draw(panel, [layer.curves[name] for layer in layers], view, colors))
+        if len(views) > 1:
+            panel.set_title(label(outputs[view[0]]), fontsize="medium")
+    # One range for all panels, so that a small effect looks small.
+    known = np.concatenate(heights)
+    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
+    span = high - low if high - low > 1e-12 * abs(high) else abs(high) / 10 or 1.0
+    for panel in drawn.values():
+        panel.set_ylim(low - span * (_STRIP + 0.1), high + span * 0.06)
+        ticks = panel.get_yticks()
+        if low >= 0 and ticks[1] < 0:  # the strip's room is no negative probability
+            panel.set_yticks(ticks[(ticks >= 0) & (ticks <= panel.get_ylim()[1])])
+        if ax is not None or panel.get_subplotspec().is_first_col():
+            panel.set_ylabel(quantity(unit, list(outputs.values())))
+    _legend(list(drawn.values()), ax is None, layers, names, colors, by)
+    return returned(drawn)
+
+
+def _colors(count: int) -> Sequence[Any]:
+    if count <= len(COLORS) + 1:
+        return (*COLORS, "#555555")[:count]
+    return list(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
+
+
+def _draw(ax: Any, curves: Sequence[Curve], view: list[int], colors: Sequence[Any]) -> Floats:
+    """One panel. Returns the heights that must be in view."""
+    first = curves[0]
+    ruler = Ruler(first.axis)
+    _density(ax, ruler)
+    heights = []
+    if first.lines is not None:
+        n_rows = first.lines.shape[1]
+        rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _ICE_LINES), replace=False)
+        heights.append(_lines(ax, ruler, first.lines[view[0], rows]))
+    for layer, curve in enumerate(curves):
+        effects = curve.effect[:, view].reshape(-1, len(curve.axis))
+        for effect, color in zip(effects, colors, strict=True):
+            heights.append(_mean(ax, ruler, curve, effect, color, dashed=layer > 0))
+    ruler.dress(ax, "x")
+    known = np.concatenate(heights, axis=None)
+    return known[np.isfinite(known)]
+
+
+def _mean(ax: Any, ruler: Ruler, curve: Curve, effect: Floats, color: Any, dashed: bool) -> Floats:
+    axis = curve.axis
+    if axis.kind == "level":  # a second result may list its levels in another order
+        own = {value: k for k, value in enumerate(axis.values)}
+        shown = ruler.axis.values[ruler.points]
+        x, y = ruler.even, np.append(effect, np.nan)[[own.get(value, -1) for value in shown]]
+    else:
+        own_ruler = ruler if axis is ruler.axis else Ruler(axis)
+        x, y = own_ruler.even, effect[own_ruler.points]
+    x, y = x[~np.isnan(y)], y[~np.isnan(y)]
+    style = {"color": color, "markersize": 5, "markerfacecolor": "none" if dashed else color}
+    line = ("--" if dashed else "-") if axis.ordered else ""
+    dotted = axis.kind == "level" or len(x) <= 12
+    inside = (x >= ruler.low) & (x <= ruler.high)
+    x, y = x[inside], y[inside]
+    ax.plot(ruler.place(x), y, ls=line, lw=1.3 if dashed else 2, marker="o" * dotted, **style)
+    gap = effect[axis.missing][: len(ruler.gap)]
+    if len(gap):
+        ax.plot(ruler.place([ruler.gap_at]), gap, "D", **style)
+    return np.append(y, gap)
+
+
+def _lines(ax: Any, ruler: Ruler, lines: Floats) -> Floats:
+    shown = lines[:, ruler.points[ruler.seen]]
+    x = np.broadcast_to(ruler.place(ruler.even[ruler.seen]), shown.shape)
+    segments = list(np.stack([x, shown], axis=2))
+    dash = ruler.place(ruler.gap_at + ruler.gap_pad * np.array([-0.5, 0.5]))
+    segments += [np.column_stack([dash, [y, y]]) for y in lines[:, ruler.gap].ravel()]
+    ax.add_collection(LineCollection(segments, colors=GREY, linewidths=0.5, alpha=0.4))
+    return np.append(shown, lines[:, ruler.gap])
+
+
+def _density(ax: Any, ruler: Ruler) -> None:
+    """Bars along the bottom, in proportion to the rows."""
+    axis = ruler.axis
+    if axis.spread is None:
+        middle, counts = ruler.even, axis.n_rows[ruler.points].astype(float)
+        half = 0.4 * max(np.diff(middle).min(initial=2 * ruler.pad), ruler.pad)
+    else:
+        keys = ruler.to_even(axis.spread[axis.spread > 0] if axis.log else axis.spread)
+        low, high, n_bins = ruler.low, ruler.high + (ruler.low == ruler.high), 30
+        if (keys % 1 == 0).all():  # each bin must hold as many integers as the next
+            width = np.ceil((high - low + 1) / n_bins)
+            n_bins = int(np.ceil((high - low + 1) / width))
+            low, high = low - 0.5, low - 0.5 + width * n_bins
+        half = (high - low) / n_bins / 2
+        edges = np.linspace(low, high, n_bins + 1)
+        middle = edges[:-1] + half
+        counts = np.histogram(keys, edges)[0] * axis.n_rows[~axis.missing].sum() / len(axis.spread)
+    halves = np.append(np.full(len(middle), half), np.full(len(ruler.gap), ruler.gap_pad * 0.6))
+    middle = np.append(middle, np.full(len(ruler.gap), ruler.gap_at))
+    counts = np.append(counts, axis.n_rows[ruler.gap])
+    x = ruler.place(middle[:, None] + halves[:, None] * [-1, -1, 1, 1])
+    y = counts[:, None] / counts.max(initial=1) * [0, _STRIP, _STRIP, 0]
+    bars = PolyCollection(
+        list(np.stack([x, y], axis=2)[counts > 0]),
+        facecolors=GREY,
+        alpha=0.35,
+        linewidths=0,
+        transform=ax.get_xaxis_transform(),
+    )
+    ax.add_collection(bars, autolim=False)
+
+
+def _legend(
+    drawn: Sequence[Any],
+    own_figure: bool,
+    layers: Sequence[Layer],
+    names: Sequence[str],
+    colors: Sequence[Any],
+    by: str | None,
+) -> None:
+    keys = []
+    if len(names) > (by is None):
+        keys = [(label(n, 24), {"color": c, "lw": 2}) for n, c in zip(names, colors, strict=True)]
+        keys = keys[:: -(-len(keys) // _MAX_LEGEND)] if len(keys) > 2 * _MAX_LEGEND else keys
+    if len(layers) > 1:
+        color = GREY if keys else colors[0]
+        keys += [
+            (layers[0].method, {"color": color, "marker": "o"}),
+            (layers[1].method, {"color": color, "marker": "o", "ls": "--", "mfc": "none"}),
+        ]
+    if not keys:
+        return
+    entries = [Line2D([], [], **style) for _, style in keys], [text for text, _ in keys]
+    options: dict[str, Any] = {"frameon": False, "fontsize": "small", "title": by and label(by, 24)}
+    options["ncols"] = -(-len(keys) // 15)
+    if len(drawn) == 1 and len(keys) <= 4:
+        drawn[0].legend(*entries, **options)
+    elif own_figure:
+        drawn[0].figure.legend(*entries, loc="outside right center", **options)
+    else:
+        drawn[-1].legend(*entries, loc="center left", bbox_to_anchor=(1, 0.5), **options)

@@ -1,0 +1,68 @@
+"""Heat maps of two features' effect, which fade where the data do not go."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from scipy.ndimage import gaussian_filter
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.plots.axis import Surface
+from whatmatters.plots.panels import Ruler, panels, quantity, returned
+
+_FAINTEST = 0.15
+
+
+def plot_surfaces(
+    ax: Any, surfaces: Sequence[Surface], outputs: Mapping[int, Any], unit: str
+) -> Any:
+    """A panel for each pair and output."""
+    cells = [(surface, k) for surface in surfaces for k in outputs]
+    title = "Joint dependence, faded where there are no rows"
+    drawn = panels(ax, [surface.effect[k] for surface, k in cells], title, (5.8, 4.4))
+    for i, panel in drawn.items():
+        surface, k = cells[i]
+        bar = panel.figure.colorbar(_draw(panel, surface, k), ax=panel)
+        bar.set_label(quantity(unit, [outputs[k]]))
+        bar.outline.set_visible(False)
+        bar.solids.set_rasterized(False)
+    return returned(drawn)
+
+
+def _draw(ax: Any, surface: Surface, k: int) -> ScalarMappable:
+    across, up = Ruler(surface.axis), Ruler(surface.other)
+    (columns, x), (rows, y) = _cells(across), _cells(up)
+    # The index -1 is the blank strip before "missing".
+    effect = np.pad(surface.effect[k], (0, 1), constant_values=np.nan)[np.ix_(columns, rows)]
+    support = np.pad(_support(surface), (0, 1))[np.ix_(columns, rows)]
+    known = np.ma.masked_invalid(effect.T)
+    colors = ScalarMappable(Normalize(known.min(), known.max()), "viridis")
+    painted = colors.to_rgba(known)
+    painted[..., 3] *= _FAINTEST + (1 - _FAINTEST) * support.T
+    ax.pcolormesh(x, y, painted)
+    across.dress(ax, "x")
+    up.dress(ax, "y")
+    return colors
+
+
+def _cells(ruler: Ruler) -> tuple[Ints, Floats]:
+    """The point that each cell shows, and the cells' edges."""
+    points, edges = ruler.points[ruler.seen], ruler.edges()
+    points = points if len(points) else np.array([-1])
+    if len(ruler.gap):
+        points = np.concatenate([points, [-1], ruler.gap])
+        edges = np.append(edges, [ruler.gap_at - ruler.gap_pad, ruler.gap_at + ruler.gap_pad])
+    return points, ruler.place(edges)
+
+
+def _support(surface: Surface) -> Floats:
+    """From 0 far from any row to 1 among them. A hole of one cell in a cloud is not a void."""
+    blur = [len(axis) / 25 * (axis.kind != "level") for axis in (surface.axis, surface.other)]
+    filled = (surface.n_rows > 0).astype(float)
+    present = np.ix_(~surface.axis.missing, ~surface.other.missing)
+    filled[present] = np.maximum(filled[present], 2 * gaussian_filter(filled[present], blur))
+    return np.minimum(filled, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -48,20 +49,29 @@ class Condition:
 
 def find_conditions(inputs: pd.DataFrame) -> dict[str, Condition]:
     """The conditions that account for every gap in a column, parents before their children."""
-    counts = inputs.count().sort_values(ascending=False, kind="stable")
-    conditions = {}
-    for name in counts.index[(counts > 0) & (counts < len(inputs))]:
-        # A parent is in use more often than its child, which also rules out cycles.
-        parents = inputs[counts.index[counts > counts[name]]]
-        active = inputs[name].notna().to_numpy()
-        found = [
-            Condition(rules, negated)
-            for negated in (False, True)
-            if (rules := _separate(parents, active != negated))
-        ]
-        if found:
-            conditions[name] = min(found, key=lambda condition: len(condition.rules))
-    return conditions
+    counts = inputs.count()
+    gappy = counts.index[(counts > 0) & (counts < len(inputs))]
+    # A parent is nearly always in use more often than its child, which also rules out cycles.
+    found = {name: _explain(inputs[name], inputs.loc[:, counts > counts[name]]) for name in gappy}
+    for name in gappy:
+        if found[name] is None:  # it may be shared by several branches
+            below = {name}
+            while more := {n for n, c in found.items() if c and c.parents & below} - below:
+                below |= more
+            found[name] = _explain(inputs[name], inputs.drop(columns=list(below)))
+    conditions = {name: condition for name, condition in found.items() if condition}
+    graph = TopologicalSorter({name: sorted(c.parents) for name, c in conditions.items()})
+    return {name: conditions[name] for name in graph.static_order() if name in conditions}
+
+
+def _explain(child: pd.Series, parents: pd.DataFrame) -> Condition | None:
+    active = child.notna().to_numpy()
+    found = [
+        Condition(rules, negated)
+        for negated in (False, True)
+        if (rules := _separate(parents, active != negated))
+    ]
+    return min(found, key=lambda condition: len(condition.rules), default=None)
 
 
 def _separate(parents: pd.DataFrame, inside: Bools) -> tuple[Rule, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from whatmatters.data.studies.distribution import from_json
-from whatmatters.data.studies.record import DAMAGE, STATES, Record, pick
+from whatmatters.data.studies.record import DAMAGE, STATES, Record, decoding, pick
 from whatmatters.data.studies.study import Study
 
 _DIRECTIONS = dict(enumerate(("NOT_SET", "MINIMIZE", "MAXIMIZE")))
@@ -37,7 +37,8 @@ def read_journal(path: Path, name: str | None) -> Study:
             break
     records = list(replay.studies.values())
     record = records[pick([record.name for record in records], name, str(path))]
-    return record.to_study(assumed=assumed)
+    with decoding(path):
+        return record.to_study(assumed=assumed)
 
 
 class _Replay:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,6 +104,17 @@ def _parameter(cells: Cells, size: int) -> tuple[Any, Distribution]:
             picked[row] = float("nan")
     column = pd.Series(picked, dtype=None if are_plain(choices) else object)
     return column, Distribution(choices=choices)
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Blame the file for stored values that make no study."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise ValueError(
+            f"{path} is damaged ({type(error).__name__}: {error}). Restore it, or copy it again."
+        ) from error
 
 
 def pick(names: Sequence[str], name: str | None, source: str) -> int:

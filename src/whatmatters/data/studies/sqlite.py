@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from whatmatters.data.studies.distribution import from_json
-from whatmatters.data.studies.record import DAMAGE, STATES, Record, pick
+from whatmatters.data.studies.record import STATES, Record, decoding, pick
 from whatmatters.data.studies.study import Study
 
 _PATIENCE = 30  # seconds to wait for a writer's lock
@@ -23,17 +23,14 @@ Rows = dict[str, list[Any]]
 
 
 def read_sqlite(path: Path, header: bytes, name: str | None) -> Study:
-    advice = "If it was copied while a study ran, copy it again."
     try:
         name, rows = _fetch_untouched(path, header, name)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} cannot be read as an Optuna study: {error}. {advice}") from error
-    try:
-        return _decode(name, rows)
-    except DAMAGE as error:
         raise ValueError(
-            f"{path} is damaged ({type(error).__name__}: {error}). {advice}"
+            f"{path} cannot be read as an Optuna study: {error}. If it is a copy, copy it again."
         ) from error
+    with decoding(path):
+        return _decode(name, rows)
 
 
 def _fetch_untouched(path: Path, header: bytes, name: str | None) -> tuple[str, Rows]:
@@ -77,7 +74,9 @@ def _queries(columns: set[str]) -> dict[str, str]:
     number = "number" if "trials.number" in columns else "NULL"
     kind = "value_type" if "trial_values.value_type" in columns else "NULL"
     queries = {
-        "directions": "SELECT direction FROM study_directions WHERE study_id = ? ORDER BY objective",
+        "directions": (
+            "SELECT direction FROM study_directions WHERE study_id = ? ORDER BY objective"
+        ),
         "attributes": (
             "SELECT key, value_json FROM study_user_attributes WHERE study_id = ?1 "
             "AND key = 'objective_names' UNION ALL "

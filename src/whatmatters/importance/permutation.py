@@ -19,6 +19,7 @@ from whatmatters.results.importance import Importance, shares
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import EPSILON, RowLoss
 from whatmatters.subject import Part, Subject
+from whatmatters.surrogate.recipes import for_method
 
 MAX_REPEATS = 50_000
 _TUNNY_REPEATS, _TUNNY_SEED = 5, 42
@@ -73,9 +74,10 @@ def permutation_importance(
     >>> ex.permutation_importance().to_frame()["verdict"].tolist()
     ['matters', 'unused']
     """
+    chosen = choose_groups(subject, features, groups)
+    subject = for_method(subject, "permutation")
     parts = subject.judges("Permutation importance")
     n_rows = sum(len(part.sample) for part in parts)
-    chosen = choose_groups(subject, features, groups)
     shuffle = Shuffle(
         as_loss(loss, parts[0].engine.predictor, parts[0].sample),
         list(chosen.values()),

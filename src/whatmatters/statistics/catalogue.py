@@ -25,8 +25,6 @@ _NUMBERS = {
 }
 _ROW_LOSSES = [*_NUMBERS, "brier", "log_loss", "error_rate", "top_k_accuracy"]
 _SYNONYMS = {f"neg_mean_{name}": name for name in _NUMBERS} | {
-    "poisson": "poisson_deviance",
-    "gamma": "gamma_deviance",
     "neg_brier_score": "brier",
     "neg_log_loss": "log_loss",
     "accuracy": "error_rate",
@@ -75,20 +73,21 @@ def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
     widths = [len(target.outputs) for target in targets]
     if plain == "error_rate":
         return RowLoss(name, unit, _for_classes(name, predictor), targets, losses.error_rate)
-    if plain in _ROW_LOSSES:
-        scale, each = _row_loss(name, plain, predictor, sample)
-        widths = [1] * len(targets) if scale == "label" else widths
-        return RowLoss(name, unit, scale, targets, per_target(each, widths))
-    if name in _ROOTS or name in _SKILLS:
-        inner, guess = _SKILLS.get(name) or (_ROOTS[name], "")
+    inner, guess = _SKILLS.get(name) or (_ROOTS.get(name, plain), "")
+    if inner in _NUMBERS and predictor.is_classifier:
+        if name in _NUMBERS:  # a scorer measures how far apart the labels are, as it would there
+            raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+    elif inner in _ROW_LOSSES:
         scale, each = _row_loss(name, inner, predictor, sample)
-        widths = [1] * len(targets) if scale == "label" else widths
-        measure = metrics.unexplained(each, guess) if guess else metrics.root(each)
+        by_row = RowLoss(name, unit, scale, targets, per_target(each, widths))
+        if inner == plain:
+            return by_row
+        measure = per_target(
+            metrics.unexplained(each, guess) if guess else metrics.root(each), widths
+        )
         is_ratio = guess not in ("", "centred") and len(targets) == 1
-        ratio_of = RowLoss(name, unit, scale, targets, per_target(each, widths))
-        measure = per_target(measure, widths)
-        return Metric(name, unit, scale, targets, measure, ratio_of if is_ratio else None)
-    if len(targets) == 1 and (found := _class_metric(name, predictor)):
+        return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None)
+    elif len(targets) == 1 and (found := _class_metric(name, predictor)):
         return Metric(name, unit, found[0], targets, per_target(found[1], widths))
     from sklearn.metrics import get_scorer, get_scorer_names
 
@@ -107,15 +106,7 @@ def _row_loss(name: str, plain: str, predictor: Predictor, sample: Sample) -> tu
     if plain == "log_loss":
         scale = _scale(name, ["predict_proba"], predictor)
         return scale, partial(losses.log_loss, epsilon=_epsilon(predictor.model, sample))
-    if not predictor.is_classifier:
-        return "response", _NUMBERS[plain]
-    # As scikit-learn's scorers do, measure how far apart the labels are.
-    classes = {target.classes for target in predictor.targets}
-    labels = np.array(classes.pop())
-    if name == plain or classes or labels.dtype.kind not in "biuf":
-        raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
-    numbers = labels.astype(float)
-    return "label", lambda y, p: _NUMBERS[plain](numbers[y.astype(int)], numbers[p.astype(int)])
+    return "response", _NUMBERS[plain]
 
 
 def _epsilon(model: Any, sample: Sample) -> float:
@@ -155,9 +146,7 @@ def _class_metric(name: str, predictor: Predictor) -> tuple[str, Measure] | None
 
 def _for_classes(name: str, predictor: Predictor) -> str:
     if not predictor.is_classifier:
-        raise ValueError(
-            f'{name!r} is a loss for classes, but the model predicts numbers. Try loss="squared_error".'
-        )
+        raise ValueError(f'{name!r} is a loss for classes. For numbers, try loss="squared_error".')
     return "label"
 
 

@@ -192,7 +192,7 @@ class Tally:
 def paired(
     loss: Loss, y: Floats, weight: Floats | None, cluster: Ints | None, base: Floats, others: Floats
 ) -> Moments:
-    """Other predictions (outputs, groups, rows) against the base (outputs, rows), with no donors."""
+    """Other predictions (outputs, groups, rows) against the base (outputs, rows); no donors."""
     tally = Tally(loss, y, weight, cluster, others.shape[1], 1)
     tally.add_stored(slice(None), slice(None), base, np.array(others[..., None], float), None)
     return tally.moments()

@@ -120,7 +120,8 @@ def test_shared_file_reads_as_optuna_reads_an_upgraded_copy(data, tmp_path, file
         storage = RDBStorage(url)
     else:
         storage = journal(copy)
-    assert (names := optuna.get_all_study_names(storage))
+    names = optuna.get_all_study_names(storage)
+    assert names
     for name in names:
         assert_same(wm.read_study(path, name), optuna.load_study(study_name=name, storage=storage))
     assert contents(folder) == before
@@ -377,7 +378,7 @@ def test_foreign_sources_are_refused(tmp_path):
             ["f", "g"],
         ),
         (
-            "number,values_0,values_1,params_x [m],user_attrs_value,system_attrs_constraints,state\n"
+            "number,values_0,values_1,params_x [m],user_attrs_a,system_attrs_constraints,state\n"
             '3,5,0,1,0,"(-1.0,)",COMPLETE\n4,6,0,2,0,"(inf,)",COMPLETE',
             ["value_0", "value_1"],
         ),

@@ -1,0 +1,67 @@
+"""The user's columns as numbers, in a way that the levels' labels cannot affect."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """One number a cell: a value, its logarithm, a time, or a level's code; NaN for a gap."""
+
+    levels: Mapping[int, pd.Index]  # for each column of categories, in the order of their codes
+    nominal: Collection[int]  # those of them whose order means nothing
+    logged: Collection[int]
+
+    @classmethod
+    def as_listed(cls, frame: pd.DataFrame) -> Coding:
+        """A level's code is its place among the column's categories, and counts as a number."""
+        kinds = enumerate(frame.dtypes)
+        return cls(
+            {j: k.categories for j, k in kinds if isinstance(k, pd.CategoricalDtype)}, (), ()
+        )
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, score: Floats, logged: Collection[int] = ()) -> Coding:
+        """Nominal levels are ordered by their rows' count and `score`, which only breaks ties."""
+        levels = dict(cls.as_listed(frame).levels)
+        nominal = [j for j in levels if not frame.iloc[:, j].cat.ordered]
+        for j in nominal:
+            codes, size = frame.iloc[:, j].cat.codes.to_numpy(np.intp) + 1, len(levels[j]) + 1
+            sums = [np.bincount(codes, score**k, size)[1:].round(4) for k in (2, 1, 0)]
+            levels[j] = levels[j][np.lexsort(sums)]
+        return cls(levels, nominal, frozenset(logged))
+
+    def __call__(self, frame: pd.DataFrame) -> Floats:
+        """(columns, rows)."""
+        numbers = np.empty(frame.shape[::-1])
+        for j, (_, column) in enumerate(frame.items()):
+            numbers[j] = self._numbers(j, column)
+        numbers[np.isinf(numbers)] = np.nan
+        return numbers
+
+    def _numbers(self, j: int, column: pd.Series) -> Floats:
+        if j in self.levels:
+            values = pd.Categorical(column)
+            return np.append(self.levels[j].get_indexer(values.categories), np.nan)[values.codes]
+        if column.dtype.kind in "mM":
+            return np.where(column.isna(), np.nan, column.dt.as_unit("us").array.asi8)
+        numbers = column.to_numpy(float, na_value=np.nan)
+        if j in self.logged:
+            return np.log(np.maximum(numbers, np.finfo(float).tiny))
+        return numbers
+
+    def places(self, j: int, numbers: Floats) -> Ints:
+        """A nominal column's codes as rows of a table whose last row is for gaps."""
+        return np.nan_to_num(numbers, nan=len(self.levels[j])).astype(np.intp)
+
+    def indicators(self, j: int, seen: Ints) -> Floats:
+        """A table of one indicator for each place in `seen`. Two places need only one."""
+        needed = seen[:1] if len(seen) == 2 else seen
+        return (np.arange(len(self.levels[j]) + 1)[:, None] == needed).astype(float)

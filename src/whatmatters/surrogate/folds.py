@@ -1,0 +1,86 @@
+"""Which rows are held out together. Nothing here depends on the order of the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.sample import Sample
+
+N_FOLDS = 5
+
+_FEW_SETTINGS = 10  # distinct rows; with fewer, holding some out leaves nothing to learn from
+_MANY_SETTINGS = 30
+_MANY_COPIES = 0.05  # the share of rows from which intervals treat copies as clusters
+
+
+def standard_score(y: Floats, is_classifier: bool) -> Floats:
+    """The target without its offset, scale and sign, or without its classes' labels."""
+    if is_classifier:
+        codes = y.astype(np.intp)
+        return np.bincount(codes).argsort(kind="stable").argsort()[codes].astype(float)
+    score = (y - y.mean()) / (y.std() or 1)
+    return -score if np.mean(score**3) < -1e-9 else score
+
+
+def split(
+    sample: Sample, numbers: Floats, score: Floats, is_classifier: bool, seed: int
+) -> tuple[Sample, Ints]:
+    """The rows in an order of their own, and each one's fold.
+
+    `numbers` are the rows' coded columns and `score` their standard score.
+    """
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(numbers.T + 0.0), index=False).to_numpy()
+    order = np.lexsort((score, hashes))
+    sample, score = sample.take(order), score[order]
+    setting = pd.factorize(hashes[order])[0]
+    copied = _copied(numbers[:, order], setting, None if is_classifier else score)
+    group = np.where(copied, setting, len(sample) + np.arange(len(sample)))
+    group = pd.factorize(group if sample.cluster is None else _join(group, sample.cluster))[0]
+    if group.max() == 0:
+        raise ValueError(
+            "Every cluster shares rows with another, so none can be held out. "
+            "Remove the duplicated rows, or leave out cluster."
+        )
+    if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
+        sample = replace(sample, cluster=group)
+    return sample, deal(group, score if is_classifier else None, N_FOLDS, seed)
+
+
+def deal(group: Ints, classes: Floats | None, n_folds: int, seed: int) -> Ints:
+    """A fold for each row, with groups kept whole and with sizes and classes spread evenly."""
+    _, first, group, size = np.unique(group, True, True, True)
+    chance = np.random.default_rng(seed).permutation(len(size))
+    keys = (chance, -size) if classes is None else (chance, classes[first], -size)
+    return (np.lexsort(keys).argsort() % n_folds)[group]
+
+
+def _copied(numbers: Floats, setting: Ints, score: Floats | None) -> Bools:
+    """The rows that must stay with the others of their setting.
+
+    A few coarse columns repeat by chance, and new rows would repeat them too; holding such a
+    setting out would ask a harder question than the user's.
+    """
+    n_rows, n_settings = len(setting), setting.max() + 1
+    if n_settings == n_rows or n_settings < _FEW_SETTINGS:
+        return np.zeros(n_rows, bool)
+    if score is not None and len(numbers) > 1 and n_settings >= _MANY_SETTINGS:
+        same_setting = np.diff(setting) == 0
+        if not np.diff(score)[same_setting].any():  # a deterministic target: repeats add nothing
+            return np.ones(n_rows, bool)
+    by_chance = np.full(n_rows, float(n_rows))
+    for column in numbers:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        by_chance *= np.bincount(codes)[codes] / n_rows
+    return by_chance < 1
+
+
+def _join(one: Ints, other: Ints) -> Ints:
+    """The smallest groups that split no group of either."""
+    from scipy.sparse.csgraph import connected_components
+
+    other = other + one.max() + 1
+    links = sparse.coo_array((np.ones(len(one)), (one, other)), shape=(other.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][one]

@@ -1,0 +1,159 @@
+"""A Gaussian process: Matérn 5/2, with a length scale for each column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import cho_solve, lapack
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Engine
+from whatmatters.engines.predict import PredictEngine
+from whatmatters.surrogate.model import Surrogate
+
+MAX_ROWS = 1000
+MAX_INPUTS = 60
+
+_TUNING_ROWS = 200
+_EVALUATIONS = 40  # of the likelihood
+_LOG_LENGTH = (np.log(0.02), np.log(1000))  # in units of a column's range
+_LOG_NOISE = (np.log(1e-8), np.log(100))  # its variance, over the signal's
+_PRIOR_WIDTH = 2.0  # of the log length scales, about 0
+_CHUNK_CELLS = 1 << 15  # kernel values that stay in the cache
+_PAIR_CELLS = 5e8  # kernel values that a search for interactions may cost
+
+
+class GaussianProcess(Surrogate):
+    """The posterior mean, with settings that maximise the marginal likelihood."""
+
+    description = "a Gaussian process"
+
+    def _fit(
+        self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[GaussianProcess]
+    ) -> None:
+        self._learn_columns(numbers)
+        inputs = self._inputs(numbers)
+        start = np.append(np.zeros(len(numbers)), np.log(0.01))
+        if folds:
+            start = np.median([model.settings for model in folds], axis=0)
+        some = np.random.default_rng(self.problem.seed).permutation(len(y))[:_TUNING_ROWS]
+        self.settings = _tune(inputs[some], y[some], self.source, start) if y[some].any() else start
+        self.stretch = _stretch(self.settings, self.source)
+        self.points = inputs * self.stretch
+        factor = _factor(_distances(self.points, self.points), self.settings)[0]
+        self.weights = cho_solve((factor, True), y, check_finite=False)
+
+    @property
+    def length_scales(self) -> Floats:
+        """One for each column, as a multiple of its range."""
+        return np.exp(self.settings[:-1])
+
+    def _learn_columns(self, numbers: Floats) -> None:
+        coding, gaps = self.problem.coding, np.isnan(numbers)
+        known = np.where(gaps.all(axis=1, keepdims=True), 0, numbers)
+        low, high = np.nanmin(known, axis=1), np.nanmax(known, axis=1)
+        self.middle, self.width = low / 2 + high / 2, np.where(high > low, high - low, np.inf)
+        self.has_gaps = gaps.any(axis=1)
+        self.tables = {
+            j: coding.indicators(j, np.unique(coding.places(j, numbers[j]))) for j in coding.nominal
+        }
+        sizes = [len(block) for block in self._blocks(numbers[:, :1])]
+        self.source = np.repeat(np.arange(len(numbers)), sizes)
+
+    def _blocks(self, numbers: Floats) -> list[Floats]:
+        """Each column's inputs, (inputs, rows), about 1 apart at their extremes."""
+        blocks = []
+        for j, column in enumerate(numbers):
+            if j in self.tables:
+                blocks.append(self.tables[j].T[:, self.problem.coding.places(j, column)])
+                continue
+            gaps = np.isnan(column)
+            scaled = np.where(gaps, 0, (column - self.middle[j]) / self.width[j])
+            # A gap lies beside the middle of the range, equally far from both ends.
+            blocks.append(np.array([scaled, gaps / 2]) if self.has_gaps[j] else scaled[None])
+        return blocks
+
+    def _inputs(self, numbers: Floats) -> Floats:
+        return np.concatenate(self._blocks(numbers)).T
+
+    def sums(self, frame: pd.DataFrame) -> Floats:
+        rows = _lifted(self._inputs(self.problem.coding(frame)) * self.stretch)
+        points, weights = _lowered(self.points), self.spread * self.weights
+        sums, size = np.empty(len(rows)), max(16, _CHUNK_CELLS // len(weights))
+        for i in range(0, len(rows), size):
+            distance = rows[i : i + size] @ points
+            np.sqrt(np.abs(distance, out=distance), out=distance)
+            term = np.negative(distance)
+            total = np.exp(term, out=term) @ weights
+            total += np.multiply(term, distance, out=term) @ weights
+            sums[i : i + size] = total + np.multiply(term, distance, out=term) @ weights / 3
+        return self.centre + sums[None]
+
+    def engine(self, n_threads: int) -> Engine:
+        reason = f"The surrogate is {self.description}, which predicted better than trees."
+        return _ProcessEngine(self.predictor, reason, n_threads)
+
+
+class _ProcessEngine(PredictEngine):
+    def pair_rows(self, n_features: int, scale: str) -> int:
+        cost = len(self.predictor.model.points) * n_features * (n_features + 1) / 2
+        return int(np.clip((_PAIR_CELLS / cost) ** 0.5, 30, super().pair_rows(n_features, scale)))
+
+
+def _stretch(settings: Floats, source: Ints) -> Floats:
+    return np.sqrt(5) * np.exp(-settings[source])
+
+
+def _lifted(rows: Floats) -> Floats:
+    """With `_lowered`, makes squared distances one matrix product."""
+    return np.column_stack([rows, np.einsum("ij,ij->i", rows, rows), np.ones(len(rows))])
+
+
+def _lowered(points: Floats) -> Floats:
+    return np.vstack([-2 * points.T, np.ones(len(points)), np.einsum("ij,ij->i", points, points)])
+
+
+def _distances(rows: Floats, points: Floats) -> Floats:
+    return np.sqrt(np.abs(_lifted(rows) @ _lowered(points)))
+
+
+def _factor(distance: Floats, settings: Floats) -> tuple[Floats, Floats]:
+    """The covariance's lower Cholesky factor, and -6 times its slope in the squared distance."""
+    decay = np.exp(-distance)
+    slope = decay * (1 + distance)
+    covariance = slope + decay * distance * distance / 3
+    covariance.flat[:: len(distance) + 1] += np.exp(settings[-1])
+    return lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)[0], slope
+
+
+def _surprise(settings: Floats, inputs: Floats, y: Floats, source: Ints) -> tuple[float, Floats]:
+    """The negative log posterior, with the signal's variance at its best, and its gradient."""
+    points, log_lengths = inputs * _stretch(settings, source), settings[:-1]
+    factor, slope = _factor(_distances(points, points), settings)
+    half = lapack.dpotri(factor, lower=True)[0]
+    inverse = half + half.T
+    inverse.flat[:: len(y) + 1] /= 2
+    weights = inverse @ y
+    variance = y @ weights / len(y)
+    value = len(y) / 2 * np.log(variance) + np.log(factor.diagonal()).sum()
+    inverse -= np.outer(weights / variance, weights)  # now twice the slope in the covariance
+    slope *= inverse
+    by_input = (slope.sum(axis=1) @ points**2 - np.einsum("ij,ij->j", points, slope @ points)) / 3
+    gradient = np.bincount(source, by_input) + log_lengths / _PRIOR_WIDTH**2
+    return (
+        value + (log_lengths**2).sum() / (2 * _PRIOR_WIDTH**2),
+        np.append(gradient, np.exp(settings[-1]) * inverse.trace() / 2),
+    )
+
+
+def _tune(inputs: Floats, y: Floats, source: Ints, start: Floats) -> Floats:
+    """The log length scales, then the log noise."""
+    from scipy.optimize import minimize
+
+    bounds = [_LOG_LENGTH] * (len(start) - 1) + [_LOG_NOISE]
+    options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
+    arguments = (inputs, y, source)
+    return minimize(_surprise, start, arguments, "L-BFGS-B", True, bounds=bounds, options=options).x

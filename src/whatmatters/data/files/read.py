@@ -58,7 +58,10 @@ def read_table(
     """
     choose(decimal, (None, ".", ","), "decimal")
     choose(dates, (None, "day-first", "month-first"), "dates")
-    path, reading = Path(path), Reading(decimal, dates, _listed(missing), _listed(text))
+    path, reading = (
+        Path(path).expanduser(),
+        Reading(decimal, dates, _listed(missing), _listed(text)),
+    )
     try:
         frame = _read(path, reading, sheet, encoding, delimiter, header_row)
     except (OSError, ValueError, pa.ArrowException) as error:

@@ -1,0 +1,162 @@
+"""The options, the order of the work, and the exit status."""
+
+import io
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import whatmatters as wm
+from whatmatters import progress
+from whatmatters.cli.request import Request
+from whatmatters.data.text import printable
+
+_EXAMPLES = """Examples:
+
+whatmatters houses.csv --target price
+
+whatmatters fish.log
+
+whatmatters test.parquet --target y --model model.json"""
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _panel(title: str) -> Any:
+    def option(help: str, metavar: str = "", *names: str, **more: Any) -> Any:
+        return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=title, **more)
+
+    return option
+
+
+_what, _model, _output, _file = map(
+    _panel, ("What to explain", "Your own model", "Output", "Correcting how a table is read")
+)
+Text = str | None
+Names = list[str] | None
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"whatmatters {wm.__version__}")
+        raise typer.Exit
+
+
+# fmt: off
+@app.command(no_args_is_help=True, epilog=_EXAMPLES)
+def whatmatters(
+    source: Annotated[Text, typer.Argument(metavar="SOURCE", show_default=False, help=(
+        "A table (CSV, TSV, Excel, Parquet), an Optuna or Tunny study, or its URL."))] = None,
+    target: Annotated[Names, _what(
+        "The column to explain; repeat for several. For a study: every objective.",
+        "NAME", "--target", "-t")] = None,
+    drop: Annotated[Names, _what("A column to leave out; repeat for several.", "NAME")] = None,
+    task: Annotated[Text, _what("regression or classification.", "KIND")] = None,
+    cluster: Annotated[Text, _what(
+        "A column that labels rows which belong together, such as a patient.", "NAME")] = None,
+    study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None,
+    feasible_only: Annotated[bool, _what(
+        "Use only trials that meet the constraints.", "", "--feasible-only")] = False,
+    recipe: Annotated[Text, _what("tunny: follow Tunny Dashboard's procedures.", "NAME")] = None,
+    demo: Annotated[bool, _what("Explain a made-up table of rents.", "", "--demo")] = False,
+    model: Annotated[Path | None, _model(
+        "An XGBoost, LightGBM, CatBoost or skops file. SOURCE holds rows that it has not seen.",
+        "FILE")] = None,
+    classes: Annotated[Names, _model(
+        "The label of class 0, then of class 1, ... if the model has only numbers for them.",
+        "LABEL", "--class")] = None,
+    allow_pickle: Annotated[bool, _model(
+        "Load a pickle or joblib file, or unknown types in a skops file. This runs its code.",
+        "", "--allow-pickle")] = False,
+    output: Annotated[Path | None, _output(
+        "Where the report goes. By default SOURCE-STEM.report.html, in the current folder.",
+        "REPORT.html", "--output", "-o", readable=False)] = None,
+    no_report: Annotated[bool, _output("Write no report.", "", "--no-report")] = False,
+    json: Annotated[bool, _output("Print only JSON.", "", "--json")] = False,
+    sheet: Annotated[Text, _file("The workbook's sheet. By default the largest.", "NAME")] = None,
+    encoding: Annotated[Text, _file("Such as utf-8, cp1252 or cp932.", "NAME")] = None,
+    delimiter: Annotated[Text, _file("One character, or tab.", "CHAR")] = None,
+    header_row: Annotated[int | None, _file(
+        "The line of the column names; 0 if there are none.", "LINE")] = None,
+    decimal: Annotated[Text, _file("The decimal mark: . or ,", "CHAR")] = None,
+    dates: Annotated[Text, _file("day-first or month-first.", "ORDER")] = None,
+    missing: Annotated[Names, _file("Another spelling of a gap, such as -999.", "TEXT")] = None,
+    text: Annotated[Names, _file("A column to keep as it is written.", "NAME")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds every random choice.")] = 0,
+    jobs: Annotated[int, typer.Option(metavar="N", help="Threads; -1 is every core.")] = -1,
+    version: Annotated[bool, typer.Option(
+        "--version", metavar="", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    # fmt: on
+    """Find which inputs drive a table, a study or a model, how, and how sure you can be.
+
+    Prints the fit, the findings and the ranked features, and writes an HTML report.
+    """
+    request = Request(
+        source=source,
+        demo=demo,
+        targets=target or [],
+        drop=drop or [],
+        task=task,
+        cluster=cluster,
+        study=study,
+        feasible_only=feasible_only,
+        recipe=recipe,
+        model=model,
+        classes=classes or [],
+        allow_pickle=allow_pickle,
+        seed=seed,
+        jobs=jobs,
+        reading={
+            "sheet": sheet,
+            "encoding": encoding,
+            "delimiter": delimiter,
+            "header_row": header_row,
+            "decimal": decimal,
+            "dates": dates,
+            "missing": missing or [],
+            "text": text or [],
+        },
+    )
+    try:
+        if output and no_report:
+            raise ValueError("-o and --no-report contradict each other. Leave one out.")
+        request.check()
+        _run(request, None if no_report else request.report_path(output), json)
+    except BrokenPipeError:
+        raise
+    except (ValueError, TypeError, OSError) as error:
+        print("Error:", *map(printable, str(error).splitlines()), file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+def _run(request: Request, report: Path | None, as_json: bool) -> None:
+    from whatmatters.cli.answers import answer, to_json
+    from whatmatters.cli.terminal import show
+
+    out = sys.stdout
+    # Whatever a model's library prints must not land among the results.
+    with progress.announcing(), redirect_stdout(sys.stderr):
+        answers = answer(request)
+        if not as_json:
+            show(answers, out)
+        if report:
+            progress.say("Drawing the report ...")
+            wm.report(answers, report, title=str(request.name))
+            print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
+    if as_json:
+        print(to_json(answers), file=out)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals without Unicode
+    app(arguments, prog_name="whatmatters")

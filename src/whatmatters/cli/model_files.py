@@ -1,0 +1,111 @@
+"""Loading a saved model. Its content tells the format, and nothing runs code unless allowed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# What ordinary models need beyond the types that skops trusts by itself. Whole libraries
+# cannot be trusted by prefix: their modules also hold whatever they import.
+_KNOWN_TYPES = re.compile(
+    r"collections\.OrderedDict|functools\.partial|numpy\.dtype"
+    r"|sklearn\.(tree\._tree\.Tree|utils\.validation\.check_array|utils\._bunch\.Bunch"
+    r"|ensemble\._hist_gradient_boosting\.(predictor\.TreePredictor|binning\._BinMapper)"
+    r"|calibration\._(CalibratedClassifier|SigmoidCalibration)"
+    r"|compose\._column_transformer\.(_RemainderColsList|make_column_selector)"
+    r"|neighbors\._(kd_tree\.KDTree|ball_tree\.BallTree)|metrics\._dist_metrics\.\w+Distance64"
+    r"|neural_network\._stochastic_optimizers\.(Adam|SGD)Optimizer)"
+    r"|xgboost\.(core\.Booster|sklearn\.XGB(RF)?(Classifier|Regressor))"
+    r"|lightgbm\.(basic\.Booster|sklearn\.LGBM(Classifier|Regressor))"
+    r"|catboost\.core\.CatBoost(Classifier|Regressor)?"
+)
+# Bare, or under one of joblib's compressions.
+_PICKLE = rb"\x80[\x02-\x05]|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\0|\x04\x22M\x18"
+
+
+def load_model(path: Path, allow_pickle: bool) -> Any:
+    """The model in an XGBoost, LightGBM, CatBoost, skops or (if allowed) pickle file."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+        return _loader(head, allow_pickle)(path)
+    except Exception as error:  # each library has its own, and a pickle can raise anything
+        raise ValueError(f"Cannot load the model {str(path)!r}: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"it needs the package {error.name}. Install that"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return (
+        str(error).rstrip(".")
+        if type(error) is ValueError
+        else (f"it is damaged, or from another version of its library ({type(error).__name__})")
+    )
+
+
+def _loader(head: bytes, allow_pickle: bool) -> Callable[[Path], Any]:
+    if head.startswith(b"CBM1"):
+        return lambda path: _catboost(path, "cbm")
+    if head.lstrip().startswith(b"{") and b"learner" in head[:64]:
+        return _xgboost
+    if head.lstrip().startswith(b"{") and re.search(rb'"(features_info|ctr_data)"', head):
+        return lambda path: _catboost(path, "json")
+    if re.match(rb"tree\r?\n", head):
+        return _lightgbm
+    if head.startswith(b"PK\3\4"):
+        return lambda path: _skops(path, allow_pickle)
+    if allow_pickle:
+        import joblib
+
+        return joblib.load
+    if re.match(_PICKLE, head):
+        raise ValueError(
+            "it is a pickle or joblib file, and loading one runs code. "
+            "If you trust where it came from, pass --allow-pickle"
+        )
+    raise ValueError(
+        "it is not a file from save_model() of XGBoost, LightGBM or CatBoost, or from skops. "
+        "A pickle that you trust needs --allow-pickle"
+    )
+
+
+def _xgboost(path: Path) -> Any:
+    import xgboost
+
+    booster = xgboost.Booster(model_file=bytearray(path.read_bytes()))
+    # The scikit-learn wrapper predicts with the trees up to its early stop; a Booster with all.
+    if booster.attr("scikit_learn") and booster.attr("best_iteration"):
+        return booster[: booster.best_iteration + 1]
+    return booster
+
+
+def _lightgbm(path: Path) -> Any:
+    import lightgbm
+
+    text = path.read_text("utf-8")
+    if "\nend of parameters" not in text:  # LightGBM would end the whole process
+        raise ValueError("it is cut short. Save or copy it again")
+    return lightgbm.Booster(model_str=text)
+
+
+def _catboost(path: Path, format: str) -> Any:
+    import catboost
+
+    return catboost.CatBoost().load_model(str(path), format)
+
+
+def _skops(path: Path, trust_all: bool) -> Any:
+    from skops import io
+
+    types = io.get_untrusted_types(file=path)
+    unknown = [name for name in types if not _KNOWN_TYPES.fullmatch(name)]
+    if unknown and not trust_all:
+        raise ValueError(
+            f"it holds {', '.join(unknown)}, which could run code. "
+            "If you trust where it came from, pass --allow-pickle"
+        )
+    return io.load(path, trusted=types)

@@ -1,0 +1,79 @@
+"""What the user asked for, and the checks that need no data."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from whatmatters.data.names import choose, find
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The command's options."""
+
+    source: str | None
+    demo: bool
+    targets: list[str]
+    drop: list[str]
+    task: str | None
+    cluster: str | None
+    study: str | None
+    feasible_only: bool
+    recipe: str | None
+    model: Path | None
+    classes: list[str]
+    allow_pickle: bool
+    seed: int
+    jobs: int
+    reading: dict[str, Any]
+
+    def check(self) -> None:
+        """Refuse options that contradict each other."""
+        if self.demo == bool(self.source):
+            raise ValueError("Name one table or study, or else pass --demo.")
+        if self.task:
+            choose(self.task, ("regression", "classification"), "--task")
+        if self.model and (self.demo or self.study or self.recipe or self.feasible_only):
+            raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
+        if self.model and len(self.targets) != 1:
+            raise ValueError("--model needs one --target: the column that the model predicts.")
+        if self.classes and not self.model:
+            raise ValueError("--class names the classes of a --model. Give one, or leave it out.")
+
+    @property
+    def name(self) -> Path:
+        """The source's last part, without a URL's password."""
+        from whatmatters.data.studies import is_url, without_password
+
+        source = self.source or "demo"
+        return Path(Path(without_password(source) if is_url(source) else source).name)
+
+    def report_path(self, output: Path | None) -> Path:
+        """Where the report goes, once it is known to be safe and possible."""
+        from whatmatters.reporting.output import check_path
+
+        path = output or Path(f"{self.name.stem}.report.html")
+        file = check_path(path)
+        for given in filter(None, (self.source, self.model)):
+            given = os.path.expanduser(given)
+            if file.exists() and os.path.exists(given) and file.samefile(given):
+                raise ValueError(
+                    f"The report would overwrite the input {given}. Choose another -o."
+                )
+        return path
+
+
+def spelling(name: object) -> str:
+    """What is left of a name without its letter case and the width of its characters."""
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def meant(typed: str, names: Sequence[str], what: str = "column") -> str:
+    """The name that was typed, perhaps in another letter case."""
+    alike = [] if typed in names else [name for name in names if spelling(name) == spelling(typed)]
+    return alike[0] if len(alike) == 1 else names[find(typed, names, what)]

@@ -1,0 +1,116 @@
+"""Drawing the answers in a terminal. Everything goes in as Text, so a name is never markup."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import pandas as pd
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from whatmatters.cli.answers import Answers
+from whatmatters.data.text import printable
+from whatmatters.explanation import Explanation
+from whatmatters.importance.compare import shuffled
+
+_ROWS = 60
+_BAR = 14
+_GRADES = {"good": "green", "fair": "yellow", "low": "red"}
+_SEVERITIES = {"high": "red", "medium": "yellow", "low": "blue"}
+_VERDICTS = {"matters": "cyan", "harmful": "red"}
+
+
+def show(answers: Answers, file: TextIO) -> None:
+    console = Console(file=file)
+    told: set[str] = set()  # a note that holds for every target is given once
+    with console:
+        for target, ex in answers.items():
+            for part in _parts(target, ex, told, console.options.ascii_only):
+                # The terminal wraps sentences by itself, and a log keeps each on one line.
+                console.print(part, soft_wrap=isinstance(part, Text))
+            console.print()
+
+
+def _line(text: object, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _parts(
+    target: str, ex: Explanation | str, told: set[str], plain: bool
+) -> Iterator[RenderableType]:
+    def notes(sentences: Sequence[str]) -> list[Text]:
+        new = [note for note in dict.fromkeys(sentences) if note not in told]
+        told.update(new)
+        return [_line(note, "dim") for note in new]
+
+    heading = _line(f"What matters for {target}: ", "bold")
+    if isinstance(ex, str):
+        yield heading + _line(ex)
+        return
+    assert ex.fit is not None
+    importance = shuffled(ex)
+    yield heading + _line(ex.fit, _GRADES[ex.fit.grade])
+    yield from notes(ex.notes)
+    if ex.fit.dropped:
+        counts = "; ".join(f"{count:,} ({reason})" for reason, count in ex.fit.dropped.items())
+        yield _line(f"Rows left out: {counts}.")
+    by_reason = defaultdict(list)
+    for name, reason in ex.left_out.items():
+        by_reason[reason].append(printable(name, 40))
+    if by_reason:
+        listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+        yield _line(f"Columns left out: {listed}.")
+    for finding in ex.findings().to_frame().itertuples():
+        yield Text()
+        yield _line(f"Finding ({finding.severity}): ", _SEVERITIES[finding.severity]) + _line(
+            finding.message
+        )
+        yield _line(f"  {finding.advice}", "dim")
+    table = importance.to_frame()
+    if len(table):
+        yield Text()
+        yield _line(importance.title, "bold")
+        yield _ranking(table.head(_ROWS), plain)
+    if len(table) > _ROWS:
+        yield _line(f"... and {len(table) - _ROWS:,} more in the report and in --json.")
+    yield from notes(importance.notes)
+
+
+def _ranking(rows: pd.DataFrame, plain: bool) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("feature", overflow="fold")
+    for heading in ("importance", "95% interval"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column(overflow="crop", no_wrap=True)
+    table.add_column("verdict", no_wrap=True)
+    ends = rows[["importance", "high"]].to_numpy(float).ravel()
+    top = max(filter(math.isfinite, ends), default=0)
+    for row in rows.itertuples():
+        style = _VERDICTS.get(row.verdict, "dim")
+        interval = f"{_number(row.low)} to {_number(row.high)}" if row.low == row.low else ""
+        table.add_row(
+            Text(printable(row.feature, 48)),
+            Text(_number(row.importance)),
+            Text(interval),
+            Text(_bar(row.importance, row.high, top, plain), style),
+            Text(row.verdict, style),
+        )
+    return table
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def _bar(value: float, high: float, top: float, plain: bool) -> str:
+    """Solid up to the importance, and a line from there to the interval's upper end."""
+    solid, reach = (
+        round(_BAR * min(x / top, 1)) if x > 0 and top > 0 else 0 for x in (value, high)
+    )
+    block, line = "#-" if plain else "█─"
+    return (block * solid).ljust(reach, line)

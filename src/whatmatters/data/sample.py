@@ -19,6 +19,11 @@ PIECE_CELLS = 1 << 22  # rows x features that are worked on at once
 PIECE_ROWS = 1 << 12  # however wide the table
 
 
+def drawn(n_rows: int, size: int, seed: int) -> Ints:
+    """At most `size` random rows, in their own order."""
+    return np.sort(np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False))
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Rows in memory.
@@ -48,9 +53,7 @@ class Sample:
 
     def draw(self, n_rows: int, seed: int) -> Sample:
         """At most `n_rows` random rows, in memory and in their own order."""
-        if n_rows >= len(self):
-            return self
-        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), n_rows, False)))
+        return self if n_rows >= len(self) else self.take(drawn(len(self), n_rows, seed))
 
     def map(
         self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None

@@ -25,10 +25,13 @@ def as_sample(
     table: Table, y: Any, targets: Sequence[Target], weight: Any = None, cluster: Any = None
 ) -> Sample:
     """Rows with checked truth, weights and clusters, any of which may be None."""
+    weight = None if weight is None else as_weights(table, weight)
+    if weight is not None and not weight.any():
+        raise ValueError("sample_weight is 0 in every row. Give some rows a weight.")
     return Sample(
         table,
         None if y is None else _truth(beside(table, y, "y"), targets),
-        None if weight is None else _weights(beside(table, weight, "sample_weight")),
+        weight,
         None if cluster is None else _clusters(table, cluster),
     )
 
@@ -95,10 +98,11 @@ def _encode(column: pd.Series, target: Target) -> Floats:
     return np.array([position[label] for label in labels.tolist()], float)[codes]
 
 
-def _weights(frame: pd.DataFrame) -> Floats:
+def as_weights(table: Table, weight: Any) -> Floats:
+    frame = beside(table, weight, "sample_weight")
     weight = _numbers(frame.iloc[:, 0], "sample_weight")
-    if frame.shape[1] > 1 or weight.min() < 0 or weight.max() == 0:
-        raise ValueError("sample_weight must be one number a row, none negative and not all 0.")
+    if frame.shape[1] > 1 or weight.min() < 0:
+        raise ValueError("sample_weight must be one number a row, and none negative.")
     return weight
 
 

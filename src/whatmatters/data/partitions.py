@@ -1,0 +1,180 @@
+"""Rows that stay in the partitions of a Dask frame."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Ints
+from whatmatters.data.sample import Sample, drawn
+from whatmatters.data.table import Table, as_table
+from whatmatters.data.target import Target
+from whatmatters.data.truth import as_sample, as_weights, beside
+
+T = TypeVar("T")
+
+_PREVIEW_ROWS = 1000
+_HOME, _ORDER = "home", "order"  # with the user's columns numbered, these cannot clash
+
+
+def is_partitioned(X: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(X, frames.DataFrame | frames.Series)
+
+
+def preview(X: Any) -> tuple[Any, Table]:
+    """`X` with the same categories in every partition, and some of its rows in memory."""
+    if X.ndim != 2:
+        raise ValueError("X must be a Dask frame, not a series. Use X.to_frame().")
+    unknown = [name for name in X.select_dtypes("category") if not X[name].cat.known]
+    if unknown:
+        X = X.astype(X[unknown].categorize(unknown, index=False).dtypes.to_dict())
+    each = -(-_PREVIEW_ROWS // X.npartitions)
+    rows = X.map_partitions(lambda part: part.iloc[:: max(1, len(part) // each)], meta=X._meta)
+    return X, as_table(rows.compute())
+
+
+class Partitions(Sample):
+    """A sample whose `table`, `y`, `weight` and `cluster` are a preview, and not all the rows."""
+
+    def __init__(
+        self, X: Any, table: Table, y: Any, targets: Sequence[Target], weight: Any, cluster: Any
+    ) -> None:
+        import dask
+
+        if isinstance(cluster, str):
+            cluster = X[X.columns[table.select(cluster)[0]]]
+        extras = {"y": y, "sample_weight": weight, "cluster": cluster}
+        for name, values in extras.items():
+            if values is not None and getattr(values, "npartitions", None) != X.npartitions:
+                raise ValueError(
+                    f"X is a Dask frame, so {name} must be a Dask series with the same "
+                    "partitions. Take both from one frame."
+                )
+        given = [[None] * X.npartitions if v is None else _parts(v) for v in (X, *extras.values())]
+        parts = [dask.delayed(_flatten)(*part, tuple(targets)) for part in zip(*given, strict=True)]
+        summaries = dask.compute(*map(dask.delayed(_summary), parts))
+        sizes = [size for size, _ in summaries]
+        head = next(head for size, head in summaries if size)
+        first = _restore(head, X.columns)
+        super().__init__(table, first.y, first.weight, first.cluster)
+        parts = [part for part, size in zip(parts, sizes, strict=True) if size]
+        starts = np.cumsum([0, *filter(None, sizes)])
+        vars(self).update(_X=X, _parts=parts, _starts=starts, _empty=head.iloc[:0])
+
+    _X: Any
+    _parts: list[Any]
+    _starts: Ints
+    _empty: pd.DataFrame
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def column(self, j: int) -> pd.Series:
+        return self._X[self._X.columns[j]].compute().reset_index(drop=True)
+
+    def take(self, rows: Ints) -> Sample:
+        import dask
+
+        order = np.argsort(rows, kind="stable")
+        each = np.split(rows[order], np.searchsorted(rows[order], self._starts[1:-1]))
+        taken = [
+            part.take(own - start)
+            for part, own, start in zip(self._parts, each, self._starts, strict=False)
+            if len(own)
+        ]
+        return _restore(pd.concat(dask.compute(*taken)).take(np.argsort(order)), self._X.columns)
+
+    def draw(self, n_rows: int, seed: int) -> Sample:
+        return self.take(drawn(len(self), n_rows, seed))
+
+    def map(
+        self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
+    ) -> Iterator[T]:
+        import dask
+
+        # A node of the graph reaches each worker once and, unlike scattered data, outlives any.
+        job = dask.delayed(_Job(work, shared, shuffle, self._X.columns), traverse=False)
+        parts = self._parts if shuffle is None else self._dealt(shuffle)
+        for results in dask.compute(*(dask.delayed(_Job.run)(job, part) for part in parts)):
+            yield from results
+
+    def _dealt(self, seed: int) -> list[Any]:
+        """The rows dealt out anew. Partitions are often sorted, and donors must not be."""
+        import dask
+        import dask.dataframe as dd
+
+        deal = dask.delayed(_deal)
+        parts = [
+            deal(part, seed, int(start))
+            for part, start in zip(self._parts, self._starts, strict=False)
+        ]
+        with dask.config.set({"dataframe.convert-string": False}):  # the model's dtypes stay
+            frame = dd.from_delayed(parts, meta=_deal(self._empty, seed, 0), verify_meta=False)
+            return _parts(frame.shuffle(_HOME, ignore_index=True))
+
+
+def _parts(collection: Any) -> list[Any]:
+    # Left to optimise, Dask joins partitions, and not in the same way for X as for y.
+    return list(collection.to_delayed(optimize_graph=False))
+
+
+def _flatten(
+    X: pd.DataFrame, y: Any, weight: Any, cluster: Any, targets: Sequence[Target]
+) -> pd.DataFrame:
+    """One partition, checked, with all that belongs to a row in one frame."""
+    flat = X.set_axis([f"x{j}" for j in range(X.shape[1])], axis=1).reset_index(drop=True)
+    if not len(X):
+        return flat
+    sample = as_sample(table := as_table(X), y, targets)
+    columns = {f"y{k}": values for k, values in enumerate([] if sample.y is None else sample.y)}
+    if weight is not None:
+        columns["weight"] = as_weights(table, weight)
+    if cluster is not None:  # by label, so that partitions agree
+        columns["cluster"] = (
+            pd.util.hash_pandas_object(beside(table, cluster, "cluster"), index=False)
+            .to_numpy()
+            .view(np.int64)
+        )
+    return flat.assign(**columns)
+
+
+def _restore(flat: pd.DataFrame, columns: pd.Index) -> Sample:
+    X = flat.iloc[:, : len(columns)].set_axis(columns, axis=1).reset_index(drop=True)
+    y = flat.filter(regex="^y").to_numpy(float).T.copy()
+    weight, cluster = (
+        flat[name].to_numpy() if name in flat else None for name in ("weight", "cluster")
+    )
+    return Sample(as_table(X), y if len(y) else None, weight, cluster)
+
+
+def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame]:
+    return len(flat), flat.head(_PREVIEW_ROWS // 10).copy()
+
+
+def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:
+    """Each row's new partition, and its place in the whole, so that a retry changes nothing."""
+    order = start + np.arange(len(flat))
+    unit = flat["cluster"].to_numpy() if "cluster" in flat else order
+    return flat.assign(**{_HOME: unit + (seed << 31), _ORDER: order})  # Dask hashes the first
+
+
+class _Job:
+    def __init__(
+        self,
+        work: Callable[[Any, Sample], Any],
+        shared: Any,
+        shuffle: int | None,
+        columns: pd.Index,
+    ) -> None:
+        self.work, self.shared, self.shuffle, self.columns = work, shared, shuffle, columns
+
+    def run(self, flat: pd.DataFrame) -> list[Any]:
+        if not len(flat):
+            return []
+        flat = flat.sort_values(_ORDER) if _ORDER in flat else flat
+        return list(_restore(flat, self.columns).map(self.work, self.shared, shuffle=self.shuffle))

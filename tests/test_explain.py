@@ -1,0 +1,130 @@
+"""What comes in: each kind of table, and each mistake."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy import sparse
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+
+import whatmatters as wm
+from whatmatters.data import sample
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.normal(size=(300, 3)), columns=["income", "age", "noise"])
+y = pd.Series(np.where(X["income"] + X["age"] > 0, "yes", "no"), name="buys")
+FOREST = RandomForestClassifier(5, random_state=0).fit(X, y)
+
+MIXED = pd.DataFrame(
+    {
+        "whole": np.arange(60) % 7,
+        "small": np.linspace(0, 1, 60, dtype=np.float32),
+        "flag": np.arange(60) % 2 == 0,
+        "word": pd.Series(["a", "b", None] * 20, dtype=object),
+        "level": pd.Categorical(["u", "v"] * 30, categories=["v", "u", "w"]),
+        "gappy": pd.array([1, None, 3] * 20, dtype="Int64"),
+        "day": pd.date_range("2024-01-01", periods=60, tz="UTC"),
+    }
+)
+
+
+def describe(rows):
+    if isinstance(rows, pd.DataFrame):
+        return type(rows), rows.dtypes.to_dict()
+    return type(rows), rows.schema if hasattr(rows, "schema") else rows.dtype
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        MIXED,
+        pl.from_pandas(MIXED),
+        pa.table(MIXED),
+        X[:60].to_numpy("f4"),
+        sparse.csr_array(X[:60]),
+    ],
+    ids=["pandas", "polars", "arrow", "numpy", "sparse"],
+)
+def test_the_model_receives_the_kind_and_the_dtypes_that_it_was_given(rows):
+    seen = []
+
+    def model(given):
+        seen.append(describe(given))
+        return np.zeros(given.shape[0])
+
+    ex = wm.explain(model, rows, np.arange(60.0))
+    ex.permutation_importance(), ex.partial_dependence(grid=4), ex.accumulated_local_effects()
+    assert len(seen) > 3
+    assert all(kind == describe(rows) for kind in seen)
+
+
+def test_a_model_that_writes_to_its_input_changes_nothing_of_the_users():
+    rows = X.to_numpy().copy()
+
+    def model(given):
+        given *= 2
+        return given[:, 0]
+
+    ex = wm.explain(model, rows, 2 * rows[:, 0])
+    assert ex.fit.score == 1
+    assert ex.permutation_importance().to_frame()["verdict"].tolist() == [
+        "matters",
+        "unused",
+        "unused",
+    ]
+    assert np.array_equal(rows, X)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"y": y[:-1]}, "X has 300 rows but y has 299"),
+        ({"y": y.sample(frac=1, random_state=0)}, r"different pandas indexes.*y\.loc\[X\.index\]"),
+        ({"y": y.replace("no", "No")}, r"label 'No'.*\['no', 'yes'\]"),
+        ({"y": y.where(X["age"] < 2)}, "y is missing in"),
+        ({"y": np.c_[y, y]}, "y has 2 columns"),
+        ({"sample_weight": -np.ones(300)}, "none negative"),
+        ({"sample_weight": np.zeros(300)}, "0 in every row"),
+        ({"cluster": np.zeros(300)}, "one cluster"),
+        ({"cluster": "agee"}, "Did you mean 'age'"),
+        ({"X": X[:0]}, "X is empty"),
+        ({"X": X["age"]}, "table of rows and columns"),
+        ({"X": X.set_axis(["a", "a", "b"], axis=1)}, "several columns named 'a'"),
+        ({"X": sparse.csr_array((300, 100_001))}, "the limit is 100,000"),
+        ({"train": (X[["age", "income", "noise"]], y)}, "in the same order"),
+        ({"train": X}, "the pair"),
+        ({"engine": "tree"}, "one of 'auto', 'trees', 'predict'"),
+        ({"n_jobs": 0}, "n_jobs"),
+        ({"random_state": "a"}, "random_state"),
+        ({"model": RandomForestClassifier()}, "fit"),
+        ({"model": lambda X: X["age"], "y": None, "engine": "trees"}, 'engine="auto"'),
+    ],
+)
+def test_a_mistake_gets_an_error_that_names_it(given, message):
+    with pytest.raises(ValueError, match=message):
+        wm.explain(**{"model": FOREST, "X": X, "y": y, **given})
+
+
+def test_a_misspelt_feature_comes_with_the_nearest_one():
+    with pytest.raises(ValueError, match="no feature named 'Incom'. Did you mean 'income'"):
+        wm.explain(FOREST, X, y).permutation_importance(features="Incom")
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_the_model_refuses_is_refused_on_the_trees_engine_too(value):
+    model, rows = GradientBoostingRegressor(n_estimators=5).fit(X, X["age"]), X.copy()
+    rows.loc[123, "age"] = value
+    with pytest.raises(ValueError, match="NaN|infinity"):
+        wm.explain(model, rows, X["age"]).permutation_importance()
+
+
+def test_pieces_give_the_whole_tables_answers(monkeypatch):
+    whole = wm.explain(FOREST, X, y)
+    expected = whole.fit.score, whole.partial_dependence().to_frame()
+    monkeypatch.setattr(sample, "PIECE_ROWS", 70)
+    monkeypatch.setattr(sample, "PIECE_CELLS", 1)
+    pieces = wm.explain(FOREST, X, y)
+    assert pieces.fit.score == pytest.approx(expected[0])
+    assert_frame_equal(pieces.partial_dependence().to_frame(), expected[1])

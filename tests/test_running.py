@@ -1,0 +1,147 @@
+"""Wherever it is run: threads, processes, a read-only install, and from the manual."""
+
+import multiprocessing
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+
+import whatmatters as wm
+from whatmatters import progress
+from whatmatters.engines.threads import run
+
+ROOT = Path(__file__).parents[1]
+SCRIPT = """
+import numpy as np, whatmatters as wm
+from sklearn.tree import DecisionTreeRegressor
+X = np.random.default_rng(0).normal(size=(50, 2))
+model = DecisionTreeRegressor(random_state=0).fit(X, X[:, 0])
+print(wm.explain(model, X, X[:, 0], engine="trees").permutation_importance().to_frame().iloc[0, 1])
+"""
+
+
+def explanation():
+    X = np.random.default_rng(0).normal(size=(1500, 4))
+    y = X[:, 0] * X[:, 1]
+    model = RandomForestRegressor(5, max_depth=6, random_state=0).fit(X, y)
+    return wm.explain(model, X, y, n_jobs=2)
+
+
+def answers(ex=None):
+    ex = ex or explanation()
+    results = ex.permutation_importance(), ex.partial_dependence(), ex.shap()
+    return [result.to_frame().to_csv() for result in results]
+
+
+def python(code, **env):
+    return subprocess.Popen(
+        [sys.executable, "-c", code], env=os.environ | env, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_several_threads_may_share_one_explanation():
+    ex = explanation()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answers, [ex] * 8)) == [answers()] * 8
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_a_child_process_gives_the_same_answers(method):
+    expected = answers()
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.apply_async(answers).get(timeout=300) == expected
+
+
+def test_eight_processes_may_compile_together(tmp_path):
+    together = [python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    printed = {process.communicate()[0] for process in together}
+    assert list(tmp_path.rglob("*.nbc"))
+    printed.add(python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0])
+    assert len(printed) == 1
+    assert float(printed.pop()) > 1
+
+
+def test_it_runs_where_nothing_can_be_written(tmp_path):
+    package = shutil.copytree(
+        Path(wm.__file__).parent,
+        tmp_path / "whatmatters",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    # A file where each cache folder would go stops even root.
+    for blocked in package / "kernels" / "__pycache__", tmp_path / "home":
+        blocked.touch()
+    home = str(tmp_path / "home")
+    env = {"PYTHONPATH": str(tmp_path), "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
+    importance, path = python(SCRIPT + "print(wm.__file__)", **env).communicate()[0].splitlines()
+    assert float(importance) > 1
+    assert Path(path).parent == package
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = python("import sys, whatmatters; print(*sys.modules)").communicate()[0].split()
+    assert "whatmatters" in loaded
+    assert not {"numpy", "pandas", "numba", "sklearn", "matplotlib"} & set(loaded)
+
+
+def test_optional_libraries_are_not_imported():
+    loaded = python(SCRIPT + "import sys; print(*sys.modules)").communicate()[0].split()
+    assert "sklearn" in loaded
+    assert not {"xgboost", "lightgbm", "catboost", "optuna", "shap", "dask", "matplotlib"} & set(
+        loaded
+    )
+
+
+def test_an_interrupt_stops_the_jobs_that_have_not_started():
+    started = []
+
+    def work(job):
+        started.append(job)
+        if job == 3:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(run(work, range(100_000), 2, ""))
+    assert len(started) < 100
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_bar_is_drawn_only_for_a_person(terminal, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    assert list(progress.track(range(5), 5, "[b]Counting")) == list(range(5))
+    assert ("[b]Counting" in capsys.readouterr().err) == terminal
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    (tmp_path / "example.py").write_text(code)
+    done = subprocess.run(
+        [sys.executable, "example.py"],
+        cwd=tmp_path,
+        env=os.environ | {"MPLBACKEND": "Agg"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr

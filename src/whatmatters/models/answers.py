@@ -1,0 +1,155 @@
+"""Asking a model, and bringing its answers to one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from whatmatters.arrays import Array, Floats
+from whatmatters.data.target import Target
+from whatmatters.models.links import Link, apply, indicators, side_by_side
+
+Ask = Callable[[Any], Floats]
+Rows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A model, what it predicts, and how to ask it.
+
+    `scales` maps a name to a function from the user's kind of rows to float64 (outputs, rows):
+
+    - ``"response"``: always present. The prediction, or the probabilities of `Target.outputs`
+      (0 or 1 where `has_probabilities` is false).
+    - ``"raw"``: always present. The sum before the link; the response where there is no link.
+    - ``"label"``: for classes. One row a target: the position of the class that `predict` gives.
+    - ``"decision"``: where the model has `decision_function`, its values.
+    """
+
+    model: Any
+    targets: tuple[Target, ...]
+    scales: Mapping[str, Ask]
+    has_probabilities: bool = False
+    raw_for_each_class: bool = False  # a softmax has two raw scores even for two classes
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.targets[0].classes is not None
+
+    def outputs(self, scale: str) -> tuple[Any, ...]:
+        """Labels for the first axis of an answer on `scale`."""
+        if scale == "label":
+            return tuple(target.name for target in self.targets)
+        if scale in ("raw", "decision") and self.raw_for_each_class:
+            return tuple(label for target in self.targets for label in target.classes or ())
+        return tuple(label for target in self.targets for label in target.outputs)
+
+    def with_scales(self, **scales: Ask) -> Predictor:
+        return replace(self, scales={**self.scales, **scales})
+
+    def after(self, prepare: Callable[[Any], Any]) -> Predictor:
+        """The same answers, for rows that must first go through `prepare`."""
+
+        def prepared(ask: Ask) -> Ask:
+            return lambda X: ask(prepare(X))
+
+        return self.with_scales(**{scale: prepared(ask) for scale, ask in self.scales.items()})
+
+
+def by_output(answer: Any, X: Any) -> Array:
+    """A model's answer for the rows X as (outputs, rows)."""
+    array = answer.toarray() if sparse.issparse(answer) else np.asarray(answer)
+    if array.ndim not in (1, 2) or len(array) != X.shape[0] or not array.size:
+        raise ValueError(
+            f"The model must give one prediction, or one row of them, for each row. For "
+            f"{X.shape[0]:,} rows it gave the shape {array.shape}."
+        )
+    return array.reshape(len(array), -1).T
+
+
+def numeric(method: Callable[..., Any], link: Link = None, **options: Any) -> Ask:
+    """Ask `method` for numbers, and pass them through `link`."""
+
+    def ask(X: Any) -> Floats:
+        answer = by_output(method(X, **options), X)
+        try:
+            values = np.array(answer, float, order="C")
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The model predicts {answer[0, :1].tolist()[0]!r}, which is not a number. "
+                'For classes, pass task="classification" and classes=.'
+            ) from error
+        return apply(link, values)
+
+    return ask
+
+
+def labels(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
+    """Ask `method` for labels, and give their positions among each target's classes."""
+    known = [list(target.classes or ()) for target in targets]
+
+    def positions(classes: list[Any], answer: Array) -> Array:
+        codes, seen = pd.factorize(answer, use_na_sentinel=False)
+        position = {label: k for k, label in enumerate(classes)}
+        if unknown := [label for label in seen.tolist() if label not in position]:
+            raise ValueError(
+                f"The model predicts {unknown[0]!r}, which is not among the classes "
+                f"{classes}. Pass all of them as classes=."
+            )
+        return np.array([position[label] for label in seen.tolist()], float)[codes]
+
+    return lambda X: np.array(
+        [positions(*pair) for pair in zip(known, by_output(method(X), X), strict=True)]
+    )
+
+
+def probabilities(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
+    """Ask `method` for a column a class (in a list, for several targets) or a column an output."""
+    sizes = [len(target.classes or ()) for target in targets]
+    kept = np.concatenate([np.arange(size) >= (size == 2) for size in sizes])
+
+    def joined(X: Any) -> Any:
+        answer = method(X)
+        return np.hstack(answer) if isinstance(answer, list) and len(targets) > 1 else answer
+
+    return numeric(joined, lambda answer: answer[kept] if len(answer) == len(kept) else answer)
+
+
+def class_targets(*classes: Any) -> tuple[Target, ...]:
+    """A target for each list of classes, whose labels become plain Python values."""
+    plain = ([c.item() if isinstance(c, np.generic) else c for c in each] for each in classes)
+    return tuple(Target("", tuple(each)) for each in plain)
+
+
+def regressor(model: Any, response: Ask, names: Sequence[str]) -> Predictor:
+    """`names` tell the outputs apart, as a quantile does, or are empty."""
+    return Predictor(model, tuple(map(Target, names)), {"response": response, "raw": response})
+
+
+def classifier(
+    model: Any, targets: tuple[Target, ...], label: Ask, response: Ask | None
+) -> Predictor:
+    """`response` is None for a classifier without probabilities."""
+    has_probabilities = response is not None
+    if response is None:
+        response = then(label, certainty(targets))
+    scales = {"response": response, "raw": response, "label": label}
+    if hasattr(model, "decision_function"):
+        scales["decision"] = numeric(model.decision_function)
+    return Predictor(model, targets, scales, has_probabilities)
+
+
+def certainty(targets: Sequence[Target]) -> Link:
+    """From labels to the response of a classifier without probabilities."""
+    links = [partial(indicators, n_classes=len(target.classes or ())) for target in targets]
+    return side_by_side(links, [1] * len(links))
+
+
+def then(ask: Ask, link: Link) -> Ask:
+    return lambda X: apply(link, ask(X))

@@ -1,0 +1,100 @@
+"""What an estimator predicts, and how to ask it for each scale."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from whatmatters.models import answers, lightgbm, xgboost
+from whatmatters.models.answers import Predictor, Rows
+from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
+from whatmatters.models.scikit import path_length
+
+_LIBRARIES = {name: library for library in (xgboost, lightgbm) for name in library.KINDS}
+_ONE_TARGET = (
+    *("GradientBoosting", "HistGradientBoosting", "AdaBoost", "Bagging", "Voting"),
+    "CalibratedClassifierCV",
+)
+_FORESTS = ("DecisionTree", "ExtraTree", "RandomForest")
+_LOG_LINKED = tuple(
+    f"sklearn.{name}Regressor" for name in ("HistGradientBoosting", "Poisson", "Gamma", "Tweedie")
+)
+
+
+def describe(model: Any, rows: Rows) -> Predictor:
+    """A predictor whose targets are not yet named."""
+    *steps, model = stages(model)
+    if steps:
+        prepare = partial(transform, steps)
+        return describe(model, cache(lambda: prepare(rows()))).after(prepare)
+    name = kind(model)
+    if name in _LIBRARIES:
+        return _LIBRARIES[name].describe(model, rows)
+    if name in THRESHOLDS:
+        inner = describe(getattr(model, "estimator_", model.estimator), rows)
+        return inner.with_scales(label=answers.labels(model.predict, inner.targets))
+    if name == "sklearn.IsolationForest":
+        typical = path_length(model.max_samples_)
+        raw = answers.numeric(model.score_samples, lambda score: -typical * np.log2(-score))
+        score = answers.numeric(model.score_samples)
+        return answers.regressor(model, score, [""]).with_scales(raw=raw)
+    described = _classifier(model, rows) if hasattr(model, "classes_") else _regressor(model, rows)
+    if members := [describe(member, rows) for member in _before_link(model)]:
+        asks = [member.scales["raw"] for member in members]
+        described = described.with_scales(raw=lambda X: np.concatenate([ask(X) for ask in asks]))
+        return replace(described, raw_for_each_class=members[0].raw_for_each_class)
+    return described
+
+
+def _before_link(model: Any) -> list[Any]:
+    """The members whose raw scores, side by side, are a wrapper's."""
+    match kind(model):
+        case "sklearn.TransformedTargetRegressor":
+            return [model.regressor_]
+        case "sklearn.CalibratedClassifierCV" if len(model.calibrated_classifiers_) == 1:
+            return [model.calibrated_classifiers_[0].estimator]
+        case "sklearn.MultiOutputRegressor" | "sklearn.MultiOutputClassifier":
+            return model.estimators_
+        case "sklearn.OneVsRestClassifier":
+            # A label that never varied in training has no real estimator.
+            return model.estimators_ * all(hasattr(m, "classes_") for m in model.estimators_)
+    return []
+
+
+def _count_targets(model: Any, rows: Rows) -> int:
+    """A large forest is slow to answer even for one row, so ask only where nothing says."""
+    library, _, name = kind(model).partition(".")
+    if library == "sklearn" and name.startswith(_ONE_TARGET):
+        return 1
+    if library == "sklearn" and name.startswith(_FORESTS):
+        return model.n_outputs_
+    return len(answers.by_output(model.predict(rows()), rows()))
+
+
+def _regressor(model: Any, rows: Rows) -> Predictor:
+    names = [""] * _count_targets(model, rows)
+    described = answers.regressor(model, answers.numeric(model.predict), names)
+    if kind(model) in _LOG_LINKED:
+        loss = model._loss if hasattr(model, "_loss") else model._base_loss
+        if type(loss.link).__name__ == "LogLink":
+            return described.with_scales(raw=answers.numeric(model.predict, np.log))
+    return described
+
+
+def _classifier(model: Any, rows: Rows) -> Predictor:
+    if np.ndim(model.classes_[0]):
+        targets = answers.class_targets(*model.classes_)
+    elif (n_labels := _count_targets(model, rows)) > 1:
+        targets = answers.class_targets(*[(0, 1)] * n_labels)
+    else:
+        targets = answers.class_targets(model.classes_)
+    method = getattr(model, "predict_proba", None)
+    response = answers.probabilities(method, targets) if method else None
+    described = answers.classifier(model, targets, answers.labels(model.predict, targets), response)
+    # One-against-one scores belong to pairs of classes.
+    if "decision" in described.scales and getattr(model, "decision_function_shape", "") != "ovo":
+        return described.with_scales(raw=described.scales["decision"])
+    return described

@@ -1,0 +1,188 @@
+"""LightGBM: its Booster and its scikit-learn wrappers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.models import answers, links
+from whatmatters.models.answers import Predictor, Rows
+from whatmatters.models.inputs import bitset_table, codes_among, numbers, starts, tree_model
+from whatmatters.models.links import Link
+from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
+
+KINDS = tuple(
+    f"lightgbm.{name}"
+    for name in ("Booster", "LGBMModel", "LGBMRegressor", "LGBMClassifier", "LGBMRanker")
+)
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape")),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom")),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), np.exp),
+    "multiclass": links.softmax,
+    "cross_entropy": links.sigmoid,
+    "cross_entropy_lambda": links.softplus,
+}
+_CLASSES = ("binary", "multiclass", "multiclassova")
+_ZERO = float(np.float32(1e-35))  # anything this small counts as zero
+_NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1  # a split's missing type; in the third, only NaN is missing
+
+Lines = dict[str, list[str]]
+
+
+def _booster(model: Any) -> Any:
+    return getattr(model, "booster_", model)
+
+
+def _lines(text: str) -> Lines:
+    """The values that each key has in the header and the trees."""
+    lines = defaultdict(list)
+    for line in text[: text.index("\nend of trees\n")].split("\n"):
+        key, _, value = line.partition("=")
+        lines[key].append(value)
+    return lines
+
+
+def _objective(lines: Lines) -> list[str]:
+    """Its name, then its options."""
+    return (lines["objective"] or ["custom"])[0].split()
+
+
+def _link(name: str, *options: str) -> Link:
+    if name in ("binary", "multiclassova"):
+        slope = float(dict(option.split(":") for option in options)["sigmoid"])
+        sigmoid = partial(links.sigmoid, slope=slope)
+        return (lambda sums: sigmoid(sums[1:])) if "num_class:2" in options else sigmoid
+    if name not in _LINKS:
+        raise Unreadable(f"LightGBM's objective {name} is not one that we know.")
+    if "sqrt" in options and _LINKS[name] is None:
+        return lambda sums: sums * np.abs(sums)
+    return _LINKS[name]
+
+
+def describe(model: Any, rows: Rows) -> Predictor:
+    booster = _booster(model)
+    header = _lines(booster.model_to_string(num_iteration=1))
+    objective, n_sums = _objective(header)[0], booster.num_model_per_iteration()
+    # In forest mode, the raw score is the sum and not the mean that goes through the link.
+    n_rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
+    mean = (lambda sums: sums / n_rounds) if header["average_output"] else None
+    raw = answers.numeric(model.predict, mean, raw_score=True)
+    if not hasattr(model, "classes_") and objective not in (_CLASSES[model is not booster :]):
+        described = answers.regressor(model, answers.numeric(model.predict), [""] * n_sums)
+        return described.with_scales(raw=raw)
+    targets = answers.class_targets(getattr(model, "classes_", range(max(2, n_sums))))
+    if objective == "custom":  # it gives only margins
+        label = answers.then(raw, links.winner(n_sums, 0))
+        described = answers.classifier(model, targets, label, None)
+    else:
+        method = getattr(model, "predict_proba", model.predict)
+        label = answers.numeric(method, lambda p: links.winner(len(p), 0.5)(p))
+        described = answers.classifier(
+            model, targets, label, answers.probabilities(method, targets)
+        )
+    return replace(described.with_scales(raw=raw), raw_for_each_class=n_sums == 2)
+
+
+def read(model: Any) -> TreeModel:
+    booster = _booster(model)
+    if model is not booster and model.get_params().get("pred_early_stop"):
+        raise Unreadable("With pred_early_stop, LightGBM sums different trees for each row.")
+    lines = _lines(booster.model_to_string())
+    if "1" in lines["is_linear"]:
+        raise Unreadable("The leaves hold linear models, not constants.")
+    if lines["version"] not in (["v3"], ["v4"]) or not lines["num_leaves"]:
+        raise Unreadable("The model has no trees in a format that we know.")
+    trees, vocabulary, zero_is_missing = _trees(lines)
+    objective, n_sums, divisor = _objective(lines), len(trees.base), trees.divisor
+    response, label = _link(*objective), links.winner(n_sums, 0)
+    if objective[0] == "custom" and hasattr(model, "classes_"):
+        response = links.chain(label, partial(links.indicators, n_classes=len(model.classes_)))
+    scales = {
+        "response": response,
+        "raw": None,
+        "label": label if objective[0] in (*_CLASSES, "custom") else _cut(response),
+        "decision": None if divisor == 1 else lambda sums: sums * divisor,
+    }
+    encode = partial(_encode, labels=booster.pandas_categorical, zero_is_missing=zero_is_missing)
+    return tree_model(trees, encode, scales, vocabulary)
+
+
+def _cut(response: Link) -> Link:
+    return links.chain(response, links.above(0.5))
+
+
+def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:
+    """The trees, their vocabulary, and the columns in which a zero is missing."""
+
+    def field(key: str, dtype: Any = np.int32) -> Array:
+        return np.fromstring(" ".join(filter(None, lines[key])), dtype, sep=" ")
+
+    def by_node(splits: Any, leaves: Any, dtype: Any) -> Array:
+        nodes = np.empty(len(is_split), dtype)
+        nodes[is_split], nodes[~is_split] = splits, leaves
+        return nodes
+
+    # Each tree's splits come first, and then its leaves.
+    n_leaves, n_sums = field("num_leaves"), int(lines["num_tree_per_iteration"][0])
+    n_trees, n_splits = len(n_leaves), n_leaves - 1
+    is_split = np.repeat(np.tile([True, False], n_trees), np.c_[n_splits, n_leaves].ravel())
+    first_leaf = np.repeat(n_splits, n_splits)
+    left, right = (
+        by_node(np.where(child < 0, first_leaf + ~child, child), -1, np.int32)
+        for child in (field("left_child"), field("right_child"))
+    )
+    feature, threshold = field("split_feature"), field("threshold", float)
+    decision = field("decision_type")
+    categorical, missing = decision & 1 == 1, decision >> 2 & 3
+    missing_left = np.where(missing == _NAN_IS_ZERO, threshold >= 0, decision & 2) * ~categorical
+    zeros = (missing == _ZERO_IS_MISSING) & ~categorical
+    if np.isin(feature[~zeros], zero_is_missing := np.unique(feature[zeros])).any():
+        raise Unreadable("Only some of the splits on one column take a zero as missing.")
+    first_set = np.repeat(starts(field("num_cat"))[:-1], n_splits)
+    sizes = np.diff(field("cat_boundaries"))  # which start again from 0 in each tree
+    levels, vocabulary = bitset_table(field("cat_threshold", np.int64), sizes[sizes > 0])
+    trees = Trees(
+        start=starts(n_splits + n_leaves),
+        output=np.arange(n_trees, dtype=np.int32) % n_sums,
+        left=left,
+        right=right,
+        feature=by_node(feature, 0, np.int32),
+        threshold=by_node(threshold, 0, float),
+        missing_left=by_node(missing_left, False, bool),
+        value=by_node(0, field("leaf_value", float), float)[:, None],
+        base=np.zeros(n_sums),
+        growth=lambda: Growth(
+            by_node(field("internal_count"), field("leaf_count"), float),
+            by_node(field("split_gain", float) / n_trees, 0, float),
+        ),
+        divisor=float(n_trees // n_sums) if lines["average_output"] else 1.0,
+        level_set=by_node(np.where(categorical, first_set + threshold, -1), -1, np.int32),
+        levels=levels,
+    )
+    return trees, vocabulary, zero_is_missing
+
+
+def _encode(X: Any, columns: Ints, labels: list[list[Any]] | None, zero_is_missing: Ints) -> Floats:
+    def recode(j: int, column: pd.Series) -> Ints:
+        if not labels:
+            return column.array.codes
+        place = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in X.dtypes.iloc[:j])
+        return codes_among(labels[place], column)
+
+    is_integer_array = isinstance(X, np.ndarray) and X.dtype.kind in "iu"
+    inputs = numbers(X, columns, np.float32 if is_integer_array else float, recode=recode)
+    inputs = inputs.astype(float, copy=False)
+    is_zero = np.abs(inputs) <= _ZERO
+    if not sparse.issparse(X):
+        inputs[is_zero] = 0
+    if len(zero_is_missing):
+        inputs[is_zero & np.isin(columns, zero_is_missing)] = np.nan
+    return inputs

@@ -74,27 +74,28 @@ def automatic(name: str, column: pd.Series, size: int, n_levels: int = _MAX_LEVE
         stop, gaps = keys.searchsorted(np.array([np.inf, np.nan], keys.dtype))
     if start == stop:
         return _levels(name, column, n_levels)
-    finite = keys[start:stop]
-    firsts = np.flatnonzero(np.append(True, finite[1:] != finite[:-1]))
-    complete = len(firsts) <= size
-    if not complete:
-        firsts = firsts[_quantiles(np.diff(firsts, append=len(finite)), size)]
-    picks = start + firsts if gaps == len(keys) else np.append(start + firsts, gaps)
+    picks, complete = _quantiles(keys[start:stop], size)
+    picks = start + picks if gaps == len(keys) else np.append(start + picks, gaps)
     return _counted(name, kind, values[picks], keys[picks].astype(float), keys, complete)
 
 
-def _quantiles(counts: Ints, size: int) -> Ints:
-    """`size` of the distinct values, from the first to the last, with equal rows between them.
-
-    A value that many rows share counts for one step at most. Otherwise a column of mostly
-    zeros would get hardly any other points.
-    """
-    inner, step = counts[1:-1], float(counts.sum())
-    heavy = -1
-    while (now := np.count_nonzero(inner > step)) > heavy and now < size - 1:
-        heavy, step = now, (inner.sum() - inner[inner > step].sum()) / (size - 1 - now)
-    marks = np.minimum(inner, step).cumsum().searchsorted(step * np.arange(1, size - 1)) + 1
-    return np.unique(np.concatenate([[0], marks, [len(counts) - 1]]))
+def _quantiles(keys: Floats, size: int) -> tuple[Ints, bool]:
+    """Where `size` distinct quantiles lie among sorted keys, and whether no others are left."""
+    new = np.concatenate([[True], keys[1:] != keys[:-1]])
+    if np.count_nonzero(new) <= size:
+        return np.flatnonzero(new), True
+    picks = np.arange(size) * (len(keys) - 1) // (size - 1)
+    if (keys[picks[1:]] != keys[picks[:-1]]).all():
+        return picks, False
+    # A value that many rows share counts for one step only. Otherwise a column of mostly zeros
+    # would get hardly any other points.
+    firsts = np.flatnonzero(new)
+    counts = firsts[2:] - firsts[1:-1]
+    heavy, step = -1, float(len(keys))
+    while heavy < (now := int(np.count_nonzero(counts > step))) < size - 1:
+        heavy, step = now, counts[counts <= step].sum() / (size - 1 - now)
+    marks = np.minimum(counts, step).cumsum().searchsorted(step * np.arange(1, size - 1)) + 1
+    return firsts[np.unique(np.concatenate([[0], marks, [len(firsts) - 1]]))], False
 
 
 def _counted(

@@ -55,7 +55,9 @@ def interactions(
     if features is not None and len(columns) > _MAX_FEATURES * 10:
         raise ValueError(f"features may name up to {_MAX_FEATURES * 10:,}. Name fewer.")
     n_kept = min(len(columns), _MAX_FEATURES) if features is None else len(columns)
-    sample = whole.draw(engine.pair_rows(n_kept, chosen.source), subject.seed)
+    # A transform must see every altered row, which leaves an engine none of its short cuts.
+    pair_rows = type(engine).pair_rows if chosen.transform is None else Engine.pair_rows
+    sample = whole.draw(pair_rows(engine, n_kept, chosen.source), subject.seed)
     notes = list(chosen.notes)
     if len(sample) < len(whole):
         notes.append(f"Computed on a random sample of {len(sample):,} of the {len(whole):,} rows.")
@@ -114,10 +116,7 @@ class _Dependence:
         return self._centered(self.engine.totals(*self.rows, [[j] for j in columns], *self.how))
 
     def on_rest(self, columns: Sequence[int]) -> Floats:
-        if self.scale.transform is None:
-            return self._centered(self.engine.rest_totals(*self.rows, columns, self.scale.source))
-        rests = [[k for k in range(len(self.rows[0].names)) if k != j] for j in columns]
-        return self._centered(self.engine.totals(*self.rows, rests, *self.how))
+        return self._centered(self.engine.rest_totals(*self.rows, columns, *self.how))
 
     def on_pairs(self, pairs: Sequence[tuple[int, int]]) -> Floats:
         at = np.tile(np.arange(len(self.share)), (2, 1))

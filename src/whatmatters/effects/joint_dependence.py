@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Array
 from whatmatters.data.names import find
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
@@ -87,7 +87,7 @@ def _pairs(named: list[int], n_features: int) -> list[Pair]:
 
 def _measure(
     question: Question, pairs: list[Pair], engine: Engine, sample: Sample
-) -> tuple[float, dict[Pair, Floats]]:
+) -> tuple[float, dict[Pair, Array]]:
     """The rows' weight, and each pair's sums with the rows' counts beneath."""
     axes, scale = question.axes, question.scale
     points = question.points(sample.table, list(axes))

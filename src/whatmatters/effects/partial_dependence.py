@@ -51,7 +51,8 @@ def partial_dependence(
 
 
 def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:
-    scale, sums = question.scale, {}
+    scale = question.scale
+    sums: dict[int, Floats] = {}
     for columns, points in question.batches(sample.table):
         groups = [[j] for j in columns]
         totals = engine.totals(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Features, Table
 from whatmatters.effects.grids import Grid, make_axes, nearest
@@ -88,7 +88,7 @@ def weights(sample: Sample) -> Floats:
     return np.ones(len(sample)) if sample.weight is None else sample.weight
 
 
-def tally(points: Ints, size: int, weight: Floats | None = None) -> Floats:
+def tally(points: Ints, size: int, weight: Floats | None = None) -> Array:
     """The weight at each point. Rows at -1 are at none."""
     return np.bincount(points + 1, weight, size + 1)[1:]
 

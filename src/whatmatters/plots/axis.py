@@ -64,5 +64,9 @@ def _text(value: Any, digits: int) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 and digits == 4 else f"{value:.{digits}g}"
+        return (
+            f"{value:.0f}"
+            if 1e4 <= abs(float(value)) < 1e9 and digits == 4
+            else f"{value:.{digits}g}"
+        )
     return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)

@@ -52,7 +52,7 @@ def plot_curves(
             panel.set_title(label(outputs[view[0]]), fontsize="medium")
     # One range for all panels, so that a small effect looks small.
     known = np.concatenate(heights)
-    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
+    low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     span = high - low if high - low > 1e-12 * abs(high) else abs(high) / 10 or 1.0
     for panel in drawn.values():
         panel.set_ylim(low - span * (_STRIP + 0.1), high + span * 0.06)

@@ -85,7 +85,7 @@ class Ruler:
 
     def _bulk(self) -> slice:
         """The points in view. A few far-off rows must not squeeze the rest into a corner."""
-        if self.axis.spread is None or len(self.even) < 5:
+        if self.axis.spread is None or len(self.even) < 15:
             return slice(0, len(self.even))
         first, last = self.even[[1, -2]]
         reach = last - first

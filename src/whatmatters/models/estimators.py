@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.models import answers, lightgbm, xgboost
+from whatmatters.models import answers, catboost, lightgbm, xgboost
 from whatmatters.models.answers import Predictor, Rows
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.scikit import path_length
 
-_LIBRARIES = {name: library for library in (xgboost, lightgbm) for name in library.KINDS}
+_LIBRARIES = {name: library for library in (xgboost, lightgbm, catboost) for name in library.KINDS}
 _ONE_TARGET = (
     *("GradientBoosting", "HistGradientBoosting", "AdaBoost", "Bagging", "Voting"),
     "CalibratedClassifierCV",

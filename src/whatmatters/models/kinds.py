@@ -32,12 +32,12 @@ def stages(model: Any) -> list[Any]:
     """What the rows pass through in a prediction, in order, with nested pipelines laid flat."""
     model = unwrap(model)
     if kind(model) not in PIPELINES:
-        return [model]
+        return [] if model is None or isinstance(model, str) else [model]  # "passthrough"
     return [
         stage
         for _, step in model.steps
         # A resampler acts only in training.
-        if step not in (None, "passthrough") and not hasattr(step, "fit_resample")
+        if not hasattr(step, "fit_resample")
         for stage in stages(step)
     ]
 

@@ -30,7 +30,6 @@ _LINKS: dict[str, Link] = {
     "cross_entropy": links.sigmoid,
     "cross_entropy_lambda": links.softplus,
 }
-_CLASSES = ("binary", "multiclass", "multiclassova")
 _ZERO = float(np.float32(1e-35))  # anything this small counts as zero
 _NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1  # a split's missing type; in the third, only NaN is missing
 
@@ -67,27 +66,38 @@ def _link(name: str, *options: str) -> Link:
     return _LINKS[name]
 
 
+def _gives_classes(model: Any, objective: str) -> bool:
+    return (
+        hasattr(model, "classes_")
+        or objective.startswith("multiclass")
+        or (objective == "binary" and model is _booster(model))
+    )
+
+
+def _label(objective: list[str], n_sums: int) -> Link:
+    if objective[0] in ("binary", "multiclass", "multiclassova", "custom"):
+        return links.winner(n_sums, 0)
+    return links.chain(_link(*objective), links.above(0.5))
+
+
 def describe(model: Any, rows: Rows) -> Predictor:
     booster = _booster(model)
     header = _lines(booster.model_to_string(num_iteration=1))
-    objective, n_sums = _objective(header)[0], booster.num_model_per_iteration()
+    objective, n_sums = _objective(header), booster.num_model_per_iteration()
     # In forest mode, the raw score is the sum and not the mean that goes through the link.
     n_rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
     mean = (lambda sums: sums / n_rounds) if header["average_output"] else None
     raw = answers.numeric(model.predict, mean, raw_score=True)
-    if not hasattr(model, "classes_") and objective not in (_CLASSES[model is not booster :]):
+    if not _gives_classes(model, objective[0]):
         described = answers.regressor(model, answers.numeric(model.predict), [""] * n_sums)
         return described.with_scales(raw=raw)
     targets = answers.class_targets(getattr(model, "classes_", range(max(2, n_sums))))
-    if objective == "custom":  # it gives only margins
-        label = answers.then(raw, links.winner(n_sums, 0))
-        described = answers.classifier(model, targets, label, None)
-    else:
-        method = getattr(model, "predict_proba", model.predict)
-        label = answers.numeric(method, lambda p: links.winner(len(p), 0.5)(p))
-        described = answers.classifier(
-            model, targets, label, answers.probabilities(method, targets)
-        )
+    response = answers.probabilities(getattr(model, "predict_proba", model.predict), targets)
+    label = answers.then(raw, _label(objective, n_sums))
+    # With a custom objective, predict_proba gives margins.
+    described = answers.classifier(
+        model, targets, label, None if objective == ["custom"] else response
+    )
     return replace(described.with_scales(raw=raw), raw_for_each_class=n_sums == 2)
 
 
@@ -102,21 +112,12 @@ def read(model: Any) -> TreeModel:
         raise Unreadable("The model has no trees in a format that we know.")
     trees, vocabulary, zero_is_missing = _trees(lines)
     objective, n_sums, divisor = _objective(lines), len(trees.base), trees.divisor
-    response, label = _link(*objective), links.winner(n_sums, 0)
-    if objective[0] == "custom" and hasattr(model, "classes_"):
-        response = links.chain(label, partial(links.indicators, n_classes=len(model.classes_)))
-    scales = {
-        "response": response,
-        "raw": None,
-        "label": label if objective[0] in (*_CLASSES, "custom") else _cut(response),
-        "decision": None if divisor == 1 else lambda sums: sums * divisor,
-    }
+    scales = {"response": _link(*objective), "raw": None}
+    if _gives_classes(model, objective[0]):
+        scales["decision"] = None if divisor == 1 else lambda sums: sums * divisor
+        scales["label"] = _label(objective, n_sums)
     encode = partial(_encode, labels=booster.pandas_categorical, zero_is_missing=zero_is_missing)
     return tree_model(trees, encode, scales, vocabulary)
-
-
-def _cut(response: Link) -> Link:
-    return links.chain(response, links.above(0.5))
 
 
 def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:

@@ -46,9 +46,9 @@ def softplus(sums: Floats) -> Floats:
 
 
 def normalise(scores: Floats) -> Floats:
-    """Shares of the total, which are equal where it is 0."""
+    """Shares of the total, or 0 where it is 0."""
     total = scores.sum(axis=0)
-    return np.divide(scores, total, out=np.full_like(scores, 1 / len(scores)), where=total != 0)
+    return np.divide(scores, total, out=np.zeros_like(scores), where=total != 0)
 
 
 def above(cut: float, inclusive: bool = False) -> Callable[[Floats], Floats]:

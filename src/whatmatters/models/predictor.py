@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from whatmatters.data.names import choose
 from whatmatters.data.table import Table
+from whatmatters.data.target import Target
 from whatmatters.models import answers
-from whatmatters.models.answers import Predictor
+from whatmatters.models.answers import Predictor, Rows
+from whatmatters.models.columns import match_columns, reorder
 from whatmatters.models.estimators import describe
+from whatmatters.models.functions import are_probabilities, as_classifier
+from whatmatters.models.kinds import THRESHOLDS, kind, stages
 
 __all__ = ["Predictor", "as_predictor"]
+
+_TRIAL_ROWS = 256  # enough to tell labels from probabilities
 
 
 def as_predictor(
@@ -23,11 +31,121 @@ def as_predictor(
     names: Sequence[str] = (),
     task: str | None = None,
     classes: Sequence[Any] | None = None,
+    y: Any = None,
 ) -> Predictor:
-    """Check that `model` is fitted and takes `table`'s columns. `names` are those of y, if any."""
+    """Check that `model` is fitted and takes `table`'s columns.
+
+    `names` are those of y, if any. `y` is used only for its labels, where neither the model nor
+    `classes` gives them.
+    """
+    choose(task, (None, "regression", "classification"), "task")
+    if classes is not None:
+        _check_classes(classes := list(classes), task)
+        task = "classification"
+    _check_fitted(model)
+    order = match_columns(model, table)
+
+    def rows(count: int) -> Any:
+        taken = table.take(np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)).native
+        return taken if order is None else reorder(order, taken)
+
     if hasattr(model, "predict"):
-        found = describe(model, lambda: table.take(np.arange(min(2, len(table)))).native)
+        found = describe(model, cache(partial(rows, 2)))
+        found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
     else:
-        found = answers.regressor(model, answers.numeric(model), [""])
-    targets = tuple(replace(t, name=names[0] if names else "y") for t in found.targets)
-    return replace(found, model=model, targets=targets)
+        found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
+    if order is not None:
+        found = found.after(partial(reorder, order))
+    return replace(found, model=model, targets=_named(found.targets, names))
+
+
+def _check_classes(classes: list[Any], task: str | None) -> None:
+    if task == "regression":
+        raise ValueError('classes has no meaning with task="regression". Leave one of them out.')
+    if len(set(classes)) != len(classes) or len(classes) < 2:
+        raise ValueError(f"classes must be two or more different labels; got {classes[:8]}.")
+
+
+def _check_fitted(model: Any) -> None:
+    if isinstance(model, type) or not (hasattr(model, "predict") or callable(model)):
+        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise TypeError(
+            "model must be a fitted estimator with a predict method, or a function from rows to "
+            f"predictions; got {got}."
+        )
+    last = stages(model)[-1]
+    library = kind(last).partition(".")[0]
+    if library == "catboost":
+        fitted = last.is_fitted()
+    elif kind(last) in THRESHOLDS and not hasattr(last, "scoring"):  # a fixed one needs no fit
+        return _check_fitted(getattr(last, "estimator_", last.estimator))
+    elif library in ("sklearn", "xgboost", "lightgbm") and hasattr(last, "fit"):
+        from sklearn.utils.validation import _is_fitted
+
+        fitted = _is_fitted(last)
+    else:
+        fitted = True  # nothing tells; its own predict will
+    if not fitted:
+        from sklearn.exceptions import NotFittedError
+
+        raise NotFittedError(f"The {type(last).__name__} is not fitted. Call its fit method first.")
+    return None
+
+
+def _function(
+    function: Any, X: Any, task: str | None, classes: list[Any] | None, y: Any
+) -> Predictor:
+    answer = answers.by_output(function(X), X)
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", "")
+    if task != "regression" and classes is None and name in ("predict", "predict_proba"):
+        classes = getattr(owner, "classes_", None)
+    suggests_classes = answer.dtype.kind in "OSU" or (len(answer) > 1 and are_probabilities(answer))
+    if task == "classification" or classes is not None or (task is None and suggests_classes):
+        return as_classifier(function, answer, classes, y)
+    return answers.regressor(function, answers.numeric(function), [""] * len(answer))
+
+
+def _settle(
+    found: Predictor, model: Any, rows: Rows, task: str | None, classes: list[Any] | None, y: Any
+) -> Predictor:
+    """Apply `task` and `classes` to what the model says of itself."""
+    last = stages(model)[-1]
+    if found.is_classifier and task == "regression":
+        if hasattr(last, "predict_proba") or hasattr(last, "score") or found.raw_for_each_class:
+            raise ValueError(
+                f'The {type(last).__name__} predicts classes, but task is "regression". '
+                "Leave task out, or pass a function that gives the number to explain."
+            )
+        names = [""] * len(found.outputs("response"))
+        numbers = answers.regressor(model, found.scales["response"], names)
+        return numbers.with_scales(raw=found.scales["raw"])
+    if not found.is_classifier and task == "classification":
+        if kind(last) == "sklearn.IsolationForest":
+            targets = answers.class_targets((-1, 1))
+            made = answers.classifier(model, targets, answers.labels(model.predict, targets), None)
+        elif found.scales["raw"] is found.scales["response"]:
+            method = getattr(model, "predict_proba", model.predict)
+            return _function(method, rows(), task, classes, y)
+        else:
+            response = found.scales["response"]
+            made = _function(lambda X: response(X).T, rows(), task, classes, y)
+        return made.with_scales(raw=found.scales["raw"])
+    known = found.targets[0].classes
+    if classes is None or known is None or (hasattr(last, "fit") and set(classes) == set(known)):
+        return found
+    if len(found.targets) > 1 or len(classes) != len(known):
+        raise ValueError(
+            f"classes names {len(classes)} labels, but the model's classes are {list(known)[:8]}. "
+            "Name each one, in the model's order."
+        )
+    return replace(found, targets=answers.class_targets(classes))
+
+
+def _named(targets: tuple[Target, ...], names: Sequence[str]) -> tuple[Target, ...]:
+    """y's names where there is one for each target, or else its one name with a suffix."""
+    if len(names) != len(targets):
+        stem = names[0] if len(names) == 1 else "y"
+        names = [f"{stem} ({t.name})" if t.name else f"{stem}_{k}" for k, t in enumerate(targets)]
+        names = names if len(targets) > 1 else [stem]
+    return tuple(replace(target, name=name) for target, name in zip(targets, names, strict=True))

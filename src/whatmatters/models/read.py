@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from whatmatters.data.table import Table
-from whatmatters.models import histogram, lightgbm, scikit, xgboost
-from whatmatters.models.kinds import kind
-from whatmatters.models.predictor import Predictor
+from whatmatters.models import catboost, histogram, lightgbm, links, scikit, wrappers, xgboost
+from whatmatters.models.answers import Predictor, certainty
+from whatmatters.models.columns import match_columns, reorder
+from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
+from whatmatters.models.steps import trace
 from whatmatters.models.trees import TreeModel, Unreadable
 
 
@@ -25,12 +28,54 @@ _READERS: dict[str, Callable[[Any], TreeModel]] = {
     "sklearn.IsolationForest": scikit.read_isolation,
     **dict.fromkeys(xgboost.KINDS, xgboost.read),
     **dict.fromkeys(lightgbm.KINDS, lightgbm.read),
+    **dict.fromkeys(catboost.KINDS, catboost.read),
+}
+_WRAPPERS: dict[str, Callable[[Any, wrappers.Read], TreeModel]] = {
+    **dict.fromkeys(_both("Voting"), wrappers.read_voting),
+    **dict.fromkeys(_both("Bagging"), wrappers.read_bagging),
+    **dict.fromkeys(_both("MultiOutput"), wrappers.read_multioutput),
+    **dict.fromkeys(THRESHOLDS, wrappers.read_threshold),
+    "sklearn.OneVsRestClassifier": wrappers.read_one_vs_rest,
+    "sklearn.CalibratedClassifierCV": wrappers.read_calibrated,
+    "sklearn.TransformedTargetRegressor": wrappers.read_transformed_target,
 }
 
 
 def read_trees(predictor: Predictor, table: Table) -> TreeModel:
     """The model's trees, for rows with `table`'s columns and dtypes. Raises `Unreadable`."""
-    if kind(predictor.model) not in _READERS:
-        raise Unreadable(f"{type(predictor.model).__name__} is not a tree model that we read.")
-    read = _READERS[kind(predictor.model)](predictor.model)
-    return replace(read, links={scale: read.links[scale] for scale in predictor.scales})
+    found = _read(predictor.model)
+    if (order := match_columns(predictor.model, table)) is not None:
+        found = found.after(partial(reorder, order), order[found.source])
+    scales = dict(found.links)
+    if predictor.has_probabilities and "label" not in scales:  # a regressor, asked for classes
+        counts = [len(target.classes or ()) for target in predictor.targets]
+        scales["label"] = links.chain(scales["response"], links.likeliest(counts))
+    if unknown := [scale for scale in predictor.scales if scale not in scales]:
+        raise Unreadable(f"We do not know how the model's {unknown[0]} follows from its trees.")
+    if predictor.is_classifier and not predictor.has_probabilities:
+        scales["response"] = links.chain(scales["label"], certainty(predictor.targets))
+    return replace(found, links={scale: scales[scale] for scale in predictor.scales})
+
+
+def _read(model: Any) -> TreeModel:
+    *steps, last = stages(model)
+    name = kind(last)
+    if name in _READERS:
+        found = _READERS[name](last)
+    elif name in _WRAPPERS:
+        found = _WRAPPERS[name](last, _read)
+    else:
+        raise Unreadable(_refusal(last))
+    return found.after(partial(transform, steps), trace(steps, found.source)) if steps else found
+
+
+def _refusal(model: Any) -> str:
+    name = type(model).__name__
+    if not hasattr(model, "predict"):
+        return "The model is a function, whose inside we cannot see."
+    if kind(model) == "sklearn.AdaBoostRegressor":
+        return "AdaBoostRegressor takes the median of its trees, not their sum."
+    for base in type(model).__mro__:
+        if f"{base.__module__.partition('.')[0]}.{base.__name__}" in {*_READERS, *_WRAPPERS}:
+            return f"{name} alters {base.__name__}, so it may not predict what its trees say."
+    return f"{name} is not a sum of trees that we can read."

@@ -62,3 +62,8 @@ class TreeModel:
     # For each of the predictor's scales, sums (outputs, ...) -> that scale (outputs, ...), of any
     # trailing shape and without changing the sums. None where the scale is the sums themselves.
     links: Mapping[str, Callable[[Floats], Floats] | None]
+
+    def after(self, prepare: Callable[[Any], Any], source: Ints) -> TreeModel:
+        """The same model, for rows that must first go through `prepare`."""
+        encode = self.encode
+        return TreeModel(self.trees, lambda X: encode(prepare(X)), source, self.links)

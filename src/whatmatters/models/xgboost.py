@@ -130,7 +130,9 @@ def read(model: Any) -> TreeModel:
         labels=[_labels(column) for column in forest.get("cats", {}).get("enc", ())],
         categorical=[j for j, name in enumerate(learner["feature_types"]) if name == "c"],
     )
-    scales = {"response": response, "raw": None, "label": _label(model, objective)}
+    scales = {"response": response, "raw": None}
+    if _gives_classes(model, objective):
+        scales["label"] = _label(model, objective)
     return tree_model(trees, encode, scales, vocabulary)
 
 

@@ -1,0 +1,93 @@
+"""Matching the user's columns to those that a model was fitted on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Ints
+from whatmatters.data.table import Table
+from whatmatters.models.kinds import kind, stages
+
+
+def match_columns(model: Any, table: Table) -> Ints | None:
+    """The table's position of each of the model's columns; None if they are in order already.
+
+    The position is -1 for a column that the table lacks and the model may not need.
+    """
+    first = stages(model)[0]
+    fitted, count = _fitted(first)
+    given = table.names
+    if kind(first) == "sklearn.FunctionTransformer":  # which takes whatever its function does
+        return None
+    if fitted and hasattr(table.native, "columns"):
+        # LightGBM writes an underscore for each space.
+        position = {name.replace(" ", "_"): j for j, name in enumerate(given)}
+        position |= {name: j for j, name in enumerate(given)}
+        order = np.array([position.get(name, -1) for name in fitted])
+        if np.array_equal(order, np.arange(len(given))):
+            return None
+        if order.max() >= 0 or not _are_positions(given):
+            _check(first, fitted, given, order)
+            return order
+    if count and count != len(given):
+        raise ValueError(
+            f"X has {len(given):,} columns, but the model was fitted on {count:,}. "
+            "Pass the same columns."
+        )
+    return None
+
+
+def reorder(order: Ints, X: Any) -> Any:
+    """A frame's columns in the model's order."""
+    present = order[order >= 0].tolist()
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, present]
+    return nw.from_native(X, eager_only=True)[:, present].to_native()
+
+
+def _fitted(model: Any) -> tuple[list[str], int | None]:
+    """The names of the columns that the model knows, if it knows any, and their number."""
+    match kind(model):
+        case "xgboost.Booster":
+            names, count = model.feature_names, model.num_features()
+        case "lightgbm.Booster":
+            names, count = model.feature_name(), model.num_feature()
+        case name if name.startswith("catboost."):
+            names, count = model.feature_names_, len(model.feature_names_ or ())
+        case _:
+            names = getattr(model, "feature_names_in_", None)
+            count = getattr(model, "n_features_in_", None)
+    names = [] if names is None else list(map(str, names))
+    made_up = _are_positions(names) or _are_positions(names, "Column_")
+    return ([] if made_up else names), count
+
+
+def _are_positions(names: Any, prefix: str = "") -> bool:
+    return all(name == f"{prefix}{j}" for j, name in enumerate(names))
+
+
+def _check(model: Any, fitted: list[str], given: tuple[str, ...], order: Ints) -> None:
+    picks_by_name = kind(model) == "sklearn.ColumnTransformer"
+    needed = np.full(len(fitted), not picks_by_name)
+    if picks_by_name:
+        for name, part, _ in model.transformers_:
+            needed[model._transformer_to_input_indices[name]] |= part != "drop"
+    missing = [fitted[i] for i in np.flatnonzero(needed & (order < 0))]
+    extra = [given[j] for j in np.setdiff1d(np.arange(len(given)), order)]
+    if missing or (extra and not picks_by_name and not kind(model).startswith("catboost.")):
+        faults = [f"lacks {_few(missing)}"] * bool(missing) + [f"also has {_few(extra)}"] * bool(
+            extra
+        )
+        raise ValueError(
+            f"X's columns are not those that the model was fitted on: X {' and '.join(faults)}. "
+            "Pass the same columns, under the same names."
+        )
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

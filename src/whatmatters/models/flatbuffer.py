@@ -1,0 +1,57 @@
+"""Just enough of the FlatBuffers format to read a CatBoost model in place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from struct import unpack_from
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Array
+
+
+@dataclass(frozen=True)
+class Record:
+    """A table, whose fields are known by their positions in the schema."""
+
+    raw: bytes
+    at: int
+
+    @classmethod
+    def behind(cls, raw: bytes, pointer: int) -> Record:
+        return cls(raw, _follow(raw, pointer))
+
+    def number(self, field: int, code: str, default: int) -> Any:
+        at = self._find(field)
+        return unpack_from(f"<{code}", self.raw, at)[0] if at else default
+
+    def record(self, field: int) -> Record:
+        return Record.behind(self.raw, self._find(field))
+
+    def array(self, field: int, dtype: str) -> Array:
+        at, count = self._vector(field)
+        return np.frombuffer(self.raw, f"<{dtype}", count, at).copy()  # which aligns it
+
+    def records(self, field: int) -> list[Record]:
+        at, count = self._vector(field)
+        return [Record.behind(self.raw, at + 4 * i) for i in range(count)]
+
+    def _find(self, field: int) -> int:
+        """Where the field lies; 0 if it was left out."""
+        index = self.at - unpack_from("<i", self.raw, self.at)[0]
+        slot = 4 + 2 * field
+        if slot >= unpack_from("<H", self.raw, index)[0]:
+            return 0
+        offset = unpack_from("<H", self.raw, index + slot)[0]
+        return offset and self.at + offset
+
+    def _vector(self, field: int) -> tuple[int, int]:
+        if not (pointer := self._find(field)):
+            return 0, 0
+        at = _follow(self.raw, pointer)
+        return at + 4, unpack_from("<I", self.raw, at)[0]
+
+
+def _follow(raw: bytes, pointer: int) -> int:
+    return pointer + unpack_from("<I", raw, pointer)[0]

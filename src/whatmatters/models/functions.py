@@ -1,0 +1,56 @@
+"""Classes from a function, or from a model that does not say that it gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Array
+from whatmatters.models import answers, links
+from whatmatters.models.answers import Predictor
+
+
+def are_probabilities(answer: Array) -> bool:
+    """Of every class, or of the second alone. `answer` is (outputs, rows)."""
+    if answer.dtype.kind != "f" or not ((answer >= 0) & (answer <= 1)).all():
+        return False
+    return len(answer) == 1 or np.allclose(answer.sum(axis=0), 1, atol=1e-4)
+
+
+def as_classifier(
+    function: Callable[[Any], Any], answer: Array, classes: Sequence[Any] | None, y: Any
+) -> Predictor:
+    """`answer` is what the function gave for some rows; y's labels stand in for `classes`."""
+    seen, soft = set(answer.ravel().tolist()), are_probabilities(answer)
+    if classes is None:
+        classes = range(max(2, len(answer)))
+        told = set() if y is None else set(pd.Series(np.asarray(y).ravel()).dropna().tolist())
+        if not soft and told and seen & told:
+            classes = sorted(told | seen if len(seen - told) <= len(told) else told, key=_order)
+        elif soft and not told <= set(classes) and len(told) == len(classes):
+            classes = sorted(told, key=_order)  # as scikit-learn orders them
+    targets = answers.class_targets(classes)
+    # Zeros and ones are taken as probabilities only where that gives the same classes.
+    if len(answer) == 1 and seen <= set(classes) and not (soft and list(classes) == [0, 1]):
+        return answers.classifier(function, targets, answers.labels(function, targets), None)
+    if not soft:
+        raise ValueError(
+            f"The model gives {answer[:, 0].tolist()[:8]} for a row: neither probabilities nor one "
+            f"of the classes {list(classes)[:8]}. Pass its labels as classes=, or pass a function "
+            "that gives probabilities."
+        )
+    if max(2, len(answer)) != len(classes):
+        raise ValueError(
+            f"The model gives the probabilities of {max(2, len(answer))} classes, but classes "
+            f"names {len(classes)}. Name each one, in the order of the model's columns."
+        )
+    response = answers.probabilities(function, targets)
+    label = answers.then(response, links.likeliest([len(classes)]))
+    return answers.classifier(function, targets, label, response)
+
+
+def _order(label: Any) -> tuple[bool, Any]:
+    return isinstance(label, str), label

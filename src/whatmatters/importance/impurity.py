@@ -1,0 +1,218 @@
+"""Impurity importance: what each feature's splits gained."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import PIECE_CELLS, Sample
+from whatmatters.engines import threads
+from whatmatters.engines.base import Engine
+from whatmatters.importance.shap_trees import pieces
+from whatmatters.kernels.impurity import add_to_leaves
+from whatmatters.kernels.shap_plan import split_arrays
+from whatmatters.models.trees import TreeModel
+from whatmatters.results.importance import Importance, ranking, shares
+from whatmatters.subject import Part, Subject
+from whatmatters.surrogate.recipes import for_method
+
+_WHAT = "Impurity importance"
+_JOB = 1 << 18  # rows x trees
+
+
+def impurity_importance(
+    subject: Subject, *, per_class: bool = False, debiased: bool = False
+) -> Importance:
+    """Sum the gains of each feature's splits, and average over the trees (MDI).
+
+    It tells what the trees used in training. That favours features with many values, noise
+    included. The columns that a Pipeline makes from one feature are summed back to it.
+
+    Parameters
+    ----------
+    per_class : give a row for each feature and output. A booster's class has its own trees; a
+        forest's has the drop in p(1 - p).
+    debiased : score the same splits on the held-out rows, so that noise averages 0. It needs y.
+        A split then scores the gap between its sides' mean predictions times that between their
+        held-out means of y, weighted as a drop in variance is.
+
+    Returns
+    -------
+    An `Importance` with `feature`, `importance`, `share` (summing to 1), `relative` (the square
+    root, with the largest at 100) and, with `per_class`, `output`.
+
+    References
+    ----------
+    Hastie, Tibshirani and Friedman, The Elements of Statistical Learning, section 10.13.
+    Zhou and Hooker (2021), Unbiased measurement of feature importance in tree-based methods.
+
+    Examples
+    --------
+    >>> import numpy as np, whatmatters as wm
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X = np.array([[0, 5], [1, 5]])
+    >>> wm.explain(DecisionTreeRegressor().fit(X, [0, 2]), X).impurity_importance().to_frame()
+      feature  importance  share  relative
+    0      x0         1.0    1.0     100.0
+    1      x1         0.0    0.0       0.0
+    """
+    subject = for_method(subject, "impurity")
+    names, notes = subject.features, subject.notes
+    if subject.grown is not None:
+        notes += ("These are the boosted trees' splits; the Gaussian process in use has none.",)
+    elif subject.cross_fitted:
+        notes += ("These are the splits of the surrogate, gradient-boosted trees.",)
+    if debiased:
+        parts = [_with_trees(subject, part) for part in subject.judges("debiased=True")]
+        engine, sizes = parts[0].engine, [max(1, len(part.sample)) for part in parts]
+        scores = np.average([_held_out(part, len(names)) for part in parts], 0, sizes)
+        if not per_class:
+            scores = _overall(engine, scores)
+    else:
+        engine = (subject.whole if subject.grown is None else subject.grown()).engine
+        scores = _in_training(engine, len(names), per_class)
+    roots = np.sqrt(shares(scores))
+    relative = 100 * (roots / np.maximum(roots.max(axis=1, keepdims=True), np.finfo(float).tiny))
+    columns = {"share": shares(scores).ravel(), "relative": relative.ravel()}
+    if per_class:
+        outputs = np.array(engine.predictor.outputs("raw"), object)
+        columns = {"output": np.repeat(outputs, len(names)), **columns}
+    return Importance(
+        table=ranking(names * len(scores), scores.ravel(), **columns),
+        fit=subject.fit,
+        notes=notes,
+        measure=f"Debiased {_WHAT.lower()}" if debiased else _WHAT,
+        unit="gain on held-out rows" if debiased else "mean gain of a tree",
+    )
+
+
+class _Splits:
+    """The splits that a root can reach, level by level across all the trees."""
+
+    def __init__(self, model: TreeModel) -> None:
+        self.trees = trees = model.trees
+        levels, nodes, tree = [], trees.start[:-1], np.arange(len(trees.output))
+        while not levels or len(nodes):
+            inner = trees.left[nodes] >= 0
+            nodes, tree = nodes[inner], tree[inner]
+            left, right = (side[nodes] + trees.start[tree] for side in (trees.left, trees.right))
+            levels.append((nodes, left, right, tree))
+            nodes, tree = np.concatenate([left, right]), np.tile(tree, 2)
+        self.levels = levels
+        self.node, self.left, self.right, self.tree = map(np.concatenate, zip(*levels, strict=True))
+        self.column: Ints = model.source[trees.feature[self.node]]
+
+    def contrast(self, weight: Floats, means: Floats) -> tuple[Floats, Floats]:
+        """Each split's weight and gap, whose `weight * gap ** 2` is its drop in variance.
+
+        The nodes' `weight` and `means` (nodes, width) are read at the leaves.
+        """
+        weight, means = weight.astype(float), means.copy()
+        for node, left, right, _ in reversed(self.levels):
+            weight[node] = weight[left] + weight[right]
+            share = _ratio(weight[left], weight[node])[:, None]
+            means[node] = means[right] + share * (means[left] - means[right])
+        whole = weight[self.node] * weight[self.trees.start[self.tree]]
+        balance = _ratio(weight[self.left] * weight[self.right], whole)
+        return balance[:, None], means[self.left] - means[self.right]
+
+    def by_output(self, scores: Floats, n_features: int) -> Floats:
+        """Sum (splits, width) to (outputs, features)."""
+        output = self.trees.output[self.tree, None].astype(np.intp) + np.arange(scores.shape[1])
+        cell, size = output * n_features + self.column[:, None], len(self.trees.base) * n_features
+        return np.bincount(cell.ravel(), scores.ravel(), size).reshape(-1, n_features).astype(float)
+
+
+def _ratio(part: Floats, whole: Floats) -> Floats:
+    return part / np.where(whole > 0, whole, 1)
+
+
+def _holds_probabilities(engine: Engine) -> bool:
+    return engine.predictor.is_classifier and engine.need_trees(_WHAT).links["response"] is None
+
+
+def _in_training(engine: Engine, n_features: int, per_class: bool) -> Floats:
+    model = engine.need_trees(_WHAT)
+    trees, growth, splits = model.trees, model.trees.growth(), _Splits(model)
+    scores = growth.gain[splits.node, None]
+    if not per_class:
+        return splits.by_output(scores, n_features).sum(axis=0, keepdims=True)
+    if _holds_probabilities(engine):
+        weight, gap = splits.contrast(growth.cover, trees.value)
+        return splits.by_output(weight * gap**2 / trees.divisor, n_features)
+    if trees.value.shape[1] > 1:  # one gain for all the outputs, shared as their gaps are
+        scores = scores * shares(splits.contrast(growth.cover, trees.value)[1] ** 2)
+    # Each class is averaged over its own trees, so that the classes' mean is the overall figure.
+    return splits.by_output(scores, n_features) * len(trees.base)
+
+
+def _with_trees(subject: Subject, part: Part) -> Part:
+    """A fold as it is, or with the boosted candidate in place of a Gaussian process."""
+    if subject.grown is None or part.train is None:
+        return part
+    from whatmatters.surrogate.boosting import Boosting
+
+    model = Boosting(part.engine.predictor.model.problem, part.train)
+    return Part(model.engine(subject.n_threads), part.sample)
+
+
+def _held_out(part: Part, n_features: int) -> Floats:
+    model = part.engine.need_trees(_WHAT)
+    trees, splits = model.trees, _Splits(model)
+    if not len(splits.node) or not len(part.sample):
+        return np.zeros((len(trees.base), n_features))
+    sums = np.asarray(sum(part.map(_leaf_sums)))
+    weight, observed = splits.contrast(sums[:, 0], _ratio(sums[:, 1:], sums[:, :1]))
+    predicted = splits.contrast(trees.growth().cover, trees.value)[1]
+    return splits.by_output(weight * observed * predicted / trees.divisor, n_features)
+
+
+def _overall(engine: Engine, scores: Floats) -> Floats:
+    """Summed over a target's classes and averaged over the targets, as Gini impurity is."""
+    targets = engine.predictor.targets
+    # Of two classes, the one without an output has the same drop.
+    twice = _holds_probabilities(engine) and all(len(t.classes or ()) == 2 for t in targets)
+    return scores.sum(axis=0, keepdims=True) * (1 + twice) / len(targets)
+
+
+def _truth(engine: Engine, y: Floats) -> Floats:
+    """What each of the trees' outputs should rise with, (outputs, rows)."""
+    rows: list[Floats] = []
+    each = len(engine.predictor.outputs("raw")) > len(engine.predictor.outputs("response"))
+    for target, values in zip(engine.predictor.targets, y, strict=True):
+        classes: Sequence[int] = range(len(target.classes or ()))
+        chosen = classes if each else classes[-len(target.outputs) :]
+        rows += [1.0 * (values == k) for k in chosen] or [values]
+    if len(rows) != len(engine.need_trees(_WHAT).trees.base):
+        raise ValueError(
+            "debiased=True needs one sum of trees for each class or target, and this model has "
+            "another number. Use permutation_importance(), which is also measured on held-out rows."
+        )
+    return np.array(rows)
+
+
+def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
+    """For each leaf, the weight of its rows and then their weighted truth."""
+    assert sample.y is not None
+    model = engine.need_trees(_WHAT)
+    trees, truth = model.trees, _truth(engine, sample.y)
+    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
+    sums, first = np.zeros((len(trees.left), 1 + trees.value.shape[1])), 0
+    for piece in pieces(sample.table, max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
+        rows = slice(first, first := first + len(piece))
+        given = model.encode(piece.native), truth[:, rows], weight[rows]
+        _drop(model, [np.require(array, float, "CW") for array in given], sums, engine.n_threads)
+    return sums
+
+
+def _drop(model: TreeModel, rows: Sequence[Floats], sums: Floats, n_threads: int) -> None:
+    trees, step = model.trees, _JOB // len(rows[0])
+    nodes = split_arrays(trees)
+
+    def work(first: int) -> None:  # each tree has leaves of its own, so no two jobs meet
+        chosen = slice(first, first + step)
+        add_to_leaves(nodes, trees.start[:-1][chosen], trees.output[chosen], *rows, sums)
+
+    list(threads.run(work, range(0, len(trees.output), step), n_threads, _WHAT))

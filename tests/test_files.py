@@ -65,6 +65,7 @@ SAVED = {
     "export details": "Exported,2024-01-01\nBy,me,and,you\n" + CLEAN,
     "group names": "Who,Values,,,Other,\n" + CLEAN,
     "units": HEADER + ",$,-,,,pcs\n" + "".join(ROWS),
+    "no units": HEADER + ",-,-,,,-\n" + "".join(ROWS),
     "empty rows": CLEAN.replace("\nCy", "\n\n  \n,,,,,\nCy") + ",,,,,\n\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter in the rows only": HEADER + "".join(ROWS).replace("\n", ",\n"),
@@ -185,6 +186,12 @@ def test_a_repeated_word_among_few_numbers_is_a_level_and_is_named(column):
     values, assumed = column(*[0, 1, 2, "3+"] * 10)
     assert set(values) == {"0", "1", "2", "3+"}
     assert "'x' as text, with '3+' among numbers" in assumed
+
+
+def test_levels_that_look_alike_are_kept_and_named(column):
+    values, assumed = column("Aa", "AA", "Aa")
+    assert values.tolist() == ["Aa", "AA", "Aa"]
+    assert "'Aa' and 'AA' as two values of 'x'" in assumed
 
 
 def test_more_spellings_of_a_gap_can_be_named(column):

@@ -15,8 +15,9 @@ import pandas as pd
 import whatmatters as wm
 from whatmatters.cli import demo
 from whatmatters.cli.own_model import explain_file
-from whatmatters.cli.request import Request, meant
+from whatmatters.cli.request import Request
 from whatmatters.data.files import TableFile, read_table
+from whatmatters.data.spelling import meant
 from whatmatters.data.studies import Study, open_source
 from whatmatters.data.text import printable
 from whatmatters.importance.compare import shuffled

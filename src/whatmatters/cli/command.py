@@ -92,7 +92,8 @@ def whatmatters(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds every random choice.")] = 0,
     jobs: Annotated[int, typer.Option(metavar="N", help="Threads; -1 is every core.")] = -1,
     version: Annotated[bool, typer.Option(
-        "--version", metavar="", callback=_version, is_eager=True, help="Show the version.")] = False,
+        "--version", metavar="", callback=_version, is_eager=True, help="Show the version.",
+    )] = False,
 ) -> None:
     # fmt: on
     """Find which inputs drive a table, a study or a model, how, and how sure you can be.
@@ -132,7 +133,7 @@ def whatmatters(
         _run(request, None if no_report else request.report_path(output), json)
     except BrokenPipeError:
         raise
-    except (ValueError, TypeError, OSError) as error:
+    except (ValueError, OSError) as error:
         print("Error:", *map(printable, str(error).splitlines()), file=sys.stderr)
         raise typer.Exit(2) from None
 

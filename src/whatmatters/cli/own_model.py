@@ -12,7 +12,8 @@ from pandas.api.types import is_numeric_dtype
 
 import whatmatters as wm
 from whatmatters.cli.model_files import load_model
-from whatmatters.cli.request import Request, meant, spelling
+from whatmatters.cli.request import Request
+from whatmatters.data.spelling import meant, spelling
 from whatmatters.data.table import as_table
 from whatmatters.models.predictor import as_predictor
 
@@ -23,6 +24,24 @@ def explain_file(
     """Explain the model in `request.model` on the rows of `frame` that have a target."""
     assert request.model is not None
     model = load_model(request.model, request.allow_pickle)
+    try:
+        return _explain(model, request, frame, target, drop, cluster)
+    except ValueError:
+        raise
+    except Exception as error:  # the model's own code, which can raise anything
+        raise ValueError(
+            f"{str(request.model)!r} cannot predict this table: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _explain(
+    model: Any,
+    request: Request,
+    frame: pd.DataFrame,
+    target: str,
+    drop: list[str],
+    cluster: str | None,
+) -> wm.Explanation:
     known = frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
     notes: list[str] = []
     X, used = _columns(model, known, target, drop, cluster, notes)
@@ -41,6 +60,7 @@ def explain_file(
     ex.notes += tuple(notes)
     ex.dropped = {"missing target": len(frame) - len(known)} if len(known) < len(frame) else {}
     ex.left_out = {name: "not in the model" for name in frame if name not in (*used, target)}
+    _ = ex.fit  # the first prediction of every row, while a failure is still the model's
     return ex
 
 

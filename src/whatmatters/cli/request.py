@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from whatmatters.data.names import choose, find
+from whatmatters.data.names import choose
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +64,3 @@ class Request:
                     f"The report would overwrite the input {given}. Choose another -o."
                 )
         return path
-
-
-def spelling(name: object) -> str:
-    """What is left of a name without its letter case and the width of its characters."""
-    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
-
-
-def meant(typed: str, names: Sequence[str], what: str = "column") -> str:
-    """The name that was typed, perhaps in another letter case."""
-    alike = [] if typed in names else [name for name in names if spelling(name) == spelling(typed)]
-    return alike[0] if len(alike) == 1 else names[find(typed, names, what)]

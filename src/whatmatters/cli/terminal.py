@@ -57,7 +57,7 @@ def _parts(
     yield heading + _line(ex.fit, _GRADES[ex.fit.grade])
     yield from notes(ex.notes)
     if ex.fit.dropped:
-        counts = "; ".join(f"{count:,} ({reason})" for reason, count in ex.fit.dropped.items())
+        counts = "; ".join(f"{reason} ({count:,})" for reason, count in ex.fit.dropped.items())
         yield _line(f"Rows left out: {counts}.")
     by_reason = defaultdict(list)
     for name, reason in ex.left_out.items():

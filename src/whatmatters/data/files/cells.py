@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from whatmatters.data.files.reading import Cells, Reading, check_size, quoted
-from whatmatters.data.names import find
+from whatmatters.data.spelling import meant
 
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252", "cp932": "Shift-JIS"}
 # In the order that settles a tie: commas also stand inside numbers and names.
@@ -127,7 +127,7 @@ def from_workbook(content: bytes, sheet: str | None, reading: Reading) -> Cells:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if sheet is not None:
-            names = [book.sheet_names[find(sheet, book.sheet_names, "sheet")]]
+            names = [meant(sheet, book.sheet_names, "sheet")]
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         chosen = max(sheets, key=lambda s: s.height * s.width)
         rows = chosen.to_python(skip_empty_area=False)

@@ -13,15 +13,16 @@ import pyarrow.compute as pc
 from whatmatters.data.files.dates import Dates
 from whatmatters.data.files.numbers import GAP, TEXT_GAP, Numbers
 from whatmatters.data.files.reading import Cells, Reading, Strings, blank, mask, matches, quoted
-from whatmatters.data.names import find
+from whatmatters.data.spelling import meant, spelling
 
+_LEVELS = 100  # the most that are compared with each other
 _PROVES_POINT = r"[-+]?(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)"
 
 
 def as_frame(cells: Cells, reading: Reading) -> pd.DataFrame:
     """Give each column its type. What one column proves settles the doubts of another."""
     names = cells.table.column_names
-    verbatim = {names[find(name, names, "column")] for name in reading.text}
+    verbatim = {meant(name, names) for name in reading.text}
     empty, missing = pa.array([""]), pa.array(["", *reading.missing])
     typed: dict[str, Any] = {}
     parsed: dict[str, Numbers | Dates] = {}
@@ -36,7 +37,7 @@ def as_frame(cells: Cells, reading: Reading) -> pd.DataFrame:
         elif parser := _parser(name, column, reading):
             parsed[name], columns[name] = parser, column
         else:
-            typed[name] = _words(column, reading)
+            typed[name] = _words(name, column, reading)
     marks = marks.union(*(p.marks for p in parsed.values() if isinstance(p, Numbers)))
     orders = set().union(*(p.orders for p in parsed.values() if isinstance(p, Dates)))
     for name, parser in parsed.items():
@@ -107,7 +108,7 @@ def _parser(name: str, column: Strings, reading: Reading) -> Numbers | Dates | N
     return None
 
 
-def _words(column: Strings, reading: Reading) -> pd.Series:
+def _words(name: str, column: Strings, reading: Reading) -> pd.Series:
     distinct = pc.unique(column).drop_null()
     if matches(distinct, f"(?i:true|false)|{GAP}").all() and not matches(distinct, GAP).all():
         flags = pc.equal(pc.utf8_lower(blank(column, matches(column, GAP))), "true").to_pandas()
@@ -115,7 +116,19 @@ def _words(column: Strings, reading: Reading) -> pd.Series:
     dashes = "" if matches(distinct, r"\++").any() else "|--?|[–—]"  # beside +, - is a value
     if len(gaps := distinct.filter(matches(distinct, TEXT_GAP + dashes))):
         reading.assume(f"{quoted(gaps[0])} as missing")
+    if len(distinct) <= _LEVELS:
+        _name_lookalikes(name, distinct.to_pylist(), reading)
     return blank(column, pc.is_in(column, gaps)).to_pandas()
+
+
+def _name_lookalikes(name: str, levels: list[str], reading: Reading) -> None:
+    """Male beside male may be a slip, but Aa beside AA is none, so they are only pointed out."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        first = seen.setdefault(spelling(level).rstrip("."), level)
+        if first != level:
+            reading.assume(f"{quoted(first)} and {quoted(level)} as two values of {quoted(name)}")
+            return
 
 
 def _mark(name: str, numbers: Numbers, elsewhere: set[str], reading: Reading) -> str:

@@ -96,7 +96,8 @@ def _is_units(first: Row, *below: Row) -> bool:
     tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(_is_number, rest))]
     words = [top for top in tops if top and not re.fullmatch(GAP, top)]
     # One word among cells that are all filled is a stray cell in a row of data.
-    return not any(map(_is_number, first)) and len(words) > all(first)
+    worded = len(words) > all(first) or set(filter(None, first)) == {"-"}
+    return worded and not any(map(_is_number, first))
 
 
 def _footer(body: Cells) -> str | None:

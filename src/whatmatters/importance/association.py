@@ -14,7 +14,7 @@ LEVELS = 32  # the commonest levels of a category that are told apart
 _RARE = 3  # a level or a flag on fewer rows can agree with anything by chance
 
 
-def code(column: pd.Series, levels: int = LEVELS) -> tuple[Ints, bool]:
+def code(column: pd.Series, levels: int = LEVELS, rare: int = _RARE) -> tuple[Ints, bool]:
     """Each value as a number from 0, and whether they are ordered. Gaps and rare levels are -1."""
     ordered = column.dtype.kind in "biufmM" or bool(getattr(column.dtype, "ordered", False))
     try:
@@ -24,7 +24,7 @@ def code(column: pd.Series, levels: int = LEVELS) -> tuple[Ints, bool]:
     if ordered:
         return codes, True
     counts = np.bincount(codes + 1)[1:]
-    common = np.argsort(-counts, kind="stable")[: min(levels, (counts >= _RARE).sum())]
+    common = np.argsort(-counts, kind="stable")[: min(levels, (counts >= rare).sum())]
     renamed = np.full(len(counts) + 1, -1)
     renamed[common] = np.arange(len(common))
     return renamed[codes], False

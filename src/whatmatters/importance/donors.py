@@ -20,6 +20,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.importance.association import beyond_chance, code, orthonormal, quantiles
 
 _POOL = 10_000  # rows among which neighbours are sought
+_NEIGHBOURS = 4  # with 10, null features were called twice as often
 _KNOTS = np.array([-1.0, 0.0, 1.0])
 _CLOSEST = 3  # related features that are multiplied in pairs, and matched on directly
 
@@ -32,7 +33,7 @@ def alike(piece: Sample, groups: Sequence[Sequence[int]], n_repeats: int, seed: 
     index = np.empty((len(groups), len(piece), n_repeats), np.int32)
     for rows in np.array_split(rng.permutation(len(piece)), -(-len(piece) // _POOL)):
         pool, n = _Pool(piece.take(rows)), len(rows)
-        k = min(n - 1, int(np.clip(n // 100, 3, 10)))
+        k = min(n - 1, _NEIGHBOURS)
         for g, group in enumerate(groups):
             places = pool.places(group)
             if places.shape[1]:
@@ -91,7 +92,7 @@ class _Pool:
         if not related:
             return np.empty((n, 0))
         main = np.linalg.eigh(fitted.T @ fitted)[1][:, -4:]
-        return np.column_stack([fitted @ main, 0.1 * closest])
+        return np.column_stack([fitted @ main, 0.05 * closest])
 
     def _bearing_on(self, rest: Floats, known: list[int]) -> list[int]:
         """The other features that predict `rest` beyond chance, the strongest first."""

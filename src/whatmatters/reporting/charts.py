@@ -1,0 +1,154 @@
+"""Where things go in the page's small charts, as percentages. The templates draw them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.plots.axis import Axis, Curve
+from whatmatters.reporting.words import apart
+
+View = dict[str, Any]
+
+_LEVELS = 10
+_LINES = 3  # outputs in one chart
+_COLORS = 9
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """A range of values, laid along 0 to 100."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    @classmethod
+    def around(cls, values: Any, log: bool = False) -> Ruler:
+        finite = np.asarray(values, float)[np.isfinite(values)]
+        return cls(finite.min(), finite.max(), log) if finite.size else cls(0, 0)
+
+    def at(self, values: Any) -> Any:
+        if self.low == self.high:
+            return np.full(np.shape(values), 50.0)[()]
+        warp: Any = np.log if self.log else np.asarray
+        low, high = warp([self.low, self.high])
+        place = (warp(np.clip(values, self.low, self.high)) - low) / (high - low)
+        return np.round(100 * np.nan_to_num(place), 1)
+
+    def ticks(self, as_percent: bool = False) -> list[tuple[float, str]]:
+        """Two to five round values in the range, with their places."""
+        if self.low == self.high:
+            values = np.array([self.low])
+        elif self.log and self.high > 100 * self.low:
+            powers = np.arange(np.ceil(np.log10(self.low)), np.log10(self.high) + 1e-9)
+            values = 10 ** powers[:: -(-len(powers) // 4)]
+        else:
+            span = self.high - self.low
+            steps = 10 ** np.floor(np.log10(span / 4.5)) * np.array([1, 2, 5, 10])
+            step = steps[np.argmax(span / steps < 4.6)]
+            values = step * np.arange(np.ceil(self.low / step), self.high / step + 1e-9)
+        return list(zip(self.at(values), apart(values, as_percent), strict=True))
+
+
+def typical(axis: Axis) -> Ints:
+    """The points with rows enough to speak of: common levels, or the middle of the values."""
+    points = np.flatnonzero(~axis.missing) if axis.kind != "level" else np.arange(len(axis))
+    if len(points) < 3:
+        return points if len(points) == 2 else np.arange(len(axis))
+    # A value that most rows share, such as 0, must not crowd out all the others.
+    weight = np.minimum(axis.n_rows[points], np.sort(axis.n_rows[points])[-2])
+    if axis.kind == "level":
+        return np.sort(np.argsort(-weight, kind="stable")[: (weight >= weight.max() / 20).sum()])
+    ends = weight.cumsum() / weight.sum()
+    return points[np.searchsorted(ends, 0.07) : np.searchsorted(ends, 0.93) + 1]
+
+
+def liveliest(curve: Curve) -> Ints:
+    """The outputs, from the one that the feature moves most."""
+    return np.argsort(-np.ptp(curve.effect[0][:, typical(curve.axis)], axis=1), kind="stable")
+
+
+def shown(curve: Curve) -> Ints:
+    """The points to draw, in order: the commonest levels, or the values without far outliers."""
+    axis, usual = curve.axis, typical(curve.axis)
+    if axis.kind == "level":
+        points = np.sort(np.argsort(-axis.n_rows, kind="stable")[:_LEVELS])
+        effect = curve.effect[0, liveliest(curve)[0], points]
+        return points if axis.ordered else points[np.argsort(-effect, kind="stable")]
+    low, high = np.nanmin(axis.keys[usual]), np.nanmax(axis.keys[usual])
+    reach = np.inf if axis.log else 0.75 * (high - low)
+    return np.flatnonzero((axis.keys >= low - reach) & (axis.keys <= high + reach))
+
+
+def effect_ruler(curves: Sequence[Curve]) -> Ruler:
+    """One scale for all the curves, so that a small effect looks small."""
+    drawn = [curve.effect[0][liveliest(curve)[:_LINES]][:, shown(curve)] for curve in curves]
+    return Ruler.around(np.concatenate([[], *(effect.ravel() for effect in drawn)]))
+
+
+def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: bool) -> View:
+    """A line over the data's density, or a dot for each level, for the liveliest outputs."""
+    axis, points = curve.axis, shown(curve)
+    lines = [
+        {
+            "name": outputs[k],
+            "color": k if len(outputs) <= _COLORS else rank,
+            "at": ruler.at(curve.effect[0, k, points]),
+            "texts": apart(curve.effect[0, k, points], as_percent, exact=False),
+        }
+        for rank, k in enumerate(liveliest(curve)[:_LINES])
+    ]
+    chart = {"lines": lines, "ticks": ruler.ticks(as_percent), "hidden": len(axis) - len(points)}
+    labels = apart(axis.values[points])
+    if axis.kind == "level":
+        return chart | {"levels": labels, "counts": axis.n_rows[points]}
+    keys = axis.keys[points]
+    across = Ruler.around(keys, axis.log)
+    marks = list(zip(across.at(keys), labels, strict=True))
+    plain = axis.values.dtype.kind in "fiu" and len(points) > 4
+    gap = curve.effect[0, liveliest(curve)[0], axis.missing]
+    return chart | {
+        "x": across.at(keys),
+        "x_ticks": across.ticks() if plain else marks if len(marks) < 4 else [marks[0], marks[-1]],
+        "density": _density(axis, across),
+        "when_missing": apart(gap, as_percent),
+    }
+
+
+def _density(axis: Axis, across: Ruler) -> Floats:
+    keys, weight = (axis.keys, axis.n_rows) if axis.spread is None else (axis.spread, None)
+    inside = (keys >= across.low) & (keys <= across.high)
+    weight = None if weight is None else weight[inside]
+    counts = np.histogram(across.at(keys[inside]), 25, (-2, 102), weights=weight)[0]
+    return np.round(counts / max(1, counts.max()), 2)
+
+
+def dots(x: Floats, shade: Any, seed: int = 0) -> list[tuple[int, str]]:
+    """A path of dots for each shade. They spread across the strip where they are crowded."""
+    x, shade = np.asarray(x), np.broadcast_to(shade, len(x))
+    place = (x // 3).astype(int)
+    crowd = np.bincount(place)[place]
+    y = (
+        50
+        + np.random.default_rng(seed).uniform(-40, 40, len(x))
+        * (crowd / crowd.max(initial=1)) ** 0.5
+    )
+    paths = {int(one): "" for one in np.unique(shade)}
+    for one, a, b in zip(shade, x, y, strict=True):
+        paths[one] += f"M{a:g} {b:.0f}h0"
+    return list(paths.items())
+
+
+def heat(values: Floats, texts: Any, ruler: Ruler) -> list[list[View]]:
+    """The cells of a heat map, each with its text and its depth of colour."""
+    depth = ruler.at(values) * (ruler.high > ruler.low)
+    texts = np.reshape(texts, values.shape)
+    return [
+        [{"text": str(text), "depth": d} for text, d in zip(*row, strict=True)]
+        for row in zip(texts, depth, strict=True)
+    ]

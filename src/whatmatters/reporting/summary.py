@@ -1,0 +1,100 @@
+"""The first screen: the fit, and a line for each feature."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from whatmatters.effects.partial_dependence import partial_dependence
+from whatmatters.plots.axis import Curve
+from whatmatters.reporting import charts
+from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.shared import leading, ranking, sampled
+from whatmatters.reporting.words import apart, nouns, number, quoted
+from whatmatters.results.effects import Effects
+from whatmatters.subject import Subject
+
+CURVES = 12  # features whose effects are drawn
+LISTED = 100  # features in the page's table; the download has all
+_POINTS = 30
+_EFFECT_ROWS = {"trees": 5000, "predict": 500}
+
+
+def fit_sentence(subject: Subject) -> str:
+    """Whether the model beats a constant guess, and on how many rows."""
+    rows = nouns(subject)[0]
+    if (fit := subject.fit) is None:
+        return (
+            f"No true values came with these {len(subject.whole.sample):,} {rows}, so the model's "
+            "accuracy is unknown. This page shows what its predictions respond to."
+        )
+    evidence = f"on {fit.n_rows:,} held-out {rows} ({fit.measure} {fit.score:.3f})"
+    if not fit.score > 0:
+        return f"The model does not beat a constant guess {evidence}."
+    gain = (
+        "over 99%" if fit.score > 0.99 else "under 1%" if fit.score < 0.01 else f"{fit.score:.0%}"
+    )
+    return f"The model beats a constant guess, with {gain} less squared error {evidence}."
+
+
+def effect_subject(subject: Subject) -> Subject:
+    """The rows over which effects are averaged."""
+    return sampled(subject, _EFFECT_ROWS[subject.whole.engine.name])
+
+
+def effects(subject: Subject) -> Effects | None:
+    """Partial dependence on the leading features."""
+    if not (names := leading(subject, CURVES)):
+        return None
+    return partial_dependence(effect_subject(subject), names, grid=_POINTS)
+
+
+def predicted(subject: Subject, output: Any) -> str:
+    """What a curve's height is."""
+    predictor = subject.whole.engine.predictor
+    if not predictor.is_classifier:
+        return f"predicted {apart([output])[0]}"
+    what = "predicted chance" if predictor.has_probabilities else "predicted share"
+    target, *others = predictor.targets
+    if others or target.name == "y":
+        return f"{what} of class {quoted(output)}"
+    return f"{what} of {apart([target.name])[0]} = {apart([output])[0]}"
+
+
+def sentence(subject: Subject, curve: Curve, outputs: tuple[Any, ...]) -> str:
+    """The feature's largest contrast among typical values, in the data's own units."""
+    axis, points, k = curve.axis, charts.typical(curve.axis), charts.liveliest(curve)[0]
+    effect = curve.effect[0, k]
+    pair = points[[effect[points].argmax(), effect[points].argmin()]]
+    if not (span := effect[pair[0]] - effect[pair[1]]) > 0:
+        return "On average its usual values give the same prediction."
+    if axis.kind != "level":
+        steady = abs(effect[points[-1]] - effect[points[0]]) > 0.9 * span
+        pair = points[[-1, 0]] if steady else np.sort(pair)[::-1]
+    one, other = apart(axis.values[pair])
+    then, before = apart(effect[pair], subject.whole.engine.predictor.is_classifier)
+    return (
+        f"{'With' if axis.kind == 'level' else 'At'} {one} rather than {other}, "
+        f"the {predicted(subject, outputs[k])} is {then} rather than {before}."
+    )
+
+
+def feature_rows(subject: Subject, found: Effects | None) -> list[View]:
+    """The ranked features, each with its interval, and its curve if it has one."""
+    table, curves = ranking(subject), found.curves if found else {}
+    table = table[(table.index < LISTED) | table["feature"].isin(list(curves))]
+    # One wild interval must not flatten all the bars.
+    limit = 2 * table["importance"].abs().max()
+    bars = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
+    heights = charts.effect_ruler(list(curves.values()))
+    as_percent = subject.held_out[0].engine.predictor.is_classifier
+    rows = table.to_dict("records")
+    for row in rows:
+        values = [row["importance"], row["low"], row["high"]]
+        row["bar"] = bars.at([0, *values])
+        row["texts"] = [number(value, 3 if abs(value) >= 100 else 2) for value in values]
+        if found and (curve := curves.get(row["feature"])):
+            row["chart"] = charts.curve_chart(curve, heights, found.outputs, as_percent)
+            row["sentence"] = sentence(subject, curve, found.outputs)
+    return rows

@@ -1,0 +1,48 @@
+"""What a reader should know before trusting a ranking."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from whatmatters.data.text import printable
+from whatmatters.plots.style import COLORS, GREY, axes, label
+from whatmatters.results.base import Result
+
+_COLORS = {"high": COLORS[5], "medium": COLORS[1], "low": GREY}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Findings(Result):
+    """Findings in plain words, the most serious first."""
+
+    @property
+    def title(self) -> str:
+        count = len(self.table)
+        return f"{count or 'No'} finding{'s' * (count != 1)}"
+
+    def _paragraphs(self) -> list[str]:
+        rows = self.table.itertuples()
+        return [*(f"[{r.severity}] {r.kind}: {r.message} {r.advice}" for r in rows), *self.notes]
+
+    def __repr__(self) -> str:
+        wrapped = (textwrap.fill(p, 100, subsequent_indent="    ") for p in self._paragraphs())
+        return "\n".join([printable(self._heading()), *wrapped])
+
+    def _repr_html_(self) -> str:
+        paragraphs = (f"<p>{html.escape(p)}</p>" for p in [self._heading(), *self._paragraphs()])
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(paragraphs)}</div>'
+
+    def plot(self, ax: Any = None) -> Any:
+        """List the findings, each with its severity's colour, and return the axes."""
+        ax = axes(ax, (8, 0.6 + 0.75 * len(self.table)))
+        for k, row in enumerate(self.table.itertuples()):
+            ax.plot(0.01, k, "o", color=_COLORS[row.severity])
+            lines = [label(line, 200) for line in textwrap.wrap(row.message, 100)]
+            ax.text(0.04, k, "\n".join(lines), va="center", fontsize=9)
+        ax.set(xlim=(0, 1), ylim=(max(1, len(self.table)) - 0.5, -0.5))
+        ax.set_title(self.title, loc="left")
+        ax.set_axis_off()
+        return ax

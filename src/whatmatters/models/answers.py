@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.target import Target
-from whatmatters.models.links import Link, apply, indicators, side_by_side
+from whatmatters.models.links import Link, indicators, side_by_side
 
 Ask = Callable[[Any], Floats]
 Rows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
@@ -53,13 +53,42 @@ class Predictor:
     def with_scales(self, **scales: Ask) -> Predictor:
         return replace(self, scales={**self.scales, **scales})
 
+    def answers(self, X: Any) -> dict[str, Floats]:
+        """Every scale at once, from as few calls of the model as give them all."""
+        ask_once = cache(lambda ask: ask(X))
+        return {
+            scale: ask.link(ask_once(ask.source)) if isinstance(ask, _Derived) else ask_once(ask)
+            for scale, ask in self.scales.items()
+        }
+
     def after(self, prepare: Callable[[Any], Any]) -> Predictor:
         """The same answers, for rows that must first go through `prepare`."""
 
+        @cache  # scales that shared a call still do
         def prepared(ask: Ask) -> Ask:
+            if isinstance(ask, _Derived):
+                return _Derived(prepared(ask.source), ask.link)
             return lambda X: ask(prepare(X))
 
         return self.with_scales(**{scale: prepared(ask) for scale, ask in self.scales.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class _Derived:
+    source: Ask
+    link: Callable[[Floats], Floats]
+
+    def __call__(self, X: Any) -> Floats:
+        return self.link(self.source(X))
+
+
+def then(ask: Ask, link: Link) -> Ask:
+    """An answer that follows from another, with no further call of the model."""
+    if link is None:
+        return ask
+    if isinstance(ask, _Derived):
+        return _Derived(ask.source, lambda answer: link(ask.link(answer)))
+    return _Derived(ask, link)
 
 
 def by_output(answer: Any, X: Any) -> Array:
@@ -73,19 +102,18 @@ def by_output(answer: Any, X: Any) -> Array:
     return array.reshape(len(array), -1).T
 
 
-def numeric(method: Callable[..., Any], link: Link = None, **options: Any) -> Ask:
-    """Ask `method` for numbers, and pass them through `link`."""
+def numeric(method: Callable[..., Any], **options: Any) -> Ask:
+    """Ask `method` for numbers."""
 
     def ask(X: Any) -> Floats:
         answer = by_output(method(X, **options), X)
         try:
-            values = np.array(answer, float, order="C")
+            return np.array(answer, float, order="C")
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The model predicts {answer[0, :1].tolist()[0]!r}, which is not a number. "
                 'For classes, pass task="classification" and classes=.'
             ) from error
-        return apply(link, values)
 
     return ask
 
@@ -109,16 +137,21 @@ def labels(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
     )
 
 
-def probabilities(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
-    """Ask `method` for a column a class (in a list, for several targets) or a column an output."""
-    sizes = [len(target.classes or ()) for target in targets]
-    kept = np.concatenate([np.arange(size) >= (size == 2) for size in sizes])
+def by_class(method: Callable[[Any], Any]) -> Ask:
+    """Ask `method` for probabilities, which come in a list of arrays for several targets."""
 
     def joined(X: Any) -> Any:
         answer = method(X)
-        return np.hstack(answer) if isinstance(answer, list) and len(targets) > 1 else answer
+        return np.hstack(answer) if isinstance(answer, list) and np.ndim(answer[0]) == 2 else answer
 
-    return numeric(joined, lambda answer: answer[kept] if len(answer) == len(kept) else answer)
+    return numeric(joined)
+
+
+def probabilities(ask: Ask, targets: Sequence[Target]) -> Ask:
+    """The response, from the probability of each class or of each output already."""
+    sizes = [len(target.classes or ()) for target in targets]
+    kept = np.concatenate([np.arange(size) >= (size == 2) for size in sizes])
+    return then(ask, lambda answer: answer[kept] if len(answer) == len(kept) else answer)
 
 
 def class_targets(*classes: Any) -> tuple[Target, ...]:
@@ -149,7 +182,3 @@ def certainty(targets: Sequence[Target]) -> Link:
     """From labels to the response of a classifier without probabilities."""
     links = [partial(indicators, n_classes=len(target.classes or ())) for target in targets]
     return side_by_side(links, [1] * len(links))
-
-
-def then(ask: Ask, link: Link) -> Ask:
-    return lambda X: apply(link, ask(X))

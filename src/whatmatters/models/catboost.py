@@ -64,7 +64,7 @@ def _label(model: Any, loss: str, n_sums: int) -> Link:
 def describe(model: Any, rows: Rows) -> Predictor:
     (loss, options), predict = _loss(model), partial(_predict, model)
     kept = (lambda sums: sums[:1]) if loss == _UNCERTAINTY else None
-    raw = answers.numeric(predict, kept, prediction_type="RawFormulaVal")
+    raw = answers.then(answers.numeric(predict, prediction_type="RawFormulaVal"), kept)
     n_sums = len(raw(rows()))
     if not _gives_classes(model, loss):
         names = [""] * n_sums
@@ -75,7 +75,9 @@ def describe(model: Any, rows: Rows) -> Predictor:
         return answers.regressor(model, response, names).with_scales(raw=raw)
     classes = model.classes_ if len(model.classes_) else range(max(2, n_sums))
     targets = answers.class_targets(*([(0, 1)] * n_sums if loss in _MULTILABEL else [classes]))
-    response = answers.probabilities(partial(predict, prediction_type="Probability"), targets)
+    response = answers.probabilities(
+        answers.numeric(predict, prediction_type="Probability"), targets
+    )
     label = answers.then(raw, _label(model, loss, n_sums))
     described = answers.classifier(model, targets, label, response).with_scales(raw=raw)
     return replace(described, raw_for_each_class=n_sums == 2 and len(targets) == 1)
@@ -105,7 +107,7 @@ def read(model: Any) -> TreeModel:
             scales["response"] = lambda sums: links.sigmoid(sums[1:])
         elif n_sums > 1 and loss not in (*_MULTILABEL, "MultiClassOneVsAll"):
             scales["response"] = links.softmax
-    encode = partial(_encode, hashed=hashed, hashes=partial(_hashes, model, {}))
+    encode = partial(_encode, hashed=hashed, hashes=partial(_hashes, {}))
     return tree_model(trees, encode, scales, vocabulary)
 
 
@@ -212,26 +214,26 @@ def _encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]
     inputs = np.empty((X.shape[0], len(columns)))  # a hash does not fit in a float32
     inputs[:, ~is_label] = numbers(X, columns[~is_label], np.float32)
     table = as_table(X)
-    for i in np.flatnonzero(is_label):
-        codes, labels = pd.factorize(table.column(columns[i]), use_na_sentinel=False)
+    found = [pd.factorize(table.column(j), use_na_sentinel=False) for j in columns[is_label]]
+    hashes([label for _, labels in found for label in labels.tolist()])  # one export for them all
+    for i, (codes, labels) in zip(np.flatnonzero(is_label), found, strict=True):
         inputs[:, i] = np.array(hashes(labels.tolist()))[codes]
     return inputs
 
 
-def _hashes(model: Any, known: dict[str, int], labels: list[Any]) -> list[int]:
-    """CatBoost tells the hashes of labels only by exporting a model with a pool of them."""
+def _hashes(known: dict[str, int], labels: list[Any]) -> list[int]:
+    """CatBoost tells the hashes of labels only when it exports some model with a pool of them."""
     if bad := [label for label in labels if not isinstance(label, str | int)]:
         raise ValueError(f"CatBoost takes only texts and integers as levels; got {bad[0]!r}.")
-    if new := [str(label) for label in labels if str(label) not in known]:
-        categorical = model.get_cat_feature_indices()
-        cells = np.zeros((len(new), len(model.feature_names_)), object)
-        cells[:, categorical] = np.array(new, object)[:, None]
-        pool = sys.modules["catboost"].Pool(cells, cat_features=categorical, thread_count=1)
-        stump = model.copy()
-        stump.shrink(1)
+    texts = [label if isinstance(label, str) else str(int(label)) for label in labels]
+    if new := [[0, text] for text in texts if text not in known]:
+        pool = partial(sys.modules["catboost"].Pool, cat_features=[1], thread_count=1)
+        quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+        stump = sys.modules["catboost"].CatBoost({"iterations": 1, "depth": 1, **quiet})
+        stump.fit(pool([[0, ""], [1, ""]], [0, 1]))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.json")
-            stump.save_model(str(path), format="json", pool=pool)
+            stump.save_model(str(path), format="json", pool=pool(new))
             table = json.loads(path.read_bytes())["features_info"]["cat_features_hash"]
         known.update({row["value"]: (row["hash"] + 2**31) % 2**32 - 2**31 for row in table})
-    return [known[str(label)] for label in labels]
+    return [known[text] for text in texts]

@@ -11,9 +11,10 @@ import numpy as np
 from whatmatters.models import answers, catboost, lightgbm, xgboost
 from whatmatters.models.answers import Predictor, Rows
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
+from whatmatters.models.links import largest, side_by_side
 from whatmatters.models.scikit import path_length
 
-_LIBRARIES = {name: library for library in (xgboost, lightgbm, catboost) for name in library.KINDS}
+LIBRARIES = {name: library for library in (xgboost, lightgbm, catboost) for name in library.KINDS}
 _ONE_TARGET = (
     *("GradientBoosting", "HistGradientBoosting", "AdaBoost", "Bagging", "Voting"),
     "CalibratedClassifierCV",
@@ -31,15 +32,15 @@ def describe(model: Any, rows: Rows) -> Predictor:
         prepare = partial(transform, steps)
         return describe(model, cache(lambda: prepare(rows()))).after(prepare)
     name = kind(model)
-    if name in _LIBRARIES:
-        return _LIBRARIES[name].describe(model, rows)
+    if name in LIBRARIES:
+        return LIBRARIES[name].describe(model, rows)
     if name in THRESHOLDS:
         inner = describe(getattr(model, "estimator_", model.estimator), rows)
         return inner.with_scales(label=answers.labels(model.predict, inner.targets))
     if name == "sklearn.IsolationForest":
         typical = path_length(model.max_samples_)
-        raw = answers.numeric(model.score_samples, lambda score: -typical * np.log2(-score))
         score = answers.numeric(model.score_samples)
+        raw = answers.then(score, lambda score: -typical * np.log2(-score))
         return answers.regressor(model, score, [""]).with_scales(raw=raw)
     described = _classifier(model, rows) if hasattr(model, "classes_") else _regressor(model, rows)
     if members := [describe(member, rows) for member in _before_link(model)]:
@@ -64,12 +65,15 @@ def _before_link(model: Any) -> list[Any]:
     return []
 
 
+def _is_among(model: Any, families: tuple[str, ...]) -> bool:
+    return kind(model).startswith(tuple(f"sklearn.{family}" for family in families))
+
+
 def _count_targets(model: Any, rows: Rows) -> int:
     """A large forest is slow to answer even for one row, so ask only where nothing says."""
-    library, _, name = kind(model).partition(".")
-    if library == "sklearn" and name.startswith(_ONE_TARGET):
+    if _is_among(model, _ONE_TARGET):
         return 1
-    if library == "sklearn" and name.startswith(_FORESTS):
+    if _is_among(model, _FORESTS):
         return model.n_outputs_
     return len(answers.by_output(model.predict(rows()), rows()))
 
@@ -80,7 +84,7 @@ def _regressor(model: Any, rows: Rows) -> Predictor:
     if kind(model) in _LOG_LINKED:
         loss = model._loss if hasattr(model, "_loss") else model._base_loss
         if type(loss.link).__name__ == "LogLink":
-            return described.with_scales(raw=answers.numeric(model.predict, np.log))
+            return described.with_scales(raw=answers.then(described.scales["response"], np.log))
     return described
 
 
@@ -91,9 +95,14 @@ def _classifier(model: Any, rows: Rows) -> Predictor:
         targets = answers.class_targets(*[(0, 1)] * n_labels)
     else:
         targets = answers.class_targets(model.classes_)
-    method = getattr(model, "predict_proba", None)
-    response = answers.probabilities(method, targets) if method else None
-    described = answers.classifier(model, targets, answers.labels(model.predict, targets), response)
+    label, response = answers.labels(model.predict, targets), None
+    if hasattr(model, "predict_proba"):
+        by_class = answers.by_class(model.predict_proba)
+        response = answers.probabilities(by_class, targets)
+        if _is_among(model, (*_FORESTS, "Bagging")):  # their predict is this, at twice the cost
+            counts = [len(target.classes or ()) for target in targets]
+            label = answers.then(by_class, side_by_side([largest] * len(counts), counts))
+    described = answers.classifier(model, targets, label, response)
     # One-against-one scores belong to pairs of classes.
     if "decision" in described.scales and getattr(model, "decision_function_shape", "") != "ovo":
         return described.with_scales(raw=described.scales["decision"])

@@ -13,23 +13,27 @@ from whatmatters.models import answers, links
 from whatmatters.models.answers import Predictor
 
 
-def are_probabilities(answer: Array) -> bool:
-    """Of every class, or of the second alone. `answer` is (outputs, rows)."""
-    if answer.dtype.kind != "f" or not ((answer >= 0) & (answer <= 1)).all():
-        return False
-    return len(answer) == 1 or np.allclose(answer.sum(axis=0), 1, atol=1e-4)
+def _are_probabilities(answer: Array) -> bool:
+    return answer.dtype.kind == "f" and bool(((answer >= 0) & (answer <= 1)).all())
+
+
+def suggests_classes(answer: Array) -> bool:
+    """Whether an answer, (outputs, rows), is words, or shares that sum to 1 in each row."""
+    if len(answer) == 1:
+        return isinstance(answer[0, 0], str)
+    return _are_probabilities(answer) and np.allclose(answer.sum(axis=0), 1, atol=1e-4)
 
 
 def as_classifier(
     function: Callable[[Any], Any], answer: Array, classes: Sequence[Any] | None, y: Any
 ) -> Predictor:
     """`answer` is what the function gave for some rows; y's labels stand in for `classes`."""
-    seen, soft = set(answer.ravel().tolist()), are_probabilities(answer)
+    seen, soft = set(answer.ravel().tolist()), _are_probabilities(answer)
     if classes is None:
         classes = range(max(2, len(answer)))
         told = set() if y is None else set(pd.Series(np.asarray(y).ravel()).dropna().tolist())
-        if not soft and told and seen & told:
-            classes = sorted(told | seen if len(seen - told) <= len(told) else told, key=_order)
+        if not soft and seen & told and (seen <= told or answer.dtype.kind != "f"):
+            classes = sorted(told | seen, key=_order)
         elif soft and not told <= set(classes) and len(told) == len(classes):
             classes = sorted(told, key=_order)  # as scikit-learn orders them
     targets = answers.class_targets(classes)
@@ -47,7 +51,7 @@ def as_classifier(
             f"The model gives the probabilities of {max(2, len(answer))} classes, but classes "
             f"names {len(classes)}. Name each one, in the order of the model's columns."
         )
-    response = answers.probabilities(function, targets)
+    response = answers.probabilities(answers.numeric(function), targets)
     label = answers.then(response, links.likeliest([len(classes)]))
     return answers.classifier(function, targets, label, response)
 

@@ -107,8 +107,8 @@ def numbers(
         frame = as_pandas(X)
         if frame is None:
             return np.asarray(X).take(columns, axis=1).astype(dtype, copy=False)
-        if all(isinstance(each, np.dtype) and each.kind == "f" for each in frame.dtypes):
-            return frame.to_numpy()[:, columns].astype(dtype, copy=False)
+        if all(isinstance(each, np.dtype) and each.kind in "fiub" for each in frame.dtypes):
+            return frame.to_numpy(dtype)[:, columns]
         dense = np.empty((len(frame), len(columns)), dtype, order="F")
         for i, j in enumerate(columns):
             column = frame.iloc[:, j]

@@ -9,6 +9,8 @@ _HOLDERS = {
     "sklearn.RandomizedSearchCV": "best_estimator_",
     "sklearn.HalvingGridSearchCV": "best_estimator_",
     "sklearn.HalvingRandomSearchCV": "best_estimator_",
+    "optuna_integration.OptunaSearchCV": "best_estimator_",
+    "skopt.BayesSearchCV": "best_estimator_",
 }
 PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
 THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")

@@ -30,6 +30,7 @@ _LINKS: dict[str, Link] = {
     "cross_entropy": links.sigmoid,
     "cross_entropy_lambda": links.softplus,
 }
+_PIECE = 700_000  # characters of trees, which with a header fit its first buffer of 1 MiB
 _ZERO = float(np.float32(1e-35))  # anything this small counts as zero
 _NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1  # a split's missing type; in the third, only NaN is missing
 
@@ -40,12 +41,23 @@ def _booster(model: Any) -> Any:
     return getattr(model, "booster_", model)
 
 
-def _lines(text: str) -> Lines:
-    """The values that each key has in the header and the trees."""
-    lines = defaultdict(list)
-    for line in text[: text.index("\nend of trees\n")].split("\n"):
-        key, _, value = line.partition("=")
-        lines[key].append(value)
+def _n_rounds(booster: Any) -> int:
+    """The rounds that `predict` uses."""
+    return booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
+
+
+def _lines(booster: Any, n_rounds: int) -> Lines:
+    """The values that each key has in the text of the first rounds."""
+    lines: Lines = defaultdict(list)
+    done, step = 0, 1
+    while done < n_rounds:  # in pieces, since LightGBM writes a long text twice
+        step = min(step, n_rounds - done)
+        text = booster.model_to_string(start_iteration=done, num_iteration=step)
+        trees = text.partition("\nend of trees\n")[0]
+        for line in trees.split("\n"):
+            key, _, value = line.partition("=")
+            lines[key].append(value)
+        done, step = done + step, max(1, step * _PIECE // len(trees.partition("\nTree=")[2]))
     return lines
 
 
@@ -82,22 +94,26 @@ def _label(objective: list[str], n_sums: int) -> Link:
 
 def describe(model: Any, rows: Rows) -> Predictor:
     booster = _booster(model)
-    header = _lines(booster.model_to_string(num_iteration=1))
+    header = _lines(booster, 1)
     objective, n_sums = _objective(header), booster.num_model_per_iteration()
     # In forest mode, the raw score is the sum and not the mean that goes through the link.
-    n_rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    mean = (lambda sums: sums / n_rounds) if header["average_output"] else None
-    raw = answers.numeric(model.predict, mean, raw_score=True)
+    total, n_rounds = answers.numeric(model.predict, raw_score=True), _n_rounds(booster)
+    raw = answers.then(total, (lambda sums: sums / n_rounds) if header["average_output"] else None)
     if not _gives_classes(model, objective[0]):
-        described = answers.regressor(model, answers.numeric(model.predict), [""] * n_sums)
-        return described.with_scales(raw=raw)
+        response = answers.numeric(model.predict)
+        described = answers.regressor(model, response, [""] * n_sums)
+        has_link = _LINKS.get(objective[0], True) or "sqrt" in objective
+        return described.with_scales(raw=raw) if has_link else described
     targets = answers.class_targets(getattr(model, "classes_", range(max(2, n_sums))))
-    response = answers.probabilities(getattr(model, "predict_proba", model.predict), targets)
+    by_class = answers.numeric(getattr(model, "predict_proba", model.predict))
+    response = answers.probabilities(by_class, targets)
     label = answers.then(raw, _label(objective, n_sums))
     # With a custom objective, predict_proba gives margins.
     described = answers.classifier(
         model, targets, label, None if objective == ["custom"] else response
     )
+    if "decision" in described.scales:
+        described = described.with_scales(decision=total)
     return replace(described.with_scales(raw=raw), raw_for_each_class=n_sums == 2)
 
 
@@ -105,10 +121,10 @@ def read(model: Any) -> TreeModel:
     booster = _booster(model)
     if model is not booster and model.get_params().get("pred_early_stop"):
         raise Unreadable("With pred_early_stop, LightGBM sums different trees for each row.")
-    lines = _lines(booster.model_to_string())
+    lines = _lines(booster, _n_rounds(booster))
     if "1" in lines["is_linear"]:
         raise Unreadable("The leaves hold linear models, not constants.")
-    if lines["version"] not in (["v3"], ["v4"]) or not lines["num_leaves"]:
+    if not lines["num_leaves"] or lines["version"][0] not in ("v3", "v4"):
         raise Unreadable("The model has no trees in a format that we know.")
     trees, vocabulary, zero_is_missing = _trees(lines)
     objective, n_sums, divisor = _objective(lines), len(trees.base), trees.divisor

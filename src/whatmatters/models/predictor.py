@@ -15,8 +15,8 @@ from whatmatters.data.target import Target
 from whatmatters.models import answers
 from whatmatters.models.answers import Predictor, Rows
 from whatmatters.models.columns import match_columns, reorder
-from whatmatters.models.estimators import describe
-from whatmatters.models.functions import are_probabilities, as_classifier
+from whatmatters.models.estimators import LIBRARIES, describe
+from whatmatters.models.functions import as_classifier, suggests_classes
 from whatmatters.models.kinds import THRESHOLDS, kind, stages
 
 __all__ = ["Predictor", "as_predictor"]
@@ -100,8 +100,8 @@ def _function(
     name = getattr(function, "__name__", "")
     if task != "regression" and classes is None and name in ("predict", "predict_proba"):
         classes = getattr(owner, "classes_", None)
-    suggests_classes = answer.dtype.kind in "OSU" or (len(answer) > 1 and are_probabilities(answer))
-    if task == "classification" or classes is not None or (task is None and suggests_classes):
+    suggested = task is None and np.shape(y)[1:] in ((), (1,)) and suggests_classes(answer)
+    if task == "classification" or classes is not None or suggested:
         return as_classifier(function, answer, classes, y)
     return answers.regressor(function, answers.numeric(function), [""] * len(answer))
 
@@ -124,12 +124,15 @@ def _settle(
         if kind(last) == "sklearn.IsolationForest":
             targets = answers.class_targets((-1, 1))
             made = answers.classifier(model, targets, answers.labels(model.predict, targets), None)
-        elif found.scales["raw"] is found.scales["response"]:
-            method = getattr(model, "predict_proba", model.predict)
-            return _function(method, rows(), task, classes, y)
-        else:
+        elif kind(last) in LIBRARIES:
             response = found.scales["response"]
             made = _function(lambda X: response(X).T, rows(), task, classes, y)
+        else:
+            made = _function(
+                getattr(model, "predict_proba", model.predict), rows(), task, classes, y
+            )
+        if found.scales["raw"] is found.scales["response"]:
+            return made
         return made.with_scales(raw=found.scales["raw"])
     known = found.targets[0].classes
     if classes is None or known is None or (hasattr(last, "fit") and set(classes) == set(known)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -35,6 +36,7 @@ _WRAPPERS: dict[str, Callable[[Any, wrappers.Read], TreeModel]] = {
     **dict.fromkeys(_both("Bagging"), wrappers.read_bagging),
     **dict.fromkeys(_both("MultiOutput"), wrappers.read_multioutput),
     **dict.fromkeys(THRESHOLDS, wrappers.read_threshold),
+    **dict.fromkeys(("sklearn.RFE", "sklearn.RFECV"), wrappers.read_elimination),
     "sklearn.OneVsRestClassifier": wrappers.read_one_vs_rest,
     "sklearn.CalibratedClassifierCV": wrappers.read_calibrated,
     "sklearn.TransformedTargetRegressor": wrappers.read_transformed_target,
@@ -43,7 +45,11 @@ _WRAPPERS: dict[str, Callable[[Any, wrappers.Read], TreeModel]] = {
 
 def read_trees(predictor: Predictor, table: Table) -> TreeModel:
     """The model's trees, for rows with `table`'s columns and dtypes. Raises `Unreadable`."""
-    found = _read(predictor.model)
+    try:
+        found = _read(predictor.model)
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
+        # Readers rely on layouts that a library's next version is free to change.
+        raise Unreadable(f"The model is stored in a way that we do not know: {error!r}.") from error
     if (order := match_columns(predictor.model, table)) is not None:
         found = found.after(partial(reorder, order), order[found.source])
     scales = dict(found.links)
@@ -54,6 +60,8 @@ def read_trees(predictor: Predictor, table: Table) -> TreeModel:
         raise Unreadable(f"We do not know how the model's {unknown[0]} follows from its trees.")
     if predictor.is_classifier and not predictor.has_probabilities:
         scales["response"] = links.chain(scales["label"], certainty(predictor.targets))
+    if predictor.scales["raw"] is predictor.scales["response"]:
+        scales["raw"] = scales["response"]
     return replace(found, links={scale: scales[scale] for scale in predictor.scales})
 
 

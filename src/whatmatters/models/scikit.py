@@ -91,6 +91,8 @@ def boosting_links(model: Any, second_class: Link) -> dict[str, Link]:
     name = type(model._loss.link).__name__
     if name not in _LOSS_LINKS:
         raise Unreadable(f"The model's link, {name}, is not one that we know.")
+    if not hasattr(model, "classes_"):
+        return {"response": _LOSS_LINKS[name], "raw": None}
     label = second_class if model.n_trees_per_iteration_ == 1 else links.largest
     return {"response": _LOSS_LINKS[name], "raw": None, "decision": None, "label": label}
 

@@ -87,9 +87,10 @@ def _by_columns(step: Any, outputs: Ints) -> Ints:
 def _by_union(step: Any, outputs: Ints) -> Ints:
     parts = [part for _, part in step.transformer_list if part != "drop"]
     try:
-        widths = [len(part.get_feature_names_out()) for part in parts]
+        widths = [len(part.get_feature_names_out()) for part in parts[:-1]]
     except AttributeError as error:
         raise Unreadable("A part of the FeatureUnion does not name its outputs.") from error
+    widths.append(outputs.max() + 1)  # the last part takes the rest
     source, run = np.zeros_like(outputs), _runs(widths, outputs)
     for i, (part, first) in enumerate(zip(parts, starts(widths), strict=False)):
         source[run == i] = trace(stages(part), outputs[run == i] - first)

@@ -94,6 +94,11 @@ def read_one_vs_rest(model: Any, read: Read) -> TreeModel:
     return replace(found, links={**found.links, "response": response, "label": chain(score, label)})
 
 
+def read_elimination(model: Any, read: Read) -> TreeModel:
+    found = read(model.estimator_)
+    return found.after(model.transform, model.get_support(indices=True)[found.source])
+
+
 def read_multioutput(model: Any, read: Read) -> TreeModel:
     return stack([read(member) for member in model.estimators_])
 

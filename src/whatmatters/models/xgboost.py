@@ -89,12 +89,17 @@ def describe(model: Any, rows: Rows) -> Predictor:
             levels = learner["objective"].get(f"{word}_loss_param", {}).get(f"{word}_alpha", "")
             if n_targets > 1 and len(levels := levels.strip("[]()").split(",")) == n_targets:
                 names = [f"{word} {float(level):.6g}" for level in levels]
-        return answers.regressor(model, response, names).with_scales(raw=raw)
+        has_link = objective not in _PLAIN or names[0]  # several quantiles may be sorted
+        return answers.regressor(model, response, names).with_scales(
+            raw=raw if has_link else response
+        )
     targets = answers.class_targets(*[range(n_classes or 2)] * n_targets)
     if objective in ("binary:logitraw", "multi:softmax"):
         response = answers.then(raw, _LINKS[objective])
     else:
-        response = answers.probabilities(getattr(model, "predict_proba", predict), targets)
+        response = answers.probabilities(
+            answers.numeric(getattr(model, "predict_proba", predict)), targets
+        )
     label = answers.then(raw, _label(model, objective))
     described = answers.classifier(
         model, targets, label, None if objective == "binary:hinge" else response
@@ -127,7 +132,9 @@ def read(model: Any) -> TreeModel:
     encode = partial(
         _encode,
         missing=getattr(model, "missing", None),
-        labels=[_labels(column) for column in forest.get("cats", {}).get("enc", ())],
+        labels=[
+            _labels(column, document["version"]) for column in forest.get("cats", {}).get("enc", ())
+        ],
         categorical=[j for j, name in enumerate(learner["feature_types"]) if name == "c"],
     )
     scales = {"response": response, "raw": None}
@@ -191,22 +198,25 @@ def _trees(forest: dict[str, Any], n_trees: int, base: Floats) -> tuple[Trees, A
     return replace(trees, level_set=level_set, levels=~goes_right), vocabulary
 
 
-def _labels(column: dict[str, Any]) -> list[Any]:
+def _labels(column: dict[str, Any], version: list[int]) -> list[Any]:
     """The levels that a categorical column had in training."""
     if "offsets" not in column:
         return np.asarray(column["values"]).tolist()
     text = np.asarray(column["values"]).astype(np.uint8).tobytes()
-    return [text[a:b].decode(errors="replace") for a, b in pairwise(column["offsets"])]
+    if version < [3, 4] and not text.isascii():
+        raise Unreadable("XGBoost before 3.4 garbles levels that are not ASCII.")
+    return [text[a:b].decode() for a, b in pairwise(column["offsets"])]
 
 
 def _encode(
     X: Any, columns: Ints, missing: float | None, labels: list[list[Any]], categorical: list[int]
 ) -> Floats:
     def recode(j: int, column: pd.Series) -> Ints:
-        # Older versions keep no labels, or garble those that are not ASCII.
-        if labels and set(column.array.categories) <= set(labels[j]):
-            return codes_among(labels[j], column)
-        return column.array.codes
+        if not (labels and labels[j]):  # older versions keep none
+            return column.array.codes
+        if unknown := column.array.categories.difference(labels[j]).tolist():
+            raise ValueError(f"XGBoost never saw the level {unknown[0]!r} of {column.name!r}.")
+        return codes_among(labels[j], column)
 
     inputs = numbers(X, columns, np.float32, absent=np.nan, recode=recode)
     if missing is not None and not np.isnan(missing):

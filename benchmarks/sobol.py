@@ -77,7 +77,9 @@ def measure(function, sampler, n_trials, seed):
     truth = np.append(truth, np.zeros(N_INERT))
     names = [f"x{j}" for j in range(len(truth))]
     study = optuna.create_study(sampler=getattr(optuna.samplers, f"{sampler}Sampler")(seed=seed))
-    study.optimize(lambda t: f(np.array([t.suggest_float(n, 0, 1) for n in names])), n_trials)
+    study.optimize(
+        lambda t: f(np.array([t.suggest_float(n, 0, 1) for n in names][:-N_INERT])), n_trials
+    )
     fanova = optuna.importance.FanovaImportanceEvaluator(seed=seed).evaluate(study)
     theirs = np.array([fanova[name] for name in names])
     ex = wm.analyze(study, random_state=seed)

@@ -199,6 +199,25 @@ def test_equal_effects_are_equal_on_log_stepped_and_categorical_scales():
     np.testing.assert_allclose(shares(wm.analyze(run(objective)))["main"], 0.25, atol=0.02)
 
 
+def test_a_grid_search_is_explained_over_the_whole_range():
+    grid = {"x": [0.0, 1.0, 2.0, 3.0], "y": [0.0, 1.0, 2.0, 3.0], "flag": [0, 1]}
+    study = optuna.create_study(sampler=optuna.samplers.GridSampler(grid))
+    study.optimize(
+        lambda t: (
+            t.suggest_float("x", 0, 3) + t.suggest_float("y", 0, 3) + t.suggest_int("flag", 0, 1)
+        )
+    )
+    ex = wm.analyze(study)
+    np.testing.assert_allclose(shares(ex)["main"], np.array([1, 3, 3]) / 7, atol=0.02)
+    np.testing.assert_allclose(shares(ex, over="data")["main"], np.array([1, 5, 5]) / 11, atol=0.01)
+
+
+def test_a_table_of_trials_keeps_its_conditions():
+    study = run(lambda t: t.suggest_int("n", 0, 1) and 1 + t.suggest_int("m", -3, 3), 200)
+    found = shares(wm.analyze(study.trials_dataframe()))
+    np.testing.assert_allclose(found["main"], [1 / 2.25, 0.25 / 2.25], atol=0.08)
+
+
 def test_a_conditional_parameter_follows_its_parent():
     study = run(branching, 120)
     found = shares(wm.analyze(study))
@@ -213,11 +232,11 @@ def test_the_best_region_follows_the_direction_and_the_constraints():
     def objective(trial):
         a, b, c = (trial.suggest_float(name, 0, 1) for name in "abc")
         if "limited" in trial.study.study_name:
-            trial.set_constraint("low", a - 0.5)
-        return (a > 0.5) * (10 + b) + (a <= 0.5) * c
+            trial.set_constraint("low", a - 0.4)
+        return 10 * a + a**3 * b + (1 - a) ** 3 * c
 
     def leader(direction, name):
-        ex = wm.analyze(run(objective, 300, direction=direction, study_name=name))
+        ex = wm.analyze(run(objective, 100, direction=direction, study_name=name))
         total = shares(ex, over="best")["total"]
         return total["b"] > total["c"]
 

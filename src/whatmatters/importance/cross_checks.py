@@ -108,6 +108,7 @@ def _coded(column: pd.Series, logged: bool) -> pd.Series:
 def _standard(columns: Floats | pd.DataFrame) -> Floats:
     """Mean 0 and variance 1. Gaps and constant columns become 0."""
     frame = pd.DataFrame(columns)
+    frame = frame.fillna(frame.mean())
     varies = frame.max() > frame.min()
     return ((frame - frame.mean()) / frame.std(ddof=0).where(varies)).fillna(0).to_numpy()
 
@@ -124,7 +125,7 @@ def _relevance(frame: pd.DataFrame, y: Floats, seed: int) -> Floats:
         return np.full(frame.shape[1], np.nan)
     sample = Sample(as_table(frame), y[None]).draw(_PROCESS_ROWS, seed)
     # Where nothing varies, a length scale stays at its first guess.
-    varies = (sample.table.native.nunique(dropna=False) > 1) & (np.ptp(np.ravel(sample.y)) > 0)
+    varies = (sample.table.native.nunique(dropna=False) > 1) & (np.ptp(np.asarray(sample.y)) > 0)
     process = GaussianProcess(Problem(Target("y"), Coding.of(frame, y), seed), sample)
     relevance = varies.to_numpy() / process.length_scales**2
     return relevance / (relevance.sum() or 1)

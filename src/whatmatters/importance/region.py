@@ -11,11 +11,13 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.names import choose
+from whatmatters.data.sample import Sample
 from whatmatters.data.studies import Condition, Distribution
 from whatmatters.subject import Subject
 
 _BEST_SHARE, _BEST_ROWS = 0.1, 10
 _FEW_STEPS = 1000
+_CELLS = 1 << 25  # rows x features; a larger table is sampled
 
 Columns = Mapping[str, pd.Series]
 
@@ -63,7 +65,8 @@ class Region:
 def find_region(subject: Subject, over: str, direction: str | None) -> Region:
     choose(over, ("space", "data", "best"), "over")
     choose(direction, (None, "minimize", "maximize"), "direction")
-    study, sample, names = subject.study, subject.whole.sample, subject.features
+    study, names = subject.study, subject.features
+    sample = subject.whole.sample.draw(_CELLS // len(names), subject.seed)
     declared = study.distributions if study and over == "space" else {}
     if over == "space" and not declared:
         raise ValueError(
@@ -76,7 +79,7 @@ def find_region(subject: Subject, over: str, direction: str | None) -> Region:
     }
     columns, weight, notes = {n: sample.column(j) for j, n in enumerate(names)}, sample.weight, []
     if over == "best":
-        columns, weight = _best(subject, columns, direction)
+        columns, weight = _best(subject, sample, columns, direction)
         notes.append(f"The inputs take the values of the best {len(columns[names[0]]):,} rows.")
 
     @cache
@@ -91,7 +94,7 @@ def find_region(subject: Subject, over: str, direction: str | None) -> Region:
         if (name in conditions or space) and used.any():
             mass = mass * used
         if space and name not in conditions and not used.all():
-            notes.append(f"No parameter decides when {name!r} is used, so here it always is.")
+            notes.append(f"No feature decides when {name!r} is used, so here it always is.")
         if space and space.choices is None:
             inputs[name] = _numbers(space)
             continue
@@ -135,10 +138,10 @@ def _ordered(
 
 
 def _best(
-    subject: Subject, columns: Columns, direction: str | None
+    subject: Subject, sample: Sample, columns: Columns, direction: str | None
 ) -> tuple[dict[str, pd.Series], Floats | None]:
     """The columns and weights of the best tenth of the rows, ties included."""
-    study, sample = subject.study, subject.whole.sample
+    study = subject.study
     target, *others = subject.whole.engine.predictor.targets
     if others or target.classes is not None or sample.y is None:
         raise ValueError('over="best" needs the true values of one numeric target.')
@@ -146,9 +149,9 @@ def _best(
     if study and target.name in study.objectives:
         direction = direction or study.directions[study.objectives.index(target.name)]
         if study.feasible is not None:  # a trial that breaks a constraint is not among the best
-            columns = {name: study.inputs.get(name, column) for name, column in columns.items()}
-            allowed = study.feasible.fillna(True) & (study.trials["state"] == "COMPLETE")
-            score = study.trials[target.name].where(allowed)
+            columns = {name: study.inputs[name] for name in columns}
+            allowed = study.feasible.fillna(False) & (study.trials["state"] == "COMPLETE")
+            score = pd.to_numeric(study.trials[target.name], errors="coerce").where(allowed)
     if direction is None:
         raise ValueError('over="best" needs direction="minimize" or direction="maximize" here.')
     score = score.where(np.isfinite(score) & (True if weight is None else weight > 0))

@@ -84,6 +84,8 @@ def variance_importance(
     notes = region.notes
     if not pairs and not shares.any():
         notes += ("The prediction does not vary there, so every share is 0.",)
+    if subject.cross_fitted and subject.fit and subject.fit.score <= 0:
+        notes += ("The surrogate does no better than a constant, so do not trust these shares.",)
     names, outputs = subject.features, subject.whole.engine.predictor.outputs("response")
     return VarianceImportance.of(
         names, outputs, shares, margin, pairs, over=over, fit=subject.fit, notes=notes
@@ -100,23 +102,25 @@ def _estimate(
     size = math.prod(len(levels.mass) for levels in grid)
     if len(grid) == count and size <= n_points * min(count, 16):
         shares, *others = (on_grid(e, table, region, grid, pairs) for e in (engine, *folds))
-        return shares, _margin(others)
+        return shares, _margin(others, shares)
     u = uniform(count, n_points, subject.seed)
-    totals = Changes.of(engine, table, region, u[..., :_FEW_POINTS]).shares(False)[1].max(axis=0)
-    u = u[np.argsort(-totals.round(6), kind="stable").argsort()]  # the best draws where they count
-    changes = Changes.of(engine, table, region, u)
-    # The folds share their points, so that only their models tell them apart.
+    pilot = Changes.of(engine, table, region, u[..., :_FEW_POINTS])
+    # The folds share the pilot's points, so that only their models tell them apart.
     others = [Changes.of(e, table, region, u[..., :_FEW_POINTS]).shares(pairs) for e in folds]
-    margin = np.hypot(_margin(changes.without_each_block(pairs)), _margin(others))
-    return changes.shares(pairs), margin
+    totals = pilot.shares(False)[1].max(axis=0).round(6)
+    u = u[np.argsort(-totals, kind="stable").argsort()]  # the evenest draws go where they count
+    changes = Changes.of(engine, table, region, u)
+    shares = changes.shares(pairs)
+    integration = _margin(changes.without_each_block(pairs), shares)
+    return shares, np.hypot(integration, _margin(others, pilot.shares(pairs)))
 
 
-def _margin(estimates: list[Floats]) -> Floats:
+def _margin(estimates: list[Floats], whole: Floats) -> Floats:
     """The jackknife's 95% margin, from estimates that each leave out one part of the evidence."""
     if not estimates:
         return np.zeros(())
     freedom = len(estimates) - 1
-    return stdtrit(freedom, 0.975) * np.sqrt(freedom) * np.std(estimates, axis=0)
+    return stdtrit(freedom, 0.975) * np.sqrt(freedom * np.mean((estimates - whole) ** 2, axis=0))
 
 
 def _count_points(subject: Subject, n_points: Any, pairs: bool) -> int:

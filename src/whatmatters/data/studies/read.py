@@ -71,8 +71,6 @@ def open_source(
     source: str | os.PathLike[str], name: str | None = None, **table_options: Any
 ) -> Study | TableFile:
     """The study in a file or at a database URL, or else the file's plain table."""
-    from whatmatters.data.files import read_table
-
     if is_url(source):
         local = re.fullmatch(r"sqlite[\w+]*:///(?:file:)?([^?]+).*", str(source))
         if not local:
@@ -84,6 +82,8 @@ def open_source(
         return read_sqlite(path, head, name)
     if head.lstrip(b"\xef\xbb\xbf").startswith(b"{") and re.search(rb'"op_code"\s*:', head):
         return read_journal(path, name)
+    from whatmatters.data.files import read_table
+
     table = read_table(path, **table_options)
     if name is not None and name != path.stem:
         raise ValueError(

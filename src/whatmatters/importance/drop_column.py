@@ -1,4 +1,4 @@
-"""Drop-column importance, or leave one covariate out (Lei et al. 2018)."""
+"""Drop-column importance: the model refitted without each feature."""
 
 from __future__ import annotations
 

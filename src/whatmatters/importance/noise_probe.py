@@ -1,4 +1,4 @@
-"""Random columns as a yardstick (Stoppiglia et al. 2003)."""
+"""Random columns as a yardstick."""
 
 from __future__ import annotations
 

@@ -26,9 +26,9 @@ def _count(
     for i in rows:
         gradient, curvature = slopes[0, i], slopes[1, i]
         for j in range(np.uint64(width)):
-            b = np.uint64(offset[j] + bins[i, j])
-            sums[b, 0] += gradient
-            sums[b, 1] += curvature
+            at = np.uint64(offset[j] + bins[i, j])  # unsigned, so Numba does not test for < 0
+            sums[at, 0] += gradient
+            sums[at, 1] += curvature
 
 
 @inline

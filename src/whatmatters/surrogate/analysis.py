@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from whatmatters.arrays import Bools, Ints
 from whatmatters.data.files import TableFile
 from whatmatters.data.names import choose
 from whatmatters.data.sample import Sample
+from whatmatters.data.spelling import meant
 from whatmatters.data.studies import Study, is_optuna_study, open_source, read_study, study_in
 from whatmatters.data.table import Features, as_table
 from whatmatters.data.target import Target
@@ -23,7 +25,7 @@ from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import CrossFit
 from whatmatters.surrogate.folds import split, standard_score
-from whatmatters.surrogate.material import Material, as_frame, from_table, is_path, match
+from whatmatters.surrogate.material import Material, as_frame, from_table
 from whatmatters.surrogate.model import Problem
 from whatmatters.surrogate.recipes import RECIPES, Recipe, tunny
 from whatmatters.surrogate.trials import from_study, target_name, where_trials_lie
@@ -48,31 +50,14 @@ def stand_in(
     choose(recipe, RECIPES, "recipe")
     material = _open(data, target, feasible_only, seed)
     clusters = _clusters(material, cluster, data)
-    frame, left_out = _features(material, features, cluster)
     material.drop(material.target.isna(), "missing target")
     material.drop(_infinite(material.target), "infinite target")
     if recipe is None:
-        material.require(MIN_ROWS)
-        if columns.is_constant(values := material.target[material.kept]):
-            raise ValueError(
-                f"The target {material.name!r} is constant ({values.iloc[0]} in all "
-                f"{len(values):,} usable rows), so there is nothing to explain."
-            )
-        if features is None:
-            left_out |= {
-                n: "constant" for n in frame if columns.is_constant(frame[n][material.kept])
-            }
-    else:
+        _check_target(material)
+    frame, left_out = _features(material, features, cluster, keep_constants=recipe is not None)
+    if recipe is not None:
         unusable = [column.isna() | _infinite(column) for _, column in frame.items()]
-        material.drop(np.any(unusable, axis=0) & material.kept, "missing or infinite feature")
-    frame = frame.drop(columns=list(left_out), errors="ignore")
-    if frame.columns.empty:
-        reasons = "".join(f"; {name!r}: {why}" for name, why in list(left_out.items())[:10])
-        raise ValueError(
-            f"No column is left to explain {material.name!r} with{reasons}. "
-            "Name those to use in features."
-        )
-
+        material.drop(np.any(unusable, axis=0), "missing or infinite feature")
     truth, sample = _sample(material, frame, task, recipe, clusters)
     facts: dict[str, Any] = {
         "study": material.study,
@@ -85,11 +70,12 @@ def stand_in(
     }
     if recipe is None:
         return _cross_fitted(truth, sample, facts)
-    return tunny(Recipe(truth, Coding.as_listed(frame), seed), sample, n_threads, **facts)
+    forests = Recipe(truth, Coding.as_listed(frame), seed, len(material.rows))
+    return tunny(forests, sample, n_threads, **facts)
 
 
 def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Material:
-    if is_path(data):
+    if isinstance(data, str | os.PathLike):
         data = open_source(data)
     elif is_optuna_study(data):
         data = read_study(data)
@@ -122,38 +108,59 @@ def _clusters(material: Material, cluster: Any, data: Any) -> Ints | None:
     if cluster is None:
         return None
     if isinstance(cluster, str):
-        cluster = material.columns[match(cluster, list(material.columns), "column")].to_numpy()
+        cluster = material.columns[meant(cluster, list(material.columns), "column")].to_numpy()
     rows = as_table(data if isinstance(data, pd.DataFrame) else material.kept[:, None])
     return as_sample(rows, None, (), cluster=cluster).cluster
 
 
+def _check_target(material: Material) -> None:
+    material.require(MIN_ROWS)
+    if columns.is_constant(values := material.target[material.kept]):
+        raise ValueError(
+            f"The target {material.name!r} is constant ({values.iloc[0]} in all "
+            f"{len(values):,} usable rows), so there is nothing to explain."
+        )
+
+
 def _features(
-    material: Material, features: Features, cluster: Any
+    material: Material, features: Features, cluster: Any, keep_constants: bool
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The typed columns that may be features, and why the others may not."""
+    """The typed columns that are features, and why the others are not."""
     names = list(material.columns)
-    if features is not None:
-        asked = [features] if isinstance(features, str | int) else list(features)
-        if not asked:
-            raise ValueError("features is empty. Name at least one, or pass None for all.")
-        if material.name in asked:
-            raise ValueError(f"{material.name!r} is the target. Take it out of features.")
-        names = list(dict.fromkeys(match(name, names, "column") for name in asked))
-    found = {name: columns.typed(material.columns[name]) for name in names}
-    left_out = {}
-    for name, column in found.items():
-        if features is not None and column.dtype == object:
-            raise ValueError(f"{name!r} holds lists or the like. Split it into columns first.")
-        if (
-            features is None
-            and isinstance(cluster, str)
-            and name == match(cluster, names, "column")
-        ):
+    grouping = meant(cluster, names, "column") if isinstance(cluster, str) else None
+    found, left_out = {}, {}
+    for name in names if features is None else _named(material, features):
+        column = columns.typed(material.columns[name])
+        if features is not None:
+            if column.dtype == object:
+                raise ValueError(f"{name!r} holds lists or the like. Split it into columns first.")
+        elif name == grouping:
             left_out[name] = "cluster"
-        elif features is None and (material.study is None or column.dtype == object):
-            left_out[name] = columns.why_no_feature(name, column) or ""
-    left_out = {name: reason for name, reason in left_out.items() if reason}
-    return pd.DataFrame({n: c for n, c in found.items() if n not in left_out}), left_out
+        elif material.study is None and (reason := columns.why_no_feature(name, column)):
+            left_out[name] = reason
+        elif not keep_constants and columns.is_constant(column[material.kept]):
+            left_out[name] = "constant"
+        if name not in left_out:
+            found[name] = column
+            if stray := material.columns[name].count() - column.count():
+                material.notes.append(f"Cells of {name!r} that are only text ({stray:,}) are gaps.")
+    if not found:
+        reasons = "".join(f"; {name!r}: {why}" for name, why in list(left_out.items())[:10])
+        raise ValueError(
+            f"No column is left to explain {material.name!r} with{reasons}. "
+            "Name those to use in features."
+        )
+    return pd.DataFrame(found), left_out
+
+
+def _named(material: Material, features: Any) -> list[str]:
+    asked = [features] if isinstance(features, str | int) else list(features)
+    names = [meant(name, [*material.columns, material.name], "column") for name in asked]
+    if not names:
+        raise ValueError("features is empty. Name at least one, or pass None for all.")
+    if material.name in set(names) - material.columns.keys():
+        raise ValueError(f"{material.name!r} is the target. Take it out of features.")
+    return list(dict.fromkeys(names))
 
 
 def _infinite(column: pd.Series) -> Bools:
@@ -167,6 +174,9 @@ def _sample(
 ) -> tuple[Target, Sample]:
     """The target, and the kept rows in the user's order."""
     rows, values = material.rows, material.target[material.kept]
+    if not len(rows):  # only a recipe gets here, and it needs a row to stand for the columns
+        rows, values = np.zeros(1, np.intp), pd.Series([0.0])
+        frame = frame.reindex(rows)
     if recipe and task == "classification":
         raise ValueError("Tunny's recipe is a regression. Leave out the task or the recipe.")
     task = "regression" if recipe else task or material.task
@@ -174,7 +184,7 @@ def _sample(
         task = columns.guess_task(values)
         if values.dtype.kind in "iuf" and 2 < (count := values.nunique()) <= 10:
             material.notes.append(
-                f"{material.name!r} has {count} values and was taken for a {task}; task changes that."
+                f"{material.name!r} has {count} values, and the task was taken to be {task}."
             )
     target, y = columns.as_truth(material.name, values, task)
     cluster = None if clusters is None else pd.factorize(clusters[rows])[0]
@@ -202,6 +212,6 @@ def _cross_fitted(target: Target, rows: Sample, facts: dict[str, Any]) -> Subjec
     if study is not None:
         subject.notes += tuple(where_trials_lie(study, frame))
         if not is_classifier:
-            ranks = pd.Series(np.ravel(sample.y)).rank().to_numpy()
+            ranks = pd.Series(np.asarray(sample.y)[0]).rank().to_numpy()
             subject.ranked = fit(replace(sample, y=ranks[None])).held_out()
     return subject

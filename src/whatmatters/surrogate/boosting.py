@@ -35,6 +35,7 @@ class Boosting(Surrogate):
     """One tree a round for each output."""
 
     description = "gradient-boosted trees"
+    n_rounds: int
 
     def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Boosting]) -> None:
         target, seed = self.problem.target, self.problem.seed
@@ -105,6 +106,7 @@ class Boosting(Surrogate):
         trees = [tree for trees in self.rounds for tree in trees]
         fields = np.concatenate(trees).T.copy()
         left, cover = fields[kernels.LEFT].astype(np.int32), fields[kernels.COVER]
+        gain = self.spread**2 * fields[kernels.GAIN] / (cover[0] * len(trees))
         return Trees(
             start=np.cumsum([0, *map(len, trees)]),
             output=np.arange(len(trees), dtype=np.int32) % len(self.base),
@@ -115,7 +117,7 @@ class Boosting(Surrogate):
             missing_left=fields[kernels.GAP_LEFT] > 0,
             value=self.spread * fields[kernels.VALUE, :, None],
             base=self.centre + self.spread * self.base,
-            growth=partial(Growth, cover, self.spread**2 * fields[kernels.GAIN] / cover[0]),
+            growth=partial(Growth, cover, gain),
         )
 
 
@@ -163,7 +165,8 @@ class _Run:
         np.subtract(self.truth, guess, out=self.slopes[:, 0])
         if self.is_classifier:
             np.multiply(guess, 1 - guess, out=self.slopes[:, 1])
-        trees, layout = [], (self.bins, self.offset, self.edges)
+        trees: list[Floats] = []
+        layout = self.bins, self.offset, self.edges
         for k, score in enumerate(self.score):
             settings = len(self.rounds), self.rate, self.lightest[k]
             size = kernels.grow(*layout, self.slopes[k], *settings, *self.scratch, score)

@@ -71,7 +71,9 @@ def why_no_feature(name: str, column: pd.Series) -> str | None:
         if column.cat.ordered or not _mostly_distinct(column):
             return None
         words = column.dropna().iloc[:1000].astype(str).str.count(r"\s+") + 1
-        return "free text" if words.median() >= 3 else "identifier"
+        if words.median() >= 3:
+            return "free text"
+        return "identifier" if column.nunique() > 0.9 * column.count() else "mostly distinct values"
     if column.dtype.kind not in "iuf" or not _mostly_distinct(column):
         return None
     values = column.dropna().to_numpy(float)

@@ -46,7 +46,9 @@ def split(
         )
     if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
         sample = replace(sample, cluster=group)
-    return sample, deal(group, score if is_classifier else None, N_FOLDS, seed)
+    # Two groups to a fold, or a feature that is constant in a cluster would have no donor.
+    n_folds = int(np.clip((group.max() + 1) // 2, 2, N_FOLDS))
+    return sample, deal(group, score if is_classifier else None, n_folds, seed)
 
 
 def deal(group: Ints, classes: Floats | None, n_folds: int, seed: int) -> Ints:

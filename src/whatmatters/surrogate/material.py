@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Ints
-from whatmatters.data.names import find
+from whatmatters.data.spelling import meant
 from whatmatters.data.studies import Study
 from whatmatters.data.table import as_table
 from whatmatters.surrogate.columns import typed
@@ -64,7 +63,7 @@ def from_table(frame: pd.DataFrame, target: Any) -> Material:
     columns = {str(name): column for name, column in frame.items()}
     if target is None:
         raise ValueError(f"Name the column to explain as the target. {listing(list(columns))}")
-    name = match(target, list(columns), "column")
+    name = meant(target, list(columns), "column")
     return Material(columns, name, typed(columns.pop(name)))
 
 
@@ -81,16 +80,6 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.reset_index(drop=True)
     return pd.DataFrame({name: table.column(j) for j, name in enumerate(table.names)})
-
-
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def match(name: Any, names: Sequence[str], what: str) -> str:
-    """The one of `names` that is meant, whatever its letter case."""
-    alike = [known for known in names if known.casefold() == str(name).strip().casefold()]
-    return alike[0] if len(alike) == 1 else names[find(name, names, what)]
 
 
 def listing(names: Sequence[str], limit: int = 20) -> str:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
+from whatmatters.models.links import Link, above, apply, largest, sigmoid, softmax
 from whatmatters.models.predictor import Predictor
 from whatmatters.surrogate.coding import Coding
-
-Link = Callable[[Floats], Floats] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +41,7 @@ class Surrogate(ABC):
         assert train.y is not None
         self.problem = problem
         y, self.centre, self.spread = train.y[0], 0.0, 1.0
-        if problem.target.classes is None and len(y):
+        if problem.target.classes is None:
             self.centre, self.spread = y.mean(), y.std() or 1.0
             # Rounded, so that the target's offset and scale leave no trace in the last digits.
             y = ((y - self.centre) / self.spread).round(7)
@@ -62,9 +60,10 @@ class Surrogate(ABC):
 
     @property
     def links(self) -> Mapping[str, Link]:
-        if self.problem.target.classes is None:
+        if (classes := self.problem.target.classes) is None:
             return {"response": None, "raw": None}
-        return {"response": probabilities, "raw": None, "label": _label}
+        label = above(0) if len(classes) == 2 else largest
+        return {"response": probabilities, "raw": None, "label": label}
 
     @property
     def predictor(self) -> Predictor:
@@ -74,17 +73,9 @@ class Surrogate(ABC):
 
     def predict(self, frame: pd.DataFrame, scale: str = "response") -> Floats:
         """Predictions, (outputs, rows)."""
-        sums, link = self.sums(frame), self.links[scale]
-        return sums if link is None else link(sums)
+        return apply(self.links[scale], self.sums(frame))
 
 
 def probabilities(sums: Floats) -> Floats:
-    """The logistic function of one output, or the softmax of several."""
-    if len(sums) == 1:
-        return 1 / (1 + np.exp(np.minimum(-sums, 700)))
-    odds = np.exp(sums - sums.max(axis=0))
-    return odds / odds.sum(axis=0)
-
-
-def _label(sums: Floats) -> Floats:
-    return (sums > 0 if len(sums) == 1 else sums.argmax(axis=0)[None]).astype(float)
+    """Of the second class from one output, or of every class from several."""
+    return sigmoid(sums) if len(sums) == 1 else softmax(sums)

@@ -18,10 +18,11 @@ MAX_ROWS = 1000
 MAX_INPUTS = 60
 
 _TUNING_ROWS = 200
-_EVALUATIONS = 40  # of the likelihood
+_FEW_ROWS = 100  # up to here the likelihood has several peaks, and a second start is cheap
+_EVALUATIONS, _POLISH = 40, 6  # of the likelihood
 _LOG_LENGTH = (np.log(0.02), np.log(1000))  # in units of a column's range
 _LOG_NOISE = (np.log(1e-8), np.log(100))  # its variance, over the signal's
-_PRIOR_WIDTH = 2.0  # of the log length scales, about 0
+_PRIOR_WIDTH = 3.0  # of the log length scales, about 0
 _CHUNK_CELLS = 1 << 15  # kernel values that stay in the cache
 _PAIR_CELLS = 5e8  # kernel values that a search for interactions may cost
 
@@ -30,17 +31,25 @@ class GaussianProcess(Surrogate):
     """The posterior mean, with settings that maximise the marginal likelihood."""
 
     description = "a Gaussian process"
+    settings: Floats  # the log length scales, then the log noise
 
     def _fit(
         self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[GaussianProcess]
     ) -> None:
         self._learn_columns(numbers)
         inputs = self._inputs(numbers)
-        start = np.append(np.zeros(len(numbers)), np.log(0.01))
-        if folds:
-            start = np.median([model.settings for model in folds], axis=0)
-        some = np.random.default_rng(self.problem.seed).permutation(len(y))[:_TUNING_ROWS]
-        self.settings = _tune(inputs[some], y[some], self.source, start) if y[some].any() else start
+        lengths = (0.4, 1.5) if len(y) <= _FEW_ROWS else (0.5,)
+        starts = [np.log([length] * len(numbers) + [0.01]) for length in lengths]
+        some, budget = np.random.default_rng(self.problem.seed).permutation(len(y)), _EVALUATIONS
+        if not folds:
+            some = some[:_TUNING_ROWS]
+        else:
+            starts[-1] = np.median([model.settings for model in folds], axis=0)
+            # A subset takes fine detail for noise, so the final model takes a few steps on all.
+            budget = _POLISH if len(y) > _TUNING_ROWS else budget
+        self.settings = starts[0]
+        if y[some].any():
+            self.settings = _tune(inputs[some], y[some], self.source, starts, budget)
         self.stretch = _stretch(self.settings, self.source)
         self.points = inputs * self.stretch
         factor = _factor(_distances(self.points, self.points), self.settings)[0]
@@ -149,11 +158,17 @@ def _surprise(settings: Floats, inputs: Floats, y: Floats, source: Ints) -> tupl
     )
 
 
-def _tune(inputs: Floats, y: Floats, source: Ints, start: Floats) -> Floats:
-    """The log length scales, then the log noise."""
+def _tune(inputs: Floats, y: Floats, source: Ints, starts: Sequence[Floats], budget: int) -> Floats:
     from scipy.optimize import minimize
 
-    bounds = [_LOG_LENGTH] * (len(start) - 1) + [_LOG_NOISE]
-    options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
-    arguments = (inputs, y, source)
-    return minimize(_surprise, start, arguments, "L-BFGS-B", True, bounds=bounds, options=options).x
+    def scaled(settings: Floats) -> tuple[float, Floats]:
+        # The first step is the gradient itself, and would leap to the bounds.
+        value, gradient = _surprise(settings, inputs, y, source)
+        return 4 * value / len(y), 4 * gradient / len(y)
+
+    bounds = [_LOG_LENGTH] * (len(starts[0]) - 1) + [_LOG_NOISE]
+    options = {"maxfun": budget, "ftol": 3e-4}
+    ends = [
+        minimize(scaled, x, (), "L-BFGS-B", True, bounds=bounds, options=options) for x in starts
+    ]
+    return min(ends, key=lambda end: end.fun).x

@@ -39,6 +39,7 @@ _SAMPLING_SEED, _SHUFFLING_SEED = 42, 43
 class Recipe(Problem):
     """A problem, and the method whose forest is to learn it."""
 
+    n_rows: int  # that are usable
     method: str = "permutation"
 
 
@@ -56,7 +57,7 @@ class Forest(Surrogate):
             self.forest = RandomForestRegressor(1).fit(np.zeros((1, len(numbers))), [0.0])
         else:
             self.forest = RandomForestRegressor(**_FOREST, **_METHODS[self.problem.method][1])
-            self.forest.fit(numbers.T, np.ravel(train.y))
+            self.forest.fit(numbers.T, np.asarray(train.y)[0])
 
     def _inputs(self, frame: pd.DataFrame) -> Floats:
         limit = float(np.finfo(np.float32).max)
@@ -78,7 +79,7 @@ def _obstacle(train: Sample, numbers: Floats) -> str | None:
     """Why no forest can be fitted to these rows, if none can."""
     if len(train) < 2:
         return "there are fewer than 2 usable rows"
-    if max(np.abs(numbers).max(), np.abs(np.ravel(train.y)).max()) > np.finfo(np.float32).max:
+    if max(np.abs(numbers).max(), np.abs(np.asarray(train.y)).max()) > np.finfo(np.float32).max:
         return "a value is too large for it (above 3.4e38)"
     return None
 
@@ -101,7 +102,7 @@ def tunny(recipe: Recipe, sample: Sample, n_threads: int, /, **facts: Any) -> Su
     subject = Subject(whole=whole, held_out=held_out, **facts)
     if failure := _obstacle(train, recipe.coding(train.table.native)):
         subject.notes += (_failed(failure),)
-        subject.fit = Fit(0.0, len(held), False, subject.dropped)
+        subject.fit = _no_fit(recipe, subject)
     return subject
 
 
@@ -127,8 +128,10 @@ def _own_forest(subject: Subject, whole: _Cooked, method: str) -> Subject:
         n_threads=subject.n_threads,
         seed=subject.seed,
     )
-    score = 0.0 if failure or own.fit is None else own.fit.score
-    own.fit = Fit(max(score, 0) if method == "variance" else score, len(held), False, own.dropped)
+    if failure:
+        own.fit = _no_fit(recipe, own)
+    elif method == "variance" and own.fit is not None:
+        own.fit = replace(own.fit, score=max(own.fit.score, 0.0))
     return own
 
 
@@ -136,8 +139,12 @@ def _engine(recipe: Recipe, train: Sample, n_threads: int) -> Engine:
     return Forest(recipe, train).engine(n_threads)
 
 
+def _no_fit(recipe: Recipe, subject: Subject) -> Fit:
+    return Fit(0.0, min(len(subject.held_out[0].sample), recipe.n_rows), False, subject.dropped)
+
+
 def _failed(cause: str) -> str:
-    return f"The recipe's forest could not be fitted, since {cause}, so every score is 0."
+    return f"Fitting the recipe's forest failed, since {cause}, so every score is 0."
 
 
 def _split(recipe: Recipe, sample: Sample) -> tuple[Sample, Sample]:

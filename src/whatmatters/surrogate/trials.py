@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from whatmatters.data.spelling import meant
 from whatmatters.data.studies import Distribution, Study
 from whatmatters.surrogate.columns import typed
-from whatmatters.surrogate.material import Material, listing, match
+from whatmatters.surrogate.material import Material, listing
 
 # What can be the target beside an objective, and the other words for it.
 OUTCOMES = {
@@ -73,7 +74,7 @@ def target_name(study: Study, target: Any) -> str:
         target = re.sub(r"(?i)^(out:\s*|values_(?=\D))", "", str(target)).replace(
             "values_", "value_"
         )
-    return names[match(target, list(names), "objective")]
+    return names[meant(target, list(names), "objective")]
 
 
 def _fill_unasked(material: Material, study: Study, seed: int) -> None:

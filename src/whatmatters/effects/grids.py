@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -141,8 +141,8 @@ def _level_axis(name: str, column: pd.Series, values: Any, n_rows: Ints) -> Axis
 
 def _checked(values: Any, column: pd.Series, table: Table, j: int) -> Any:
     """The user's values as an array that the column can hold."""
-    listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    array = np.asarray(values if hasattr(values, "shape") or not listed else list(values), None)
+    values = list(values) if isinstance(values, Iterator | Set) else values
+    array = np.asarray(values)
     if array.ndim != 1 or not 0 < len(array) <= MAX_POINTS:
         problem = "is empty" if array.size == 0 else f"has the shape {array.shape}"
         raise ValueError(
@@ -150,7 +150,7 @@ def _checked(values: Any, column: pd.Series, table: Table, j: int) -> Any:
         )
     if array.dtype.kind in "fiu" and _is_plain(column):
         return array.astype(float) if column.dtype.kind == "f" else array
-    return _array(table.points({j: list(values)}).column(j))
+    return _array(table.points({j: [None if v is pd.NA else v for v in values]}).column(j))
 
 
 def _given(name: str, column: pd.Series, values: Any) -> Axis:

@@ -40,7 +40,7 @@ def plot_curves(
     apart = by is not None or any(curve.lines is not None for curve in curves.values())
     views = [[k] for k in outputs] if apart else [list(outputs)]
     cells = [(name, view) for name in curves for view in views]
-    title = " against ".join(layer.method for layer in layers)
+    title = " against ".join([layers[0].method, *(layer.method.lower() for layer in layers[1:])])
     drawn = panels(ax, [curves[name].effect[:, view] for name, view in cells], title, (4.8, 3.4))
     names = show(subgroups if by is not None else () if apart else outputs.values())
     colors = _colors(max(1, len(names)))

@@ -115,6 +115,8 @@ class Ruler:
             ax.set(**{f"{side}scale": "log"})
         ticks, texts = self._ticks()
         if len(self.gap):
+            if axis.kind == "number" and len(texts) > 3 and len(texts[-1]) > 4:
+                ticks, texts = ticks[:-1], texts[:-1]  # it would run into "missing"
             ticks, texts = np.append(ticks, self.place(self.gap_at)), [*texts, "missing"]
         texts = [label(text, 20) for text in texts]
         crowded = side == "x" and len(texts) * max(map(len, texts), default=0) > 34 + 8 * (
@@ -147,6 +149,8 @@ class Ruler:
             ticks = locator.tick_values(*dates.num2date([low, high]))
         elif axis.log and high - low >= 2:
             ticks = ticker.MaxNLocator(5, integer=True).tick_values(low, high)
+        elif axis.log and high - low >= 1:
+            ticks = np.log10(ticker.LogLocator(subs=(1, 2, 5)).tick_values(10**low, 10**high))
         else:
             whole = bool((axis.keys[self.points] % 1 == 0).all())
             locator = ticker.MaxNLocator(5 - len(self.gap), integer=whole, steps=[1, 2, 2.5, 5, 10])

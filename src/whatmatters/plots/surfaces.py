@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.plots.axis import Surface
@@ -60,9 +60,11 @@ def _cells(ruler: Ruler) -> tuple[Ints, Floats]:
 
 
 def _support(surface: Surface) -> Floats:
-    """From 0 far from any row to 1 among them. A hole of one cell in a cloud is not a void."""
-    blur = [len(axis) / 25 * (axis.kind != "level") for axis in (surface.axis, surface.other)]
+    """From 0 far from any row to 1 among them. The fewer the rows, the further each reaches."""
     filled = (surface.n_rows > 0).astype(float)
-    present = np.ix_(~surface.axis.missing, ~surface.other.missing)
-    filled[present] = np.maximum(filled[present], 2 * gaussian_filter(filled[present], blur))
-    return np.minimum(filled, 1)
+    reach = max(0.04, 0.8 / np.sqrt(1 + surface.n_rows.sum()))
+    for side, axis in enumerate((surface.axis, surface.other)):
+        if axis.kind != "level":
+            lines, order = filled.swapaxes(0, side), np.argsort(axis.keys)[: (~axis.missing).sum()]
+            lines[order] = gaussian_filter1d(lines[order], reach * len(axis), axis=0)
+    return np.minimum(filled / (0.5 * filled.mean() or 1), 1)

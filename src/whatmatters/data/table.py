@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -53,6 +53,12 @@ class Table(ABC):
         """The given rows; column j comes from the rows `swaps[j]` instead."""
         return type(self)(self._take(rows, swaps or {}), self.names)
 
+    def runs(self, size: int) -> Iterator[Table]:
+        """The rows in order, at most `size` at a time."""
+        for first in range(0, len(self), size):
+            rows = np.arange(first, min(first + size, len(self)))
+            yield self if len(rows) == len(self) else self.take(rows)
+
     def stack(self, other: Table) -> Table:
         """These rows, then those of a table with the same columns."""
         return type(self)(self._stack(other.native), self.names)
@@ -95,7 +101,7 @@ def _cast(values: Any, dtype: Any, name: str) -> Any:
         ):
             raise ValueError("unknown level")
         cast = given.astype(dtype)
-        if dtype.kind in "iub" and not (cast == given)[given.notna()].all():
+        if dtype.kind in "iub" and not (cast[given.notna()] == given.dropna()).all():
             raise ValueError("not whole")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(

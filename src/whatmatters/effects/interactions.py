@@ -56,8 +56,8 @@ def interactions(
         raise ValueError(f"features may name up to {_MAX_FEATURES * 10:,}. Name fewer.")
     n_kept = min(len(columns), _MAX_FEATURES) if features is None else len(columns)
     # A transform must see every altered row, which leaves an engine none of its short cuts.
-    pair_rows = type(engine).pair_rows if chosen.transform is None else Engine.pair_rows
-    sample = whole.draw(pair_rows(engine, n_kept, chosen.source), subject.seed)
+
+    sample = whole.draw(engine.pair_rows(n_kept, chosen.source, chosen.transform), subject.seed)
     notes = list(chosen.notes)
     if len(sample) < len(whole):
         notes.append(f"Computed on a random sample of {len(sample):,} of the {len(whole):,} rows.")

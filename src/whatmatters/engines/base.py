@@ -17,6 +17,7 @@ from whatmatters.models.trees import TreeModel
 T = TypeVar("T")
 
 Groups = Sequence[Sequence[int]]
+Transform = Callable[[Floats], Floats] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ class Engine(ABC):
         points: Table,
         groups: Groups,
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
         """Weighted sums over the rows with each group set to each point, (outputs, groups, points).
 
@@ -122,7 +123,7 @@ class Engine(ABC):
         pairs: Sequence[tuple[int, int]],
         at: Ints,
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
         """As `totals` for pairs of columns, (outputs, pairs, places).
 
@@ -142,13 +143,13 @@ class Engine(ABC):
         points: Table,
         columns: Sequence[int],
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
         """As `totals`, with everything but one column set to each point."""
         groups = [[k for k in range(len(table.names)) if k != j] for j in columns]
         return self.totals(table, weight, points, groups, scale, transform)
 
-    def pair_rows(self, n_features: int, scale: str) -> int:
+    def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""
         n_pairs = max(1, n_features * (n_features + 1) // 2)
         return int(np.clip((1e7 / n_pairs) ** 0.5, 50, 1000))

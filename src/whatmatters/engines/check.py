@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -19,41 +18,31 @@ _TOLERANCE = 2e-5  # of the predictions' range; XGBoost's float32 sums come to a
 
 def verify(engine: TreesEngine, table: Table) -> None:
     """Raise `Unreadable` unless the engine reproduces the model on every scale."""
-    rng, scales = np.random.default_rng(0), engine.predictor.scales
+    rng = np.random.default_rng(0)
     real = table.take(rng.choice(len(table), min(len(table), _ROWS), replace=False))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about rows that the user never made
-        probes, response, took_gaps = _accepted(engine, real, rng)
-        answers = {scales["response"]: response}
+        probes, answers = _accepted(engine, real, rng)
         sums = engine.sums(probes)
-        for scale, ask in scales.items():
-            if ask not in answers:
-                answers[ask] = ask(probes.native)
-            _compare(engine.link(sums, scale), answers[ask], scale)
-    engine.doubtful = np.isinf if took_gaps else _not_finite
-
-
-def _not_finite(values: Floats) -> Any:
-    return ~np.isfinite(values)
+    for scale, theirs in answers.items():
+        _compare(engine.link(sums, scale), theirs, scale)
 
 
 def _accepted(
     engine: TreesEngine, real: Table, rng: np.random.Generator
-) -> tuple[Table, Floats, bool]:
-    """The hardest rows that the model takes, its response, and whether they include gaps."""
-    ask = engine.predictor.scales["response"]
+) -> tuple[Table, Mapping[str, Floats]]:
+    """The hardest rows that the model takes, and its answers."""
+    ask = engine.predictor.answers
     try:
-        built = list(_built(engine.trees, real, rng))
+        encoded = engine.trees.encode(real.native)
     except Exception as error:
         ask(real.native)  # if the rows are at fault, the model's own error says it best
         raise Unreadable(f"These rows could not be encoded for the trees: {error}") from error
-    for edges, took_gaps in built:
+    for edges in _built(engine.trees, real, encoded, rng):
         probes = real.stack(edges)
-        try:
-            return probes, ask(probes.native), took_gaps
-        except Exception:  # each library has its own class for values that it refuses
-            continue
-    return real, ask(real.native), False
+        with suppress(Exception):  # each library has its own class for values that it refuses
+            return probes, ask(probes.native)
+    return real, ask(real.native)
 
 
 def _built(model: TreeModel, real: Table, rng: np.random.Generator) -> Iterator[tuple[Table, bool]]:

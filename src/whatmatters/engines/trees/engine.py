@@ -10,7 +10,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups
+from whatmatters.engines.base import Block, Engine, Groups, Transform
 from whatmatters.engines.threads import run
 from whatmatters.engines.trees.counting import Counter, Rows
 from whatmatters.engines.trees.packing import Forest
@@ -31,8 +31,6 @@ class TreesEngine(Engine):
         self._model = model
         self._forest: Forest | None = None
         self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
-        # Which encoded cells the model might refuse. The self-check sets it.
-        self.doubtful: Callable[[Floats], Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_keys": None}
@@ -48,26 +46,14 @@ class TreesEngine(Engine):
         if table not in self._keys:
             size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
             keys = np.empty(0, np.int32)
-            for first in range(0, len(table), size):
-                rows = np.arange(first, min(first + size, len(table)))
-                forest, encoded = self._encode(
-                    table if len(rows) == len(table) else table.take(rows)
-                )
-                keys = keys if first else forest.new_keys(len(table))
-                forest.write_keys(encoded, keys, first)
+            for i, part in enumerate(table.runs(size)):
+                encoded = self._model.encode(part.native)
+                self._forest = self._forest or Forest(self._model, encoded.dtype)
+                keys = keys if i else self._forest.new_keys(len(table))
+                self._forest.write_keys(encoded, keys, i * size)
             self._keys[table] = keys
         assert self._forest is not None
         return self._forest, Rows(self._keys[table], len(table), weight)
-
-    def _encode(self, table: Table) -> tuple[Forest, Floats]:
-        encoded = self._model.encode(table.native)
-        if self.doubtful is not None and (doubtful := self.doubtful(encoded)).any():
-            # Trees can place any value. Where the model would refuse one, let it say so.
-            rows = np.unique(doubtful.argmax(axis=0))
-            self.predictor.scales["response"](table.take(rows).native)
-        if self._forest is None:
-            self._forest = Forest(self._model, encoded.dtype)
-        return self._forest, encoded
 
     def link(self, sums: Floats, scale: str) -> Floats:
         """The sums of the trees on a scale."""
@@ -126,8 +112,8 @@ class TreesEngine(Engine):
         forest, rows = self._load(table, weight)
         return Counter(forest, rows, self._load(points)[1], groups, self.n_threads)
 
-    def _adds(self, scale: str) -> bool:
-        return self._model.links[scale] is None
+    def _adds(self, scale: str, transform: Transform) -> bool:
+        return transform is None and self._model.links[scale] is None
 
     def totals(
         self,
@@ -136,10 +122,10 @@ class TreesEngine(Engine):
         points: Table,
         groups: Groups,
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
         columns = [j for group in groups for j in group]
-        if transform is None and self._adds(scale) and len(set(columns)) == len(columns):
+        if self._adds(scale, transform) and len(set(columns)) == len(columns):
             return self._counter(table, weight, points, groups).singles()
         return super().totals(table, weight, points, groups, scale, transform)
 
@@ -151,11 +137,11 @@ class TreesEngine(Engine):
         pairs: Sequence[tuple[int, int]],
         at: Ints,
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
         if (
             transform is None
-            and self._adds(scale)
+            and self._adds(scale, transform)
             and len(set(map(frozenset, pairs))) == len(pairs)
         ):
             columns, positions = np.unique(pairs, return_inverse=True)
@@ -170,15 +156,15 @@ class TreesEngine(Engine):
         points: Table,
         columns: Sequence[int],
         scale: str,
-        transform: Callable[[Floats], Floats] | None = None,
+        transform: Transform = None,
     ) -> Floats:
-        if transform is not None or not self._adds(scale):
+        if not self._adds(scale, transform):
             return super().rest_totals(table, weight, points, columns, scale, transform)
         changes = self._counter(table, weight, points, [[j] for j in columns]).rests()
         total = len(table) if weight is None else weight.sum()
         return changes + total * self.predict(points, scale)[:, None]
 
-    def pair_rows(self, n_features: int, scale: str) -> int:
-        if not self._adds(scale):
+    def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
+        if not self._adds(scale, transform):
             return super().pair_rows(n_features, scale)
         return int(np.clip(5e7 / max(1, n_features * (n_features - 1) // 2), 1000, 100_000))

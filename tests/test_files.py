@@ -142,6 +142,8 @@ def test_numbers_are_read_as_people_write_them(column, cells, numbers):
         ["1st", "2nd"],
         ["1.2.10", "1.3.11"],
         ["+", "-"],
+        ["64-32-16", "20-40-20"],
+        ["(100,)", "(50,)"],
         ["None", "Na"],
         ["1-2", "3-4"],
     ],

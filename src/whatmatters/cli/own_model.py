@@ -15,6 +15,8 @@ from whatmatters.cli.model_files import load_model
 from whatmatters.cli.request import Request
 from whatmatters.data.spelling import meant, spelling
 from whatmatters.data.table import as_table
+from whatmatters.models.columns import fitted_columns
+from whatmatters.models.kinds import stages
 from whatmatters.models.predictor import as_predictor
 
 
@@ -74,21 +76,6 @@ def _booster(model: Any) -> Any:
     )
 
 
-def _inputs(model: Any) -> list[str] | int | None:
-    """The names of the model's columns, or else how many there are, if it knows."""
-    match _library(model):
-        case "xgboost":
-            return _booster(model).feature_names or _booster(model).num_features()
-        case "lightgbm":
-            names, prefix = _booster(model).feature_name(), "Column_"
-        case "catboost":
-            names, prefix = model.feature_names_, ""
-        case _:
-            names = list(getattr(model, "feature_names_in_", []))
-            return names or getattr(model, "n_features_in_", None)
-    return len(names) if names == [f"{prefix}{j}" for j in range(len(names))] else names
-
-
 def _columns(
     model: Any,
     frame: pd.DataFrame,
@@ -98,12 +85,12 @@ def _columns(
     notes: list[str],
 ) -> tuple[pd.DataFrame, list[str]]:
     """The model's columns in its order, and what the file calls them."""
-    inputs, names = _inputs(model), list(frame.columns)
-    if not isinstance(inputs, list):
+    (inputs, count), names = fitted_columns(stages(model)[0]), list(frame.columns)
+    if not inputs:
         used = [name for name in names if name not in (target, cluster, *drop)]
-        if inputs not in (None, len(used)):
+        if count and count != len(used):
             raise ValueError(
-                f"The model takes {inputs} columns and has no names for them, but the table has "
+                f"The model takes {count} columns and has no names for them, but the table has "
                 f"{len(used)} beside the target. Keep the model's, in order; --drop the others."
             )
         notes.append("The model has no column names, so it was given the table's, in order.")

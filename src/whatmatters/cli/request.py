@@ -57,8 +57,7 @@ class Request:
 
         path = output or Path(f"{self.name.stem}.report.html")
         file = check_path(path)
-        for given in filter(None, (self.source, self.model)):
-            given = os.path.expanduser(given)
+        for given in (os.path.expanduser(str(one)) for one in (self.source, self.model) if one):
             if file.exists() and os.path.exists(given) and file.samefile(given):
                 raise ValueError(
                     f"The report would overwrite the input {given}. Choose another -o."

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import pandas as pd
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -19,7 +19,7 @@ from whatmatters.explanation import Explanation
 from whatmatters.importance.compare import shuffled
 
 _ROWS = 60
-_BAR = 14
+_NUMBERS = 50  # columns taken by all but the name and the bar
 _GRADES = {"good": "green", "fair": "yellow", "low": "red"}
 _SEVERITIES = {"high": "red", "medium": "yellow", "low": "blue"}
 _VERDICTS = {"matters": "cyan", "harmful": "red"}
@@ -27,10 +27,12 @@ _VERDICTS = {"matters": "cyan", "harmful": "red"}
 
 def show(answers: Answers, file: TextIO) -> None:
     console = Console(file=file)
+    # Squeezed any further, the table would lose its names. A file has no edge.
+    console.width = max(console.width, 72) if console.is_terminal else 120
     told: set[str] = set()  # a note that holds for every target is given once
     with console:
         for target, ex in answers.items():
-            for part in _parts(target, ex, told, console.options.ascii_only):
+            for part in _parts(target, ex, told, console.options):
                 # The terminal wraps sentences by itself, and a log keeps each on one line.
                 console.print(part, soft_wrap=isinstance(part, Text))
             console.print()
@@ -41,7 +43,7 @@ def _line(text: object, style: str = "") -> Text:
 
 
 def _parts(
-    target: str, ex: Explanation | str, told: set[str], plain: bool
+    target: str, ex: Explanation | str, told: set[str], screen: ConsoleOptions
 ) -> Iterator[RenderableType]:
     def notes(sentences: Sequence[str]) -> list[Text]:
         new = [note for note in dict.fromkeys(sentences) if note not in told]
@@ -75,13 +77,13 @@ def _parts(
     if len(table):
         yield Text()
         yield _line(importance.title, "bold")
-        yield _ranking(table.head(_ROWS), plain)
+        yield _ranking(table.head(_ROWS), screen)
     if len(table) > _ROWS:
         yield _line(f"... and {len(table) - _ROWS:,} more in the report and in --json.")
     yield from notes(importance.notes)
 
 
-def _ranking(rows: pd.DataFrame, plain: bool) -> Table:
+def _ranking(rows: pd.DataFrame, screen: ConsoleOptions) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("feature", overflow="fold")
     for heading in ("importance", "95% interval"):
@@ -90,14 +92,17 @@ def _ranking(rows: pd.DataFrame, plain: bool) -> Table:
     table.add_column("verdict", no_wrap=True)
     ends = rows[["importance", "high"]].to_numpy(float).ravel()
     top = max(filter(math.isfinite, ends), default=0)
-    for row in rows.itertuples():
+    names = [Text(printable(name, 48)) for name in rows["feature"]]
+    room = screen.max_width - _NUMBERS - max(name.cell_len for name in names)
+    step = top / min(max(room, 8), 20)
+    for name, row in zip(names, rows.itertuples(), strict=True):
         style = _VERDICTS.get(row.verdict, "dim")
         interval = f"{_number(row.low)} to {_number(row.high)}" if row.low == row.low else ""
         table.add_row(
-            Text(printable(row.feature, 48)),
+            name,
             Text(_number(row.importance)),
             Text(interval),
-            Text(_bar(row.importance, row.high, top, plain), style),
+            Text(_bar(row.importance, row.high, step, screen.ascii_only), style),
             Text(row.verdict, style),
         )
     return table
@@ -107,10 +112,8 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def _bar(value: float, high: float, top: float, plain: bool) -> str:
+def _bar(value: float, high: float, step: float, plain: bool) -> str:
     """Solid up to the importance, and a line from there to the interval's upper end."""
-    solid, reach = (
-        round(_BAR * min(x / top, 1)) if x > 0 and top > 0 else 0 for x in (value, high)
-    )
+    solid, reach = (round(x / step) if 0 < x < math.inf else 0 for x in (value, high))
     block, line = "#-" if plain else "█─"
     return (block * solid).ljust(reach, line)

@@ -9,10 +9,12 @@ from whatmatters.data.files.reading import Strings, blank, matches, rewrite
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 _TIME = r"(?:(?:T|,? +)\d\d?:\d\d.*)?"
-_YEAR_LAST = r"(?:\d\d?[-/]\d\d?[-/](?:\d\d){1,2}|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d)" + _TIME
+_D, _M = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
+_YEAR_LAST = rf"(?:{_D}[-/.]{_M}|{_M}[-/.]{_D})[-/.](?:\d\d|[12]\d{{3}}){_TIME}"
+_VERSION = r"(?:\d\.\d+|\d+\.\d)\.\d\d"  # 1.2.10
 _OTHERS = (
-    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?"
-    rf"|\d\d?\.?[- ]{_MONTH}[- ](?:\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
+    rf"(?:[12]\d{{3}}[-/.年]{_M}[-/.月]{_D}日?"
+    rf"|{_D}\.?[- ]{_MONTH}[- ](?:\d\d){{1,2}}|{_MONTH} {_D},? \d{{4}}){_TIME}"
 )
 _FIELDS = r"^(\d\d?)[-/.](\d\d?)[-/.]"
 _ABOVE_12 = r"(?:1[3-9]|2\d|3[01])"
@@ -22,7 +24,7 @@ class Dates:
     """The cells of one column that look like dates, in either order of day and month."""
 
     def __init__(self, cells: Strings) -> None:
-        self._year_last = matches(cells, _YEAR_LAST)
+        self._year_last = matches(cells, _YEAR_LAST) & ~matches(cells, _VERSION)
         self.readable = self._year_last | matches(cells, _OTHERS)
         self._cells = blank(cells, ~self.readable)
 

@@ -21,7 +21,7 @@ _UNIT = rf"{_MONEY}|[%円°]\pL?|[kcmµμ]?[mg]|m?s|k?Wh?| \pL[\pL/]*[23]?"
 _PARTS = rf"^(?P<sign>[-+]?)(?P<money>{_MONEY}?) ?(?P<digits>.*?[\d.fy]) ?(?P<unit>{_UNIT})?$"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _FORMS = {
-    mark: rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d*)?"
+    mark: rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d+|\.)?"
     rf"|[{mark}]\d+){_EXPONENT}|(?i:inf|infinity))"
     for mark, other in (".,", ",.")
 }

@@ -11,6 +11,7 @@ from scipy.special import chdtri
 from whatmatters.arrays import Bools, Floats, Ints
 
 LEVELS = 32  # the commonest levels of a category that are told apart
+_SLIVER = 0.15
 _RARE = 3  # a level or a flag on fewer rows can agree with anything by chance
 
 
@@ -27,7 +28,8 @@ def code(column: pd.Series, levels: int = LEVELS, rare: int = _RARE) -> tuple[In
     common = np.argsort(-counts, kind="stable")[: min(levels, (counts >= rare).sum())]
     renamed = np.full(len(counts) + 1, -1)
     renamed[common] = np.arange(len(common))
-    return renamed[codes], False
+    # A sliver of the rows, such as the busiest few of many customers, does not speak for the rest.
+    return np.where(counts[common].sum() < _SLIVER * counts.sum(), -1, renamed[codes]), False
 
 
 def quantiles(codes: Ints) -> Floats:

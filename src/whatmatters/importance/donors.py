@@ -26,7 +26,7 @@ _CLOSEST = 3  # related features that are multiplied in pairs, and matched on di
 
 
 def alike(piece: Sample, groups: Sequence[Sequence[int]], n_repeats: int, seed: int) -> Ints:
-    """Each row's donors for each group of columns, (groups, rows, repeats); never the row itself."""
+    """Each row's donors for each group, (groups, rows, repeats); never the row itself."""
     from scipy.spatial import KDTree
 
     rng = np.random.default_rng(seed)

@@ -40,8 +40,8 @@ class Ruler:
         place = (warp(np.clip(values, self.low, self.high)) - low) / (high - low)
         return np.round(100 * np.nan_to_num(place), 1)
 
-    def ticks(self, as_percent: bool = False) -> list[tuple[float, str]]:
-        """Two to five round values in the range, with their places."""
+    def ticks(self, as_percent: bool = False, most: int = 6) -> list[tuple[float, str]]:
+        """Round values in the range, with their places."""
         if self.low == self.high:
             values = np.array([self.low])
         elif self.log and self.high > 100 * self.low:
@@ -49,9 +49,12 @@ class Ruler:
             values = 10 ** powers[:: -(-len(powers) // 4)]
         else:
             span = self.high - self.low
-            steps = 10 ** np.floor(np.log10(span / 4.5)) * np.array([1, 2, 5, 10])
-            step = steps[np.argmax(span / steps < 4.6)]
+            steps = 10 ** np.floor(np.log10(span / most)) * np.array([1, 2, 5, 10])
+            step = steps[np.argmax(span / steps < most)]
             values = step * np.arange(np.ceil(self.low / step), self.high / step + 1e-9)
+        values = (
+            values if len(values) > 1 or self.low == self.high else np.array([self.low, self.high])
+        )
         return list(zip(self.at(values), apart(values, as_percent), strict=True))
 
 
@@ -61,11 +64,13 @@ def typical(axis: Axis) -> Ints:
     if len(points) < 3:
         return points if len(points) == 2 else np.arange(len(axis))
     # A value that most rows share, such as 0, must not crowd out all the others.
-    weight = np.minimum(axis.n_rows[points], np.sort(axis.n_rows[points])[-2])
+    counts = axis.n_rows[points]
+    second, others = np.sort(counts)[-2], counts.sum() - counts.max()
     if axis.kind == "level":
-        return np.sort(np.argsort(-weight, kind="stable")[: (weight >= weight.max() / 20).sum()])
+        return np.flatnonzero(counts >= second / 20)
+    weight = np.minimum(counts, max(1, second, others / 2))
     ends = weight.cumsum() / weight.sum()
-    return points[np.searchsorted(ends, 0.07) : np.searchsorted(ends, 0.93) + 1]
+    return points[np.searchsorted(ends, 0.05) : np.searchsorted(ends, 0.95) + 1]
 
 
 def liveliest(curve: Curve) -> Ints:
@@ -106,7 +111,11 @@ def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: 
     chart = {"lines": lines, "ticks": ruler.ticks(as_percent), "hidden": len(axis) - len(points)}
     labels = apart(axis.values[points])
     if axis.kind == "level":
-        return chart | {"levels": labels, "counts": axis.n_rows[points]}
+        return chart | {
+            "levels": labels,
+            "counts": axis.n_rows[points],
+            "ticks": ruler.ticks(as_percent, 4),
+        }
     keys = axis.keys[points]
     across = Ruler.around(keys, axis.log)
     marks = list(zip(across.at(keys), labels, strict=True))
@@ -114,7 +123,11 @@ def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: 
     gap = curve.effect[0, liveliest(curve)[0], axis.missing]
     return chart | {
         "x": across.at(keys),
-        "x_ticks": across.ticks() if plain else marks if len(marks) < 4 else [marks[0], marks[-1]],
+        "x_ticks": across.ticks(most=5)
+        if plain
+        else marks
+        if len(marks) < 4
+        else [marks[0], marks[-1]],
         "density": _density(axis, across),
         "when_missing": apart(gap, as_percent),
     }
@@ -128,15 +141,14 @@ def _density(axis: Axis, across: Ruler) -> Floats:
     return np.round(counts / max(1, counts.max()), 2)
 
 
-def dots(x: Floats, shade: Any, seed: int = 0) -> list[tuple[int, str]]:
+def dots(x: Floats, shade: Any) -> list[tuple[int, str]]:
     """A path of dots for each shade. They spread across the strip where they are crowded."""
     x, shade = np.asarray(x), np.broadcast_to(shade, len(x))
     place = (x // 3).astype(int)
     crowd = np.bincount(place)[place]
     y = (
         50
-        + np.random.default_rng(seed).uniform(-40, 40, len(x))
-        * (crowd / crowd.max(initial=1)) ** 0.5
+        + np.random.default_rng(0).uniform(-40, 40, len(x)) * (crowd / crowd.max(initial=1)) ** 0.5
     )
     paths = {int(one): "" for one in np.unique(shade)}
     for one, a, b in zip(shade, x, y, strict=True):

@@ -123,15 +123,18 @@ def swarm(subject: Subject) -> View | None:
     assert result.data is not None
     rows = np.random.default_rng(subject.seed).permutation(len(result.values))[:_DOTS]
     size = np.abs(result.values).mean(axis=0)
-    k = size.sum(axis=0).argmax()
+    k = result.base_values.argmax()  # the likeliest class
     columns = [j for j in np.argsort(-size[:, k], kind="stable")[:CURVES] if size[j, k] > 0]
     values = result.values[rows, :, k]
     ruler, strips = Ruler.around(np.append(values[:, columns], 0)), {}
     for j in columns:
-        codes, ordered = code(result.data.column(j))
+        column = result.data.column(j)
+        (codes, ordered), key = code(column), []
+        if not ordered and codes.max() == 1:
+            key = apart(column[(codes == level).argmax()] for level in (0, 1))
         shade = Ruler.around(quantiles(codes)).at(quantiles(codes)) // 20.1 + 1
-        shade = (shade * (ordered & (codes >= 0))).astype(int)
-        strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows], j)
+        shade = (shade * (codes >= 0) * bool(ordered or key)).astype(int)
+        strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows]), key
     return {
         "strips": strips,
         "zero": ruler.at(0),
@@ -156,7 +159,8 @@ def best_trials(subject: Subject, name: str) -> View | None:
     except ValueError:  # no feasible trials, or an objective that is a class
         return None
     every, strips = find_region(subject, "data", None).inputs, {}
-    for parameter in ranking(subject)["feature"][:_HEAT_ROWS]:
+    order = ranking(subject)["feature"] if has_skill(subject) else subject.features
+    for parameter in order[:_HEAT_ROWS]:
         layers = [_trials(inputs[parameter]) for inputs in (every, *ends.values())]
         log = getattr(study.distributions.get(parameter), "log", False)
         if len(layers[0]):
@@ -180,7 +184,7 @@ def _strip(layers: list[pd.Series], log: bool) -> View:
         ]
         texts = [" to ".join(dict.fromkeys(span)) for span in spans]
     else:
-        levels, rng = pd.Index(every.unique()), np.random.default_rng(0)
+        levels, rng = pd.Index(every.unique()), np.random.default_rng(1)
         ruler = Ruler(-0.5, len(levels) - 0.5)
         places = [ruler.at(levels.get_indexer(x) + rng.uniform(-0.2, 0.2, len(x))) for x in layers]
         ticks = list(zip(ruler.at(np.arange(len(levels))), apart(levels), strict=True))

@@ -80,13 +80,15 @@ def _view(subject: Subject) -> View:
     measured = shuffled(subject) if subject.fit else None
     ranked = has_skill(subject)
     effects = summary.effects(subject) if ranked else None
+    first = found.table.drop_duplicates("kind").head(3)
     established = table["verdict"].isin(["matters", "used"])
     view = {
         "fit": subject.fit,
         "fit_sentence": summary.fit_sentence(subject),
         "nouns": nouns(subject),
         "ranked": ranked,
-        "findings": found.table.to_dict("records"),
+        "findings": first.to_dict("records"),
+        "more_findings": found.table.drop(first.index).to_dict("records"),
         "findings_csv": csv_link(found.table),
         "features": summary.feature_rows(subject, effects),
         "features_csv": csv_link(table),

@@ -7,10 +7,16 @@ import copy
 import numpy as np
 import pandas as pd
 
+from whatmatters.data.sample import Sample
 from whatmatters.effects.interactions import interactions
 from whatmatters.importance.compare import shuffled
+from whatmatters.importance.groups import feature_groups
+from whatmatters.results.groups import FeatureGroups
 from whatmatters.subject import Part, Subject
 
+TOO_FEW = 30  # rows
+GROUPED = 300  # leading features among which groups are sought
+_ROWS = 5000  # read by the checks on the data
 _PAIRED = 6  # leading features whose interactions are measured
 _PAIR_ROWS = {"trees": 500, "predict": 80}  # the cost is the square of this
 
@@ -45,10 +51,11 @@ def leading(subject: Subject, count: int) -> list[str]:
 
 
 def has_skill(subject: Subject) -> bool:
-    """False for a surrogate that has learnt nothing, whose shape is then only noise."""
-    if subject.fit is None or subject.fit.score > 0 or not (subject.cross_fitted or subject.recipe):
+    """False for a surrogate that has learnt nothing, or from too little to tell it from noise."""
+    if (fit := subject.fit) is None or not (subject.cross_fitted or subject.recipe):
         return True
-    return bool((ranking(subject)["verdict"] == "matters").any())
+    learnt = fit.score > 0 and len(subject.whole.sample) >= TOO_FEW
+    return learnt or bool((ranking(subject)["verdict"] == "matters").any())
 
 
 def sampled(subject: Subject, n_rows: int) -> Subject:
@@ -90,3 +97,29 @@ def _pairs(subject: Subject) -> pd.DataFrame:
     table["share"] = (table["strength"] ** 2 / variance.astype(float)).fillna(0)
     table = table.sort_values("share", ascending=False, kind="stable")
     return table.drop_duplicates(["feature", "other"], ignore_index=True)
+
+
+def some_rows(subject: Subject) -> Sample:
+    return subject.remember("rows to check", lambda: subject.whole.sample.draw(_ROWS, subject.seed))
+
+
+def some_columns(subject: Subject, names: list[str]) -> list[pd.Series]:
+    return [some_rows(subject).column(subject.features.index(name)) for name in names]
+
+
+def related(subject: Subject) -> FeatureGroups:
+    if len(subject.features) <= GROUPED:
+        return subject.remember("feature_groups", lambda: feature_groups(subject))
+    features = ranking(subject)["feature"].head(GROUPED)
+    return subject.remember("leading groups", lambda: feature_groups(subject, features=features))
+
+
+def weighty_groups(subject: Subject) -> list[tuple[list[str], float, float]]:
+    """Members (the most important first), their association and their share, largest first."""
+    table = ranking(subject).merge(related(subject).table, on="feature")
+    groups = [
+        (rows["feature"].tolist(), rows["association"].iloc[0], rows["share"].sum())
+        for _, rows in table.groupby("group", sort=False)
+        if (rows["verdict"] != "unused").any()
+    ]
+    return sorted(groups, key=lambda group: -group[2])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.data.text import printable
 from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.plots.axis import Curve
 from whatmatters.reporting import charts
@@ -75,7 +76,7 @@ def sentence(subject: Subject, curve: Curve, outputs: tuple[Any, ...]) -> str:
     one, other = apart(axis.values[pair])
     then, before = apart(effect[pair], subject.whole.engine.predictor.is_classifier)
     return (
-        f"{'With' if axis.kind == 'level' else 'At'} {one} rather than {other}, "
+        f"If {printable(axis.name, 40)} is {one} rather than {other}, "
         f"the {predicted(subject, outputs[k])} is {then} rather than {before}."
     )
 

@@ -5,13 +5,23 @@ from __future__ import annotations
 import html
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from whatmatters.data.text import printable
 from whatmatters.plots.style import COLORS, GREY, axes, label
 from whatmatters.results.base import Result
 
 _COLORS = {"high": COLORS[5], "medium": COLORS[1], "low": GREY}
+
+
+class Finding(NamedTuple):
+    """One row of the table."""
+
+    kind: str
+    features: list[str]
+    severity: str
+    message: str
+    advice: str
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

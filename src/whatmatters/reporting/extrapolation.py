@@ -1,0 +1,104 @@
+"""Where a model is asked about rows unlike those that it learnt from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.data.text import printable
+from whatmatters.importance.association import code, quantiles
+from whatmatters.reporting.shared import leading, some_columns, weighty_groups
+from whatmatters.reporting.words import listed, percent, quoted
+from whatmatters.results.findings import Finding
+from whatmatters.subject import Subject
+from whatmatters.surrogate.trials import _crowd
+
+_CHECKED = 32  # leading features
+_UNSEEN, _IMPOSSIBLE = 0.05, 0.3  # of the rows
+_ENOUGH_TRIALS = 20
+
+
+def extrapolation(subject: Subject) -> list[Finding]:
+    return [*_unseen(subject), *_impossible(subject), *_crowded(subject)]
+
+
+def _unseen(subject: Subject) -> Iterator[Finding]:
+    """Rows beyond what the model was trained on."""
+    if subject.cross_fitted or subject.recipe or (train := subject.whole.train) is None:
+        return
+    names = leading(subject, _CHECKED)
+    shares = {
+        name: _share_unseen(column, train.column(subject.features.index(name)))
+        for name, column in zip(names, some_columns(subject, names), strict=True)
+    }
+    # One new row in n + 1 falls beyond each end by chance alone.
+    limit = _UNSEEN + 6 / len(train)
+    if beyond := sorted((n for n in names if shares[n] > limit), key=shares.__getitem__)[::-1]:
+        yield Finding(
+            "extrapolation",
+            beyond,
+            "medium",
+            f"The model never saw values of {listed(beyond)} like some here: "
+            f"{percent(shares[beyond[0]])} of the rows lie outside the training data"
+            f"{f' in {quoted(beyond[0])}' * (len(beyond) > 1)}.",
+            "Distrust predictions and curves there, or train again on rows that cover them.",
+        )
+
+
+def _impossible(subject: Subject) -> Iterator[Finding]:
+    """Rows that shuffling or a curve makes up, and that never occur."""
+    for members, _, share in weighty_groups(subject)[:2]:
+        made_up = _share_impossible(*some_columns(subject, members[:2])) if share > 0.1 else 0
+        if made_up > _IMPOSSIBLE:
+            first, second = map(quoted, members[:2])
+            yield Finding(
+                "extrapolation",
+                members[:2],
+                "low",
+                f"Changing {first} while {second} stays as it is gives a combination unlike any in "
+                f"the data {made_up:.0%} of the time, and there the model is guessing.",
+                "Read their separate scores and curves with care; trust the group's score more.",
+            )
+
+
+def _crowded(subject: Subject) -> Iterator[Finding]:
+    """An optimiser's trials, which leave much of the declared space empty."""
+    declared = subject.study.distributions if subject.study else {}
+    names = [name for name in leading(subject, _CHECKED) if name in declared]
+    crowds = {
+        name: where
+        for name, column in zip(names, some_columns(subject, names), strict=True)
+        if column.count() >= _ENOUGH_TRIALS
+        and (where := _crowd(name, column.dropna(), declared[name]))
+    }
+    if crowds:
+        yield Finding(
+            "extrapolation",
+            list(crowds),
+            "medium",
+            f"The trials are crowded: {printable('; '.join(list(crowds.values())[:2]), 300)}.",
+            "The fit holds where the trials are. Add random trials before trusting it elsewhere.",
+        )
+
+
+def _share_unseen(column: pd.Series, train: pd.Series) -> float:
+    """The share of rows outside the training range, or at a level or gap that it lacks."""
+    codes, ordered = code(pd.concat([train, column], ignore_index=True), 1 << 62, rare=1)
+    seen, new = codes[: len(train)], codes[len(train) :]
+    outside = ~np.isin(new, seen)
+    if ordered and (known := seen[seen >= 0]).size:
+        outside &= (new < known.min()) | (new > known.max())
+    return float(outside.mean())
+
+
+def _share_impossible(first: pd.Series, second: pd.Series) -> float:
+    """The share of rows that land in a nearly empty cell when one of two columns is shuffled."""
+    bins = int(np.clip((len(first) / 10) ** 0.5, 2, 8))
+    cells = []
+    for codes, ordered in map(code, (first, second)):
+        cells.append((quantiles(codes) * bins).astype(int) if ordered else codes)
+    real = pd.crosstab(*cells, normalize=True).to_numpy()
+    made = np.outer(real.sum(axis=1), real.sum(axis=0))
+    return float(made[real < made / 20].sum())

@@ -187,6 +187,11 @@ def test_the_space_is_the_one_that_a_random_search_draws_from(theirs):
     )
 
 
+def test_the_widest_ranges_do_not_overflow():
+    assert Distribution(1e-300, 1e300, log=True).quantile(np.array(0.5)) == pytest.approx(1)
+    assert Distribution(-1e308, 1e308).quantile(np.array(0.5)) == 0
+
+
 def test_equal_effects_are_equal_on_log_stepped_and_categorical_scales():
     def objective(trial):
         return (

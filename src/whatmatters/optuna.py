@@ -81,9 +81,12 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
 
     def _shares(self, study: Study) -> dict[str, float]:
         name = study.objectives[0]
-        values = study.trials[name][study.trials["state"] == "COMPLETE"]
-        if len(values) >= MIN_ROWS and values.nunique() == 1:
-            warnings.warn("The objective is constant, so no parameter matters.", stacklevel=4)
+        complete = study.trials["state"] == "COMPLETE"
+        varies = study.inputs[complete].nunique(dropna=False).gt(1).any()
+        if complete.sum() >= MIN_ROWS and (
+            not varies or study.trials[name][complete].nunique() == 1
+        ):
+            warnings.warn("The objective or every parameter is constant.", stacklevel=4)
             return {}
         ex = analyze(
             study, name, task="regression", n_jobs=self.n_jobs, random_state=self.random_state

@@ -38,7 +38,7 @@ class Distribution:
         """The numbers that a random search would draw for uniform `u` in [0, 1)."""
         margin = (self.step or 0) / 2  # the end steps are as wide as the others
         low, high = self.low - margin, self.high + margin
-        x = low * (high / low) ** u if self.log else low + (high - low) * u
+        x = low ** (1 - u) * high**u if self.log else low * (1 - u) + high * u
         if self.step:
             x = self.low + np.round((x - self.low) / self.step) * self.step
         return np.clip(x, self.low, self.high)

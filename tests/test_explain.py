@@ -108,7 +108,7 @@ def test_a_mistake_gets_an_error_that_names_it(given, message):
 
 
 def test_a_misspelt_feature_comes_with_the_nearest_one():
-    with pytest.raises(ValueError, match="no feature named 'Incom'. Did you mean 'income'"):
+    with pytest.raises(ValueError, match=r"no feature named 'Incom'. Did you mean 'income'"):
         wm.explain(FOREST, X, y).permutation_importance(features="Incom")
 
 
@@ -116,7 +116,7 @@ def test_a_misspelt_feature_comes_with_the_nearest_one():
 def test_a_value_that_the_model_refuses_is_refused_on_the_trees_engine_too(value):
     model, rows = GradientBoostingRegressor(n_estimators=5).fit(X, X["age"]), X.copy()
     rows.loc[123, "age"] = value
-    with pytest.raises(ValueError, match="NaN|infinity"):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
         wm.explain(model, rows, X["age"]).permutation_importance()
 
 

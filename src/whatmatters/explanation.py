@@ -121,7 +121,10 @@ def explain(
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     partitioned = is_partitioned(X)
     X, table = preview(X) if partitioned else (X, as_table(X))
-    predictor = as_predictor(model, table, names=target_names(y), task=task, classes=classes)
+    labels = y.drop_duplicates().compute() if is_partitioned(y) else y
+    predictor = as_predictor(
+        model, table, names=target_names(y), task=task, classes=classes, y=labels
+    )
     given = table, y, predictor.targets, sample_weight, cluster
     sample = Partitions(X, *given) if partitioned else as_sample(*given)
     chosen = choose_engine(predictor, table, engine, 1 if partitioned else n_threads)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -45,13 +46,15 @@ def _accepted(
     return real, ask(real.native)
 
 
-def _built(model: TreeModel, real: Table, rng: np.random.Generator) -> Iterator[tuple[Table, bool]]:
+def _built(
+    model: TreeModel, real: Table, encoded: Floats, rng: np.random.Generator
+) -> Iterator[Table]:
     """Rows on and beside thresholds: with gaps as well, then without.
 
     Random rows seldom expose a wrong cast, comparison or rule for gaps. Thresholds can be aimed at
     only in the columns that reach the trees as they are.
     """
-    trees, encoded = model.trees, model.encode(real.native)
+    trees = model.trees
     nodes = rng.integers(len(trees.left), size=4096) if len(trees.left) else np.empty(0, int)
     numeric = (trees.left[nodes] >= 0) & (np.abs(trees.threshold[nodes]) < 1e30)
     if trees.level_set is not None:
@@ -81,9 +84,9 @@ def _built(model: TreeModel, real: Table, rng: np.random.Generator) -> Iterator[
                 max(limits.min, -(2**62)), min(limits.max, 2**62)
             ).astype(column.dtype)
     if any(with_gaps[j] is not plain[j] for j in plain):
-        yield real.points(with_gaps), True
+        yield real.points(with_gaps)
     if plain:
-        yield real.points(plain), False
+        yield real.points(plain)
 
 
 def _beside(cuts: Floats, rng: np.random.Generator) -> Floats:

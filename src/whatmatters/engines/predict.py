@@ -24,11 +24,10 @@ class PredictEngine(Engine):
     name = "predict"
 
     def predict(self, table: Table, scale: str) -> Floats:
-        ask, size = self.predictor.scales[scale], _call_rows(table)
-        starts = range(0, len(table), size)
+        ask, runs = self.predictor.scales[scale], table.runs(_call_rows(table))
         # Always a copy, in case the model writes to its input.
-        parts = (table.take(np.arange(i, min(i + size, len(table)))) for i in starts)
-        return np.concatenate([ask(part.native) for part in parts], axis=1)
+        copies = (run.take(np.arange(len(run))) if run is table else run for run in runs)
+        return np.concatenate([ask(copy.native) for copy in copies], axis=1)
 
     def swap(
         self,
@@ -79,10 +78,12 @@ def _call_rows(table: Table) -> int:
 
 def _codes(pool: Table, group: Sequence[int]) -> Ints:
     """Equal for rows that agree on all the group's columns, which need no new prediction."""
+    if len(group) > 4:  # so many seldom agree
+        return np.arange(len(pool))
     codes = np.zeros(len(pool), np.int64)
     for j in group:
         try:
-            column = pd.factorize(pool.column(j))[0] + 1
+            column = pd.factorize(pool.values(j))[0] + 1
         except TypeError:  # cells that cannot be hashed, such as lists
             return np.arange(len(pool))
         codes = pd.factorize(codes * (len(pool) + 1) + column)[0] if codes.any() else column

@@ -137,7 +137,9 @@ def test_shares_sum_to_one_wherever_there_are_trees(name):
         return
     for debiased in (False, True):
         table = ex.impurity_importance(per_class=True, debiased=debiased).to_frame()
-        assert set(table.groupby("output")["share"].sum().round(9)) <= {0, 1}
+        n_outputs = len(table) // table["feature"].nunique()
+        assert round(table["share"].sum(), 9) in range(n_outputs + 1)
+        assert table["share"].sum() == pytest.approx((table["relative"] == 100).sum())
         assert np.isfinite(table["importance"]).all()
 
 

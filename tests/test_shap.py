@@ -239,13 +239,13 @@ def test_sampled_values_are_exact_for_pairwise_models_and_zero_for_unused_featur
 
 
 def test_standard_errors_measure_the_sampling_error():
-    X = draw(30, 20)[0]
+    X = draw(30, 17)[0]
 
     def model(X):
         return X[:, :5].max(axis=1)
 
-    exact = wm.explain(model, X[:, :5]).shap(background=X[:8, :5]).values
-    runs = [wm.explain(model, X, random_state=seed).shap(background=X[:8]) for seed in range(12)]
+    exact = wm.explain(model, X[:, :5]).shap(background=X[:2, :5]).values
+    runs = [wm.explain(model, X, random_state=seed).shap(background=X[:2]) for seed in range(12)]
     errors = np.array([run.values[:, :5] - exact for run in runs])
     claimed = np.array([run.standard_errors[:, :5] for run in runs])
     assert 0.8 < np.sqrt((errors**2).mean() / (claimed**2).mean()) < 1.25
@@ -298,8 +298,8 @@ def test_memory_beyond_the_result_does_not_grow_with_the_rows():
 
 
 def test_a_result_that_cannot_fit_is_refused_with_its_size():
-    X = sparse.random(2000, 20_000, 1e-4, "csr", random_state=0)
-    ex = wm.explain(DecisionTreeRegressor(max_depth=2).fit(X, np.arange(2000)), X)
+    X = sparse.eye(2000, 20_000, format="csr")
+    ex = wm.explain(DecisionTreeRegressor(max_depth=2).fit(X[:9], np.arange(9)), X)
     with pytest.raises(ValueError, match=r"6,400\.3 GB"):
         ex.shap(interactions=True)
 

@@ -68,8 +68,8 @@ def impurity_importance(
         parts = [_with_trees(subject, part) for part in subject.judges("debiased=True")]
         engine, sizes = parts[0].engine, [max(1, len(part.sample)) for part in parts]
         scores = np.average([_held_out(part, len(names)) for part in parts], 0, sizes)
-        if not per_class:
-            scores = _overall(engine, scores)
+        scores = _by_output(engine, scores) / _n_members(engine)
+        scores = scores if per_class else _overall(engine, scores)
     else:
         engine = (subject.whole if subject.grown is None else subject.grown()).engine
         scores = _in_training(engine, len(names), per_class)
@@ -93,7 +93,8 @@ class _Splits:
 
     def __init__(self, model: TreeModel) -> None:
         self.trees = trees = model.trees
-        levels, nodes, tree = [], trees.start[:-1], np.arange(len(trees.output))
+        levels: list[tuple[Ints, ...]] = []
+        nodes, tree = trees.start[:-1], np.arange(len(trees.output))
         while not levels or len(nodes):
             inner = trees.left[nodes] >= 0
             nodes, tree = nodes[inner], tree[inner]
@@ -118,8 +119,8 @@ class _Splits:
         balance = _ratio(weight[self.left] * weight[self.right], whole)
         return balance[:, None], means[self.left] - means[self.right]
 
-    def by_output(self, scores: Floats, n_features: int) -> Floats:
-        """Sum (splits, width) to (outputs, features)."""
+    def by_sum(self, scores: Floats, n_features: int) -> Floats:
+        """Add up (splits, width) to (the model's sums, features)."""
         output = self.trees.output[self.tree, None].astype(np.intp) + np.arange(scores.shape[1])
         cell, size = output * n_features + self.column[:, None], len(self.trees.base) * n_features
         return np.bincount(cell.ravel(), scores.ravel(), size).reshape(-1, n_features).astype(float)
@@ -138,14 +139,32 @@ def _in_training(engine: Engine, n_features: int, per_class: bool) -> Floats:
     trees, growth, splits = model.trees, model.trees.growth(), _Splits(model)
     scores = growth.gain[splits.node, None]
     if not per_class:
-        return splits.by_output(scores, n_features).sum(axis=0, keepdims=True)
+        return splits.by_sum(scores, n_features).sum(axis=0, keepdims=True)
     if _holds_probabilities(engine):
         weight, gap = splits.contrast(growth.cover, trees.value)
-        return splits.by_output(weight * gap**2 / trees.divisor, n_features)
+        return _by_output(engine, splits.by_sum(weight * gap**2 / trees.divisor, n_features))
     if trees.value.shape[1] > 1:  # one gain for all the outputs, shared as their gaps are
         scores = scores * shares(splits.contrast(growth.cover, trees.value)[1] ** 2)
-    # Each class is averaged over its own trees, so that the classes' mean is the overall figure.
-    return splits.by_output(scores, n_features) * len(trees.base)
+    scores = _by_output(engine, splits.by_sum(scores, n_features))
+    return scores * len(scores)  # each class is averaged over its own trees alone
+
+
+def _n_members(engine: Engine) -> int:
+    """Members with links of their own, as in soft voting, each have a sum for every output."""
+    n_sums, n_outputs = (
+        len(engine.need_trees(_WHAT).trees.base),
+        len(engine.predictor.outputs("raw")),
+    )
+    if n_sums % n_outputs:
+        raise ValueError(
+            "This model's sums of trees do not match its outputs one to one. "
+            "Leave out per_class and debiased, or use permutation_importance()."
+        )
+    return n_sums // n_outputs
+
+
+def _by_output(engine: Engine, scores: Floats) -> Floats:
+    return scores.reshape(_n_members(engine), -1, scores.shape[1]).sum(axis=0)
 
 
 def _with_trees(subject: Subject, part: Part) -> Part:
@@ -166,7 +185,7 @@ def _held_out(part: Part, n_features: int) -> Floats:
     sums = np.asarray(sum(part.map(_leaf_sums)))
     weight, observed = splits.contrast(sums[:, 0], _ratio(sums[:, 1:], sums[:, :1]))
     predicted = splits.contrast(trees.growth().cover, trees.value)[1]
-    return splits.by_output(weight * observed * predicted / trees.divisor, n_features)
+    return splits.by_sum(weight * observed * predicted / trees.divisor, n_features)
 
 
 def _overall(engine: Engine, scores: Floats) -> Floats:
@@ -178,19 +197,14 @@ def _overall(engine: Engine, scores: Floats) -> Floats:
 
 
 def _truth(engine: Engine, y: Floats) -> Floats:
-    """What each of the trees' outputs should rise with, (outputs, rows)."""
+    """What each of the trees' sums should rise with, (sums, rows)."""
     rows: list[Floats] = []
     each = len(engine.predictor.outputs("raw")) > len(engine.predictor.outputs("response"))
     for target, values in zip(engine.predictor.targets, y, strict=True):
         classes: Sequence[int] = range(len(target.classes or ()))
         chosen = classes if each else classes[-len(target.outputs) :]
         rows += [1.0 * (values == k) for k in chosen] or [values]
-    if len(rows) != len(engine.need_trees(_WHAT).trees.base):
-        raise ValueError(
-            "debiased=True needs one sum of trees for each class or target, and this model has "
-            "another number. Use permutation_importance(), which is also measured on held-out rows."
-        )
-    return np.array(rows)
+    return np.array(rows * _n_members(engine))
 
 
 def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
@@ -203,7 +217,9 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     for piece in pieces(sample.table, max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
         rows = slice(first, first := first + len(piece))
         given = model.encode(piece.native), truth[:, rows], weight[rows]
-        _drop(model, [np.require(array, float, "CW") for array in given], sums, engine.n_threads)
+        _drop(
+            model, [np.require(array, float, ["C", "W"]) for array in given], sums, engine.n_threads
+        )
     return sums
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,6 @@ from whatmatters.surrogate.recipes import for_method
 _BACKGROUND_ROWS = 100
 _FEW_FEATURES = 8
 _FEW_PREDICTIONS = 1 << 23
-
-Explainer = Callable[[Table], Iterator[Values]]
 
 
 def shap(
@@ -107,38 +105,55 @@ def shap(
     if donors is not None and not _sums_trees(engine, scale):
         repeats = _repeats(len(names), len(sample) * len(donors), n_repeats, interactions)
         notes += ["The values are sampled; see standard_errors."] * (repeats is not None)
-    seed = subject.seed
-
-    def explainer(engine: Engine) -> Explainer:
-        if donors is None or _sums_trees(engine, scale):
-            return TreeShap(engine, donors, interactions)
-        return CoalitionShap(engine, donors, scale, interactions, repeats, seed)
-
-    def size(engine: Engine, piece: Sample) -> tuple[Floats, float]:
-        return _sizes(explainer(engine)(piece.table), piece, None)
-
-    explain, kept = explainer(engine), None
+    kept = None
+    work = partial(_explain, donors, scale, interactions, repeats, subject.seed)
     if keep_values:
         shape = len(sample), len(names), len(outputs)
         pairs = np.empty((*shape[:2], *shape[1:])) if interactions else None
         kept = Values(np.empty(shape), pairs, None if repeats is None else np.empty(shape))
-        parts = [_sizes(explain(sample.table), sample, kept)]
-    else:
-        parts = list(Part(engine, sample).map(size))
-    importance = sum(sizes for sizes, _ in parts) / (sum(weight for _, weight in parts) or 1)
+    parts = [work(engine, sample, kept)] if kept else Part(engine, sample).map(work)
+    sizes, weights, bases = zip(*parts, strict=True)
     return Shap(
-        table=ranking(names, np.asarray(importance)),
+        table=ranking(names, np.sum(sizes, axis=0) / (sum(weights) or 1)),
         fit=subject.fit,
         notes=tuple(notes),
         method=method,
         scale=scale,
         features=names,
         outputs=outputs,
-        base_values=explain.base if donors is None else engine.predict(donors, scale).mean(axis=1),  # type: ignore[attr-defined]
+        is_classifier=engine.predictor.is_classifier,
+        base_values=bases[0],
         rows=rows,
         kept=kept,
         data=sample.table.take(np.arange(len(sample))) if keep_values else None,
     )
+
+
+def _explain(
+    donors: Table | None,
+    scale: str,
+    pairs: bool,
+    repeats: int | None,
+    seed: int,
+    engine: Engine,
+    sample: Sample,
+    kept: Values | None = None,
+) -> tuple[Floats, float, Floats]:
+    """Weighted sums of absolute values, the weight and the base. The values go into `kept`."""
+    explainer: TreeShap | CoalitionShap
+    if donors is None or _sums_trees(engine, scale):
+        explainer = TreeShap(engine, donors, scale, pairs)
+    else:
+        explainer = CoalitionShap(engine, donors, scale, pairs, repeats, seed)
+    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
+    sizes, first = np.zeros(len(sample.table.names)), 0
+    for block in explainer(sample.table):
+        rows = slice(first, first := first + len(block.values))
+        sizes += np.einsum("i,ijk->jk", weight[rows], np.abs(block.values)).mean(axis=1)
+        for whole, part in zip(kept or (), block, strict=False):
+            if whole is not None:
+                whole[rows] = part
+    return sizes, float(weight.sum()), explainer.base
 
 
 def _check_count(value: Any, argument: str, least: int) -> int:
@@ -212,16 +227,3 @@ def _check_room(n_rows: int, n_features: int, n_outputs: int, interactions: bool
             f"{min(limits) / 1e9:,.1f} GB of memory here. Pass max_rows= for fewer rows, or "
             "keep_values=False for the importance alone."
         )
-
-
-def _sizes(blocks: Iterator[Values], sample: Sample, kept: Values | None) -> tuple[Floats, float]:
-    """Weighted sums of absolute values by feature, and the weight. The blocks go into `kept`."""
-    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
-    sizes, first = np.zeros(len(sample.table.names)), 0
-    for block in blocks:
-        rows = slice(first, first := first + len(block.values))
-        sizes += np.einsum("i,ijk->j", weight[rows], np.abs(block.values)) / block.values.shape[2]
-        for whole, part in zip(kept or (), block, strict=False):
-            if whole is not None:
-                whole[rows] = part
-    return sizes, float(weight.sum())

@@ -31,6 +31,10 @@ class CoalitionShap:
     n_repeats: int | None
     seed: int
 
+    @property
+    def base(self) -> Floats:
+        return self.engine.predict(self.background, self.scale).mean(axis=1)
+
     def __call__(self, table: Table) -> Iterator[Values]:
         """Values for consecutive runs of the rows."""
         n_features, n_outputs = len(table.names), len(self.engine.predictor.outputs(self.scale))

@@ -145,7 +145,7 @@ def _gather(
             row, chosen, spot = first + lowest_bit(chosen), chosen & (chosen - 1), 0
             for word in range(len(words)):
                 spot = (spot + s.patterns[base + word * s.size + row]) * _MIXER
-            spot = np.int64(np.uint64(spot) >> np.uint64(s.shift))
+            spot = spot >> s.shift & last
             while True:
                 key, differs = s.index[spot] - stamp, 0
                 if key < 0:

@@ -1,5 +1,7 @@
 """Trees laid out for SHAP: one output each, splits only, in the order of a depth-first walk."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,11 +42,11 @@ class Plan(NamedTuple):
     n_slots: Ints  # the most distinct players on a path
     levels: Bools
 
-    def part(self, first: int, stop: int) -> "Plan":
+    def part(self, first: int, stop: int) -> Plan:
         """A run of the trees."""
         start, trees = self.start[first : stop + 1], slice(first, stop)
-        splits, by_tree = self.splits[start[0] : start[-1]], (a[trees] for a in self[2:5])
-        return self._make((splits, start - start[0], *by_tree, self.levels))
+        by_tree = self.output[trees], self.depth[trees], self.n_slots[trees]
+        return Plan(self.splits[start[0] : start[-1]], start - start[0], *by_tree, self.levels)
 
 
 class Rows(NamedTuple):
@@ -119,7 +121,7 @@ def goes_left(split: Any, levels: Bools, tiles: Floats, tile: int) -> int:
 
 def _plain(arrays: Sequence[Array], kinds: str) -> tuple[Array, ...]:
     """Arrays of one type and layout, whoever made them, so that a kernel compiles once."""
-    return tuple(np.require(*pair, "CW") for pair in zip(arrays, kinds.split(), strict=True))
+    return tuple(np.require(*pair, ["C", "W"]) for pair in zip(arrays, kinds.split(), strict=True))
 
 
 def split_arrays(trees: Any) -> tuple[Array, ...]:

@@ -12,6 +12,7 @@ from whatmatters.plots.style import COLORS, GREY, axes, label
 _SWARM_DOTS = 250  # for each feature
 _SCATTER_DOTS = 1000
 _SHADES = ("#0072B2", "#5B9BCB", "#A99BB5", "#DE8A55", "#D55E00")  # from low to high
+_DOT = {"marker": "o", "linestyle": "", "ms": 3.5, "mew": 0, "alpha": 0.75}
 _MAX_LEVELS = 20  # that get a label
 
 
@@ -29,19 +30,15 @@ def as_numbers(column: pd.Series) -> tuple[Floats, pd.Index | None]:
     return np.where(codes < 0, np.nan, codes), levels
 
 
-def setting(name: str, cells: Mapping[Any, Any], key: Any) -> str:
-    """``name = value``, where the value is known."""
-    if key not in cells:
-        return label(name)
-    cell = cells[key]
-    text = (
-        "missing"
-        if pd.isna(cell)
-        else f"{cell:.4g}"
-        if isinstance(cell, float | np.floating)
-        else cell
-    )
-    return f"{label(name, 24)} = {label(text, 20)}"
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else label(value, 20)
+
+
+def setting(name: str, *value: Any) -> str:
+    """``name = value``, or the name alone where no value is given."""
+    return " = ".join([label(name, 24), *map(_cell, value)])
 
 
 def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax: Any) -> Any:
@@ -52,7 +49,8 @@ def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax:
     for line, (values, column) in enumerate(swarms.values()):
         rows = _thin(values, _SWARM_DOTS)
         dots.append((values[rows], line + _stack(values[rows] // step), _shades(column.iloc[rows])))
-    _scatter(ax, *map(np.concatenate, zip(*dots, strict=True)), "value")
+    x, y, shades = map(np.concatenate, zip(*dots, strict=True))
+    _scatter(ax, x, y, shades, "value")
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(swarms)), [label(name) for name in swarms])
     ax.set(ylim=(len(swarms) - 0.4, -0.6), xlabel=f"SHAP value ({label(unit, 60)})")
@@ -68,15 +66,16 @@ def plot_dependence(
     gaps = ~np.isfinite(x)
     if column.dtype.kind == "M":
         x = column.dt.tz_localize(None).to_numpy()
+        ax.tick_params("x", labelrotation=45)
     elif levels is not None:
         x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
         shown = range(0, len(levels), -(-len(levels) // _MAX_LEVELS) or 1)
         slant = {"rotation": 45, "ha": "right"} if len(levels) > 4 else {}
         ax.set_xticks(shown, [label(levels[k], 18) for k in shown], **slant)
     if color is None:
-        ax.plot(x[~gaps], values[~gaps], "o", color=COLORS[0], ms=3, mew=0, alpha=0.6)
+        ax.plot(x[~gaps], values[~gaps], color=COLORS[0], **_DOT)
     else:
-        _scatter(ax, x[~gaps], values[~gaps], _shades(color.iloc[rows])[~gaps], color.name)
+        _color_by(ax, x[~gaps], values[~gaps], color.iloc[rows[~gaps]])
     if gaps.any():
         edge = {"transform": ax.get_yaxis_transform(), "clip_on": False}
         ax.plot(np.ones(gaps.sum()), values[gaps], "x", color=GREY, ms=4, label="missing", **edge)
@@ -131,13 +130,24 @@ def _shades(column: pd.Series) -> Ints:
     return np.where(known, np.minimum(scaled * len(_SHADES), len(_SHADES) - 1), -1).astype(int)
 
 
+def _color_by(ax: Any, x: Floats, y: Floats, column: pd.Series) -> None:
+    """A colour for each of a few levels, or else shades from low to high."""
+    codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+    if len(levels) > len(COLORS):
+        _scatter(ax, x, y, _shades(column), column.name)
+        return
+    for code, level in enumerate(levels):
+        dots = x[codes == code], y[codes == code]
+        # matplotlib hides a label that starts with _
+        ax.plot(*dots, color=COLORS[code], label=f" {_cell(level)}", **_DOT)
+    _legend(ax, column.name)
+
+
 def _scatter(ax: Any, x: Floats, y: Floats, shades: Ints, name: Any) -> None:
     names = {0: "low", len(_SHADES) - 1: "high", -1: "level or gap"}
     for shade in np.unique(shades):
         color, rows = GREY if shade < 0 else _SHADES[shade], shades == shade
-        ax.plot(
-            x[rows], y[rows], "o", color=color, ms=3.5, mew=0, alpha=0.8, label=names.get(shade)
-        )
+        ax.plot(x[rows], y[rows], color=color, label=names.get(shade), **_DOT)
     _legend(ax, name)
 
 

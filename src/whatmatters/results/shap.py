@@ -52,6 +52,7 @@ class Shap(Result):
     scale: str
     features: tuple[str, ...]
     outputs: tuple[Any, ...]
+    is_classifier: bool
     base_values: Floats
     rows: Ints | None
     kept: Values | None
@@ -73,7 +74,7 @@ class Shap(Result):
 
     @property
     def interaction_values(self) -> Floats | None:
-        """(rows, features, features, outputs), symmetric, summing to `values`; None unless asked."""
+        """(rows, features, features, outputs), symmetric, summing to `values`; or None."""
         return self.kept.pairs if self.kept else None
 
     @property
@@ -138,8 +139,8 @@ class Shap(Result):
         if not isinstance(row, int | np.integer) or not -len(values) <= row < len(values):
             raise ValueError(f"row must be a position from 0 to {len(values) - 1}; got {row!r}.")
         ranked = draw.largest(np.abs(values[row]), top)
-        cells = {j: self._column(j).iloc[row] for j in ranked} if self.data is not None else {}
-        steps = [(draw.setting(self.features[j], cells, j), values[row, j]) for j in ranked]
+        cells = {j: [] if self.data is None else [self.data.column(j).iloc[row]] for j in ranked}
+        steps = [(draw.setting(self.features[j], *cells[j]), values[row, j]) for j in ranked]
         if hidden := len(self.features) - len(ranked):
             steps.append((f"{hidden:,} more", np.delete(values[row], ranked).sum()))
         return draw.plot_waterfall(steps, base, unit, ax)
@@ -147,7 +148,8 @@ class Shap(Result):
     def _output(self, output: Any) -> tuple[Floats, float, str]:
         """One output's values, base value and name; the first output's by default."""
         k = 0 if output is None else find(output, list(map(str, self.outputs)), "output")
-        return self.values[:, :, k], self.base_values[k], f"{self.outputs[k]}, {self.scale} scale"
+        unit = f"{'class ' * self.is_classifier}{self.outputs[k]}, {self.scale} scale"
+        return self.values[:, :, k], self.base_values[k], unit
 
     def _column(self, j: int) -> pd.Series:
         if self.data is None:

@@ -106,13 +106,16 @@ def test_identifiers_text_and_constants_are_left_out_and_features_are_not():
             "unique float": np.sort(rng.random(n)),
             "factorial": np.repeat(np.arange(10), 20),
             "paid": rng.choice(10**6, n, replace=False),
+            "shuffled levels": rng.permutation(n),
+            "record no.": rng.permutation(n),
+            "serial": np.arange(n) + 1001,
             "year": np.arange(n) + 1800,
             "only or gap": rng.choice([1, np.nan], n),
             "y": rng.random(n),
         }
     )
     assert analyze(frame).left_out == {
-        **dict.fromkeys(["row", "customerId", "code"], "identifier"),
+        **dict.fromkeys(["row", "customerId", "code", "record no.", "serial"], "identifier"),
         **dict.fromkeys(["same", "empty"], "constant"),
         "remark": "free text",
         "lists": "not single values",

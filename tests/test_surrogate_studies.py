@@ -70,7 +70,21 @@ def test_stepped_categorical_and_conditional_parameters_are_learnt():
 
     ex = wm.analyze(run(objective, 120))
     assert ex.fit.score > 0.98 and ex.left_out == {"fixed": "constant"}
-    assert {"depth", "step"} <= matters(ex) <= {"depth", "step", "kind"}
+    assert matters(ex) == {"depth", "step", "kind"}
+
+
+def test_a_switch_is_credited_to_the_parent_and_not_to_its_childs_gaps():
+    def objective(trial):
+        sgd = trial.suggest_categorical("optimizer", ["sgd", "adam"]) == "sgd"
+        if sgd and trial.suggest_categorical("heavy", [True, False]):
+            trial.suggest_int("momentum", 0, 100)
+        return sgd + trial.suggest_float("x", 0, 1)
+
+    ex = wm.analyze(run(objective))
+    assert matters(ex) == {"optimizer", "x"}
+    assert np.ptp(ex.partial_dependence("optimizer").to_frame()["effect"]) == pytest.approx(1, 0.05)
+    # Without the parent, its child's gaps tell the same.
+    assert ex.drop_column_importance(features="optimizer").to_frame()["importance"][0] < 0.01
 
 
 def test_every_trial_left_out_is_counted(constrained):

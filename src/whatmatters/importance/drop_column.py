@@ -15,7 +15,7 @@ from whatmatters.importance.judged import Grouping, choose_groups, judged
 from whatmatters.results.importance import Importance
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
-from whatmatters.statistics.moments import Moments, paired
+from whatmatters.statistics.moments import Moments, paired, pooled
 from whatmatters.subject import Part, Subject
 from whatmatters.surrogate.refits import Learner, refit_all
 
@@ -78,12 +78,7 @@ def _compare(subject: Subject, parts: Sequence[Part], loss: Loss, groups: Groups
     ]
     joined = np.concatenate(list(refit_all(_predict_without, jobs, subject)), axis=1)
     predictions = joined.reshape(len(joined), 1 + len(groups), -1)
-    y, weight, cluster = (
-        None if each[0] is None else np.concatenate(each, axis=-1)
-        for each in ([getattr(s, name) for s in samples] for name in ("y", "weight", "cluster"))
-    )
-    assert y is not None
-    return paired(loss, y, weight, cluster, predictions[:, 0], predictions[:, 1:])
+    return paired(loss, *pooled(samples), predictions[:, 0], predictions[:, 1:])
 
 
 def _predict_without(learner: Learner, table: Table, group: Sequence[int], scale: str) -> Floats:

@@ -13,7 +13,7 @@ from whatmatters.reporting.shared import leading, some_columns, weighty_groups
 from whatmatters.reporting.words import listed, percent, quoted
 from whatmatters.results.findings import Finding
 from whatmatters.subject import Subject
-from whatmatters.surrogate.trials import _crowd
+from whatmatters.surrogate.trials import crowd
 
 _CHECKED = 32  # leading features
 _UNSEEN, _IMPOSSIBLE = 0.05, 0.3  # of the rows
@@ -71,7 +71,7 @@ def _crowded(subject: Subject) -> Iterator[Finding]:
         name: where
         for name, column in zip(names, some_columns(subject, names), strict=True)
         if column.count() >= _ENOUGH_TRIALS
-        and (where := _crowd(name, column.dropna(), declared[name]))
+        and (where := crowd(name, column.dropna(), declared[name]))
     }
     if crowds:
         yield Finding(

@@ -128,6 +128,7 @@ def _features(
     """The typed columns that are features, and why the others are not."""
     names = list(material.columns)
     grouping = meant(cluster, names, "column") if isinstance(cluster, str) else None
+    screened = material.study is None  # a study says what its parameters are
     found, left_out = {}, {}
     for name in names if features is None else _named(material, features):
         column = columns.typed(material.columns[name])
@@ -136,7 +137,7 @@ def _features(
                 raise ValueError(f"{name!r} holds lists or the like. Split it into columns first.")
         elif name == grouping:
             left_out[name] = "cluster"
-        elif material.study is None and (reason := columns.why_no_feature(name, column)):
+        elif screened and (reason := columns.why_no_feature(name, column)):
             left_out[name] = reason
         elif not keep_constants and columns.is_constant(column[material.kept]):
             left_out[name] = "constant"
@@ -182,7 +183,7 @@ def _sample(
     task = "regression" if recipe else task or material.task
     if task is None:
         task = columns.guess_task(values)
-        if values.dtype.kind in "iuf" and 2 < (count := values.nunique()) <= 10:
+        if values.dtype.kind in "iuf" and 2 < (count := values.nunique()) <= min(10, len(rows) / 5):
             material.notes.append(
                 f"{material.name!r} has {count} values, and the task was taken to be {task}."
             )
@@ -201,8 +202,9 @@ def _cross_fitted(target: Target, rows: Sample, facts: dict[str, Any]) -> Subjec
         if (declared[name].log if name in declared else columns.looks_logarithmic(column))
     ]
     score = standard_score(rows.y[0], is_classifier)
-    problem = Problem(target, Coding.of(frame, score, logged), facts["seed"])
-    sample, fold = split(rows, problem.coding(frame), score, is_classifier, problem.seed)
+    coding = Coding.of(frame, score, logged).following(study.conditions if study else {}, frame)
+    problem = Problem(target, coding, facts["seed"])
+    sample, fold = split(rows, coding(frame), score, is_classifier, problem.seed)
     fit = partial(CrossFit, problem, fold=fold, n_threads=facts["n_threads"])
     models = fit(sample)
     subject = Subject(whole=models.refit(models.kind, rows), held_out=models.held_out(), **facts)

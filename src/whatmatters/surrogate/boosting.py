@@ -23,7 +23,7 @@ from whatmatters.surrogate.model import Surrogate, probabilities
 
 _FEW_LEVELS = 12  # up to here a level has an indicator; beyond, it becomes its mean target
 _PRIOR_ROWS = 10  # the weight of the overall mean in a level's
-_MAX_ROUNDS = 400
+_TRAVEL = 40  # the most rounds, times the rate
 _PATIENCE = 15  # rounds
 _PROGRESS = 1e-4  # of the constant guess's loss; a smaller gain is not worth more trees
 _JUDGES = 150  # rows that should decide when to stop; small tables need several splits for that
@@ -184,7 +184,7 @@ def _stop_early(runs: Sequence[_Run]) -> int:
     """Advance the runs together, and return the number of rounds that served them best."""
     best, n_rounds = sum(run.advance() for run in runs), 1
     progress = _PROGRESS * best
-    for done in range(2, _MAX_ROUNDS + 1):
+    for done in range(2, round(_TRAVEL / runs[0].rate) + 1):
         loss = sum(run.advance() for run in runs)
         if loss < best - progress:
             best, n_rounds = loss, done

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.studies import Condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +20,8 @@ class Coding:
     levels: Mapping[int, pd.Index]  # for each column of categories, in the order of their codes
     nominal: Collection[int]  # those of them whose order means nothing
     logged: Collection[int]
+    # For each conditional parameter, parents first: when it is in use, and its usual value.
+    conditions: Mapping[str, tuple[Condition, Any]] = field(default_factory=dict)
 
     @classmethod
     def as_listed(cls, frame: pd.DataFrame) -> Coding:
@@ -38,10 +42,28 @@ class Coding:
             levels[j] = levels[j][np.lexsort(sums)]
         return cls(levels, nominal, frozenset(logged))
 
+    def following(self, conditions: Mapping[str, Condition], frame: pd.DataFrame) -> Coding:
+        """A coding in which a parameter's parents decide whether it is in use.
+
+        Read from its own gaps, that would credit it with their effect.
+        """
+        known = {}
+        for name, condition in conditions.items():
+            if not {name, *condition.parents} <= set(frame) or not frame[name].count():
+                continue
+            if all(frame[parent].nunique(dropna=False) > 1 for parent in condition.parents):
+                numbers = self._numbers(frame.columns.get_loc(name), frame[name])
+                middle = np.argsort(numbers)[frame[name].count() // 2]
+                known[name] = condition, frame[name].iloc[middle]
+        return replace(self, conditions=known)
+
     def __call__(self, frame: pd.DataFrame) -> Floats:
         """(columns, rows)."""
         numbers = np.empty(frame.shape[::-1])
-        for j, (_, column) in enumerate(frame.items()):
+        columns = dict(frame.items())
+        for name, (condition, usual) in self.conditions.items():
+            columns[name] = columns[name].fillna(usual).where(condition.holds(columns))
+        for j, column in enumerate(columns.values()):
             numbers[j] = self._numbers(j, column)
         numbers[np.isinf(numbers)] = np.nan
         return numbers

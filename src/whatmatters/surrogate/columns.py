@@ -17,6 +17,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$"
 )
+_COUNTER = re.compile(r"(?i)(number|index|code|(?<![a-z])(row|no|nr|num)|#)\W?$")
 _TIME = re.compile(r"(?i)(?<![a-z])(year|month|week|day|hour|time|step|epoch|age)s?(?![a-z])")
 
 
@@ -79,7 +80,9 @@ def why_no_feature(name: str, column: pd.Series) -> str | None:
     values = column.dropna().to_numpy(float)
     if (values != values.round()).any():
         return None
-    counts_rows = np.ptp(values) + 1 == len(column) == column.nunique() and not _TIME.search(name)
+    counts_rows = np.ptp(values) + 1 == len(column) == column.nunique() and (
+        _COUNTER.search(name) or (column.is_monotonic_increasing and not _TIME.search(name))
+    )
     return "identifier" if counts_rows or _IDENTIFIER.search(name) else None
 
 

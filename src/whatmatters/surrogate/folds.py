@@ -41,8 +41,8 @@ def split(
     group = pd.factorize(group if sample.cluster is None else _join(group, sample.cluster))[0]
     if group.max() == 0:
         raise ValueError(
-            "Every cluster shares rows with another, so none can be held out. "
-            "Remove the duplicated rows, or leave out cluster."
+            "The usable rows form one cluster, or clusters that share duplicated rows, so none "
+            "can be held out. Remove the duplicates, or leave out cluster."
         )
     if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
         sample = replace(sample, cluster=group)

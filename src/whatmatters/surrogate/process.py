@@ -10,7 +10,7 @@ from scipy.linalg import cho_solve, lapack
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
-from whatmatters.engines.base import Engine
+from whatmatters.engines.base import Engine, Transform
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.surrogate.model import Surrogate
 
@@ -107,7 +107,7 @@ class GaussianProcess(Surrogate):
 
 
 class _ProcessEngine(PredictEngine):
-    def pair_rows(self, n_features: int, scale: str) -> int:
+    def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         cost = len(self.predictor.model.points) * n_features * (n_features + 1) / 2
         return int(np.clip((_PAIR_CELLS / cost) ** 0.5, 30, super().pair_rows(n_features, scale)))
 

@@ -51,7 +51,11 @@ class Learner:
     def fit(self, table: Table) -> Predictor:
         """A new model of the training rows' truth, from `table`'s columns."""
         if isinstance(self.model, Surrogate):
-            return type(self.model)(self.model.problem, replace(self.train, table=table)).predictor
+            problem = self.model.problem
+            # A parent that is held at one value can no longer decide anything.
+            conditions = {name: pair[0] for name, pair in problem.coding.conditions.items()}
+            problem = replace(problem, coding=problem.coding.following(conditions, table.native))
+            return type(self.model)(problem, replace(self.train, table=table)).predictor
         from sklearn.base import clone
 
         assert self.train.y is not None

@@ -100,8 +100,8 @@ def where_trials_lie(study: Study, frame: pd.DataFrame) -> list[str]:
     ranges = {name: study.distributions[name] for name in frame if name in study.distributions}
     if not ranges:
         return []
-    crowds = [_crowd(name, frame[name].dropna(), declared) for name, declared in ranges.items()]
-    if not (found := [crowd for crowd in crowds if crowd]):
+    places = [crowd(name, frame[name].dropna(), declared) for name, declared in ranges.items()]
+    if not (found := [place for place in places if place]):
         return ["The trials are spread over the declared ranges."]
     more = f" (and {len(found) - 3:,} more parameters)" if len(found) > 3 else ""
     return [
@@ -110,7 +110,8 @@ def where_trials_lie(study: Study, frame: pd.DataFrame) -> list[str]:
     ]
 
 
-def _crowd(name: str, values: pd.Series, declared: Distribution) -> str | None:
+def crowd(name: str, values: pd.Series, declared: Distribution) -> str | None:
+    """Where a parameter's values crowd, in words, if they do."""
     if values.empty:
         return None
     if declared.choices is not None:

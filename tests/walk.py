@@ -1,11 +1,24 @@
 """The tree format's definition in plain NumPy, against which the readers are checked."""
 
-import numpy as np
+from functools import cache
 
+import numpy as np
+import pytest
+
+from tests import zoo
 from whatmatters.data.table import as_table
 from whatmatters.models.links import apply
 from whatmatters.models.predictor import as_predictor
 from whatmatters.models.read import read_trees
+
+
+@cache
+def case_of(name):
+    """A case of the zoo, fitted once for all the tests."""
+    try:
+        return zoo.CASES[name]()
+    except zoo.Unavailable as why:
+        pytest.skip(str(why))
 
 
 def read(model, X, **options):

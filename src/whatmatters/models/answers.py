@@ -46,9 +46,13 @@ class Predictor:
         """Labels for the first axis of an answer on `scale`."""
         if scale == "label":
             return tuple(target.name for target in self.targets)
-        if scale in ("raw", "decision") and self.raw_for_each_class:
-            return tuple(label for target in self.targets for label in target.classes or ())
-        return tuple(label for target in self.targets for label in target.outputs)
+        every_class = scale in ("raw", "decision") and self.raw_for_each_class
+        qualified = self.is_classifier and len(self.targets) > 1  # their classes may be alike
+        return tuple(
+            f"{target.name}={label}" if qualified else label
+            for target in self.targets
+            for label in (target.classes if every_class and target.classes else target.outputs)
+        )
 
     def with_scales(self, **scales: Ask) -> Predictor:
         return replace(self, scales={**self.scales, **scales})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -49,8 +48,10 @@ def _gives_classes(model: Any, loss: str) -> bool:
 
 
 def _predict(model: Any, X: Any, prediction_type: str) -> Array:
+    from catboost import CatBoost
+
     # The base class's method, since a ranker's own takes no prediction type.
-    return sys.modules["catboost"].CatBoost.predict(model, X, prediction_type=prediction_type)
+    return CatBoost.predict(model, X, prediction_type=prediction_type)
 
 
 def _label(model: Any, loss: str, n_sums: int) -> Link:
@@ -227,9 +228,11 @@ def _hashes(known: dict[str, int], labels: list[Any]) -> list[int]:
         raise ValueError(f"CatBoost takes only texts and integers as levels; got {bad[0]!r}.")
     texts = [label if isinstance(label, str) else str(int(label)) for label in labels]
     if new := [[0, text] for text in texts if text not in known]:
-        pool = partial(sys.modules["catboost"].Pool, cat_features=[1], thread_count=1)
+        from catboost import CatBoost, Pool
+
+        pool = partial(Pool, cat_features=[1], thread_count=1)
         quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
-        stump = sys.modules["catboost"].CatBoost({"iterations": 1, "depth": 1, **quiet})
+        stump = CatBoost({"iterations": 1, "depth": 1, **quiet})
         stump.fit(pool([[0, ""], [1, ""]], [0, 1]))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.json")

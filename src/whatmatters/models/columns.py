@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals as nw
@@ -19,7 +20,7 @@ def match_columns(model: Any, table: Table) -> Ints | None:
     The position is -1 for a column that the table lacks and the model may not need.
     """
     first = stages(model)[0]
-    fitted, count = _fitted(first)
+    fitted, count = fitted_columns(first, table.names)
     given = table.names
     if kind(first) == "sklearn.FunctionTransformer":  # which takes whatever its function does
         return None
@@ -49,8 +50,11 @@ def reorder(order: Ints, X: Any) -> Any:
     return nw.from_native(X, eager_only=True)[:, present].to_native()
 
 
-def _fitted(model: Any) -> tuple[list[str], int | None]:
-    """The names of the columns that the model knows, if it knows any, and their number."""
+def fitted_columns(model: Any, given: Sequence[str] = ()) -> tuple[list[str], int | None]:
+    """The names of the columns that the model knows, if it knows any, and their number.
+
+    Numbers that a library made up count as names only if the `given` names are the same.
+    """
     match kind(model):
         case "xgboost.Booster":
             names, count = model.feature_names, model.num_features()
@@ -63,7 +67,7 @@ def _fitted(model: Any) -> tuple[list[str], int | None]:
             count = getattr(model, "n_features_in_", None)
     names = [] if names is None else list(map(str, names))
     made_up = _are_positions(names) or _are_positions(names, "Column_")
-    return ([] if made_up else names), count
+    return ([] if made_up and set(names) != set(given) else names), count
 
 
 def _are_positions(names: Any, prefix: str = "") -> bool:

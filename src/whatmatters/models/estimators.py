@@ -42,7 +42,8 @@ def describe(model: Any, rows: Rows) -> Predictor:
         score = answers.numeric(model.score_samples)
         raw = answers.then(score, lambda score: -typical * np.log2(-score))
         return answers.regressor(model, score, [""]).with_scales(raw=raw)
-    described = _classifier(model, rows) if hasattr(model, "classes_") else _regressor(model, rows)
+    classes = getattr(model, "classes_", None)  # which is empty in CatBoost's regressors
+    described = (_regressor if classes is None or not len(classes) else _classifier)(model, rows)
     if members := [describe(member, rows) for member in _before_link(model)]:
         asks = [member.scales["raw"] for member in members]
         described = described.with_scales(raw=lambda X: np.concatenate([ask(X) for ask in asks]))

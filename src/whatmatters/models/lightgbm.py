@@ -57,7 +57,7 @@ def _lines(booster: Any, n_rounds: int) -> Lines:
         for line in trees.split("\n"):
             key, _, value = line.partition("=")
             lines[key].append(value)
-        done, step = done + step, max(1, step * _PIECE // len(trees.partition("\nTree=")[2]))
+        done, step = done + step, max(1, step * _PIECE // (1 + len(trees.partition("\nTree=")[2])))
     return lines
 
 

@@ -99,7 +99,7 @@ def _function(
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
     if task != "regression" and classes is None and name in ("predict", "predict_proba"):
-        classes = getattr(owner, "classes_", None)
+        classes = list(getattr(owner, "classes_", ())) or None
     suggested = task is None and np.shape(y)[1:] in ((), (1,)) and suggests_classes(answer)
     if task == "classification" or classes is not None or suggested:
         return as_classifier(function, answer, classes, y)

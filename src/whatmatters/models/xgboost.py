@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -55,7 +54,9 @@ def _booster(model: Any) -> Any:
 def _predict(model: Any, X: Any, output_margin: bool = False) -> Array:
     if hasattr(model, "get_booster"):
         return model.predict(X, output_margin=output_margin)
-    matrix = sys.modules["xgboost"].DMatrix(X, enable_categorical=True)
+    from xgboost import DMatrix
+
+    matrix = DMatrix(X, enable_categorical=True)
     # The names are checked already, and an array has none.
     return model.predict(matrix, output_margin=output_margin, validate_features=False)
 

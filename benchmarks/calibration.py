@@ -105,7 +105,7 @@ class Case:
 
     def study(self, n, draws):
         """Coverage of the median and of the worst feature, marks, false calls and power."""
-        rng = np.random.default_rng(n)
+        rng = np.random.default_rng(n + 1)
         tables = [self.draw(n, rng) for _ in range(draws)]
         low, high, marked, verdict = (
             np.array([table[name] for table in tables])
@@ -118,6 +118,7 @@ class Case:
         return {
             "median": np.median(covered.mean(axis=0)[used]),
             "worst unmarked": covered.mean(axis=0)[unmarked].min() if unmarked.any() else np.nan,
+            "all unmarked": covered[~marked & (verdict != "unused")].mean(),
             "marked": marked[:, used].mean(),
             "false calls": called[:, -NOISE:].any(axis=1).mean(),
             "power": called[:, self.truth > 0.05 * self.truth.sum()].mean(),
@@ -129,8 +130,8 @@ def main():
     parser.add_argument("--draws", type=int, default=300)
     parser.add_argument("cases", nargs="*", help="parts of the cases' names; all by default")
     options = parser.parse_args()
-    print("| Case | Rows | Median | Worst unmarked | Marked | False calls | Power |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Case | Rows | Median | Worst | Unmarked | Marked | False calls | Power |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name, settings in CASES.items():
         if options.cases and not any(part in name for part in options.cases):
             continue

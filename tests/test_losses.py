@@ -51,8 +51,6 @@ def test_every_scorer_name_has_scikit_learns_value(kind, weighted):
             score = scorer(model, X, y, **({"sample_weight": weight} if weighted else {}))
         except (ValueError, TypeError, AttributeError):
             continue
-        if kind == "two labels" and ("brier" in name or "log_loss" in name):
-            continue  # scikit-learn reads the labels as the classes of one target
         loss, truth, prediction = loss_of(name, model, X, y)
         expected = -score if name.startswith("neg_") else 1 - score
         assert loss.value(truth, weight, prediction)[0] == pytest.approx(expected, 1e-9), name
@@ -73,7 +71,8 @@ def test_every_scorer_name_has_scikit_learns_value(kind, weighted):
         ("three classes", "d2_log_loss_score"),
     ],
 )
-def test_a_rows_influence_is_the_slope_of_the_metric_in_its_weight(kind, name):
+def test_a_rows_influence_is_the_slope_of_the_metric_in_its_weight(kind, name, monkeypatch):
+    monkeypatch.setattr("whatmatters.statistics.metrics.MAX_LEVERAGE", 0)
     loss, y, prediction = loss_of(name, *problem(kind))
     weight = np.random.default_rng(1).uniform(0.5, 2, y.shape[1])
     assert isinstance(loss, Metric)

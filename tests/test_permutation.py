@@ -263,8 +263,14 @@ def test_titanics_published_figures_are_reproduced(titanic):
     published = pd.Series(
         {"Sex": 0.172, "Fare": 0.044, "noise": 0.016, "Age": 0.067, "Pclass": 0.065}
     )
-    found = table(wm.explain(forest, *test, train=train), loss="accuracy", n_repeats=30)
-    np.testing.assert_allclose(found["importance"][published.index], published, atol=0.01)
+    theirs = drop_in(forest, *test, n_repeats=30, random_state=0).importances_mean
+    np.testing.assert_allclose(
+        pd.Series(theirs, test[0].columns)[published.index], published, atol=0.007
+    )
+    # Those figures hold the luck of 30 shuffles. Ours must meet what many shuffles settle on.
+    found = table(wm.explain(forest, *test, train=train), loss="accuracy", n_repeats=200)
+    settled = drop_in(forest, *test, n_repeats=600, random_state=0).importances_mean
+    np.testing.assert_allclose(found["importance"][test[0].columns], settled, atol=0.003)
     assert found["train_importance"]["noise"] == pytest.approx(0.093, abs=0.005)
     assert found["verdict"]["Sex"] == "matters"
     assert found["verdict"]["noise"] != "matters"

@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
+import whatmatters as wm
 from whatmatters.importance import shuffles
 from whatmatters.sklearn import permutation_importance
 
@@ -89,7 +90,9 @@ def test_boosters_give_scikit_learns_numbers(library):
 
 @pytest.mark.parametrize("scoring", [None, "roc_auc"])
 def test_a_search_is_scored_by_its_own_scoring(scoring):
-    agree(GridSearchCV(LogisticRegression(), {"C": [1]}, scoring=scoring).fit(X, TWO), TWO, True)
+    agree(
+        GridSearchCV(LogisticRegression(), {"tol": [1e-4]}, scoring=scoring).fit(X, TWO), TWO, True
+    )
 
 
 def test_log_loss_is_clipped_at_the_models_own_precision():
@@ -97,6 +100,21 @@ def test_log_loss_is_clipped_at_the_models_own_precision():
     model = LogisticRegression().fit(single, TWO)
     model.coef_ = model.coef_ * 0 + np.float32([1e4, 0, 0, 0])
     agree(model, TWO, True, single, atol=1e-4, scoring="neg_log_loss")
+
+
+def test_y_is_rounded_as_scikit_learn_rounds_it():
+    single = X.astype(np.float32)
+    agree(Ridge().fit(single, 1e6 + Z), 1e6 + Z, False, single)
+
+
+def test_classes_out_of_order_get_scikit_learns_numbers_and_the_right_loss():
+    catboost = pytest.importorskip("catboost")
+    options = {"class_names": [*"cab"], "verbose": 0, "allow_writing_files": False}
+    model = catboost.CatBoostClassifier(5, **options).fit(X, THREE)
+    agree(model, THREE, False, scoring="neg_log_loss")
+    ex, scorer = wm.explain(model, X, THREE), metrics.get_scorer("neg_log_loss")
+    ours, theirs = (ex.permutation_importance(loss=loss).table for loss in ("log_loss", scorer))
+    np.testing.assert_allclose(ours["importance"], theirs["importance"])
 
 
 def test_small_batches_change_nothing(monkeypatch):

@@ -148,7 +148,7 @@ def _tunny(subject: Subject, shuffle: Shuffle, chosen: dict[str, list[int]]) -> 
         shuffle.loss,
         chosen,
         moments,
-        notes=[note],
+        notes=[*subject.notes, note],
         importance=importance,
         std=rises.std(axis=1),
         share=shares(importance) * (importance.sum() >= EPSILON),

@@ -13,7 +13,7 @@ from whatmatters.arrays import Bools, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Block, Engine, Groups
 from whatmatters.statistics.losses import Loss, RowLoss
-from whatmatters.statistics.moments import Moments, Tally, block_losses, merge, sum_rises
+from whatmatters.statistics.moments import Moments, Tally, block_losses, merge, pooled, sum_rises
 from whatmatters.subject import Part
 
 BATCH_CELLS = 1 << 22  # stored predictions, or donors' positions, held at once
@@ -43,8 +43,7 @@ class Shuffle:
     def _stream(self, engine: Engine, piece: Sample) -> Moments:
         """A mean over rows: each block is folded as it comes."""
         n_rows, n_repeats = len(piece), self._count(len(piece))
-        assert piece.y is not None
-        tally = Tally(self.loss, piece.y, piece.weight, piece.cluster, len(self.groups), n_repeats)
+        tally = Tally(self.loss, *pooled([piece]), len(self.groups), n_repeats)
         # Shifts serve all the groups at once, and need a quarter of the room of predictions.
         width = None if self.donors else len(self.groups)
         for chosen, run in batches(len(self.groups), n_repeats, -(-n_rows // 4), width):
@@ -81,13 +80,8 @@ class Shuffle:
     def _pool(self, pieces: Sequence[tuple[Engine, Sample]]) -> Moments:
         """Any other metric: a few groups at a time, on the rows of all the pieces together."""
         samples, scale = [piece for _, piece in pieces], self.loss.scale
-        y, weight, cluster = (
-            None if each[0] is None else np.concatenate(each, axis=-1)
-            for each in ([getattr(s, name) for s in samples] for name in ("y", "weight", "cluster"))
-        )
-        assert y is not None
         n_repeats = self._count(max(map(len, samples)))
-        tally = Tally(self.loss, y, weight, cluster, len(self.groups), n_repeats)
+        tally = Tally(self.loss, *pooled(samples), len(self.groups), n_repeats)
         base = np.concatenate([engine.predict(s.table, scale) for engine, s in pieces], axis=1)
         starts = np.cumsum([0, *map(len, samples)])
         jobs = list(batches(len(self.groups), n_repeats, base.size))

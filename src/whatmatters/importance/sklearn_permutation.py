@@ -70,8 +70,11 @@ def _result(
     if isinstance(scoring, list | tuple):
         scorers = {name: name for name in scoring if isinstance(name, str)}
     _need(not several or 0 < len(scorers) == len(scoring))
-    # Several scorers share the scores of whichever class the first of them takes for positive.
-    _need(not several or (predictor.targets[0].classes or ())[-2::-1] != (1,))
+    _need(predictor.is_classifier or not _rounds_visibly(estimator, whole))
+    if classes := predictor.targets[0].classes:
+        _need(hasattr(estimator, "score"))  # else `predict` may not give labels
+        # scikit-learn takes classes to be sorted, and its scorers share one positive class.
+        _need(list(classes) == sorted(classes) and not (several and classes[:-1] == (1,)))
     losses = {name: scoring_loss(scorer, predictor, whole) for name, scorer in scorers.items()}
     engine = choose_engine(predictor, table, "auto", joblib.effective_n_jobs(n_jobs))
     _need(engine.trees is not None or engine.n_threads == 1 or int(size) < _WORTH_PROCESSES)
@@ -96,6 +99,13 @@ def _result(
 def _need(condition: Any) -> None:
     if not condition:
         raise ValueError("This call is for scikit-learn.")
+
+
+def _rounds_visibly(estimator: Any, sample: Sample) -> bool:
+    """scikit-learn rounds y to the predictions' precision, which shows on a large offset."""
+    y = _truth(sample)[0]
+    offset = np.abs(y).max() > 1000 * y.std()
+    return offset and np.asarray(estimator.predict(sample.draw(2, 0).table.native)).dtype == "f4"
 
 
 def _shuffles(whole: Sample, size: int, n_repeats: int, seed: int) -> tuple[Sample, Ints]:

@@ -106,3 +106,18 @@ def rank_scores(
             minus_below += tied_minus
             first, tied_plus, tied_minus = k + 1, 0.0, 0.0
         value[c] = total
+
+
+@kernel
+def count_wins(plus: Floats, minus: Floats, wins: Floats) -> None:
+    """For each column of two sorted sets of scores, the pairs that `plus` wins; a tie is half."""
+    for c in range(len(plus)):
+        below = within = total = 0
+        for i in range(plus.shape[1]):
+            while below < minus.shape[1] and minus[c, below] < plus[c, i]:
+                below += 1
+            within = max(within, below)
+            while within < minus.shape[1] and minus[c, within] == plus[c, i]:
+                within += 1
+            total += below + within
+        wins[c] = total / 2

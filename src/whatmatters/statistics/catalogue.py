@@ -74,10 +74,11 @@ def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
     if plain == "error_rate":
         return RowLoss(name, unit, _for_classes(name, predictor), targets, losses.error_rate)
     inner, guess = _SKILLS.get(name) or (_ROOTS.get(name, plain), "")
-    if inner in _NUMBERS and predictor.is_classifier:
-        if name in _NUMBERS:  # a scorer measures how far apart the labels are, as it would there
-            raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
-    elif inner in _ROW_LOSSES:
+    if name in _NUMBERS and predictor.is_classifier:
+        raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+    # scikit-learn has its own readings: of labels as numbers, and of several labels as one target.
+    peculiar = predictor.is_classifier and (inner in _NUMBERS or len(targets) > 1)
+    if inner in _ROW_LOSSES and (not peculiar or name in ("brier", "log_loss")):
         scale, each = _row_loss(name, inner, predictor, sample)
         by_row = RowLoss(name, unit, scale, targets, per_target(each, widths))
         if inner == plain:
@@ -87,7 +88,7 @@ def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
         )
         is_ratio = guess not in ("", "centred") and len(targets) == 1
         return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None)
-    elif len(targets) == 1 and (found := _class_metric(name, predictor)):
+    if len(targets) == 1 and (found := _class_metric(name, predictor)):
         return Metric(name, unit, found[0], targets, per_target(found[1], widths))
     from sklearn.metrics import get_scorer, get_scorer_names
 

@@ -77,7 +77,7 @@ def mean(values: Floats, weight: Floats) -> Floats:
 
 
 def median(y: Floats, weight: Floats) -> Floats:
-    return np.quantile(y, 0.5, weights=weight, method="inverted_cdf")
+    return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
 
 
 def class_rates(y: Floats, weight: Floats, n_classes: int) -> Floats:

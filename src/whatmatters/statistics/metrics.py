@@ -13,7 +13,7 @@ from itertools import permutations
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats
-from whatmatters.kernels.tally import rank_scores
+from whatmatters.kernels.tally import count_wins, rank_scores
 from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, median
 
 # (y, prediction, weight, by_row) -> (columns, rows) if by_row, else (columns, 1)
@@ -22,6 +22,7 @@ Measure = Callable[[Floats, Floats, Floats, bool], Floats]
 Margins = Callable[[Array, Array, Array], Array]
 
 _STEP = 1e-30  # a step along the imaginary axis gives a derivative with no rounding
+MAX_LEVERAGE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,18 @@ class Metric(Loss):
 
     def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:
         return self.measure(y, prediction, weight, False)[:, 0]
+
+
+def _pseudo(value: Floats, influence: Floats, weight: Floats, leverage: Floats) -> Floats:
+    """A row that holds much of a denominator hides its own influence; the jackknife shows it."""
+    influence *= 1 / (1 - np.minimum(leverage, MAX_LEVERAGE))
+    influence += value - mean(influence, weight)[:, None]
+    return influence
+
+
+def _share_of_class(y: Array, weight: Floats) -> Floats:
+    truth = y.astype(np.intp)
+    return _ratio(weight, np.bincount(truth, weight)[truth])
 
 
 # Smooth functions of means
@@ -66,7 +79,10 @@ def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> Measure
         offset = mean(prediction - y, weight)[..., None] if guess == "centred" else 0
         losses, total = each(y, prediction - offset), mean(null, weight)
         value = mean(losses, weight)[:, None] / total
-        return losses / total + value * (1 - null / total) if by_row else value
+        if not by_row:
+            return value
+        leverage = weight * null[0] / (total * weight.sum())
+        return _pseudo(value, (losses - value * null) / total, weight, leverage)
 
     return measure
 
@@ -97,7 +113,8 @@ def confusion(score: Margins, n_classes: int) -> Measure:
             slope[:, margin, k] = score(*nudged).imag / _STEP
         pull = hit * slope[:, 0, truth] + np.take_along_axis(slope[:, 1], called, 1)
         pull += slope[:, 2, truth]
-        return 1 - value - pull + mean(pull, weight)[:, None]
+        pull -= mean(pull, weight)[:, None]
+        return 1 - _pseudo(value, pull, weight, _share_of_class(y, weight))
 
     return measure
 
@@ -171,6 +188,14 @@ def _contest(
     scores: Floats, weight: Floats, plus: Bools, minus: Bools, precision: bool, by_row: bool
 ) -> tuple[Floats, Floats]:
     """The value of each column, and its pseudo-values (the value again unless `by_row`)."""
+    if not (precision or by_row or np.ptp(weight)):  # sorting values is quicker than sorting rows
+        sides, wins = (
+            [np.sort(scores.compress(side, 1)) for side in (plus, minus)],
+            np.empty(len(scores)),
+        )
+        count_wins(*sides, wins)
+        auc = wins[:, None] / (plus.sum() * minus.sum())
+        return auc, auc
     rows = plus | minus
     kept = slice(None) if rows.all() else rows
     scores = np.ascontiguousarray(scores[:, kept])
@@ -182,6 +207,6 @@ def _contest(
         return value[:, None], value[:, None]
     slope -= value[:, None] * (plus[kept] if precision else 1)
     slope *= weight.sum() / np.where(plus, *sizes)[kept]
-    pseudo = np.repeat(value[:, None], len(weight), axis=1)
-    pseudo[:, kept] += slope
-    return value[:, None], pseudo
+    influence = np.zeros((len(value), len(weight)))
+    influence[:, kept] = slope
+    return value[:, None], _pseudo(value[:, None], influence, weight, _share_of_class(plus, weight))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.sample import Sample
 from whatmatters.kernels.tally import add_powers, add_rises
 from whatmatters.statistics.losses import Loss, RowLoss, checked
 from whatmatters.statistics.metrics import Metric
@@ -113,7 +114,7 @@ class Tally:
         self.unit = np.arange(n_rows) if cluster is None else np.unique_inverse(cluster)[1]
         if isinstance(loss, Scorer):
             self.unit = self.unit % N_BLOCKS
-        self.base = np.zeros(n_rows)  # each row's loss
+        self.base: Floats = np.zeros(n_rows)  # each row's loss
         self.sums = np.zeros((n_groups, n_rows))  # as recipient and as donor
         self.given = np.zeros((1, n_rows))  # the weight of the rows that each has donated to
         self.repeats = np.zeros((n_groups, n_repeats))
@@ -135,11 +136,12 @@ class Tally:
 
     def count_donors(self, groups: slice, index: Ints) -> None:
         """Note who donates in `index`, (groups or 1, rows, repeats)."""
-        if len(self.given) == 1 and len(index) == len(self.sums[groups]):
+        shared = len(index) == 1 and len(self.sums[groups]) == len(self.sums)
+        if len(self.given) == 1 and not shared:
             self.given = np.repeat(self.given, len(self.sums), axis=0)
         weight = np.repeat(self.weight, index.shape[2])
         given = [np.bincount(donors.ravel(), weight, len(self.weight)) for donors in index]
-        self.given[groups if len(self.given) > 1 else slice(None)] += given
+        self.given[groups] += given
 
     def add_stored(
         self, groups: slice, run: slice, base: Floats, values: Floats, index: Ints | None
@@ -165,7 +167,7 @@ class Tally:
             sums = sum_rises(losses, before, weight)
         else:
             sums = sum_rises(losses, before, weight, index, range(n_rows), n_rows)
-            self.count_donors(groups, np.broadcast_to(index, losses.shape))
+            self.count_donors(groups, index)
         self.add(groups, slice(None), run, 0, sums)
 
     def moments(self) -> Moments:
@@ -179,7 +181,7 @@ class Tally:
         return Moments(
             weight.sum(),
             int(np.count_nonzero(np.bincount(self.unit, weight))),
-            self.base @ weight / total,
+            float(self.base @ weight / total),
             self.loss.constant(self.y, weight) if weight.any() else 0.0,
             mean,
             repeats,
@@ -187,6 +189,16 @@ class Tally:
             spread * self.given.any() / n_repeats**2,
             self.squares > 0,
         )
+
+
+def pooled(samples: Sequence[Sample]) -> tuple[Floats, Floats | None, Ints | None]:
+    """The truth, weights and clusters of several samples, end to end."""
+    y, weight, cluster = (
+        None if each[0] is None else np.concatenate(each, axis=-1)
+        for each in ([getattr(s, name) for s in samples] for name in ("y", "weight", "cluster"))
+    )
+    assert y is not None
+    return y, weight, cluster
 
 
 def paired(

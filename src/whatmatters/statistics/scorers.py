@@ -35,9 +35,10 @@ class Scorer(Loss):
         classes = self.targets[0].classes
         if classes is None or self.scale == "label":
             return as_labels(column, self.targets)
-        if len(column) > 1:
-            return column.T
-        if self.scorer._get_pos_label() == classes[0]:
+        if len(column) > 1:  # the metrics take the classes in sorted order
+            return column[np.argsort(classes) if len(self.targets) == 1 else slice(None)].T
+        positive = self.scorer._get_pos_label()
+        if (positive if positive in classes else max(classes)) == classes[0]:
             return 1 - column[0] if self.scale == "response" else -column[0]
         return column[0]
 

@@ -13,7 +13,7 @@ from whatmatters.statistics.moments import Moments
 LEVEL = 0.05
 NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
 FLOOR, FLOOR_UNITS = 0.02, 500  # for folds: of a constant's loss, shrinking beyond so many rows
-FEW = 5.0  # units that carry an estimate
+FEW = 6.0  # units that carry an estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,10 @@ class Estimate:
         error = np.sqrt(variance * n / (n - 1)) / moments.weight
         known = fourth > 0
         carriers = second**2 / np.where(known, fourth, np.inf)
-        skew = third / np.where(known, second**1.5, np.inf)
-        # Satterthwaite: a variance that rests on few units is itself uncertain.
-        freedom = 2 / np.maximum(1 / np.maximum(carriers, 1) - 1 / n, 2 / (n - 1))
+        # A sample understates the skew of a long tail, and a variance that rests on few units is
+        # itself uncertain (Satterthwaite). The two factors come from the calibration study.
+        skew = 1.5 * third / np.where(known, second**1.5, np.inf)
+        freedom = 1 / np.maximum((1 / np.maximum(carriers, 1) - 1 / n) / 2.5, 1 / (n - 1))
         return cls(moments.mean, error, skew, freedom, carriers)
 
     def interval(self) -> tuple[Floats, Floats]:
@@ -79,6 +80,9 @@ def judge(
     """
     estimate = Estimate.of(moments, cross_fitted)
     low, high = estimate.interval()
+    # Where predictions moved and no loss did, the rule of three bounds what more rows might show.
+    unseen = (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
+    low, high = low - unseen, high + unseen
     negligible = high < NEGLIGIBLE * max(moments.constant - moments.base, 0)
     tested, test = moments, estimate
     if order is not None:

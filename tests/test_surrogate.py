@@ -262,7 +262,7 @@ def test_offset_scale_sign_row_order_and_labels_change_nothing(n):
 
 
 def test_threads_change_nothing():
-    frame = mixed(300).assign(y=lambda f: f["y"] > 3)
+    frame = mixed(2000).assign(y=lambda f: f["y"] > 3)
     assert importance(wm.analyze(frame, "y", n_jobs=2)).equals(importance(analyze(frame)))
 
 

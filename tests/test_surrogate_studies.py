@@ -68,7 +68,7 @@ def test_stepped_categorical_and_conditional_parameters_are_learnt():
         trial.suggest_int("inert", 0, 100, step=10), trial.suggest_float("fixed", 1, 1)
         return depth + 5 * trial.suggest_float("step", 0, 1, step=0.25)
 
-    ex = wm.analyze(run(objective, 120))
+    ex = wm.analyze(run(objective, 300))  # a third of them use depth
     assert ex.fit.score > 0.98 and ex.left_out == {"fixed": "constant"}
     assert matters(ex) == {"depth", "step", "kind"}
 

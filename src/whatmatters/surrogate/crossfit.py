@@ -17,6 +17,7 @@ from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.model import Problem, Surrogate
 from whatmatters.surrogate.process import MAX_INPUTS, MAX_ROWS, GaussianProcess
 
+_THREADED = 2000  # rows; on fewer, a tree is grown sooner than the GIL changes hands
 _HOPELESS, _WITNESSES = 2.0, 40  # so many times the best squared error, on so many rows
 
 
@@ -54,7 +55,8 @@ class CrossFit:
             if len(self.models) > 1:
                 return self._contest()
             trains = [train for _, train in self.splits]
-            fits = run(partial(Boosting, self.problem), trains, self.n_threads, "Fitting")
+            n_threads = self.n_threads if len(self.sample) >= _THREADED else 1
+            fits = run(partial(Boosting, self.problem), trains, n_threads, "Fitting")
             self.models[Boosting] = list(fits)
             return Boosting
 

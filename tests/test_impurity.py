@@ -52,7 +52,9 @@ def test_a_forest_gives_the_mean_of_scikit_learns_unscaled_trees(n_classes):
 def test_boosters_give_their_own_gains():
     X, y = draw(3)
     xgb = xgboost.XGBClassifier(n_estimators=5, gamma=1, importance_type="total_gain").fit(X, y)
-    lgb = lightgbm.LGBMClassifier(n_estimators=5, importance_type="gain", verbose=-1).fit(X, y)
+    lgb = lightgbm.LGBMClassifier(n_estimators=5, importance_type="gain", verbose=-1, n_jobs=1).fit(
+        X, y
+    )
     for model in (xgb, lgb, GradientBoostingClassifier(n_estimators=5).fit(X, y)):
         own = model.feature_importances_
         shares = by_name(wm.explain(model, X).impurity_importance(), "share")
@@ -179,7 +181,9 @@ def test_titanic_noise_ranks_third_until_it_is_debiased(data):
 def test_california_has_the_ranking_of_esl(data):
     X = pd.read_parquet(data / "california.parquet")
     y = X.pop("MedHouseVal")
-    model = lightgbm.LGBMRegressor(objective="huber", n_estimators=800, num_leaves=6, verbose=-1)
+    model = lightgbm.LGBMRegressor(
+        objective="huber", n_estimators=800, num_leaves=6, verbose=-1, n_jobs=1
+    )
     relative = by_name(wm.explain(model.fit(X, y), X[:100]).impurity_importance(), "relative")
     print(relative)
     assert relative["MedInc"] == 100

@@ -59,7 +59,9 @@ def fitted(name):
         "forest_classes": RandomForestClassifier(3, random_state=0),
         "forest_pair": RandomForestRegressor(2, max_depth=6, random_state=0),
         "xgboost_classes": xgboost.XGBClassifier(n_estimators=3, n_jobs=1),
-        "lightgbm": lightgbm.LGBMRegressor(n_estimators=5, min_data_per_group=5, verbose=-1),
+        "lightgbm": lightgbm.LGBMRegressor(
+            n_estimators=5, min_data_per_group=5, verbose=-1, n_jobs=1
+        ),
         "histogram": HistGradientBoostingRegressor(max_iter=5),
         "one_hot": make_pipeline(hot, RandomForestRegressor(3, random_state=0)),
     }[name]

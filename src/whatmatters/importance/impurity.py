@@ -10,7 +10,6 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines import threads
 from whatmatters.engines.base import Engine
-from whatmatters.importance.shap_trees import pieces
 from whatmatters.kernels.impurity import add_to_leaves
 from whatmatters.kernels.shap_plan import split_arrays
 from whatmatters.models.trees import TreeModel
@@ -214,7 +213,7 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     trees, truth = model.trees, _truth(engine, sample.y)
     weight = np.ones(len(sample)) if sample.weight is None else sample.weight
     sums, first = np.zeros((len(trees.left), 1 + trees.value.shape[1])), 0
-    for piece in pieces(sample.table, max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
+    for piece in sample.table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
         rows = slice(first, first := first + len(piece))
         given = model.encode(piece.native), truth[:, rows], weight[rows]
         _drop(

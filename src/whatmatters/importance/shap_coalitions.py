@@ -13,7 +13,6 @@ from whatmatters.arrays import Floats
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups
-from whatmatters.importance.shap_trees import pieces
 from whatmatters.results.shap import Values
 
 MAX_ENUMERATED = 16  # features
@@ -39,7 +38,7 @@ class CoalitionShap:
         """Values for consecutive runs of the rows."""
         n_features, n_outputs = len(table.names), len(self.engine.predictor.outputs(self.scale))
         held = 1 << n_features if self.n_repeats is None else (self.n_repeats + 2) * n_features
-        for piece in pieces(table, max(1, PIECE_CELLS // (held * n_outputs))):
+        for piece in table.runs(max(1, PIECE_CELLS // (held * n_outputs))):
             yield (
                 self._enumerate(piece)
                 if self.n_repeats is None

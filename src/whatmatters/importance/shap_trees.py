@@ -54,11 +54,11 @@ class TreeShap:
         widest = max(len(self.model.source), len(self.base) * n_features ** (1 + self.pairs))
         size = max(1, PIECE_CELLS // widest)
         if not len(self.plan.splits):
-            for piece in pieces(table, size):
+            for piece in table.runs(size):
                 yield self._spread(self._sums(len(piece)), len(piece), n_features)
             return
         way = self._choose(min(size, len(table)))
-        for piece in pieces(table, size):
+        for piece in table.runs(size):
             blocks = self._blocks(piece, way.block)
             plans = self._cut(blocks[0].n_rows, way)
             jobs = list(product(blocks, plans, way.adders))
@@ -82,7 +82,7 @@ class TreeShap:
             return _Way(min(most, _BLOCK // 2), [add_path], lambda n: effort * max(n, TILE))
         # Every block of rows meets every block of the background, so both are large.
         most = min(most, max(TILE, PIECE_CELLS // (depth * (1 + n_slots // 64))), 16 * _BLOCK)
-        parts = pieces(self.background, max(1, PIECE_CELLS // len(self.model.source)))
+        parts = self.background.runs(max(1, PIECE_CELLS // len(self.model.source)))
         blocks = [rows for part in parts for rows in self._blocks(part, most)]
         adders: list[Add] = [functools.partial(add_background, background=rows) for rows in blocks]
         n_others, room = blocks[0].n_rows, max(1, PIECE_CELLS // cells_per_row(n_slots, self.pairs))
@@ -126,11 +126,3 @@ class TreeShap:
 def _merge(total: Sums, more: Sums) -> Sums:
     np.add(total.flat, more.flat, out=total.flat)
     return total
-
-
-def pieces(table: Table, size: int) -> Iterator[Table]:
-    if len(table) <= size:
-        yield table
-        return
-    for first in range(0, len(table), size):
-        yield table.take(np.arange(first, min(first + size, len(table))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -16,6 +17,7 @@ from whatmatters.arrays import Array, Ints
 from whatmatters.data.names import find
 
 MAX_FEATURES = 100_000
+_COPIED_CELLS = 1 << 23
 
 Features = str | Iterable[str] | None
 
@@ -72,11 +74,12 @@ class Table(ABC):
         length = max(map(len, values.values()))
         columns = {}
         for j, given in values.items():
-            column = _cast(given, self._dtype(j), self.names[j])
+            column = _cast(given, self.dtype(j), self.names[j])
             columns[j] = column.take(np.minimum(np.arange(length), len(column) - 1))
         return type(self)(self.take(np.arange(length) % len(self))._assign(columns), self.names)
 
-    def _dtype(self, j: int) -> Any:
+    def dtype(self, j: int) -> Any:
+        """A column's type, as NumPy or pandas has it."""
         return self.native.dtype
 
     @abstractmethod
@@ -90,9 +93,9 @@ class Table(ABC):
 
 
 def _cast(values: Any, dtype: Any, name: str) -> Any:
-    """A pandas array of `dtype`, or an error if that would turn the values into others."""
+    """An array of `dtype`, or an error if that would turn the values into others."""
     if isinstance(values, np.ndarray) and values.dtype == dtype:
-        return pd.arrays.NumpyExtensionArray(values)
+        return values
     given = pd.Series(values, dtype=object if dtype == np.object_ else None).reset_index(drop=True)
     try:
         if (
@@ -108,7 +111,22 @@ def _cast(values: Any, dtype: Any, name: str) -> Any:
             f"{name!r} has the type {dtype}, which cannot hold all of {given.tolist()[:8]}. "
             "Give values of that type, or convert the column first."
         ) from error
-    return cast.array
+    return _bare(cast.array)
+
+
+def _bare(array: Any) -> Any:
+    """A NumPy array in place of pandas' wrapper of one."""
+    return np.asarray(array) if type(array) is pd.arrays.NumpyExtensionArray else array
+
+
+def _gather(cells: Array, rows: Ints, swaps: Mapping[int, Ints]) -> Array:
+    if cells.flags.f_contiguous:
+        taken = cells.T.take(rows, axis=1).T
+    else:  # take would first copy all of an array with gaps between its rows
+        taken = cells.take(rows, axis=0) if cells.flags.c_contiguous else cells[rows]
+    for j, donors in swaps.items():
+        taken[:, j] = cells[:, j][donors]
+    return taken
 
 
 class _Dense(Table):
@@ -125,12 +143,7 @@ class _Dense(Table):
         return super().values(j) if self.native.dtype == object else self.native[:, j]
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
-        taken = (
-            self.native.take(rows, axis=0) if self.native.flags.c_contiguous else self.native[rows]
-        )
-        for j, donors in swaps.items():
-            taken[:, j] = self.native[donors, j]
-        return taken
+        return _gather(self.native, rows, swaps)
 
     def _stack(self, other: Any) -> Any:
         return np.concatenate([self.native, other])
@@ -169,33 +182,58 @@ class _Sparse(Table):
 
 
 class _Pandas(Table):
-    def column(self, j: int) -> pd.Series:
-        return self.native.iloc[:, j].reset_index(drop=True)
+    """pandas takes microseconds a column, so a frame of one plain type is moved as one array."""
 
-    def _dtype(self, j: int) -> Any:
-        return self.native.dtypes.iloc[j]
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.native.dtypes.tolist()
+
+    @cached_property
+    def _block(self) -> Array | None:
+        """(columns, rows), unless the frame is large, since this may copy it."""
+        first = self._dtypes[0]
+        if not isinstance(first, np.dtype) or first.kind not in "fiub":
+            return None
+        if any(dtype != first for dtype in self._dtypes):
+            return None
+        return self.native.to_numpy().T if self.native.size <= _COPIED_CELLS else None
+
+    @cached_property
+    def _arrays(self) -> list[Any]:
+        if self._block is not None:
+            return list(self._block)
+        return [_bare(column.array) for _, column in self.native.items()]
+
+    def column(self, j: int) -> pd.Series:
+        array = self._arrays[j]
+        return pd.Series(array, dtype=array.dtype, name=self.names[j], copy=False)
+
+    def values(self, j: int) -> Array:
+        return array if isinstance(array := self._arrays[j], np.ndarray) else super().values(j)
+
+    def dtype(self, j: int) -> Any:
+        return self._dtypes[j]
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
+        if self._block is not None:
+            return self._frame(_gather(self._block.T, rows, swaps))
         if not swaps:
             return self.native.take(rows).set_axis(pd.RangeIndex(len(rows)))
-        columns = (column.array for _, column in self.native.items())
-        return self._build([column.take(swaps.get(j, rows)) for j, column in enumerate(columns)])
+        return self._build([array.take(swaps.get(j, rows)) for j, array in enumerate(self._arrays)])
 
     def _stack(self, other: Any) -> Any:
         return pd.concat([self.native, other], ignore_index=True)
 
     def _assign(self, columns: Mapping[int, Any]) -> Any:
-        kept = (column.array for _, column in self.native.items())
-        return self._build([columns.get(j, column) for j, column in enumerate(kept)])
+        arrays = [columns.get(j, array) for j, array in enumerate(self._arrays)]
+        return self._build(arrays) if self._block is None else self._frame(np.array(arrays).T)
 
-    def _build(self, columns: list[Any]) -> pd.DataFrame:
+    def _frame(self, cells: Array) -> pd.DataFrame:
+        return pd.DataFrame(cells, columns=self.native.columns, copy=False)
+
+    def _build(self, arrays: list[Any]) -> pd.DataFrame:
         # Left to itself, pandas would turn a column of objects into its own string type.
-        kept = (
-            pd.Series(c, dtype=object)
-            if c.dtype.kind == "O" and isinstance(c, pd.arrays.NumpyExtensionArray)
-            else c
-            for c in columns
-        )
+        kept = (pd.Series(a, dtype=object) if a.dtype == np.object_ else a for a in arrays)
         return pd.DataFrame(dict(enumerate(kept)), copy=False).set_axis(self.native.columns, axis=1)
 
 
@@ -209,7 +247,7 @@ class _Narwhals(Table):
     def column(self, j: int) -> pd.Series:
         return self._frame[:, j].to_pandas()
 
-    def _dtype(self, j: int) -> Any:
+    def dtype(self, j: int) -> Any:
         return self.column(j).dtype
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:

@@ -70,9 +70,9 @@ def _built(
 
     plain, with_gaps = {}, {}
     for i, j in enumerate(model.source[inputs].tolist()):
-        column = real.values(j)
-        if column.dtype.kind not in "fiu":
+        if real.dtype(j).kind not in "fiu":
             continue
+        column = real.values(j)
         if not np.array_equal(column.astype(encoded.dtype), encoded[:, inputs[i]], equal_nan=True):
             continue
         if column.dtype.kind == "f":

@@ -25,9 +25,12 @@ def as_sample(
     table: Table, y: Any, targets: Sequence[Target], weight: Any = None, cluster: Any = None
 ) -> Sample:
     """Rows with checked truth, weights and clusters, any of which may be None."""
-    weight = None if weight is None else as_weights(table, weight)
-    if weight is not None and not weight.any():
-        raise ValueError("sample_weight is 0 in every row. Give some rows a weight.")
+    if weight is not None:
+        weight = as_weights(table, weight)
+        if not weight.any():
+            raise ValueError("sample_weight is 0 in every row. Give some rows a weight.")
+        # Near 1 by a power of two, which changes no digit, since the intervals take 4th powers.
+        weight = np.ldexp(weight, 1 - np.frexp(weight.max())[1])
     return Sample(
         table,
         None if y is None else _truth(beside(table, y, "y"), targets),

@@ -70,19 +70,18 @@ def _built(
 
     plain, with_gaps = {}, {}
     for i, j in enumerate(model.source[inputs].tolist()):
-        if real.dtype(j).kind not in "fiu":
+        dtype = getattr(real.dtype(j), "numpy_dtype", real.dtype(j))  # that of a nullable type
+        if dtype.kind not in "fiu":
             continue
-        column = real.values(j)
-        if not np.array_equal(column.astype(encoded.dtype), encoded[:, inputs[i]], equal_nan=True):
+        column = real.values(j).astype(encoded.dtype)
+        if not np.array_equal(column, encoded[:, inputs[i]], equal_nan=True):
             continue
-        if column.dtype.kind == "f":
-            plain[j], with_gaps[j] = cuts[i].astype(column.dtype), gappy[i].astype(column.dtype)
+        if dtype.kind == "f":
+            plain[j], with_gaps[j] = cuts[i].astype(dtype), gappy[i].astype(dtype)
         else:
-            limits = np.iinfo(column.dtype)
-            whole = np.floor(cuts[i]) + rng.integers(2, size=2 * _ROWS)
-            plain[j] = with_gaps[j] = whole.clip(
-                max(limits.min, -(2**62)), min(limits.max, 2**62)
-            ).astype(column.dtype)
+            whole, limits = np.floor(cuts[i]) + rng.integers(2, size=2 * _ROWS), np.iinfo(dtype)
+            whole = whole.clip(max(limits.min, -(2**62)), min(limits.max, 2**62))
+            plain[j] = with_gaps[j] = whole.astype(dtype)
     if any(with_gaps[j] is not plain[j] for j in plain):
         yield real.points(with_gaps)
     if plain:

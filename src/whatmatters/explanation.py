@@ -12,41 +12,62 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import Features, Table, as_table
 from whatmatters.data.text import printable
 from whatmatters.data.truth import as_sample, target_names
+from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
+from whatmatters.effects.conditional_expectation import conditional_expectation
+from whatmatters.effects.ice import ice
+from whatmatters.effects.interactions import interactions
+from whatmatters.effects.joint_dependence import joint_dependence
+from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.threads import count_threads
+from whatmatters.importance.compare import compare
+from whatmatters.importance.cross_checks import cross_checks
+from whatmatters.importance.drop_column import drop_column_importance
+from whatmatters.importance.groups import feature_groups
+from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.noise_probe import noise_probe
+from whatmatters.importance.permutation import permutation_importance
+from whatmatters.importance.shap import shap
+from whatmatters.importance.variance import variance_importance
 from whatmatters.models.predictor import Predictor, as_predictor
+from whatmatters.reporting.findings import findings
+from whatmatters.reporting.page import report
 from whatmatters.subject import Part, Subject
-
-_METHODS = {
-    "permutation_importance": "importance.permutation",
-    "drop_column_importance": "importance.drop_column",
-    "noise_probe": "importance.noise_probe",
-    "impurity_importance": "importance.impurity",
-    "variance_importance": "importance.variance",
-    "cross_checks": "importance.cross_checks",
-    "shap": "importance.shap",
-    "feature_groups": "importance.groups",
-    "compare": "importance.compare",
-    "partial_dependence": "effects.partial_dependence",
-    "joint_dependence": "effects.joint_dependence",
-    "ice": "effects.ice",
-    "accumulated_local_effects": "effects.accumulated_local_effects",
-    "conditional_expectation": "effects.conditional_expectation",
-    "interactions": "effects.interactions",
-    "findings": "reporting.findings",
-    "report": "reporting.page",
-}
 
 
 class Explanation(Subject):
-    """A model and its rows, ready for questions. Made by `explain` or `analyze`."""
+    """A model and its rows, ready for questions. Made by `explain` or `analyze`.
 
-    def __getattr__(self, name: str) -> Any:
-        from importlib import import_module
+    Attributes
+    ----------
+    fit : how well the model predicts the held-out rows; None without y.
+    features : the names of the features.
+    left_out : the columns that `analyze` did not use, each with the reason.
+    notes : what `analyze` assumed.
+    """
 
-        if name not in _METHODS:
-            raise AttributeError(name)
-        return getattr(import_module(f"whatmatters.{_METHODS[name]}"), name).__get__(self)
+    # Each method is a function of a subject, in a file of its own.
+    permutation_importance = permutation_importance
+    drop_column_importance = drop_column_importance
+    noise_probe = noise_probe
+    impurity_importance = impurity_importance
+    variance_importance = variance_importance
+    cross_checks = cross_checks
+    shap = shap
+    feature_groups = feature_groups
+    compare = compare
+    partial_dependence = partial_dependence
+    joint_dependence = joint_dependence
+    ice = ice
+    accumulated_local_effects = accumulated_local_effects
+    conditional_expectation = conditional_expectation
+    interactions = interactions
+    findings = findings
+    report = report
+
+    def __repr__(self) -> str:
+        size = f"{len(self.features):,} features, {len(self.whole.sample):,} rows"
+        return f"<Explanation: {size}{'' if self.fit is None else f'; {self.fit}'}>"
 
     @property
     def engine(self) -> str:

@@ -92,7 +92,7 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
             study, name, task="regression", n_jobs=self.n_jobs, random_state=self.random_state
         )
         result = ex.variance_importance(over=self.over)
-        if result.fit.grade == "low":
+        if result.fit and result.fit.grade == "low":
             warnings.warn(f"These importances rest on a {result.fit}.", stacklevel=4)
         return result.to_frame().set_index("feature")[self.share].to_dict()
 

@@ -40,7 +40,9 @@ def unscaled(trees):
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_a_forest_gives_the_mean_of_scikit_learns_unscaled_trees(n_classes):
     X, y = draw(n_classes)
-    model = (RandomForestClassifier if n_classes else RandomForestRegressor)(5).fit(X, y)
+    model = (RandomForestClassifier if n_classes else RandomForestRegressor)(5, random_state=0).fit(
+        X, y
+    )
     result, expected = wm.explain(model, X).impurity_importance(), unscaled(model.estimators_)
     np.testing.assert_allclose(by_name(result), expected)
     np.testing.assert_allclose(by_name(result, "share"), expected / expected.sum())
@@ -79,7 +81,7 @@ def test_a_boosters_class_is_the_mean_of_its_own_trees():
 
 def test_a_forests_class_is_the_drop_in_its_own_variance():
     X, y = draw(3)
-    ex = wm.explain(RandomForestClassifier(4, bootstrap=False).fit(X, y), X)
+    ex = wm.explain(RandomForestClassifier(4, bootstrap=False, random_state=0).fit(X, y), X)
     classes, p = by_class(ex.impurity_importance(per_class=True)), np.bincount(y) / len(y)
     np.testing.assert_allclose(classes.sum(axis=1), p * (1 - p))  # the leaves are pure
     np.testing.assert_allclose(classes.sum(), by_name(ex.impurity_importance()))
@@ -91,7 +93,7 @@ def test_debiased_on_the_training_rows_is_the_plain_figure(n_classes, per_class)
     X, y = draw(n_classes)
     X[::7, 1], weight = np.nan, 1 + np.arange(len(y)) % 3
     kind = RandomForestClassifier if n_classes else RandomForestRegressor
-    model = kind(3, bootstrap=False, max_features=2, max_depth=5).fit(X, y, weight)
+    model = kind(3, bootstrap=False, max_features=2, max_depth=5, random_state=0).fit(X, y, weight)
     ex = wm.explain(model, X, y, sample_weight=weight)
     plain, debiased = (
         ex.impurity_importance(per_class=per_class, debiased=d) for d in (False, True)

@@ -28,10 +28,19 @@ def called(tie, effect, n_rows, draws, conditional=True):
     """The share of test sets on which the tied feature, tested alone, gets `matters`."""
     rng, calls = np.random.default_rng(0), 0
     for run in range(draws):
-        if run % 20 == 0:  # few features a tree, so that the model leans on the tied one
-            model = LGBMRegressor(n_estimators=60, num_leaves=8, colsample_bytree=0.5, verbose=-1)
+        if run % 30 == 0:  # few features a tree, so that the model leans on the tied one
+            model = LGBMRegressor(
+                n_estimators=30,
+                learning_rate=0.2,
+                num_leaves=8,
+                colsample_bytree=0.5,
+                n_jobs=1,
+                verbose=-1,
+            )
             model.fit(*draw(rng, 1000, tie, effect))
-        ex = wm.explain(model, *draw(rng, n_rows, tie, effect), n_jobs=1, random_state=run)
+        X, y = draw(rng, n_rows, tie, effect)
+        # One feature is too little work to repay reading the trees.
+        ex = wm.explain(model.booster_.predict, X, y, n_jobs=1, random_state=run)
         result = ex.permutation_importance(features=ex.features[-1], conditional=conditional)
         calls += result.table["verdict"][0] == "matters"
     return calls / draws
@@ -45,8 +54,8 @@ def main():
     print("|---|---|---|---|---|")
     for name, tie in TIES.items():
         for n_rows in (100, 500, 2000):
-            cells = [(0, False), (0, True), (1, True)]
-            rates = [f"{called(tie, effect, n_rows, draws, how):.0%}" for effect, how in cells]
+            cells = [(0, draws // 5, False), (0, draws, True), (1, draws // 5, True)]
+            rates = [f"{called(tie, effect, n_rows, *how):.0%}" for effect, *how in cells]
             print(f"| {name} | {n_rows:,} | {' | '.join(rates)} |", flush=True)
 
 

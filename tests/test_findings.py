@@ -37,7 +37,7 @@ def test_a_sound_model_has_no_findings(X, rng):
 def test_a_poor_fit_on_few_rows_says_both(X):
     result = wm.explain(additive, X[:25], X["c"][:25]).findings()
     assert list(result.table["kind"]) == ["low_fit", "few_rows"]
-    assert "25 rows" in repr(pickle.loads(pickle.dumps(result)))
+    assert "only 25 rows" in repr(pickle.loads(pickle.dumps(result)))
     assert len(result.plot().texts) == 2
 
 
@@ -89,6 +89,7 @@ def test_each_kind_of_leak_is_found(X, rng, case):
 
 
 def test_a_leak_suspends_the_advice_to_leave_out_a_memorised_feature(X, rng):
+    X = X.join(pd.DataFrame(rng.normal(size=(600, 3)), columns=list("efg")))
     y = additive(X) + rng.normal(0, 2, 600)
 
     def advice(X, **options):

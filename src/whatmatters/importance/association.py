@@ -35,7 +35,7 @@ def code(column: pd.Series, levels: int = LEVELS, rare: int = _RARE) -> tuple[In
 def quantiles(codes: Ints) -> Floats:
     """Mid-ranks between 0 and 1; a gap is 0.5, their mean."""
     counts = np.bincount(codes + 1)[1:]
-    return np.append((counts.cumsum() - counts / 2) / max(1, counts.sum()), 0.5)[codes]
+    return np.append((counts.cumsum() - counts / 2) / max(1, int(counts.sum())), 0.5)[codes]
 
 
 def orthonormal(columns: Floats) -> Floats:
@@ -64,7 +64,7 @@ def association(columns: Sequence[pd.Series]) -> Floats:
     bases = [_basis(*pair) for pair in coded]
     width = np.array([len(basis) for basis in bases], np.int16)
     stacked = np.concatenate(bases)
-    shared, n = (stacked @ stacked.T) ** 2, np.float32(seen.shape[1])
+    shared, n = (stacked @ stacked.T) ** 2, np.array(seen.shape[1], np.float32)
     if not seen.all():
         n = (seen @ seen.T).clip(1)
         length = np.repeat(stacked**2 @ seen.T, width, axis=1).clip(1e-6)

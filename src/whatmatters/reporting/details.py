@@ -20,8 +20,8 @@ from whatmatters.reporting.words import apart, listed, number, percent
 from whatmatters.results.effects import Effects
 from whatmatters.subject import Subject
 
-_COMPARED_ROWS, _COMPARED_CELLS = 3000, 500_000
-_NARROW = 100  # features; beyond, measures that cost every feature are left out
+_COMPARED_ROWS = {"trees": 3000, "predict": 1000}
+_NARROW = 300  # features; beyond, measures that cost every feature are left out
 _DOTS = 300  # in one strip
 _MESH = 7  # points along each side of a pair's map
 _WEAK = 0.005  # of the prediction's variance: an interaction not worth a map
@@ -86,15 +86,16 @@ def _pair_map(subject: Subject, feature: str, other: str) -> View:
 def side_by_side(subject: Subject) -> View:
     """The measures that need no refit, for the leading features."""
     n_features, trees = len(subject.features), subject.whole.engine.trees is not None
+    related = subject.fit is not None and 1 < n_features <= _NARROW and not subject.recipe
     wanted = {
         "permutation": subject.fit is not None,
-        "grouped": subject.fit is not None and n_features <= _NARROW and not subject.recipe,
-        "conditional": subject.fit is not None and n_features > 1 and not subject.recipe,
+        "grouped": related,
+        "conditional": related,
         "variance": bool(subject.study or subject.recipe or subject.fit is None),
         "shap": trees,
         "impurity": trees,
     }
-    small = sampled(subject, int(np.clip(_COMPARED_CELLS // n_features, 500, _COMPARED_ROWS)))
+    small = sampled(subject, _COMPARED_ROWS[subject.whole.engine.name])
     if trees:  # on all the rows, and then shared with the SHAP section
         small.remember("some shap", lambda: some_shap(subject))
     measures = [name for name, available in wanted.items() if available]

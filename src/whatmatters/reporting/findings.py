@@ -71,7 +71,7 @@ def _leaks(subject: Subject) -> Iterator[Finding]:
         return
     names, truth = leading(subject, _SUSPECTS), some_rows(subject).y
     assert truth is not None
-    columns, told = some_columns(subject, names), set()
+    columns, told = some_columns(subject, names), set[str]()
     for target, y in zip(subject.held_out[0].engine.predictor.targets, truth, strict=True):
         if not names or np.ptp(y) == 0:
             continue
@@ -132,7 +132,8 @@ def _few_rows(subject: Subject) -> Iterator[Finding]:
     )
     more = f"Collect more {rows}. Until then, read 'unclear' as 'not known', not as 'no effect'."
     if n_rows < _ENOUGH_ROWS:
-        message = f"Only {n_rows:,} {rows} back these results, so only large effects can show."
+        counted = f"{n_rows} {rows[:-1] if n_rows == 1 else rows}"
+        message = f"With only {counted} to judge by, small effects cannot show."
         yield Finding("few_rows", [], "high" if n_rows < TOO_FEW else "medium", message, more)
     elif (
         cluster is not None

@@ -6,10 +6,10 @@ import os
 import platform
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import whatmatters
 from whatmatters.data.text import printable
 from whatmatters.importance.compare import shuffled
 from whatmatters.reporting import details, summary
@@ -20,7 +20,17 @@ from whatmatters.reporting.shared import has_skill, ranking
 from whatmatters.reporting.words import listed, nouns, percent
 from whatmatters.subject import Subject
 
-_LIBRARIES = ("numpy", "pandas", "numba", "sklearn", "xgboost", "lightgbm", "catboost", "optuna")
+_LIBRARIES = (
+    "whatmatters",
+    "numpy",
+    "pandas",
+    "numba",
+    "sklearn",
+    "xgboost",
+    "lightgbm",
+    "catboost",
+    "optuna",
+)
 
 
 def report(
@@ -144,9 +154,10 @@ def _settings(subject: Subject) -> dict[str, str]:
 
 def _versions() -> dict[str, str]:
     loaded = {name: sys.modules[name].__version__ for name in _LIBRARIES if sys.modules.get(name)}
-    return {"whatmatters": whatmatters.__version__, "Python": platform.python_version(), **loaded}
+    return loaded | {"Python": platform.python_version()}
 
 
+@cache
 def _template() -> Any:
     import jinja2
 

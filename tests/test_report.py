@@ -191,6 +191,11 @@ def odd_subjects():
         "labels": lambda: wm.explain(RidgeClassifier().fit(X, X[:, 0] > 0), X, X[:, 0] > 0),
         "sparse": lambda: wm.explain(LinearRegression().fit(S, X[:, 0]), S, X[:, 0]),
         "types": lambda: wm.explain(mixed, frame, mixed(frame), sample_weight=np.arange(120)),
+        "lists": lambda: wm.explain(
+            lambda X: X[0] * X["tags"].map(len),
+            pd.DataFrame(X).assign(tags=[[], [1]] * 60),
+            X[:, 0],
+        ),
         "tunny": lambda: wm.analyze(pd.DataFrame(X).assign(y=X[:, 0]), "y", recipe="tunny"),
     }
 

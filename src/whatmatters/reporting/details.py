@@ -15,7 +15,7 @@ from whatmatters.reporting import charts
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.output import csv_link
 from whatmatters.reporting.shared import has_skill, leading, pairs, ranking, sampled
-from whatmatters.reporting.summary import CURVES, effect_subject, predicted
+from whatmatters.reporting.summary import CURVES, effect_subject, has_grid, predicted
 from whatmatters.reporting.words import apart, listed, number, percent
 from whatmatters.results.effects import Effects
 from whatmatters.subject import Subject
@@ -54,7 +54,11 @@ def interplay(subject: Subject) -> View | None:
     return {
         "among": len({*table["feature"], *table["other"]}),
         "pairs": [{**row, "at": bars.at(row["share"])} for row in strong.to_dict("records")],
-        "maps": [_pair_map(subject, *pair) for pair in strong[["feature", "other"]].values[:2]],
+        "maps": [
+            _pair_map(subject, *pair)
+            for pair in strong[["feature", "other"]].values[:2]
+            if all(has_grid(subject, name) for name in pair)
+        ],
         "csv": csv_link(table),
     }
 

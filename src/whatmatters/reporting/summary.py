@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.data.text import printable
 from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.plots.axis import Curve
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import Ruler, View
-from whatmatters.reporting.shared import leading, ranking, sampled
+from whatmatters.reporting.shared import leading, ranking, sampled, some_columns
 from whatmatters.reporting.words import apart, nouns, number, quoted
 from whatmatters.results.effects import Effects
 from whatmatters.subject import Subject
@@ -44,9 +45,15 @@ def effect_subject(subject: Subject) -> Subject:
     return sampled(subject, _EFFECT_ROWS[subject.whole.engine.name])
 
 
+def has_grid(subject: Subject, name: str) -> bool:
+    """False for cells such as lists, which a model may use but no axis can show."""
+    (column,) = some_columns(subject, [name])
+    return column.dtype != object or all(map(pd.api.types.is_hashable, column))
+
+
 def effects(subject: Subject) -> Effects | None:
     """Partial dependence on the leading features."""
-    if not (names := leading(subject, CURVES)):
+    if not (names := [name for name in leading(subject, CURVES) if has_grid(subject, name)]):
         return None
     return partial_dependence(effect_subject(subject), names, grid=_POINTS)
 

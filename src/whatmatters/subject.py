@@ -70,7 +70,7 @@ class Subject:
 
         if self.held_out[0].sample.y is None:
             return None
-        score = skill([(part.engine, part.sample) for part in self.held_out])
+        score = skill([(part.engine, part.sample) for part in self.held_out], self.seed)
         n_rows = sum(len(part.sample) for part in self.held_out)
         return Fit(score, n_rows, self.held_out[0].engine.predictor.is_classifier, self.dropped)
 

@@ -74,6 +74,10 @@ class Partitions(Sample):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    @property
+    def n_pieces(self) -> int:
+        return len(self._parts)
+
     def column(self, j: int) -> pd.Series:
         return self._X[self._X.columns[j]].compute().reset_index(drop=True)
 

@@ -40,6 +40,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.table)
 
+    @property
+    def n_pieces(self) -> int:
+        return -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.table.names)))
+
     def column(self, j: int) -> pd.Series:
         """All the values of one feature."""
         return self.table.column(j)
@@ -62,14 +66,20 @@ class Sample:
 
         With a `shuffle` seed, each piece is a random draw of whole clusters, in random order.
         """
-        size = max(PIECE_ROWS, PIECE_CELLS // len(self.table.names))
-        count = -(-len(self) // size)
-        if shuffle is None and count == 1:
-            yield work(shared, self)
+        count = self.n_pieces
+        if count == 1:
+            yield work(shared, self if shuffle is None else self._shuffled(shuffle))
             return
         pieces = self._split(count, shuffle)
         for rows in progress.track(pieces, len(pieces), "Going through the rows"):
             yield work(shared, self.take(rows))
+
+    def _shuffled(self, seed: int) -> Sample:
+        """The same table each time, so that an engine can remember its work on it."""
+        known = vars(self).setdefault("_orders", {})
+        if seed not in known:
+            known[seed] = self.take(self._split(1, seed)[0])
+        return known[seed]
 
     def _split(self, count: int, shuffle: int | None) -> list[Ints]:
         if shuffle is None:

@@ -10,18 +10,8 @@ from typing import Any, NamedTuple
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import INPUT, Packed, go_left
-from whatmatters.kernels.simd import (
-    ROWS,
-    add64,
-    count,
-    load,
-    lowest_bit,
-    occupied,
-    pointer,
-    store,
-    weigh,
-    word_of,
-)
+from whatmatters.kernels.scalar import lowest_bit, pointer
+from whatmatters.kernels.simd import ROWS, add64, count, load, occupied, store, weigh, word_of
 from whatmatters.kernels.sweep import (
     INSIDE,
     LEFT,

@@ -1,7 +1,9 @@
 """The one place where Numba's options are chosen."""
 
 import functools
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -10,8 +12,16 @@ from numba.core import event
 from whatmatters import progress
 
 
+@functools.cache
+def _edition() -> str:
+    """Changes with any kernel. Numba alone misses a change to what one calls in other files."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return f"_{zlib.crc32(b''.join(source.read_bytes() for source in sources)):08x}"
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the code on disk where that is possible."""
+    function.__qualname__ += _edition()  # it names the files of the cache
     jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return jit(cache=True)(function)

@@ -11,10 +11,11 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.simd import choose, outside, pointer, within8, within16, within32
+from whatmatters.kernels.scalar import choose, outside, pointer
+from whatmatters.kernels.simd import within8, within16, within32
 
-# A node's four fields. A leaf reads input 0, which no split uses, and is its own child; its LOW
-# is its number among the leaves. The right child always follows the left.
+# A node's four fields. A leaf reads input 0, which no split uses, its LOW is its number among
+# the leaves, and its CHILD is ~itself. The right child always follows the left.
 INPUT, LOW, WIDTH, CHILD = range(4)
 
 
@@ -100,7 +101,7 @@ def pack_nodes(
         while True:
             if pointer(left)[source] < 0:
                 out[4 * node + INPUT], out[4 * node + LOW] = 0, n_leaves
-                out[4 * node + WIDTH], out[4 * node + CHILD] = -1, node
+                out[4 * node + WIDTH], out[4 * node + CHILD] = -1, ~node
                 pointer(leaves)[n_leaves] = source
                 n_leaves += 1
                 if depth == 0:
@@ -127,11 +128,11 @@ def pack_nodes(
 
 
 @inline
-def goes_right(trees: Packed, node: int, key: int) -> int:
+def goes_right(trees: Packed, node: int, key: int, mixed: bool) -> int:
     """0 or 1, which is also the step from the left child."""
     fields = pointer(trees.nodes)
     low, width = fields[4 * node + LOW], fields[4 * node + WIDTH]
-    if len(trees.levels) and pointer(trees.categorical)[fields[4 * node + INPUT]]:
+    if mixed and pointer(trees.categorical)[fields[4 * node + INPUT]]:
         return int(pointer(trees.levels)[low + key] & width == 0)
     return outside(key, low, width)
 
@@ -147,11 +148,11 @@ def within(keys: Any, at: int, lanes: int, low: int, width: int) -> int:
 
 
 @inline
-def go_left(trees: Packed, node: int, keys: Any, at: int, lanes: int) -> int:
+def go_left(trees: Packed, node: int, keys: Any, at: int, lanes: int, mixed: bool = True) -> int:
     """One bit for each of 8, 16 or 32 keys, set where the node sends it left."""
     fields = pointer(trees.nodes)
     low, width = fields[4 * node + LOW], fields[4 * node + WIDTH]
-    if len(trees.levels) and pointer(trees.categorical)[fields[4 * node + INPUT]]:
+    if mixed and pointer(trees.categorical)[fields[4 * node + INPUT]]:
         word = 0
         for lane in range(lanes):
             word |= int(pointer(trees.levels)[low + keys[at + lane]] & width != 0) << lane

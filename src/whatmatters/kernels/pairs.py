@@ -13,7 +13,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.census import Counts, Runs, add_runs
 from whatmatters.kernels.jit import kernel
 from whatmatters.kernels.pack import Packed
-from whatmatters.kernels.simd import pointer
+from whatmatters.kernels.scalar import pointer
 from whatmatters.kernels.sweep import Plan
 
 

@@ -15,19 +15,11 @@ from scipy.special import beta
 
 from whatmatters.arrays import Floats
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.shap_lanes import (
-    LINE,
-    TILE,
-    add_line,
-    aligned,
-    clear_line,
-    disjoint,
-    include,
-    n_members,
-    short_loop,
-)
+from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.scalar import count_bits, lowest_bit, pointer, short_loop
+from whatmatters.kernels.shap_lanes import LINE, TILE, add_line, clear_line, disjoint, include
 from whatmatters.kernels.shap_plan import Plan, Rows, Sums, first_lanes, goes_left, place
-from whatmatters.kernels.simd import add8, lowest_bit, pointer
+from whatmatters.kernels.simd import add8
 
 _MAX_BARS = 32  # with more, sifting the rows costs more than it saves
 _MIXER = 0x5851F42D4C957F2D
@@ -59,7 +51,11 @@ def add_background(plan: Plan, rows: Rows, sums: Sums, *, background: Rows) -> N
     words = (0,) * (1 << ((n_slots - 1) // 64).bit_length())
     size = rows.n_rows * cells_per_row(n_slots, sums.pairs)
     sides = (_room(given, depth, len(words)) for given in (rows, background))
-    room = aligned(size), aligned(size), np.empty((3, max(depth, _MAX_BARS) + 1), np.int64)
+    room = (
+        aligned(size),
+        aligned(size),
+        np.empty((3, max(depth, _MAX_BARS) + 1), np.int64),
+    )
     _walk(plan, rows, background, sums, *sides, words, _weights(n_slots), room, sums.pairs or None)
 
 
@@ -172,7 +168,9 @@ def _least(s: _Side, n_keys: int, words: Any, bars: Any) -> int:
     for key in range(n_keys):
         inside = 0
         for first in range(0, n_keys, TILE):
-            inside += n_members(disjoint(s.keys, first, ~s.keys[key]) & first_lanes(n_keys - first))
+            inside += count_bits(
+                disjoint(s.keys, first, ~s.keys[key]) & first_lanes(n_keys - first)
+            )
             if inside > 1:
                 break
         bars[n_bars] = s.keys[key]
@@ -187,7 +185,7 @@ def _least(s: _Side, n_keys: int, words: Any, bars: Any) -> int:
 def _size(s: _Side, key: int, words: Any) -> int:
     size = 0
     for word in range(len(words)):
-        size += n_members(s.keys[word * s.size + key])
+        size += count_bits(s.keys[word * s.size + key])
     return size
 
 

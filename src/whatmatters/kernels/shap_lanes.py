@@ -7,25 +7,22 @@ and nothing checks bounds.
 import operator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from whatmatters.arrays import Array
-from whatmatters.kernels.simd import _I64, _address, _lanes, _operation, _splat
+from whatmatters.kernels.llvm import (
+    I64,
+    address_of,
+    flags_of,
+    operation,
+    splat,
+)
 
 TILE = 32  # rows that go through a tree together
 LINE = 8  # numbers in a cache line
 
 _VECTOR = ir.VectorType(ir.DoubleType(), TILE)
-
-
-def aligned(size: int, dtype: type = np.float64) -> Array:
-    """Zeros that start on a cache line, since a vector across two lines costs double."""
-    spare: Array = np.zeros(size + LINE, dtype)
-    skip = -(spare.ctypes.data // spare.itemsize) % LINE
-    return spare[skip : skip + size]
 
 
 class _Lanes(types.Type):
@@ -37,19 +34,19 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def _spread(builder: Any, value: Any) -> Any:
-    return value if value.type == _VECTOR else _splat(builder, value, TILE)
+    return value if value.type == _VECTOR else splat(builder, value, TILE)
 
 
 def _read(builder: Any, items: Any, at: Any, count: int = TILE) -> Any:
-    return builder.load(_address(builder, items, at, count), align=8)
+    return builder.load(address_of(builder, items, at, count), align=8)
 
 
 def _write(builder: Any, items: Any, at: Any, vector: Any) -> None:
-    builder.store(vector, _address(builder, items, at, vector.type.count), align=8)
+    builder.store(vector, address_of(builder, items, at, vector.type.count), align=8)
 
 
 def _word(builder: Any, flags: Any) -> Any:
-    return builder.zext(builder.bitcast(flags, ir.IntType(TILE)), _I64)
+    return builder.zext(builder.bitcast(flags, ir.IntType(TILE)), I64)
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -67,42 +64,42 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 
 
-@_operation(lanes)
+@operation(lanes)
 def fill(builder: Any, value: Any) -> Any:
     """`value` for every row."""
     return _spread(builder, value)
 
 
-@_operation(lanes)
+@operation(lanes)
 def load(builder: Any, floats: Any, at: Any) -> Any:
     return _read(builder, floats, at)
 
 
-@_operation(types.void)
+@operation(types.void)
 def store(builder: Any, floats: Any, at: Any, vector: Any) -> None:
     _write(builder, floats, at, vector)
 
 
-@_operation(lanes)
+@operation(lanes)
 def where(builder: Any, rows: Any, chosen: Any, other: Any) -> Any:
     """`chosen` for the given rows, `other` for the rest. Either may be a float."""
-    flags = _lanes(builder, rows, TILE)
+    flags = flags_of(builder, rows, TILE)
     return builder.select(flags, _spread(builder, chosen), _spread(builder, other))
 
 
-@_operation(types.void)
+@operation(types.void)
 def add_line(builder: Any, sums: Any, at: Any, floats: Any, source: Any) -> None:
     """`sums[at : at + LINE] += floats[source : source + LINE]`."""
     total = builder.fadd(_read(builder, sums, at, LINE), _read(builder, floats, source, LINE))
     _write(builder, sums, at, total)
 
 
-@_operation(types.void)
+@operation(types.void)
 def clear_line(builder: Any, floats: Any, at: Any) -> None:
     _write(builder, floats, at, ir.VectorType(ir.DoubleType(), LINE)(None))
 
 
-@_operation(types.int64)
+@operation(types.int64)
 def compare(builder: Any, floats: Any, at: Any, limit: Any, nan_meets: Any) -> Any:
     """The rows whose float is at most `limit`; those with NaN too, if `nan_meets`."""
     tile, limits = _read(builder, floats, at), _spread(builder, limit)
@@ -111,27 +108,16 @@ def compare(builder: Any, floats: Any, at: Any, limit: Any, nan_meets: Any) -> A
     return builder.select(builder.trunc(nan_meets, ir.IntType(1)), with_nan, without)
 
 
-@_operation(types.int64)
+@operation(types.int64)
 def disjoint(builder: Any, sets: Any, at: Any, other: Any) -> Any:
     """The rows whose 64-bit set has no member in common with `other`."""
-    shared = builder.and_(_read(builder, sets, at), _splat(builder, other, TILE))
+    shared = builder.and_(_read(builder, sets, at), splat(builder, other, TILE))
     return _word(builder, builder.icmp_unsigned("==", shared, shared.type(None)))
 
 
-@_operation(types.void)
+@operation(types.void)
 def include(builder: Any, sets: Any, at: Any, source: Any, rows: Any, member: Any) -> None:
     """Copy a tile of 64-bit sets from `source` to `at`, adding `member` for the given rows."""
     old = _read(builder, sets, source)
-    new = builder.or_(old, _splat(builder, member, TILE))
-    _write(builder, sets, at, builder.select(_lanes(builder, rows, TILE), new, old))
-
-
-@_operation(types.int64)
-def n_members(builder: Any, members: Any) -> Any:
-    return builder.ctpop(members)
-
-
-@_operation(types.void)
-def short_loop(builder: Any) -> None:
-    """Keep the enclosing loop from being unrolled, which costs more than a few turns save."""
-    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+    new = builder.or_(old, splat(builder, member, TILE))
+    _write(builder, sets, at, builder.select(flags_of(builder, rows, TILE), new, old))

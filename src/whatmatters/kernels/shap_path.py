@@ -15,9 +15,10 @@ import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.shap_lanes import TILE, aligned, fill, load, short_loop, store, where
+from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.scalar import pointer, short_loop
+from whatmatters.kernels.shap_lanes import TILE, fill, load, store, where
 from whatmatters.kernels.shap_plan import Plan, Rows, Sums, first_lanes, goes_left, place
-from whatmatters.kernels.simd import pointer
 
 
 class _Walk(NamedTuple):

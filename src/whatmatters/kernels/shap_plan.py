@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.shap_lanes import TILE, aligned, compare
-from whatmatters.kernels.simd import pointer
+from whatmatters.kernels.memory import aligned, plain
+from whatmatters.kernels.scalar import pointer
+from whatmatters.kernels.shap_lanes import TILE, compare
 
 SPLIT = np.dtype(
     [
@@ -119,11 +119,6 @@ def goes_left(split: Any, levels: Bools, tiles: Floats, tile: int) -> int:
     return bits
 
 
-def _plain(arrays: Sequence[Array], kinds: str) -> tuple[Array, ...]:
-    """Arrays of one type and layout, whoever made them, so that a kernel compiles once."""
-    return tuple(np.require(*pair, ["C", "W"]) for pair in zip(arrays, kinds.split(), strict=True))
-
-
 def split_arrays(trees: Any) -> tuple[Array, ...]:
     """All that routes a row through a `Trees`, with its optional arrays filled in."""
     level_set = (
@@ -131,7 +126,9 @@ def split_arrays(trees: Any) -> tuple[Array, ...]:
     )
     levels = np.zeros((0, 0), bool) if trees.levels is None else trees.levels
     tests = trees.feature, trees.threshold, trees.missing_left, level_set, levels
-    return _plain((trees.left, trees.right, *tests), "i4 i4 i4 f8 ? i4 ?")
+    return tuple(
+        map(plain, (trees.left, trees.right, *tests), ("i4", "i4", "i4", "f8", "?", "i4", "?"))
+    )
 
 
 def lay_out(trees: Any, source: Ints) -> tuple[Plan, Floats, Ints, Ints]:
@@ -148,7 +145,7 @@ def lay_out(trees: Any, source: Ints) -> tuple[Plan, Floats, Ints, Ints]:
     splits, means = np.empty(np.count_nonzero(inner) * width, SPLIT), np.empty(n_trees)
     plan = Plan(splits, start, output, depth, n_slots, levels)
     given = trees.growth().cover, source, trees.start, trees.value
-    cover, source, roots, value = _plain(given, "f8 i8 i8 f8")
+    cover, source, roots, value = map(plain, given, ("f8", "i8", "i8", "f8"))
     work, floats = np.empty((4, largest + 1), np.int64), np.empty((2, largest))
     scratch = np.empty(largest, SPLIT), work[3], work, floats[0], floats[1]
     _fill((*tests, cover, source), roots, value, plan, means, scratch)

@@ -8,10 +8,10 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats
 from whatmatters.kernels.jit import kernel
+from whatmatters.kernels.scalar import pointer
 from whatmatters.kernels.shap_lanes import TILE, fill, store, where
 from whatmatters.kernels.shap_path import add_path
 from whatmatters.kernels.shap_plan import Plan, Rows, Sums, as_rows, goes_left, new_sums, place
-from whatmatters.kernels.simd import pointer
 
 
 def _questions(plan: Plan) -> tuple[Array, Array]:

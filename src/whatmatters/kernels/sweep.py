@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from whatmatters.arrays import Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, WIDTH, Packed, go_left
-from whatmatters.kernels.simd import WORDS, load, pointer, store
+from whatmatters.kernels.scalar import pointer
+from whatmatters.kernels.simd import WORDS, load, store
 
 REACH, NEAR, INSIDE = range(3)  # of a node
 LEFT, MAY_LEFT, MAY_RIGHT = range(3)  # of a split: the rows that go left; that a swap may send

@@ -5,12 +5,14 @@ the row fails. That group is the one split on where the paths to this leaf and t
 leaf part, which the lowest differing bit of the two paths gives.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from whatmatters.arrays import Array, Ints
-from whatmatters.kernels.jit import kernel
+from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import INPUT, LOW, WIDTH, Packed, go_left, within
-from whatmatters.kernels.simd import ROWS, WORDS, append_rows, key_range, lowest_bit, mark, pointer
+from whatmatters.kernels.scalar import lowest_bit, pointer, shifted, short_loop
+from whatmatters.kernels.simd import ROWS, WORDS, append_rows, key_range, load, mark
+from whatmatters.kernels.simd import count as size_of
 from whatmatters.kernels.sweep import LEFT, MAY_LEFT, NEAR, REACH, Plan, fill, split_rows, spread
 from whatmatters.kernels.walk import Swap, add_change
 
@@ -28,6 +30,7 @@ class Routes(NamedTuple):
     rules: Ints  # (nodes, 8) int32
     paths: Ints  # (leaves, 2) int64: a bit for each turn, from the root; its first of `by_depth`
     by_depth: Ints  # int16: for each leaf and depth, its rule for the group split on there
+    chained: Array  # (trees,) uint8: whether any rule is more than one range
 
 
 @kernel
@@ -54,22 +57,19 @@ def make_routes(
                 up[4 * child + 3] = swap.group[j]
                 new, old, chain = 8 * (base + child), 8 * (base + above), above
                 first, final, gap = (cut + 1, _TOP, low == 1) if side else (1, cut, low == 0)
-                if (
-                    above
-                    and rules[old + _DONORS] == swap.slot[j] * cells
-                    and rules[old + _SPLIT] < 0
-                ):
+                if above and rules[old + _DONORS] == swap.slot[j] and rules[old + _SPLIT] < 0:
                     first = max(first, rules[old + _LOW] & _TOP)
                     final = min(final, (rules[old + _LOW] + rules[old + _WIDTH]) & _TOP)
                     gap, chain = gap and rules[old + _GAP] == 0, rules[old + _ABOVE]
                 if first > final:  # no key is this high
                     first = final = _TOP
-                rules[new + _DONORS] = swap.slot[j] * cells
+                rules[new + _DONORS] = swap.slot[j]
                 rules[new + _CHANGE] = swap.group[j] * cells
                 rules[new + _LOW], rules[new + _WIDTH] = first, final - first
                 rules[new + _GAP], rules[new + _ABOVE] = 0 if gap else _TOP, chain
                 rules[new + _SPLIT] = root + node if trees.categorical[j] else -1
                 rules[new + _FLIP] = -side
+                routes.chained[t] |= swap.group[j] * (chain + trees.categorical[j]) > 0
         for leaf in range(plan.bounds[t, 1], plan.bounds[t + 1, 1]):
             node = plan.leaves[leaf, 0]
             routes.paths[leaf, 0], routes.paths[leaf, 1] = up[4 * node + 2], size
@@ -104,10 +104,50 @@ def split_block(trees: Packed, plan: Plan, swap: Swap, extremes: Ints, by_split:
         split_rows(trees, node, pointer(swap.keys), at, sets, 3 * s + LEFT, 0)
         for side in range(2):
             if swap.group[j] and not trees.categorical[j]:
-                at = (2 * swap.slot[j] + side) * ROWS
+                at = (2 * (swap.slot[j] // (height * lanes)) + side) * ROWS
                 split_rows(trees, node, ends, at, sets, 3 * s + MAY_LEFT + side, -side)
             else:
                 fill(sets, 3 * s + MAY_LEFT + side, ROWS if swap.group[j] else 0)
+
+
+@inline
+def _in_range(swap: Swap, rule: Any, cell: int, lanes: int) -> int:
+    donors, at = pointer(swap.donors), rule[_DONORS] + cell
+    return within(donors, at, lanes, rule[_LOW], rule[_WIDTH]) | within(
+        donors, at, lanes, rule[_GAP], 0
+    )
+
+
+@inline
+def _add_ranges(swap: Swap, rules: Any, events: Any, count: int, change: Any, lanes: int) -> None:
+    """Where every rule is one range."""
+    rows, rule_of, amounts = events
+    for i in range(count):
+        short_loop()
+        rule, cell = shifted(rules, 8 * rule_of[i]), rows[i] * lanes
+        add_change(
+            change, rule[_CHANGE] + cell, lanes, _in_range(swap, rule, cell, lanes), amounts[i]
+        )
+
+
+@inline
+def _add_chains(
+    trees: Packed, swap: Swap, rules: Any, events: Any, count: int, change: Any, lanes: int
+) -> None:
+    rows, rule_of, amounts = events
+    for i in range(count):
+        cell, link, chosen = rows[i] * lanes, rule_of[i], -1
+        while link:
+            rule = shifted(rules, 8 * link)
+            if rule[_SPLIT] < 0:
+                chosen &= _in_range(swap, rule, cell, lanes)
+            else:
+                at = rule[_DONORS] + cell
+                chosen &= (
+                    go_left(trees, rule[_SPLIT], pointer(swap.donors), at, lanes) ^ rule[_FLIP]
+                )
+            link = rule[_ABOVE]
+        add_change(change, rules[8 * rule_of[i] + _CHANGE] + cell, lanes, chosen, amounts[i])
 
 
 @kernel
@@ -120,47 +160,54 @@ def sweep_swap(
     by_node: Ints,
     marks: Array,
     listed: Array,
+    amounts: Ints,
 ) -> None:
-    """Add the plan's trees to `swap.own` and `swap.change`, after `split_block`."""
-    _, n_groups, height, lanes = swap.change.shape
-    sets, own_leaf, near = pointer(by_node), pointer(marks), pointer(listed)
-    leaves, paths, by_depth = pointer(plan.leaves), pointer(routes.paths), pointer(routes.by_depth)
-    donors, change, rules = pointer(swap.donors), pointer(swap.change), pointer(routes.rules)
-    value, own = pointer(trees.value), pointer(swap.own)
+    """Add the plan's trees to `swap.own` and `swap.change`, after `split_block`.
+
+    `listed` is (2, n) and `amounts` (n,), n being 64 above rows x leaves. Each stage is a loop of
+    its own, since short chains of loads let the processor overlap many rows.
+    """
+    lanes = swap.change.shape[3]
+    sets, own_leaf, leaves = pointer(by_node), pointer(marks), pointer(plan.leaves)
+    rows, rule_of, amount = events = pointer(listed[0]), pointer(listed[1]), pointer(amounts)
     for t in range(len(plan.bounds) - 1):
         spread(plan, t, swap.n_rows, pointer(by_split), sets)
-        first, last = plan.bounds[t, 1], plan.bounds[t + 1, 1]
-        base = trees.start[plan.first_tree + t] - trees.start[plan.first_tree]
-        number = leaves[3 * first + 1]  # a tree's leaves are numbered in a run
-        output = trees.output[number]
-        for leaf in range(first, last):
-            mark(own_leaf, sets, 3 * leaves[3 * leaf] + REACH, leaf - first)
-        for row in range(swap.n_rows):
-            own[output * height + row] += value[number + own_leaf[row]]
-
-        plane = output * n_groups * height * lanes
-        for leaf in range(first, last):
-            size, at = 0, (3 * leaves[3 * leaf] + NEAR) * WORDS
+        first, n_leaves = plan.bounds[t, 1], plan.bounds[t + 1, 1] - plan.bounds[t, 1]
+        node, paths = shifted(leaves, 3 * first), shifted(pointer(routes.paths), 2 * first)
+        value, output = shifted(pointer(trees.value), node[1]), trees.output[node[1]]
+        own, count = pointer(swap.own[output]), 0
+        for leaf in range(n_leaves):
+            mark(own_leaf, sets, 3 * node[3 * leaf] + REACH, leaf)
             for w in range(WORDS):
-                size = append_rows(near, size, sets[at + w], 64 * w)
-            path, depths, new = paths[2 * leaf], paths[2 * leaf + 1], value[number + leaf - first]
-            for i in range(size):
-                row = near[i] * lanes
-                old = own_leaf[near[i]]
-                rule = by_depth[depths + lowest_bit(path ^ paths[2 * (first + old)])]
-                target, chosen = plane + rules[8 * (base + rule) + _CHANGE] + row, -1
-                while True:
-                    r = 8 * (base + rule)
-                    keys = rules[r + _DONORS] + row
-                    if rules[r + _SPLIT] < 0:
-                        ranged = within(donors, keys, lanes, rules[r + _LOW], rules[r + _WIDTH])
-                        chosen &= ranged | within(donors, keys, lanes, rules[r + _GAP], 0)
-                    else:
-                        chosen &= (
-                            go_left(trees, rules[r + _SPLIT], donors, keys, lanes)
-                            ^ rules[r + _FLIP]
-                        )
-                    rule = rules[r + _ABOVE]
-                    if not rule:
-                        break
-                add_change(change, target, lanes, chosen, new - value[number + old])
+                count = append_rows(
+                    rows, count, sets[(3 * node[3 * leaf] + NEAR) * WORDS + w], 64 * w
+                )
+        for row in range(swap.n_rows):
+            short_loop()
+            own[row] += value[own_leaf[row]]
+        stop = 0
+        for leaf in range(n_leaves):
+            start, stop = stop, stop + size_of(load(sets, 3 * node[3 * leaf] + NEAR))
+            path, new, by_depth = (
+                paths[2 * leaf],
+                value[leaf],
+                shifted(pointer(routes.by_depth), paths[2 * leaf + 1]),
+            )
+            for i in range(start, stop):
+                short_loop()
+                old = own_leaf[rows[i]]
+                rule_of[i], amount[i] = (
+                    by_depth[lowest_bit(path ^ paths[2 * old])],
+                    new - value[old],
+                )
+
+        base = trees.start[plan.first_tree + t] - trees.start[plan.first_tree]
+        rules, change = shifted(pointer(routes.rules), 8 * base), pointer(swap.change[output])
+        if routes.chained[t]:
+            _add_chains(trees, swap, rules, events, count, change, lanes)
+        elif lanes == 8:  # each call is compiled apart, for its own width
+            _add_ranges(swap, rules, events, count, change, 8)
+        elif lanes == 16:
+            _add_ranges(swap, rules, events, count, change, 16)
+        else:
+            _add_ranges(swap, rules, events, count, change, 32)

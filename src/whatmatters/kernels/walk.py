@@ -6,7 +6,9 @@ other groups and forks at splits on its own. So each donor is in at most one det
 and the leaf where it ends replaces the row's own.
 
 Every step is taken for a whole list at once, with no branch that depends on the data, so the
-processor overlaps the loads. The cost follows the depth and not the size of a tree.
+processor overlaps the loads. Lists are closed up in a loop of their own: a store whose address
+waits on a long chain of loads would hold up every later load. The cost follows the depth of a
+tree, and not its size.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +16,12 @@ from typing import Any, NamedTuple
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, Packed, go_left, goes_right
-from whatmatters.kernels.simd import add8, add16, add32, choose, pointer, settle8
+from whatmatters.kernels.scalar import choose, count_bits, pointer, shifted, short_loop, touch
+from whatmatters.kernels.simd import add8, add16, add32, append16, negative16, settle8
 
-# A detour is one 64-bit word: its node, row, group, and where its donors' bits are kept.
-_ROW, _GROUP, _MASK = 27, 36, 44
-MAX_NODES, MAX_GROUPS, MAX_DETOURS = 1 << _ROW, 255, 1 << 19
-_NODE = MAX_NODES - 1
+# A list of detours is three arrays, `room` apart: the node, or ~node once it has stopped; the row
+# and the group; the donors.
+_GROUP, _ROW = 16, 0xFFFF
 
 
 class Swap(NamedTuple):
@@ -29,7 +31,7 @@ class Swap(NamedTuple):
     first: int  # the block's first row
     n_rows: int
     group: Ints  # (inputs,) counted from 1; 0 for an input that is not swapped
-    slot: Ints  # (inputs,) its place in `donors`; slot 0 serves those that are not swapped
+    slot: Ints  # (inputs,) where its donors begin, counting flat; 0 if it is not swapped
     donors: Ints  # (slots, rows, lanes) the donors' keys; spare lanes repeat the last donor
     own: Ints  # (outputs, rows) the sums of the rows as they are
     change: Ints  # (outputs, groups + 1, rows, lanes) what each swap adds to them
@@ -41,7 +43,7 @@ def fetch_donors(swap: Swap, keys: Ints, index: Ints) -> None:
     size = swap.donors[0].size
     for j in range(len(swap.group)):
         if swap.group[j]:
-            column, out = pointer(keys[j]), pointer(swap.donors[swap.slot[j]])
+            column, out = pointer(keys[j]), shifted(pointer(swap.donors), swap.slot[j])
             rows = pointer(index[swap.group[j] - 1 if len(index) > 1 else 0])
             for i in range(swap.n_rows * (size // swap.donors.shape[1])):
                 out[i] = column[rows[i]]
@@ -58,115 +60,188 @@ def add_change(change: Any, at: int, lanes: int, donors: int, amount: int) -> No
 
 
 @inline
-def _donors_left(trees: Packed, swap: Swap, node: int, row: int) -> int:
-    _, height, lanes = swap.donors.shape
-    slot = pointer(swap.slot)[pointer(trees.nodes)[4 * node + INPUT]]
-    return go_left(trees, node, pointer(swap.donors), (slot * height + row) * lanes, lanes)
+def _move(items: Any, count: int, room: int, flip: int, out: Any, size: int) -> int:
+    """Append the stopped items, or with `flip` -1 the others, to `out`, which may be `items`."""
+    for i in range(0, count, 16):
+        chosen = (negative16(items, i) ^ flip) & ((1 << min(16, count - i)) - 1)
+        for field in range(3):
+            append16(out, field * room + size, items, field * room + i, chosen)
+        size += count_bits(chosen)
+    return size
 
 
 @inline
-def _step(trees: Packed, swap: Swap, node: int, row: int) -> int:
-    column = pointer(trees.nodes)[4 * node + INPUT] * swap.keys.shape[1]
-    return goes_right(trees, node, pointer(swap.keys)[column + swap.first + row])
+def _run(trees: Packed, swap: Swap, items: Any, count: int, room: int, mixed: bool) -> None:
+    """Take one step as the rows go. Stop at a leaf, or at a split on the item's own group."""
+    fields, group_of, tags = pointer(trees.nodes), pointer(swap.group), shifted(items, room)
+    keys, stride = shifted(pointer(swap.keys), swap.first), swap.keys.shape[1]
+    for i in range(count):
+        short_loop()
+        node, tag = items[i], tags[i]
+        j = fields[4 * node + INPUT]
+        child = fields[4 * node + CHILD] + goes_right(
+            trees, node, keys[j * stride + (tag & _ROW)], mixed
+        )
+        items[i] = choose(group_of[j] == tag >> _GROUP, ~node, child)
+
+
+@inline
+def _donors_left(trees: Packed, swap: Swap, node: int, row: int, lanes: int, mixed: bool) -> int:
+    at = pointer(swap.slot)[pointer(trees.nodes)[4 * node + INPUT]] + row * lanes
+    return go_left(trees, node, pointer(swap.donors), at, lanes, mixed)
+
+
+@inline
+def _branch_off(
+    trees: Packed,
+    swap: Swap,
+    paths: Any,
+    count: int,
+    starts: Any,
+    room: int,
+    following: Any,
+    lanes: int,
+    mixed: bool,
+) -> None:
+    """Turn the nodes that rows have just left, in `starts`, into detours on the other side."""
+    fields, group_of, height = pointer(trees.nodes), pointer(swap.group), swap.donors.shape[1]
+    for i in range(count):
+        short_loop()
+        node, row = starts[i], paths[room + i] & _ROW
+        child = fields[4 * node + CHILD]
+        right = paths[i] - child
+        starts[2 * room + i] = _donors_left(trees, swap, node, row, lanes, mixed) ^ (right - 1)
+        starts[room + i] = row | group_of[fields[4 * node + INPUT]] << _GROUP
+        starts[i] = child + 1 - right
+    for i in range(count):
+        short_loop()
+        at = (starts[room + i] >> _GROUP) * height + (starts[room + i] & _ROW)
+        leaving = following[at] & starts[2 * room + i]
+        following[at] ^= leaving
+        starts[i], starts[2 * room + i] = choose(leaving, starts[i], -1), leaving
+
+
+@inline
+def _fork(
+    trees: Packed,
+    swap: Swap,
+    items: Any,
+    count: int,
+    others: Any,
+    room: int,
+    lanes: int,
+    mixed: bool,
+) -> None:
+    """Send stopped detours where their donors go, with a copy in `others` if that is both ways."""
+    for i in range(count):
+        short_loop()
+        node, tag, donors = ~items[i], items[room + i], items[2 * room + i] & 0xFFFFFFFF
+        left = donors & _donors_left(trees, swap, node, tag & _ROW, lanes, mixed)
+        child, stays = pointer(trees.nodes)[4 * node + CHILD], choose(left, left, donors)
+        items[i], items[2 * room + i] = child + (left == 0), stays
+        others[i] = choose(donors ^ stays, child + 1, -1)
+        others[room + i], others[2 * room + i] = tag, donors ^ stays
+
+
+@inline
+def _walk_tree(
+    trees: Packed, root: int, swap: Swap, lists: Ints, following: Any, lanes: int, mixed: bool
+) -> int:
+    """Leave the rows' own ends in `lists[3]` and the detours' in `lists[4]`; count the latter."""
+    room, size = lists.shape[2], lists[0].size
+    active = pointer(lists)
+    paused, spare, arrived, ended = (
+        shifted(active, size),
+        shifted(active, 2 * size),
+        shifted(active, 3 * size),
+        shifted(active, 4 * size),
+    )
+    paths, n_paths, n_active, n_arrived, n_ended = paused, swap.n_rows, 0, 0, 0
+    for row in range(n_paths):
+        short_loop()
+        paths[row], paths[room + row] = root, row | -1 << _GROUP
+    while n_paths:
+        for i in range(0, n_paths, 16):
+            append16(spare, i, paths, i, -1)
+        _run(trees, swap, paths, n_paths, room, mixed)
+        if len(swap.donors) > 1:
+            _branch_off(trees, swap, paths, n_paths, spare, room, following, lanes, mixed)
+            n_active = _move(spare, n_paths, room, -1, active, n_active)
+        n_arrived = _move(paths, n_paths, room, 0, arrived, n_arrived)
+        n_paths = _move(paths, n_paths, room, -1, paths, 0)
+    while n_active:
+        _run(trees, swap, active, n_active, room, mixed)
+        n_paused = _move(active, n_active, room, 0, paused, 0)
+        n_active = _move(active, n_active, room, -1, active, 0)
+        _fork(trees, swap, paused, n_paused, spare, room, lanes, mixed)
+        n_ended = _move(paused, n_paused, room, 0, ended, n_ended)
+        n_active = _move(paused, n_paused, room, -1, active, n_active)
+        n_active = _move(spare, n_paused, room, -1, active, n_active)
+    return n_ended
+
+
+@inline
+def _add_leaves(trees: Packed, swap: Swap, lists: Ints, count: int, own_leaf: Any) -> None:
+    _, n_groups, height, lanes = swap.change.shape
+    fields, room, plane = pointer(trees.nodes), lists.shape[2], n_groups * height * lanes
+    entry, output, value = pointer(trees.entry), pointer(trees.output), pointer(trees.value)
+    arrived, ended, own, change = (
+        pointer(lists[3]),
+        pointer(lists[4]),
+        pointer(swap.own),
+        pointer(swap.change),
+    )
+    for i in range(swap.n_rows):
+        own_leaf[arrived[room + i] & _ROW] = fields[4 * ~arrived[i] + LOW]
+    if trees.scalar:
+        own, change = (
+            shifted(own, output[own_leaf[0]] * height),
+            shifted(change, output[own_leaf[0]] * plane),
+        )
+    for row in range(swap.n_rows):
+        if trees.scalar:
+            own[row] += value[own_leaf[row]]
+            continue
+        for e in range(entry[own_leaf[row]], entry[own_leaf[row] + 1]):
+            short_loop()
+            own[output[e] * height + row] += value[e]
+    for i in range(count):
+        tag, donors = ended[room + i], ended[2 * room + i]
+        new, old = fields[4 * ~ended[i] + LOW], own_leaf[tag & _ROW]
+        at = ((tag >> _GROUP) * height + (tag & _ROW)) * lanes
+        if trees.scalar:
+            add_change(change, at, lanes, donors, value[new] - value[old])
+            continue
+        for leaf, sign in ((new, 1), (old, -1)):
+            for e in range(entry[leaf], entry[leaf + 1]):
+                add_change(change, output[e] * plane + at, lanes, donors, sign * value[e])
 
 
 @kernel
 def walk(
-    trees: Packed,
-    first_tree: int,
-    last_tree: int,
-    swap: Swap,
-    lists: Ints,
-    masks: Ints,
-    state: Ints,
+    trees: Packed, first_tree: int, last_tree: int, swap: Swap, lists: Ints, state: Ints
 ) -> None:
     """Add some trees to `swap.own` and `swap.change`.
 
-    `lists` is (3, n) and `masks` (n,), n being above rows x groups x lanes; `state` is
-    (groups + 2, rows).
+    `lists` is (5, 3, n), n being 16 above the size of one output's changes. `state` is
+    (groups + 2, rows) zeros.
     """
     _, n_groups, height, lanes = swap.change.shape
-    fields, group_of, donors_of = pointer(trees.nodes), pointer(swap.group), pointer(masks)
-    entry, output, value = pointer(trees.entry), pointer(trees.output), pointer(trees.value)
-    active, paused, ended = pointer(lists[0]), pointer(lists[1]), pointer(lists[2])
-    following, own_leaf = pointer(state), pointer(state[n_groups])
-    own, change, plane = pointer(swap.own), pointer(swap.change), n_groups * height * lanes
-
+    following = pointer(state[1])  # for each group and row, the donors still on the row's own path
     for tree in range(first_tree, last_tree):
-        root = trees.start[tree]
-        for i in range(n_groups * height):
-            following[i] = -1 if i >= height else 0
-
-        # The rows' own paths. `following` holds the donors that have not left a path yet.
-        n_paths, n_active = swap.n_rows, 0
-        for row in range(n_paths):
-            paused[row] = row << _ROW
-        while n_paths:
-            count, n_paths = n_paths, 0
-            for i in range(count):
-                row, node = paused[i] >> _ROW, root + (paused[i] & _NODE)
-                j, child = fields[4 * node + INPUT], fields[4 * node + CHILD] - root
-                right, group = _step(trees, swap, node, row), group_of[j]
-                along = _donors_left(trees, swap, node, row) ^ -right
-                before = following[group * height + row]
-                leaving = before & ~along & ((1 << lanes) - 1)
-                following[group * height + row] = before & along
-                donors_of[n_active] = leaving
-                active[n_active] = (
-                    (child + 1 - right) | row << _ROW | group << _GROUP | n_active << _MASK
-                )
-                n_active += leaving != 0
-                own_leaf[row] = fields[4 * node + LOW]
-                paused[n_paths] = (child + right) | row << _ROW
-                n_paths += j != 0
-
-        n_masks, n_ended = n_active, 0
-        while n_active:
-            count, n_active, n_paused = n_active, 0, 0
-            for i in range(count):
-                detour = active[i]
-                node, row = root + (detour & _NODE), detour >> _ROW & 511
-                j = fields[4 * node + INPUT]
-                stops = (j == 0) | (group_of[j] == detour >> _GROUP & 255)
-                paused[n_paused] = detour
-                active[n_active] = (
-                    detour + fields[4 * node + CHILD] - node + _step(trees, swap, node, row)
-                )
-                n_paused += stops
-                n_active += 1 - stops
-            for i in range(n_paused):
-                detour = paused[i]
-                node, row = root + (detour & _NODE), detour >> _ROW & 511
-                at_leaf, mask = fields[4 * node + INPUT] == 0, detour >> _MASK
-                ended[n_ended] = detour
-                n_ended += at_leaf
-                donors = donors_of[mask]
-                left = donors & _donors_left(trees, swap, node, row)  # all of them, at a leaf
-                right = donors ^ left
-                detour += fields[4 * node + CHILD] - node
-                donors_of[mask] = choose(left, left, right)
-                active[n_active] = detour + (left == 0)
-                n_active += 1 - at_leaf
-                forks = (left != 0) & (right != 0)
-                donors_of[n_masks] = right
-                active[n_active] = detour + 1 + ((n_masks - mask) << _MASK)
-                n_active += forks
-                n_masks += forks
-
-        for row in range(swap.n_rows):
-            for e in range(entry[own_leaf[row]], entry[own_leaf[row] + 1]):
-                own[output[e] * height + row] += value[e]
-        for i in range(n_ended):
-            detour = ended[i]
-            row, donors = detour >> _ROW & 511, donors_of[detour >> _MASK]
-            new, old = fields[4 * (root + (detour & _NODE)) + LOW], own_leaf[row]
-            at = ((detour >> _GROUP & 255) * height + row) * lanes
-            if trees.scalar:
-                add_change(change, output[new] * plane + at, lanes, donors, value[new] - value[old])
-            else:
-                for leaf, sign in ((new, 1), (old, -1)):
-                    for e in range(entry[leaf], entry[leaf + 1]):
-                        add_change(change, output[e] * plane + at, lanes, donors, sign * value[e])
+        root, stop = trees.start[tree], trees.start[tree + 1]
+        if stop - root < 200 * swap.n_rows:  # most of it is needed, and in order it comes faster
+            for node in range(root, stop, 4):
+                touch(pointer(trees.nodes), 4 * node)
+            for leaf in range((root + tree) // 2, (stop + tree) // 2 if trees.scalar else 0, 8):
+                touch(pointer(trees.value), leaf)
+        for i in range(height, n_groups * height):
+            following[i] = (1 << lanes) - 1
+        if len(trees.levels):  # each call is compiled apart, the second with fewer tests
+            count = _walk_tree(trees, root, swap, lists, following, lanes, True)
+        else:
+            count = _walk_tree(trees, root, swap, lists, following, lanes, False)
+        _add_leaves(trees, swap, lists, count, pointer(state))
 
 
 @kernel

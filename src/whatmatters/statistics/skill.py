@@ -25,9 +25,12 @@ def _moments(engine: Engine, piece: Sample) -> Floats:
     )
 
 
-def skill(parts: Sequence[tuple[Engine, Sample]]) -> float:
+def skill(parts: Sequence[tuple[Engine, Sample]], seed: int) -> float:
     """R², which for classes is 1 - Brier / Brier of the base rates."""
-    pieces = [piece for engine, sample in parts for piece in sample.map(_moments, engine)]
+    pieces: list[Floats] = []
+    for engine, sample in parts:
+        # In permutation importance's order, the engine may have these predictions already.
+        pieces += sample.map(_moments, engine, shuffle=seed if sample.n_pieces == 1 else None)
     weight, mean, spread, error = np.stack(pieces, axis=1)
     total = spread.sum() + (weight * (mean - np.average(mean, 0, weight)) ** 2).sum()
     return float(1 - error.sum() / total) if total > 0 else float(error.sum() == 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -31,12 +32,13 @@ class TreesEngine(Engine):
         self._model = model
         self._forest: Forest | None = None
         self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
+        self._sums: WeakKeyDictionary[Table, Floats] = WeakKeyDictionary()  # left by `swap`
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_keys": None}
+        return {**vars(self), "_keys": None, "_sums": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _keys=WeakKeyDictionary())
+        vars(self).update(state, _keys=WeakKeyDictionary(), _sums=WeakKeyDictionary())
 
     @property
     def trees(self) -> TreeModel:
@@ -65,6 +67,8 @@ class TreesEngine(Engine):
 
     def sums(self, table: Table) -> Floats:
         """The sums of the trees, (outputs, rows)."""
+        if table in self._sums:
+            return self._sums[table].copy()
         forest, rows = self._load(table)
         swapper = Swapper(forest, rows.keys, rows.size, rows.keys, np.zeros((1, 1, 1), int), [()])
         firsts = range(0, rows.size, swapper.height)
@@ -83,28 +87,24 @@ class TreesEngine(Engine):
         (forest, rows), given = self._load(table), self._load(donors)[1]
         if index.min() < 0 or index.max() >= len(donors):  # the kernels do not check
             raise IndexError("A donor lies outside the table.")
+        own = np.empty((len(forest.base), rows.size))
+
+        def work(swapper: Swapper, offset: int, first: int) -> list[T]:
+            sums, parts = swapper.block(first)
+            span, base = slice(first, first + sums.shape[1]), self.link(sums, scale)
+            own[:, span], results = sums, []
+            for some, values in parts:
+                chosen = slice(offset + some.start, offset + some.stop)
+                results.append(fold(Block(span, chosen, base, self.link(values, scale))))
+            return results
+
         for batch in batches(forest, groups, index.shape[2]):
-            own = index if len(index) == 1 else index[batch]
-            swapper = Swapper(forest, rows.keys, rows.size, given.keys, own, groups[batch])
-
-            def work(first: int, swapper: Swapper = swapper, offset: int = batch.start) -> list[T]:
-                sums, parts = swapper.block(first)
-                span, base = slice(first, first + sums.shape[1]), self.link(sums, scale)
-                return [
-                    fold(
-                        Block(
-                            span,
-                            slice(offset + g.start, offset + g.stop),
-                            base,
-                            self.link(values, scale),
-                        )
-                    )
-                    for g, values in parts
-                ]
-
-            firsts = range(0, rows.size, swapper.height)
-            for results in run(work, firsts, self.n_threads, "Going through the trees"):
+            theirs = index if len(index) == 1 else index[batch]
+            swapper = Swapper(forest, rows.keys, rows.size, given.keys, theirs, groups[batch])
+            job, firsts = partial(work, swapper, batch.start), range(0, rows.size, swapper.height)
+            for results in run(job, firsts, self.n_threads, "Going through the trees"):
                 yield from results
+        self._sums[table] = own
 
     def _counter(
         self, table: Table, weight: Floats | None, points: Table, groups: Groups

@@ -11,29 +11,17 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.kernels import pack, sweep
+from whatmatters.kernels.memory import aligned, plain
 from whatmatters.kernels.simd import ROWS, WORDS
-from whatmatters.kernels.walk import MAX_NODES
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
+MAX_NODES = 1 << 28
 _MAX_THRESHOLDS = 1 << 24  # the whole numbers that float32 holds
-
-
-def aligned(shape: tuple[int, ...], dtype: Any, *, zeros: bool = False) -> Array:
-    """An array that starts on a cache line, so that no vector in it straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = (np.zeros if zeros else np.empty)(size + 64, np.uint8)
-    skip = -memory.__array_interface__["data"][0] % 64
-    return memory[skip : skip + size].view(dtype).reshape(shape)
 
 
 def sets(n_sets: int) -> Ints:
     """Room for sets of rows."""
-    return aligned((n_sets, WORDS), np.int64)
-
-
-def _plain(array: Any, dtype: Any) -> Array:
-    # One layout for the kernels means one compilation.
-    return np.require(array, dtype, ["C", "A", "W"])
+    return aligned((n_sets, WORDS), np.int64, clear=False)
 
 
 class Forest:
@@ -44,7 +32,7 @@ class Forest:
         if len(given.left) >= MAX_NODES:
             raise Unreadable(f"The model has more than {MAX_NODES:,} nodes.")
         self.source = np.asarray(model.source)
-        self.base, self.divisor = _plain(given.base, float), float(given.divisor)
+        self.base, self.divisor = plain(given.base, float), float(given.divisor)
         self._n_codes = 0 if given.levels is None else given.levels.shape[1]
         self._thresholds = None if dtype == np.float32 else _thresholds(given)
         self.trees, self.used, leaves, first_leaf = self._pack(given)
@@ -56,15 +44,15 @@ class Forest:
         if self._thresholds is not None:
             threshold = self._ranks(threshold)
         n_nodes, nothing = len(given.left), np.empty(0, np.int32)
-        nodes, leaves = aligned((n_nodes, 4), np.int32), np.empty(n_nodes, np.int64)
+        nodes, leaves = aligned((n_nodes, 4), np.int32, clear=False), np.empty(n_nodes, np.int64)
         start, first_leaf = np.empty((2, len(given.start)), np.int64)
         kinds = np.zeros(len(self.source) + 1, np.uint8)
         pack.pack_nodes(
-            _plain(given.start, np.int64),
-            *(_plain(field, np.int32) for field in (given.left, given.right, given.feature)),
-            _plain(threshold, float),
-            _plain(given.missing_left, bool).view(np.uint8),
-            nothing if given.level_set is None else _plain(given.level_set, np.int32),
+            plain(given.start, np.int64),
+            *(plain(field, np.int32) for field in (given.left, given.right, given.feature)),
+            plain(threshold, float),
+            plain(given.missing_left, bool).view(np.uint8),
+            nothing if given.level_set is None else plain(given.level_set, np.int32),
             self._n_codes,
             nodes,
             start,
@@ -88,14 +76,14 @@ class Forest:
     def _ranks(self, values: Floats) -> Floats:
         ranks = np.empty(values.shape, np.float32)
         pack.to_ranks(
-            _plain(values, float).ravel(), self._thresholds, ranks.ravel(), np.empty(256, np.int64)
+            plain(values, float).ravel(), self._thresholds, ranks.ravel(), np.empty(256, np.int64)
         )
         return ranks
 
     def new_keys(self, n_rows: int) -> Ints:
         """Room for (inputs + 1, rows)."""
         # Kernels read whole blocks from any row; the odd length keeps columns apart in the cache.
-        return aligned((len(self.used), -(-n_rows // 32) * 32 + ROWS + 16), np.int32, zeros=True)
+        return aligned((len(self.used), -(-n_rows // 32) * 32 + ROWS + 16), np.int32)
 
     def write_keys(self, encoded: Floats, keys: Ints, first: int) -> None:
         """Put encoded rows into `keys`, from the row `first`."""
@@ -106,7 +94,7 @@ class Forest:
                 ranks[codes] = cells[codes]
                 cells = ranks
             pack.to_keys(
-                _plain(cells, np.float32), self.trees.categorical, self._n_codes, keys, first + i
+                plain(cells, np.float32), self.trees.categorical, self._n_codes, keys, first + i
             )
 
     def sums(self, fixed: Array, weight: float = 1.0) -> Floats:

@@ -9,13 +9,14 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
-from whatmatters.engines.trees.packing import Forest, aligned, sets
+from whatmatters.engines.trees.packing import Forest, sets
 from whatmatters.kernels import sweep_swap, walk
+from whatmatters.kernels.memory import aligned
 from whatmatters.kernels.simd import ROWS
 from whatmatters.kernels.sweep import Plan
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
-_WALK_BYTES = 2 << 20  # of one output's changes: the walk needs them in the cache
+_WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
 _BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
 _SWEEP_ROWS = 256  # under this, preparing the sweep costs more than it saves
 
@@ -30,7 +31,7 @@ def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
     passes, lanes = lanes_for(n_donors)
     fitting = _BATCH_BYTES // (8 * passes * lanes * len(forest.base) * ROWS)
     limit, used = (
-        np.clip(fitting, 16, walk.MAX_GROUPS),
+        np.clip(fitting, 16, 255),
         set(forest.source[forest.used[1:]].tolist()),
     )
     first, size, taken = 0, 0, set[int]()
@@ -67,9 +68,11 @@ class Swapper:
             self.height = min(self.height, max(16, _WALK_BYTES // width))
 
     def _new_swap(self, change: Ints) -> walk.Swap:
-        donors = aligned((self._slot.max() + 1, self.height, self._lanes), np.int32, zeros=True)
+        donors = aligned((self._slot.max() + 1, self.height, self._lanes), np.int32)
         own = np.zeros((len(self._forest.base), self.height), np.int64)
-        return walk.Swap(self._keys, 0, 0, self._group_of, self._slot, donors, own, change)
+        return walk.Swap(
+            self._keys, 0, 0, self._group_of, self._slot * donors[0].size, donors, own, change
+        )
 
     def _prepare_sweep(self) -> list[tuple[Plan, sweep_swap.Routes]] | None:
         forest, prepared = self._forest, []
@@ -82,6 +85,7 @@ class Swapper:
                 np.empty((n_leaves + len(plan.steps), 8), np.int32),
                 np.empty((n_leaves, 2), np.int64),
                 np.empty(n_leaves * min(sweep_swap.MAX_DEPTH, forest.largest // 2), np.int16),
+                np.zeros(stop - first, np.uint8),
             )
             if not sweep_swap.make_routes(forest.trees, plan, swap, routes, climb, last):
                 return None
@@ -92,18 +96,19 @@ class Swapper:
         """This thread's own. `collect` leaves the changes cleared for the next block."""
         if not hasattr(self._local, "buffers"):
             shape = (self._passes, len(self._forest.base), self._n_groups, self.height, self._lanes)
-            change = aligned(shape, np.int64, zeros=True)
+            change = aligned(shape, np.int64)
             if self._sweep is None:
-                room = self._n_groups * self.height * self._lanes + 2
-                state = np.empty((self._n_groups + 1, self.height), np.int32)
-                scratch = np.empty((3, room), np.int64), np.empty(room, np.int64), state
+                room = self._n_groups * self.height * self._lanes + 16
+                state = np.zeros((self._n_groups + 1, self.height), np.int32)
+                scratch = aligned((5, 3, room), np.int32, clear=False), state
             else:
                 scratch = (
-                    aligned((self._slot.max() + 1, 2, ROWS), np.int32, zeros=True),
+                    aligned((self._slot.max() + 1, 2, ROWS), np.int32),
                     sets(3 * max((len(plan.splits) for plan, _ in self._sweep), default=0)),
                     sets(3 * self._forest.largest),
-                    aligned((ROWS,), np.uint8),
-                    aligned((ROWS + 64,), np.int16),
+                    aligned((ROWS,), np.uint8, clear=False),
+                    aligned((2, ROWS * (self._forest.largest // 2 + 2)), np.int16, clear=False),
+                    aligned((ROWS * (self._forest.largest // 2 + 2),), np.int64, clear=False),
                 )
             self._local.buffers = change, self._new_swap(change[0]), scratch
         return self._local.buffers

@@ -1,0 +1,105 @@
+"""SHAP beside each library's own code, shap, shapiq and Woodelf."""
+
+from functools import partial
+
+import catboost
+import numpy as np
+import shap
+import shapiq
+import xgboost
+from woodelf import WoodelfExplainer
+
+import whatmatters as wm
+from benchmarks.speed.permutation import HEADLINE
+from benchmarks.speed.tables import Setting
+from benchmarks.speed.timing import Case
+
+
+def _rows(boosted, forest, settings=HEADLINE):
+    return [Setting(s.table, s.model, forest if s.model == "forest" else boosted) for s in settings]
+
+
+def _own(model, X, threads, interactions):
+    """The library's own path-dependent values, without the base value."""
+    if isinstance(model, xgboost.XGBModel):
+        asked = {"pred_interactions" if interactions else "pred_contribs": True}
+        values = model.get_booster().predict(xgboost.DMatrix(X), **asked)
+        return values[:, :-1, :-1] if interactions else values[:, :-1]
+    if isinstance(model, catboost.CatBoost):
+        pool = catboost.Pool(X)
+        return model.get_feature_importance(pool, "ShapValues", thread_count=threads)[:, :-1]
+    return model.predict(X, pred_contrib=True)[:, :-1]
+
+
+def _shap(model, X, background, interactions):
+    masker = None if background is None else shap.maskers.Independent(background, len(background))
+    explainer = shap.TreeExplainer(model, masker)
+    if interactions:
+        return explainer.shap_interaction_values(X)
+    return explainer.shap_values(X, check_additivity=False)
+
+
+def _woodelf(model, X, background, interactions):
+    explainer = WoodelfExplainer(model, background)
+    return (explainer.shap_interaction_values if interactions else explainer.shap_values)(
+        X, verbose=False
+    )
+
+
+def _shapiq(model, X, background, interactions):
+    options = (
+        {}
+        if background is None
+        else {"mode": "interventional", "reference_dataset": background.to_numpy()}
+    )
+    if interactions:
+        options |= {"index": "SII", "max_order": 2}
+    shapiq.TreeExplainer(model, **options).explain_X(X.to_numpy())
+
+
+def values(setting, threads, n_background=0, interactions=False):
+    model, X, _ = setting.load(threads)
+    everything = Setting(setting.table, setting.model).load(threads)[1]
+    background = everything[-n_background:] if n_background else None
+    given = model, X, background, interactions
+    peers = {
+        "shapiq": partial(_shapiq, *given),
+        "Woodelf": partial(_woodelf, *given),
+        "shap": partial(_shap, *given),
+    }
+    has_own = setting.model != "forest" and not (interactions and setting.model == "LightGBM")
+    if has_own and background is None:
+        own = {"its own": partial(_own, model, X, threads, interactions)}
+        peers = own if setting.model == "CatBoost" else own | peers
+
+    def ours():
+        result = wm.explain(model, X, n_jobs=threads).shap(
+            background=background, interactions=interactions
+        )
+        result.to_frame()
+        return (result.interaction_values if interactions else result.values)[..., -1]
+
+    def agree(mine, theirs):
+        if theirs is not None:  # shapiq's come in another form
+            theirs = theirs[..., -1] if theirs.ndim > mine.ndim else theirs
+            # Peers that compare in another precision send a few rows the wrong way.
+            wrong = abs(mine - theirs) > 1e-3 * np.ptp(mine)
+            assert wrong.mean() < 0.02, wrong.mean()
+
+    return Case(f"{setting}, {len(X):,} rows", ours, peers, agree)
+
+
+FAMILIES = {
+    "SHAP, path": (values, _rows(5000, 200)),
+    "SHAP, one row": (values, _rows(1, 1, HEADLINE[:3] + HEADLINE[6:9])),
+    "SHAP, 100,000 rows": (
+        values,
+        [Setting("flights", m, 100_000) for m in ("XGBoost", "LightGBM")],
+    ),
+    "SHAP, interventional": (partial(values, n_background=100), _rows(1000, 100, HEADLINE[:9])),
+    "SHAP, interactions": (partial(values, interactions=True), _rows(500, 20, HEADLINE[:9])),
+    "SHAP, CatBoost": (
+        values,
+        [Setting("california", "CatBoost"), Setting("spambase", "CatBoost")],
+    ),
+}

@@ -1,0 +1,55 @@
+"""Timing one case."""
+
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    """Whole calls, from the fitted model to the answer. `agree(ours, theirs)` raises if not."""
+
+    label: str
+    ours: Callable
+    peers: dict[str, Callable]
+    agree: Callable
+
+
+class Overdue(BaseException):
+    pass
+
+
+def _overdue(*_):
+    raise Overdue
+
+
+def best(call, limit=0.0):
+    """The result and the best of up to five calls; the first warms the caches if it is short."""
+    signal.signal(signal.SIGALRM, _overdue)
+    times = []
+    while len(times) < 5 and sum(times) < 2:
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        start = time.perf_counter()
+        try:
+            result = call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def race(case, limit):
+    """Our seconds, the fastest peer's name and seconds, and whether any peer finished."""
+    case.ours()  # compiled code is loaded from its cache once a process
+    ours, seconds = best(case.ours)
+    winner, finished = next(iter(case.peers)), False
+    for name, call in case.peers.items():
+        try:
+            theirs, taken = best(call, limit)
+        except Overdue:
+            continue
+        case.agree(ours, theirs)
+        if taken < limit or not finished:
+            winner, limit, finished = name, taken, True
+    return seconds, winner, limit, finished

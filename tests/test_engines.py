@@ -109,7 +109,9 @@ def by_definition(model, X, donors, index, groups):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("n_rows", "n_donors"), [(1, 1), (70, 13), (600, 5), (530, 16), (300, 37)])
+@pytest.mark.parametrize(
+    ("n_rows", "n_donors"), [(1, 1), (70, 13), (600, 5), (530, 16), (300, 37), (120, 100)]
+)
 def test_swapping_equals_the_definition(shape, n_rows, n_donors):
     rng = np.random.default_rng(n_rows)
     model, X, donors = random_model(rng, **SHAPES[shape]), rows(rng, n_rows), rows(rng, 50)

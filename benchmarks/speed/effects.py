@@ -39,6 +39,8 @@ def dependence(setting, threads):
     def agree(_, theirs):
         curves, points = theirs
         frame = ours({name: points[name].to_numpy() for name in X})
+        if hasattr(model, "estimators_") and hasattr(model, "classes_"):
+            frame["effect"] *= -1  # of a forest's two classes, Woodelf explains the first
         for name in curves:
             _close(frame["effect"][frame["feature"] == name], curves[name], np.ptp(frame["effect"]))
 
@@ -61,9 +63,13 @@ def pairs(setting, threads, size=20):
         grid = {"f0": np.unique(first), "f5": np.unique(second)}
         frame = wm.explain(model, X).joint_dependence(*pair, grid=grid, scale="raw").to_frame()
         mine = frame.set_index(["value", "other_value"])["effect"]
-        _close(
-            mine[list(zip(first, second, strict=True))].to_numpy(), effect, np.ptp(effect) + 1e-3
-        )
+        mine = mine[list(zip(first, second, strict=True))].to_numpy()
+        # Woodelf rounds points to float32, which can cross a threshold. There the model decides.
+        gap = abs(mine - effect - np.median(mine - effect))
+        assert np.median(gap) < 1e-3 * (1 + np.ptp(mine))
+        worst, raw = gap.argmax(), "raw_score" if setting.model == "LightGBM" else "output_margin"
+        altered = X.assign(f0=first[worst], f5=second[worst])
+        np.testing.assert_allclose(mine[worst], model.predict(altered, **{raw: True}).mean(), 1e-4)
 
     peers = _modes(pdp.woodelf_pdp_joint, model, X, k=size)
     return Case(f"{setting}, {len(X):,} rows", ours, peers, agree)

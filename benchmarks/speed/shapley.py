@@ -19,7 +19,13 @@ def _rows(boosted, forest, settings=HEADLINE):
     return [Setting(s.table, s.model, forest if s.model == "forest" else boosted) for s in settings]
 
 
-def _own(model, X, threads, interactions):
+def _in_runs(explain, X):
+    """For peers whose time is by the row, so that one can be stopped once it has lost."""
+    size = max(10, len(X) // 10)
+    return np.concatenate([explain(X[i : i + size]) for i in range(0, len(X), size)])
+
+
+def _own(model, threads, interactions, X):
     """The library's own path-dependent values, without the base value."""
     if isinstance(model, xgboost.XGBModel):
         asked = {"pred_interactions" if interactions else "pred_contribs": True}
@@ -35,8 +41,8 @@ def _shap(model, X, background, interactions):
     masker = None if background is None else shap.maskers.Independent(background, len(background))
     explainer = shap.TreeExplainer(model, masker)
     if interactions:
-        return explainer.shap_interaction_values(X)
-    return explainer.shap_values(X, check_additivity=False)
+        return _in_runs(explainer.shap_interaction_values, X)
+    return _in_runs(partial(explainer.shap_values, check_additivity=False), X)
 
 
 def _woodelf(model, X, background, interactions):
@@ -62,15 +68,16 @@ def values(setting, threads, n_background=0, interactions=False):
     everything = Setting(setting.table, setting.model).load(threads)[1]
     background = everything[-n_background:] if n_background else None
     given = model, X, background, interactions
-    peers = {
-        "shapiq": partial(_shapiq, *given),
-        "Woodelf": partial(_woodelf, *given),
-        "shap": partial(_shap, *given),
-    }
+    calls = {"Woodelf": _woodelf, "shapiq": _shapiq, "shap": _shap}
+    order = reversed(calls) if setting.model == "forest" else calls  # the likely winner first
+    peers = {name: partial(calls[name], *given) for name in order}
     has_own = setting.model != "forest" and not (interactions and setting.model == "LightGBM")
     if has_own and background is None:
-        own = {"its own": partial(_own, model, X, threads, interactions)}
-        peers = own if setting.model == "CatBoost" else own | peers
+        own = partial(_own, model, threads, interactions)
+        if setting.model == "CatBoost":
+            peers = {"its own": partial(own, X)}
+        else:
+            peers["its own"] = partial(_in_runs, own, X)
 
     def ours():
         result = wm.explain(model, X, n_jobs=threads).shap(
@@ -82,6 +89,8 @@ def values(setting, threads, n_background=0, interactions=False):
     def agree(mine, theirs):
         if theirs is not None:  # shapiq's come in another form
             theirs = theirs[..., -1] if theirs.ndim > mine.ndim else theirs
+            if hasattr(model, "estimators_") and hasattr(model, "classes_"):
+                theirs = theirs * np.sign(np.vdot(theirs, mine))  # Woodelf's is the first class
             # Peers that compare in another precision send a few rows the wrong way.
             wrong = abs(mine - theirs) > 1e-3 * np.ptp(mine)
             assert wrong.mean() < 0.02, wrong.mean()

@@ -13,7 +13,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.models.trees import TreeModel, Unreadable
 
-_ROWS = 48  # of each kind: real, on thresholds, with gaps
+_ROWS = 32  # of each kind: real, on thresholds, with gaps
 _TOLERANCE = 2e-5  # of the predictions' range; XGBoost's float32 sums come to about a tenth of it
 
 

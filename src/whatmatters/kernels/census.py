@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import INPUT, Packed, go_left
-from whatmatters.kernels.scalar import lowest_bit, pointer
+from whatmatters.kernels.scalar import lowest_bit, pointer, short_loop
 from whatmatters.kernels.simd import ROWS, add64, count, load, occupied, store, weigh, word_of
 from whatmatters.kernels.sweep import (
     INSIDE,
     LEFT,
     MAY_LEFT,
-    MAY_RIGHT,
     NEAR,
     REACH,
     Plan,
     fill,
-    split_rows,
+    first_node,
+    split_all,
     spread,
 )
 
@@ -39,19 +39,6 @@ class Runs(NamedTuple):
 
     spans: Ints  # (the plan's nodes, 2)
     cuts: Ints
-
-
-@inline
-def _split_block(
-    trees: Packed, plan: Plan, group_of: Ints, keys: Ints, first: int, sets: Any
-) -> None:
-    for s in range(len(plan.splits)):
-        j = trees.nodes[plan.splits[s], INPUT]
-        split_rows(
-            trees, plan.splits[s], pointer(keys), j * keys.shape[1] + first, sets, 3 * s + LEFT, 0
-        )
-        fill(sets, 3 * s + MAY_LEFT, ROWS if group_of[j] else 0)
-        fill(sets, 3 * s + MAY_RIGHT, ROWS if group_of[j] else 0)
 
 
 @inline
@@ -98,7 +85,7 @@ def take_census(
     sets, leaves, rules = pointer(by_node), pointer(plan.leaves), pointer(plan.rules)
     none, one, two = pointer(counts.none), pointer(counts.one), pointer(counts.two)
     for first in range(start, stop, ROWS):
-        _split_block(trees, plan, group_of, keys, first, pointer(by_split))
+        split_all(trees, plan, group_of, keys, first, by_split)
         pair = 0
         for t in range(len(plan.bounds) - 1):
             spread(plan, t, stop - first, pointer(by_split), sets)
@@ -130,7 +117,7 @@ def find_runs(
     spans, cuts, steps, size = pointer(runs.spans), pointer(runs.cuts), pointer(plan.steps), 2
     for t in range(len(plan.bounds) - 1):
         root = trees.start[plan.first_tree + t]
-        base = root - trees.start[plan.first_tree]
+        base = first_node(plan, t)
         spans[2 * base], spans[2 * base + 1] = 0, 2
         for s in range(plan.bounds[t, 0], plan.bounds[t + 1, 0]):
             node, child, above = (
@@ -166,6 +153,7 @@ def add_runs(steps: Any, at: int, runs: Runs, rule: int, amount: float) -> None:
     """Add to a table of steps, whose running sum then rises by `amount` where the rule holds."""
     spans, cuts = pointer(runs.spans), pointer(runs.cuts)
     for i in range(spans[2 * rule], spans[2 * rule + 1], 2):
+        short_loop()
         steps[at + cuts[i]] += amount
         steps[at + cuts[i + 1]] -= amount
 
@@ -179,7 +167,7 @@ def add_singles(trees: Packed, plan: Plan, counts: Counts, runs: Runs, steps: Fl
     _, n_groups, width = steps.shape
     out, leaves, rules = pointer(steps), pointer(plan.leaves), pointer(plan.rules)
     for t in range(len(plan.bounds) - 1):
-        base = trees.start[plan.first_tree + t] - trees.start[plan.first_tree]
+        base = first_node(plan, t)
         for leaf in range(plan.bounds[t, 1], plan.bounds[t + 1, 1]):
             number, here = leaves[3 * leaf + 1], counts.none[leaf]
             for e in range(trees.entry[number], trees.entry[number + 1]):
@@ -221,10 +209,10 @@ def add_rests(
     _, n_groups, width = sums.shape
     sets, leaves, rules = pointer(by_node), pointer(plan.leaves), pointer(plan.rules)
     for first in range(0, n_points, ROWS):
-        _split_block(trees, plan, group_of, keys, first, pointer(by_split))
+        split_all(trees, plan, group_of, keys, first, by_split)
         for t in range(len(plan.bounds) - 1):
             spread(plan, t, n_points - first, pointer(by_split), sets)
-            base = trees.start[plan.first_tree + t] - trees.start[plan.first_tree]
+            base = first_node(plan, t)
             for leaf in range(plan.bounds[t, 1], plan.bounds[t + 1, 1]):
                 node, number = leaves[3 * leaf], leaves[3 * leaf + 1]
                 reach, near = load(sets, 3 * node + REACH), load(sets, 3 * node + NEAR)

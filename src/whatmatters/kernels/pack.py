@@ -11,7 +11,7 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.scalar import choose, outside, pointer
+from whatmatters.kernels.scalar import choose, outside, pointer, short_loop
 from whatmatters.kernels.simd import within8, within16, within32
 
 # A node's four fields. A leaf reads input 0, which no split uses, its LOW is its number among
@@ -155,6 +155,7 @@ def go_left(trees: Packed, node: int, keys: Any, at: int, lanes: int, mixed: boo
     if mixed and pointer(trees.categorical)[fields[4 * node + INPUT]]:
         word = 0
         for lane in range(lanes):
+            short_loop()
             word |= int(pointer(trees.levels)[low + keys[at + lane]] & width != 0) << lane
         return word
     return within(keys, at, lanes, low, width)

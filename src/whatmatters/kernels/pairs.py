@@ -14,7 +14,7 @@ from whatmatters.kernels.census import Counts, Runs, add_runs
 from whatmatters.kernels.jit import kernel
 from whatmatters.kernels.pack import Packed
 from whatmatters.kernels.scalar import pointer
-from whatmatters.kernels.sweep import Plan
+from whatmatters.kernels.sweep import Plan, first_node
 
 
 @kernel
@@ -27,7 +27,7 @@ def list_boxes(
     """
     leaves, given, at = pointer(plan.leaves), pointer(plan.rules), -1
     for t in range(len(plan.bounds) - 1):
-        base = trees.start[plan.first_tree + t] - trees.start[plan.first_tree]
+        base = first_node(plan, t)
         for leaf in range(plan.bounds[t, 1], plan.bounds[t + 1, 1]):
             number, begin, none = leaves[3 * leaf + 1], leaves[3 * leaf + 2], counts.none[leaf]
             for r in range(begin, leaves[3 * leaf + 5]):

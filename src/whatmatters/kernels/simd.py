@@ -64,7 +64,7 @@ def _add(lanes: int) -> Any:
     return add
 
 
-within8, within16, within32 = map(_within, (8, 16, 32))
+within8, within16, within32, within64 = map(_within, (8, 16, 32, 64))
 add8, add16, add32, add64 = map(_add, (8, 16, 32, 64))
 
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from whatmatters.arrays import Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, WIDTH, Packed, go_left
-from whatmatters.kernels.scalar import pointer
-from whatmatters.kernels.simd import WORDS, load, store
+from whatmatters.kernels.scalar import pointer, short_loop
+from whatmatters.kernels.simd import ROWS, WORDS, load, store, within64
 
 REACH, NEAR, INSIDE = range(3)  # of a node
 LEFT, MAY_LEFT, MAY_RIGHT = range(3)  # of a split: the rows that go left; that a swap may send
@@ -112,15 +112,25 @@ def make_plan(
 
 
 @inline
+def first_node(plan: Plan, tree: int) -> int:
+    """How many of the plan's nodes come before a tree's."""
+    return plan.bounds[tree, 0] + plan.bounds[tree, 1]
+
+
+@inline
 def split_rows(
     trees: Packed, node: int, keys: Any, at: int, sets: Any, index: int, flip: int
 ) -> None:
     """Store the set of the 512 keys from `at` that go left, or with `flip` -1, right."""
-    for w in range(WORDS):
-        low = go_left(trees, node, keys, at + 64 * w, 32)
-        sets[index * WORDS + w] = (
-            low | go_left(trees, node, keys, at + 64 * w + 32, 32) << 32
-        ) ^ flip
+    fields = pointer(trees.nodes)
+    low, width = fields[4 * node + LOW], fields[4 * node + WIDTH]
+    if pointer(trees.categorical)[fields[4 * node + INPUT]]:
+        for w in range(WORDS):
+            short_loop()
+            sets[index * WORDS + w] = go_left(trees, node, keys, at + 64 * w, 64) ^ flip
+    else:
+        for w in range(WORDS):
+            sets[index * WORDS + w] = within64(keys, at + 64 * w, low, width) ^ flip
 
 
 @inline
@@ -129,6 +139,21 @@ def fill(sets: Any, index: int, n_rows: int) -> None:
     for w in range(WORDS):
         size = n_rows - 64 * w
         sets[index * WORDS + w] = -1 if size >= 64 else (1 << max(size, 0)) - 1
+
+
+@kernel
+def split_all(
+    trees: Packed, plan: Plan, group_of: Ints, keys: Ints, first: int, by_split: Ints
+) -> None:
+    """Each distinct split's sets for the rows from `first`, if a swap may send any either way."""
+    sets = pointer(by_split)
+    for s in range(len(plan.splits)):
+        j = trees.nodes[plan.splits[s], INPUT]
+        split_rows(
+            trees, plan.splits[s], pointer(keys), j * keys.shape[1] + first, sets, 3 * s + LEFT, 0
+        )
+        fill(sets, 3 * s + MAY_LEFT, ROWS if group_of[j] else 0)
+        fill(sets, 3 * s + MAY_RIGHT, ROWS if group_of[j] else 0)
 
 
 @inline

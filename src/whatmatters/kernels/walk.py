@@ -246,12 +246,12 @@ def walk(
 
 @kernel
 def collect(
-    own: Ints, change: Ints, groups: Ints, unit: float, divisor: float, base: Floats, out: Floats
+    own: Ints, change: Ints, groups: Ints, scaling: tuple[float, float], base: Floats, out: Floats
 ) -> None:
     """Write the sums with some groups swapped to `out`, and clear their changes.
 
     `change` is (passes, outputs, groups + 1, rows, lanes). `out` is (outputs, groups, rows,
-    donors), with room for 8 more numbers after it.
+    donors), with room for 8 more numbers after it. `scaling` is the unit and the divisor.
     """
     _, n_outputs, n_groups, height, lanes = change.shape
     _, _, n_rows, n_donors = out.shape
@@ -263,5 +263,7 @@ def collect(
                 first = ((k * n_groups + group) * height + row) * lanes
                 for donor in range(0, n_donors, 8):
                     lane = first + (donor >> 5) * stride + (donor & 31)
-                    settle8(sums, at + donor, source, lane, mine[row], unit, divisor, offset)
+                    settle8(
+                        sums, at + donor, source, lane, mine[row], scaling[0], scaling[1], offset
+                    )
                 at += n_donors

@@ -29,9 +29,11 @@ def tree_model(
     Where there are categorical splits, `vocabulary` holds the sorted codes that the columns of
     `trees.levels` stand for. The last column is for every other code.
     """
-    tested = np.where(trees.left < 0, -1, trees.feature)
+    tested = trees.feature | trees.left >> 31  # -1 at a leaf
     position = np.zeros(max(tested.max(), 0) + 2, np.int32)
-    position[tested] = 1
+    for some in tested[:10_000], tested:  # a large forest's first trees use every column
+        if not position[:-1].all():
+            position[some] = 1
     columns = np.flatnonzero(position[:-1]) if position[:-1].any() else np.zeros(1, np.intp)
     if columns[-1] >= len(columns):
         position[columns] = np.arange(len(columns))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from whatmatters.arrays import Array, Floats, Ints
@@ -136,11 +138,17 @@ def read(model: Any) -> TreeModel:
     return tree_model(trees, encode, scales, vocabulary)
 
 
+def _parse(text: str, dtype: Any) -> Array:
+    """Numbers between spaces. Arrow reads them several times faster than NumPy."""
+    words = pc.split_pattern(pa.array([text] if text else [], pa.large_string()), " ").flatten()
+    return words.cast(pa.from_numpy_dtype(dtype)).to_numpy()
+
+
 def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:
     """The trees, their vocabulary, and the columns in which a zero is missing."""
 
     def field(key: str, dtype: Any = np.int32) -> Array:
-        return np.fromstring(" ".join(filter(None, lines[key])), dtype, sep=" ")
+        return _parse(" ".join(filter(None, lines[key])), dtype)
 
     def by_node(splits: Any, leaves: Any, dtype: Any) -> Array:
         nodes = np.empty(len(is_split), dtype)

@@ -3,65 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.threads import run
-from whatmatters.engines.trees.packing import Forest, sets
+from whatmatters.engines.trees.packing import Forest, Rows, sets
+from whatmatters.engines.trees.spots import Spots
 from whatmatters.kernels import census, pairs
 from whatmatters.kernels.simd import ROWS
 from whatmatters.kernels.sweep import Plan
 
 _JOB_NODES = 20_000
 _CALL_ROWS = 16 * ROWS  # kernels return this often, for Ctrl-C
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A table as keys."""
-
-    keys: Ints
-    size: int
-    weight: Floats | None = None
-
-    @property
-    def total(self) -> float:
-        return float(self.size if self.weight is None else self.weight.sum())
-
-
-class _Spots:
-    """Each group's distinct points, sorted by its keys."""
-
-    def __init__(self, points: Rows, group_of: Ints) -> None:
-        self.group_of = group_of
-        self.keys = np.zeros_like(points.keys)
-        self.sizes = np.zeros(group_of.max() + 1, np.int32)
-        self.of_point = np.zeros((len(self.sizes), points.size), np.int32)
-        unsigned = points.keys[:, : points.size].view(np.uint32)
-        inputs = np.argsort(group_of, kind="stable")
-        bounds = np.searchsorted(group_of[inputs], np.arange(len(self.sizes) + 1)).tolist()
-        for group in range(1, len(self.sizes)):
-            own = inputs[bounds[group] : bounds[group + 1]]
-            keys = unsigned[own]
-            order = keys[0].argsort() if len(own) == 1 else np.lexsort(keys)
-            keys, new = keys[:, order], np.ones(points.size, bool)
-            new[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
-            self.of_point[group, order] = spots = new.cumsum() - 1
-            self.sizes[group] = spots[-1] + 1
-            self.keys[own, : spots[-1] + 1] = keys[:, new]
-        self.width = int(self.sizes.max()) + 1
-
-    def runs(self, forest: Forest, plan: Plan) -> census.Runs:
-        n_nodes = len(plan.steps) + len(plan.leaves)
-        room = 4 * n_nodes + 4 * self.width
-        while True:
-            runs = census.Runs(np.empty((n_nodes, 2), np.int32), np.empty(room, np.int32))
-            if census.find_runs(forest.trees, plan, self.group_of, self.keys, self.sizes, runs):
-                return runs
-            room *= 4
 
 
 class Counter:
@@ -106,10 +61,10 @@ class Counter:
             )
         return counts
 
-    def _steps(self, spots: _Spots) -> Floats:
+    def _steps(self, spots: Spots) -> Floats:
         return np.zeros((len(self._forest.base), len(spots.sizes), spots.width))
 
-    def _changes(self, spots: _Spots, steps: Floats) -> Floats:
+    def _changes(self, spots: Spots, steps: Floats) -> Floats:
         """From `add_singles`' steps to each group's change at each point."""
         changes = steps.cumsum(axis=2)
         changes[:, 0] = 0
@@ -117,7 +72,7 @@ class Counter:
 
     def singles(self) -> Floats:
         """(outputs, groups, points)."""
-        spots = _Spots(self._points, self._group_of)
+        spots = Spots(self._points, self._group_of)
 
         def work(plan: Plan) -> list[Floats]:
             steps, counts = self._steps(spots), self._census(plan, with_pairs=False)
@@ -131,7 +86,7 @@ class Counter:
 
     def pairs(self, wanted: Sequence[tuple[int, int]], at: Ints) -> Floats:
         """(outputs, pairs, places), for distinct pairs of groups by their positions."""
-        forest, spots = self._forest, _Spots(self._points, self._group_of)
+        forest, spots = self._forest, Spots(self._points, self._group_of)
         numbers = self._numbers[np.array(wanted)]
         flipped = (numbers[:, 0] > numbers[:, 1]).astype(int)  # kernels take the lower first
         places = spots.of_point[np.sort(numbers)[:, :, None], at[np.c_[flipped, 1 - flipped]]]
@@ -173,7 +128,7 @@ class Counter:
     def rests(self) -> Floats:
         """(outputs, groups, points): what leaving one group unset adds to the points' own sums."""
         forest, rows, points = self._forest, self._rows, self._points
-        spots = _Spots(rows, self._group_of)
+        spots = Spots(rows, self._group_of)
         weights = [np.bincount(spot + 1, rows.weight, spots.width) for spot in spots.of_point[1:]]
         below = np.cumsum([np.zeros(spots.width), *weights], axis=1)
         shape = len(forest.base), len(below), -(-points.size // ROWS) * ROWS

@@ -13,9 +13,9 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform
 from whatmatters.engines.threads import run
-from whatmatters.engines.trees.counting import Counter, Rows
-from whatmatters.engines.trees.packing import Forest
-from whatmatters.engines.trees.swapping import Swapper, batches
+from whatmatters.engines.trees.counting import Counter
+from whatmatters.engines.trees.packing import Forest, Rows
+from whatmatters.engines.trees.swapping import Swapper, batches, swapper
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -70,9 +70,9 @@ class TreesEngine(Engine):
         if table in self._sums:
             return self._sums[table].copy()
         forest, rows = self._load(table)
-        swapper = Swapper(forest, rows.keys, rows.size, rows.keys, np.zeros((1, 1, 1), int), [()])
-        firsts = range(0, rows.size, swapper.height)
-        sums = run(lambda first: swapper.block(first)[0], firsts, self.n_threads, "Predicting")
+        way = swapper(forest, rows, rows, np.zeros((1, 1, 1), int), [()])
+        firsts = range(0, rows.size, way.height)
+        sums = run(lambda first: way.block(first)[0], firsts, self.n_threads, "Predicting")
         return np.concatenate(list(sums), axis=1)
 
     def swap(
@@ -89,8 +89,8 @@ class TreesEngine(Engine):
             raise IndexError("A donor lies outside the table.")
         own = np.empty((len(forest.base), rows.size))
 
-        def work(swapper: Swapper, offset: int, first: int) -> list[T]:
-            sums, parts = swapper.block(first)
+        def work(way: Swapper, offset: int, first: int) -> list[T]:
+            sums, parts = way.block(first)
             span, base = slice(first, first + sums.shape[1]), self.link(sums, scale)
             own[:, span], results = sums, []
             for some, values in parts:
@@ -100,8 +100,8 @@ class TreesEngine(Engine):
 
         for batch in batches(forest, groups, index.shape[2]):
             theirs = index if len(index) == 1 else index[batch]
-            swapper = Swapper(forest, rows.keys, rows.size, given.keys, theirs, groups[batch])
-            job, firsts = partial(work, swapper, batch.start), range(0, rows.size, swapper.height)
+            way = swapper(forest, rows, given, theirs, groups[batch])
+            job, firsts = partial(work, way, batch.start), range(0, rows.size, way.height)
             for results in run(job, firsts, self.n_threads, "Going through the trees"):
                 yield from results
         self._sums[table] = own

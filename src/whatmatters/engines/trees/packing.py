@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,33 @@ def sets(n_sets: int) -> Ints:
     return aligned((n_sets, WORDS), np.int64, clear=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table as keys."""
+
+    keys: Ints
+    size: int
+    weight: Floats | None = None
+
+    @property
+    def total(self) -> float:
+        return float(self.size if self.weight is None else self.weight.sum())
+
+
 class Forest:
-    """`trees` is what the kernels read; a fixed-point 1 in its values is worth `unit`."""
+    """The kernels read `trees`. `scaling` is the worth of 1 in its values, and the divisor."""
 
     def __init__(self, model: TreeModel, dtype: Any) -> None:
         given = model.trees
         if len(given.left) >= MAX_NODES:
             raise Unreadable(f"The model has more than {MAX_NODES:,} nodes.")
         self.source = np.asarray(model.source)
-        self.base, self.divisor = plain(given.base, float), float(given.divisor)
+        self.base = plain(given.base, float)
         self._n_codes = 0 if given.levels is None else given.levels.shape[1]
         self._thresholds = None if dtype == np.float32 else _thresholds(given)
         self.trees, self.used, leaves, first_leaf = self._pack(given)
-        self.trees, self.unit = _with_values(self.trees, given, leaves, first_leaf)
+        self.trees, unit = _with_values(self.trees, given, leaves, first_leaf)
+        self.scaling = unit, float(given.divisor)
         self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
 
     def _pack(self, given: Trees) -> tuple[pack.Packed, Array, Ints, Ints]:
@@ -100,7 +115,7 @@ class Forest:
     def sums(self, fixed: Array, weight: float = 1.0) -> Floats:
         """Fixed-point sums (outputs, ...) over rows of this total weight, as the model's."""
         base = self.base.reshape(-1, *[1] * (fixed.ndim - 1))
-        return fixed * self.unit / self.divisor + base * weight
+        return fixed * self.scaling[0] / self.scaling[1] + base * weight
 
     def number(self, groups: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
         """Count disjoint groups from 1, with 0 for the unused: for each input; for each group."""
@@ -159,10 +174,10 @@ def _thresholds(given: Trees) -> Floats:
 def _with_values(
     trees: pack.Packed, given: Trees, leaves: Ints, first_leaf: Ints
 ) -> tuple[pack.Packed, float]:
-    values = given.value.take(leaves, axis=0)
+    values = np.asarray(given.value.take(leaves, axis=0), float)
     output = np.repeat(given.output.astype(np.int32), np.diff(first_leaf))
-    bound = max(values.max(initial=0), -values.min(initial=0)) * len(given.output)
-    if not np.isfinite(values.sum() + bound):
+    bound = np.maximum(values.max(initial=0), -values.min(initial=0)) * len(given.output)
+    if not np.isfinite(bound):
         raise Unreadable("The model has leaves that are not finite.")
     scalar = values.shape[1] == 1
     if scalar:
@@ -172,5 +187,5 @@ def _with_values(
         entry = np.r_[0, np.cumsum(np.bincount(leaf, minlength=len(leaves)))].astype(np.int32)
         output, values = output[leaf] + column.astype(np.int32), values[leaf, column]
     unit = math.ldexp(1.0, max(math.frexp(bound)[1] - 61, -1000))
-    fixed = np.rint(values * (1 / unit)).astype(np.int64)
+    fixed = np.rint(np.multiply(values, 1 / unit, out=values), out=values).astype(np.int64)
     return trees._replace(entry=entry, output=output, value=fixed, scalar=scalar), unit

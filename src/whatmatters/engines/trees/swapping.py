@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
-from whatmatters.engines.trees.packing import Forest, sets
-from whatmatters.kernels import sweep_swap, walk
+from whatmatters.engines.trees.packing import Forest, Rows, sets
+from whatmatters.engines.trees.spots import Spots
+from whatmatters.kernels import landings, sweep, sweep_points, sweep_swap, walk
 from whatmatters.kernels.memory import aligned
 from whatmatters.kernels.simd import ROWS
-from whatmatters.kernels.sweep import Plan
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
 _BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
-_SWEEP_ROWS = 256  # under this, preparing the sweep costs more than it saves
+_SWEEP_ROWS = 64  # under this, preparing the sweep costs more than it saves
+_CALL_TREES = 200  # the walk returns this often, for Ctrl-C
+
+Sweeps = list[tuple[sweep.Plan, landings.Routes]]
 
 
-def lanes_for(n_donors: int) -> tuple[int, int]:
+def _lanes_for(n_donors: int) -> tuple[int, int]:
     """How many passes the kernels take over the donors, and how many donors each holds."""
     return -(-n_donors // 32), 8 if n_donors <= 8 else 16 if n_donors <= 16 else 32
 
 
 def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
     """Runs of groups that share no column, and are few enough to be swapped in one pass."""
-    passes, lanes = lanes_for(n_donors)
+    passes, lanes = _lanes_for(n_donors)
     fitting = _BATCH_BYTES // (8 * passes * lanes * len(forest.base) * ROWS)
     limit, used = (
         np.clip(fitting, 16, 255),
@@ -45,106 +50,195 @@ def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
     yield slice(first, len(groups))
 
 
-class Swapper:
-    """Sums of the trees with each of some disjoint groups swapped. Threads may share one."""
+def swapper(forest: Forest, rows: Rows, donors: Rows, index: Ints, groups: Groups) -> Swapper:
+    """The quickest way to swap some disjoint groups, for this model and these donors."""
+    group_of, numbers = forest.number(groups)
+    passes, lanes = _lanes_for(index.shape[2])
+    cells = 2 * (numbers.max() + 1) * passes * len(forest.base) + np.count_nonzero(group_of)
+    height = int(np.clip(min(_BATCH_BYTES // (4 * lanes * cells), rows.size), 1, ROWS))
+    given = forest, rows, donors, index, group_of, numbers
+    sweeps = _prepare(forest, group_of) if height >= _SWEEP_ROWS else None
+    if sweeps is None:
+        fitting = _WALK_BYTES // (8 * lanes * (int(numbers.max()) + 1))
+        return _Walker(*given, min(height, max(16, fitting)))
+    shared = index.shape[:2] == (1, 1) and lanes == 32
+    return (_PointSweeper if shared else _Sweeper)(*given, height, sweeps)
+
+
+def _prepare(forest: Forest, group_of: Ints) -> Sweeps | None:
+    """Plans and routes, if the trees are small enough for the sweep."""
+    if not forest.trees.scalar or forest.largest >= 2 * landings.MAX_LEAVES:
+        return None
+    climb, last = np.empty((forest.largest, 3), np.int64), np.zeros(group_of.max() + 1, np.int32)
+    sweeps = []
+    for trees in forest.chunks(1 << 17):
+        plan = forest.plan(*trees, group_of)
+        n_leaves, depth = len(plan.leaves) - 1, min(landings.MAX_DEPTH, forest.largest // 2)
+        routes = landings.Routes(
+            np.empty((n_leaves, 2), np.int64),
+            np.empty(n_leaves * depth, np.int16),
+            np.empty(n_leaves + len(plan.steps), np.int32),
+        )
+        if not landings.make_routes(forest.trees, plan, group_of, routes, climb, last):
+            return None
+        sweeps.append((plan, routes))
+    return sweeps
+
+
+def _landings(forest: Forest, sweeps: Sweeps) -> landings.Landings:
+    n_splits = max((len(plan.splits) for plan, _ in sweeps), default=0)
+    room = ROWS * (forest.largest // 2 + 2)
+    lists = (aligned(room, dtype, clear=False) for dtype in (np.int16, np.int16, np.int64))
+    return landings.Landings(
+        sets(3 * n_splits), sets(3 * forest.largest), aligned(ROWS, np.uint8), *lists
+    )
+
+
+class Swapper(ABC):
+    """Sums of the trees with each group swapped, `height` rows at a time. Threads may share one."""
 
     def __init__(
-        self, forest: Forest, keys: Ints, n_rows: int, donors: Ints, index: Ints, groups: Groups
+        self,
+        forest: Forest,
+        rows: Rows,
+        donors: Rows,
+        index: Ints,
+        group_of: Ints,
+        numbers: Ints,
+        height: int,
+        sweeps: Sweeps | None = None,
     ) -> None:
-        self._forest, self._keys, self._n_rows, self._donors = forest, keys, n_rows, donors
-        self._group_of, self._numbers = forest.number(groups)
-        self._index = index if len(index) == 1 else index[self._numbers > 0]
-        self._slot = (np.cumsum(self._group_of > 0) * (self._group_of > 0)).astype(np.int32)
-        self._passes, self._lanes = lanes_for(index.shape[2])
-        self._n_groups = int(self._numbers.max()) + 1
+        self.forest, self.rows, self.donors, self.height = forest, rows, donors, height
+        self.group_of, self.numbers, self.n_groups = group_of, numbers, int(numbers.max()) + 1
+        self.index = index if len(index) == 1 else index[numbers > 0]
+        self.sweeps = sweeps or []
         self._local = threading.local()
-
-        width = 8 * self._lanes * self._n_groups
-        row_bytes = width * self._passes * len(forest.base) + 4 * self._lanes * self._slot.max()
-        self.height = int(np.clip(min(_BATCH_BYTES // row_bytes, n_rows), 1, ROWS))
-        small = forest.trees.scalar and forest.largest < 2 * sweep_swap.MAX_LEAVES
-        self._sweep = self._prepare_sweep() if small and self.height >= _SWEEP_ROWS else None
-        if self._sweep is None:
-            self.height = min(self.height, max(16, _WALK_BYTES // width))
-
-    def _new_swap(self, change: Ints) -> walk.Swap:
-        donors = aligned((self._slot.max() + 1, self.height, self._lanes), np.int32)
-        own = np.zeros((len(self._forest.base), self.height), np.int64)
-        return walk.Swap(
-            self._keys, 0, 0, self._group_of, self._slot * donors[0].size, donors, own, change
-        )
-
-    def _prepare_sweep(self) -> list[tuple[Plan, sweep_swap.Routes]] | None:
-        forest, prepared = self._forest, []
-        swap = self._new_swap(np.empty((0, 0, 0, 0), np.int64))
-        climb, last = np.empty((forest.largest, 4), np.int64), np.zeros(self._n_groups, np.int32)
-        for first, stop in forest.chunks(1 << 17):
-            plan = forest.plan(first, stop, self._group_of)
-            n_leaves = len(plan.leaves) - 1
-            routes = sweep_swap.Routes(
-                np.empty((n_leaves + len(plan.steps), 8), np.int32),
-                np.empty((n_leaves, 2), np.int64),
-                np.empty(n_leaves * min(sweep_swap.MAX_DEPTH, forest.largest // 2), np.int16),
-                np.zeros(stop - first, np.uint8),
-            )
-            if not sweep_swap.make_routes(forest.trees, plan, swap, routes, climb, last):
-                return None
-            prepared.append((plan, routes))
-        return prepared
-
-    def _buffers(self) -> tuple[Ints, walk.Swap, tuple[Ints, ...]]:
-        """This thread's own. `collect` leaves the changes cleared for the next block."""
-        if not hasattr(self._local, "buffers"):
-            shape = (self._passes, len(self._forest.base), self._n_groups, self.height, self._lanes)
-            change = aligned(shape, np.int64)
-            if self._sweep is None:
-                room = self._n_groups * self.height * self._lanes + 16
-                state = np.zeros((self._n_groups + 1, self.height), np.int32)
-                scratch = aligned((5, 3, room), np.int32, clear=False), state
-            else:
-                scratch = (
-                    aligned((self._slot.max() + 1, 2, ROWS), np.int32),
-                    sets(3 * max((len(plan.splits) for plan, _ in self._sweep), default=0)),
-                    sets(3 * self._forest.largest),
-                    aligned((ROWS,), np.uint8, clear=False),
-                    aligned((2, ROWS * (self._forest.largest // 2 + 2)), np.int16, clear=False),
-                    aligned((ROWS * (self._forest.largest // 2 + 2),), np.int64, clear=False),
-                )
-            self._local.buffers = change, self._new_swap(change[0]), scratch
-        return self._local.buffers
+        self._set_up()
 
     def block(self, first: int) -> tuple[Floats, Iterator[tuple[slice, Floats]]]:
         """The own sums of the rows from `first`, and the swapped sums a few groups at a time."""
-        forest, n_rows = self._forest, min(self.height, self._n_rows - first)
-        change, swap, scratch = self._buffers()
-        n_donors = self._index.shape[2]
-        index = self._index[:, first : first + n_rows] if self._index.shape[1] > 1 else self._index
-        for p in range(self._passes):
-            swap = swap._replace(first=first, n_rows=n_rows, change=change[p])
-            lanes = np.minimum(np.arange(32 * p, 32 * p + self._lanes), n_donors - 1)
-            rows = np.empty((len(index), n_rows, self._lanes), np.int64)
-            rows[:] = index.take(lanes, axis=2)
-            walk.fetch_donors(swap, self._donors, rows)
-            swap.own[:] = 0
-            self._add_trees(swap, scratch)
-        return forest.sums(swap.own[:, :n_rows]), self._collect(swap.own, change, n_rows)
+        if not hasattr(self._local, "room"):
+            self._local.room = self._make_room()
+        room, n_rows = self._local.room, min(self.height, self.rows.size - first)
+        own = np.zeros((len(self.forest.base), self.height), np.int64)
+        self._add(first, n_rows, own, *room)
+        return self.forest.sums(own[:, :n_rows]), self._parts(own, room[0], n_rows)
 
-    def _add_trees(self, swap: walk.Swap, scratch: tuple[Ints, ...]) -> None:
-        trees = self._forest.trees
-        if self._sweep is None:
-            for first in range(0, len(trees.start) - 1, 200):  # return often, for Ctrl-C
-                walk.walk(trees, first, min(first + 200, len(trees.start) - 1), swap, *scratch)
-            return
-        for plan, routes in self._sweep:
-            sweep_swap.split_block(trees, plan, swap, *scratch[:2])
-            sweep_swap.sweep_swap(trees, plan, routes, swap, *scratch[1:])
-
-    def _collect(self, own: Ints, change: Ints, n_rows: int) -> Iterator[tuple[slice, Floats]]:
-        forest, n_donors = self._forest, self._index.shape[2]
+    def _parts(self, own: Ints, change: Ints, n_rows: int) -> Iterator[tuple[slice, Floats]]:
+        n_donors = self.index.shape[2]
         size = len(own) * n_rows * n_donors
         step = max(1, _BLOCK_VALUES // size)
-        for g in range(0, len(self._numbers), step):
-            numbers = self._numbers[g : g + step]
+        for g in range(0, len(self.numbers), step):
+            numbers = self.numbers[g : g + step]
             out = np.empty(len(numbers) * size + 8)[:-8].reshape(len(own), -1, n_rows, n_donors)
-            walk.collect(own, change, numbers, forest.unit, forest.divisor, forest.base, out)
+            self._collect(own, change, numbers, out)
             yield slice(g, g + len(numbers)), out
+
+    @abstractmethod
+    def _set_up(self) -> None: ...
+
+    @abstractmethod
+    def _make_room(self) -> tuple[Any, ...]:
+        """One thread's arrays. The first holds the changes, which `_collect` leaves cleared."""
+
+    @abstractmethod
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None: ...
+
+    @abstractmethod
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None: ...
+
+
+class _ByLanes(Swapper):
+    """Each row has its own donors, which go through the trees in passes of up to 32."""
+
+    def _set_up(self) -> None:
+        self.passes, self.lanes = _lanes_for(self.index.shape[2])
+        swapped = self.group_of > 0
+        self.slot = (np.cumsum(swapped) * swapped * self.height * self.lanes).astype(np.int32)
+        self.n_slots = np.count_nonzero(swapped) + 1
+
+    def _make_room(self) -> tuple[Any, ...]:
+        cells = self.height, self.lanes
+        change = aligned((self.passes, len(self.forest.base), self.n_groups, *cells), np.int64)
+        return change, aligned((self.n_slots, *cells), np.int32), *self._make_scratch()
+
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None:
+        index = self.index[:, first : first + n_rows] if self.index.shape[1] > 1 else self.index
+        chosen = np.empty((len(index), n_rows, self.lanes), np.int64)
+        for p in range(self.passes):
+            swap = walk.Swap(
+                self.rows.keys, first, n_rows, self.group_of, self.slot, scratch[0], own, change[p]
+            )
+            chosen[:] = index.take(np.arange(32 * p, 32 * p + self.lanes), axis=2, mode="clip")
+            walk.fetch_donors(swap, self.donors.keys, chosen)
+            own[:] = 0
+            self._add_pass(swap, *scratch[1:])
+
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
+        walk.collect(own, change, numbers, self.forest.scaling, self.forest.base, out)
+
+    @abstractmethod
+    def _make_scratch(self) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def _add_pass(self, swap: walk.Swap, first: Any, second: Any, /) -> None: ...
+
+
+class _Walker(_ByLanes):
+    def _make_scratch(self) -> tuple[Ints, Ints]:
+        lists = aligned(
+            (5, 3, self.n_groups * self.height * self.lanes + 16), np.int32, clear=False
+        )
+        return lists, np.zeros((self.n_groups + 1, self.height), np.int32)
+
+    def _add_pass(self, swap: walk.Swap, lists: Ints, state: Ints) -> None:
+        trees, n_trees = self.forest.trees, len(self.forest.trees.start) - 1
+        for first in range(0, n_trees, _CALL_TREES):
+            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), swap, lists, state)
+
+
+class _Sweeper(_ByLanes):
+    def _set_up(self) -> None:
+        super()._set_up()
+        self.rules, cells = [], self.height * self.lanes
+        for plan, routes in self.sweeps:
+            rules = np.empty((len(routes.group), 8), np.int32), np.zeros(len(plan.bounds), np.uint8)
+            sweep_swap.make_rules(self.forest.trees, plan, self.group_of, self.slot, cells, *rules)
+            self.rules.append(rules)
+
+    def _make_scratch(self) -> tuple[Ints, landings.Landings]:
+        return aligned((self.n_slots, 2, ROWS), np.int32), _landings(self.forest, self.sweeps)
+
+    def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
+        for (plan, routes), rules in zip(self.sweeps, self.rules, strict=True):
+            sweep_swap.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
+            sweep_swap.sweep_swap(self.forest.trees, plan, routes, *rules, swap, found)
+
+
+class _PointSweeper(Swapper):
+    """All the rows have the same donors, which take one pass however many they are."""
+
+    def _set_up(self) -> None:
+        self.spots = Spots(self.donors, self.group_of, self.index[0, 0])
+        self.runs = [self.spots.runs(self.forest, plan) for plan, _ in self.sweeps]
+        self.width = -(-self.spots.width // 8) * 8
+
+    def _make_room(self) -> tuple[Any, ...]:
+        steps = aligned((len(self.forest.base), self.n_groups, self.height, self.width), np.int64)
+        return (
+            steps,
+            _landings(self.forest, self.sweeps),
+            np.empty((self.forest.largest, 2), np.int64),
+        )
+
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None:
+        trees, found = self.forest.trees, scratch[0]
+        for (plan, routes), runs in zip(self.sweeps, self.runs, strict=True):
+            sweep.split_all(trees, plan, self.group_of, self.rows.keys, first, found.by_split)
+            sweep_points.sweep_points(trees, plan, routes, runs, n_rows, own, change, *scratch)
+
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
+        forest, spots, line = self.forest, self.spots.of_point, np.empty(self.width)
+        sweep_points.collect_points(
+            own, change, numbers, spots, forest.scaling, forest.base, out, line
+        )

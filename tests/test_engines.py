@@ -1,6 +1,7 @@
 """Both engines against the definition, on random trees that use the whole format."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.engines.check import verify
 from whatmatters.engines.predict import PredictEngine
-from whatmatters.engines.trees import TreesEngine
+from whatmatters.engines.trees import TreesEngine, swapping
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
@@ -23,6 +24,7 @@ SHAPES = {
     "no splits": {"n_trees": 2, "n_splits": 0},
     "200 deep": {"n_trees": 2, "n_splits": 200, "chain": True},
     "vector leaves": {"n_trees": 4, "n_splits": 15, "width": 3},
+    "symmetric": {"n_trees": 9, "n_splits": 15, "width": 3, "symmetric": True},
     "float64": {"n_trees": 6, "n_splits": 20, "dtype": np.float64},
 }
 
@@ -35,13 +37,15 @@ def rows(rng, n):
     return X
 
 
-def random_model(rng, n_trees, n_splits, width=1, chain=False, dtype=np.float32):
+def random_model(rng, n_trees, n_splits, width=1, chain=False, symmetric=False, dtype=np.float32):
     size = 2 * n_splits + 1
     left = np.full((n_trees, size), -1, np.int32)
     for tree in left:
         open_ = [0]
         for split in range(n_splits):
-            tree[open_.pop(-1 if chain else rng.integers(len(open_)))] = 2 * split + 1
+            tree[open_.pop(-1 if chain else 0 if symmetric else rng.integers(len(open_)))] = (
+                2 * split + 1
+            )
             open_ += [2 * split + 1, 2 * split + 2]
     left = left.ravel()
     feature = rng.integers(7, size=len(left)).astype(np.int32)
@@ -61,6 +65,13 @@ def random_model(rng, n_trees, n_splits, width=1, chain=False, dtype=np.float32)
         levels=rng.random((9, 6)) < 0.5,
     )
 
+    if symmetric:
+        level = np.add.outer(np.arange(n_trees) * size, np.log2(1 + np.arange(size)).astype(int))
+        feature = rng.choice(np.int32([0, 1, 2, 4]), len(left))[level.ravel()]
+        threshold = trees.threshold.round()[level.ravel()]
+        same = {"feature": feature, "threshold": threshold, "missing_left": feature % 2 == 0}
+        trees = replace(trees, level_set=None, levels=None, **same)
+
     def encode(X):
         inputs = X[:, SOURCE].astype(dtype)
         inputs[:, 3] = np.abs(inputs[:, 3])
@@ -78,11 +89,10 @@ def evaluate(model, X):
             at = node[moving]
             x = inputs[moving, trees.feature[at]]
             code = np.nan_to_num(x, posinf=0).clip(0, 5).astype(int)
-            left = np.where(
-                trees.level_set[at] < 0,
-                x <= trees.threshold[at],
-                trees.levels[trees.level_set[at], code],
-            )
+            left = x <= trees.threshold[at]
+            if trees.level_set is not None:
+                sets = trees.level_set[at]
+                left = np.where(sets < 0, left, trees.levels[sets, code])
             left = np.where(np.isnan(x), trees.missing_left[at], left)
             node[moving] = root + np.where(left, trees.left[at], trees.right[at])
         sums[output : output + trees.value.shape[1]] += trees.value[node].T
@@ -112,7 +122,9 @@ def by_definition(model, X, donors, index, groups):
 @pytest.mark.parametrize(
     ("n_rows", "n_donors"), [(1, 1), (70, 13), (600, 5), (530, 16), (300, 37), (120, 100)]
 )
-def test_swapping_equals_the_definition(shape, n_rows, n_donors):
+@pytest.mark.parametrize("sweep", [False, True])
+def test_swapping_equals_the_definition(shape, n_rows, n_donors, sweep, monkeypatch):
+    monkeypatch.setattr(swapping, "_sweep_pays", lambda forest, *_: sweep and forest.trees.scalar)
     rng = np.random.default_rng(n_rows)
     model, X, donors = random_model(rng, **SHAPES[shape]), rows(rng, n_rows), rows(rng, 50)
     for groups, leading in [
@@ -183,8 +195,6 @@ def test_threads_change_no_digit_and_an_unused_column_changes_nothing(shape):
 
 @pytest.mark.parametrize("fault", ["comparison", "gaps", "one leaf", "link"])
 def test_the_self_check_catches_a_broken_reader(fault):
-    from dataclasses import replace
-
     rng = np.random.default_rng(4)
     model, X = random_model(rng, 20, 7, dtype=np.float64), rng.normal(size=(300, 7))
     X[:, 4] = rng.integers(6, size=300)  # no real row has a gap or sits on a threshold

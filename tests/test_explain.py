@@ -128,3 +128,13 @@ def test_pieces_give_the_whole_tables_answers(monkeypatch):
     pieces = wm.explain(FOREST, X, y)
     assert pieces.fit.score == pytest.approx(expected[0])
     assert_frame_equal(pieces.partial_dependence().to_frame(), expected[1])
+
+
+def test_a_tie_that_the_models_rounding_breaks_keeps_the_trees_engine():
+    rows, labels = np.zeros((4, 1)), [0, 1, 0, 1]
+    forest = RandomForestClassifier(4, random_state=0).fit(rows, labels)
+    for tree, share in zip(forest.estimators_, [0.8, 0.9, 0.1, 0.2], strict=True):
+        tree.tree_.value[0, 0] = 1 - share, share
+    first, second = forest.predict_proba(rows)[0]
+    assert second > first  # by rounding alone
+    assert wm.explain(forest, rows).engine == "trees"

@@ -16,6 +16,7 @@ def main():
     options = parser.parse_args()
     for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS":  # read when the libraries load
         os.environ[name] = str(options.threads)
+    os.environ["TQDM_DISABLE"] = "1"
     warnings.simplefilter("ignore")
 
     from benchmarks.speed import effects, permutation, shapley, studies

@@ -1,6 +1,6 @@
 """Permutation importance beside scikit-learn's."""
 
-from functools import partial
+from functools import partial, update_wrapper
 
 import numpy as np
 from sklearn import inspection
@@ -52,7 +52,9 @@ class _OnThreads:
 
     def __getattr__(self, name):
         found = getattr(self._model, name)
-        return partial(found, thread_count=self._threads) if name.startswith("predict") else found
+        if not name.startswith("predict"):
+            return found
+        return update_wrapper(partial(found, thread_count=self._threads), found)
 
 
 def library(setting, threads, n_repeats):

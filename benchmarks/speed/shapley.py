@@ -66,6 +66,8 @@ def _shapiq(model, X, background, interactions):
 def values(setting, threads, n_background=0, interactions=False):
     model, X, _ = setting.load(threads)
     everything = Setting(setting.table, setting.model).load(threads)[1]
+    if setting.model == "forest":  # the forest compares in float32, and some peers forget to
+        X, everything = X.astype("f4").astype(float), everything.astype("f4").astype(float)
     background = everything[-n_background:] if n_background else None
     given = model, X, background, interactions
     calls = {"Woodelf": _woodelf, "shapiq": _shapiq, "shap": _shap}

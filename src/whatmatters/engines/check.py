@@ -26,7 +26,17 @@ def verify(engine: TreesEngine, table: Table) -> None:
         probes, answers = _accepted(engine, real, rng)
         sums = engine.sums(probes)
     for scale, theirs in answers.items():
-        _compare(engine.link(sums, scale), theirs, scale)
+        ours = engine.link(sums, scale)
+        if scale == "label" and ours.shape == theirs.shape and (ours != theirs).any():
+            ours = _with_ties_broken(engine, sums, ours, theirs)
+        _compare(ours, theirs, scale)
+
+
+def _with_ties_broken(engine: TreesEngine, sums: Floats, ours: Floats, theirs: Floats) -> Floats:
+    """Where votes are tied, the model's own rounding picks the label, and either is right."""
+    for step in np.r_[np.eye(len(sums)), -np.eye(len(sums))] * 1e-12:
+        ours = np.where(engine.link(sums + step[:, None], "label") == theirs, theirs, ours)
+    return ours
 
 
 def _accepted(

@@ -7,14 +7,14 @@ leaf part, which the lowest differing bit of the two paths gives.
 
 from typing import NamedTuple
 
-from whatmatters.arrays import Array, Ints
+from whatmatters.arrays import Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import INPUT, Packed
 from whatmatters.kernels.scalar import lowest_bit, pointer, shifted, short_loop
 from whatmatters.kernels.simd import WORDS, append_rows, count, load, mark
 from whatmatters.kernels.sweep import NEAR, REACH, Plan, first_node, spread
 
-MAX_LEAVES, MAX_DEPTH = 256, 63  # a leaf is a byte, and a path is a word
+MAX_NODES, MAX_DEPTH = 1 << 15, 63  # of a tree: a node takes 16 bits, and a path 64
 
 
 class Routes(NamedTuple):
@@ -30,7 +30,7 @@ class Landings(NamedTuple):
 
     by_split: Ints
     by_node: Ints
-    own_leaf: Array  # (ROWS,) uint8
+    own_leaf: Ints  # (ROWS,) int16
     row: Ints  # int16; like the next two, 64 longer than ROWS x leaves
     rule: Ints  # int16
     amount: Ints  # int64: that leaf's value less the row's own

@@ -140,14 +140,13 @@ def weigh(builder: Any, weights: Any, offset: Any, word: Any) -> Any:
 
 @operation(types.void)
 def mark(builder: Any, marks: Any, sets: Any, index: Any, value: Any) -> None:
-    """Set the byte `marks[row]` to `value` for each row of the set at `index`."""
+    """Set the 16-bit `marks[row]` to `value` for each row of the set at `index`."""
     for w in range(WORDS):
-        word = builder.load(
-            builder.gep(sets, [builder.add(builder.mul(index, I64(WORDS)), I64(w))])
-        )
+        at = builder.add(builder.mul(index, I64(WORDS)), I64(w))
+        chosen = flags_of(builder, builder.load(builder.gep(sets, [at])), 64)
         address = address_of(builder, marks, I64(64 * w), 64)
-        old, new = builder.load(address, align=1), splat(builder, value, 64, I8)
-        builder.store(builder.select(flags_of(builder, word, 64), new, old), address, align=1)
+        old, new = builder.load(address, align=2), splat(builder, value, 64, I16)
+        builder.store(builder.select(chosen, new, old), address, align=2)
 
 
 @operation(types.int64)

@@ -6,11 +6,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.engines.trees.levels import Symmetric
 from whatmatters.kernels import pack, sweep
 from whatmatters.kernels.memory import aligned, plain
 from whatmatters.kernels.simd import ROWS, WORDS
@@ -53,6 +55,10 @@ class Forest:
         self.trees, unit = _with_values(self.trees, given, leaves, first_leaf)
         self.scaling = unit, float(given.divisor)
         self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
+
+    @cached_property
+    def symmetric(self) -> Symmetric | None:
+        return Symmetric.of(self.trees, len(self.base))
 
     def _pack(self, given: Trees) -> tuple[pack.Packed, Array, Ints, Ints]:
         threshold = given.threshold

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.base import Groups
+from whatmatters.engines.trees.levels import Symmetric
 from whatmatters.engines.trees.packing import Forest, Rows, sets
 from whatmatters.engines.trees.spots import Spots
-from whatmatters.kernels import landings, sweep, sweep_points, sweep_swap, walk
+from whatmatters.kernels import landings, sweep, sweep_points, sweep_swap, symmetric, walk
 from whatmatters.kernels.memory import aligned
 from whatmatters.kernels.simd import ROWS
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
 _BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
-_SWEEP_ROWS = 64  # under this, preparing the sweep costs more than it saves
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C
 
 Sweeps = list[tuple[sweep.Plan, landings.Routes]]
@@ -57,7 +58,10 @@ def swapper(forest: Forest, rows: Rows, donors: Rows, index: Ints, groups: Group
     cells = 2 * (numbers.max() + 1) * passes * len(forest.base) + np.count_nonzero(group_of)
     height = int(np.clip(min(_BATCH_BYTES // (4 * lanes * cells), rows.size), 1, ROWS))
     given = forest, rows, donors, index, group_of, numbers
-    sweeps = _prepare(forest, group_of) if height >= _SWEEP_ROWS else None
+    if forest.symmetric and np.count_nonzero(group_of) == numbers.max():  # one input a group
+        return _Jumper(*given, height, forest.symmetric)
+    pays = _sweep_pays(forest, rows.size, height, bool(numbers.any()))
+    sweeps = _prepare(forest, group_of) if pays else None
     if sweeps is None:
         fitting = _WALK_BYTES // (8 * lanes * (int(numbers.max()) + 1))
         return _Walker(*given, min(height, max(16, fitting)))
@@ -65,13 +69,21 @@ def swapper(forest: Forest, rows: Rows, donors: Rows, index: Ints, groups: Group
     return (_PointSweeper if shared else _Sweeper)(*given, height, sweeps)
 
 
+def _sweep_pays(forest: Forest, n_rows: int, height: int, swapping: bool) -> bool:
+    """By the measured cycles for each tree: the sweep's follow its size, the walk's its depth."""
+    if not forest.trees.scalar or forest.largest > landings.MAX_NODES:
+        return False
+    nodes = len(forest.trees.nodes) / max(1, len(forest.trees.start) - 1)
+    depth = math.log2(1 + nodes)
+    walking = n_rows * (7 * depth**2 if swapping else 8 * depth)
+    return nodes * depth * (25 + 10 * math.ceil(n_rows / height)) < walking
+
+
 def _prepare(forest: Forest, group_of: Ints) -> Sweeps | None:
-    """Plans and routes, if the trees are small enough for the sweep."""
-    if not forest.trees.scalar or forest.largest >= 2 * landings.MAX_LEAVES:
-        return None
+    """Plans and routes, unless a tree is too deep for them."""
     climb, last = np.empty((forest.largest, 3), np.int64), np.zeros(group_of.max() + 1, np.int32)
     sweeps = []
-    for trees in forest.chunks(1 << 17):
+    for trees in forest.chunks(1 << 16):
         plan = forest.plan(*trees, group_of)
         n_leaves, depth = len(plan.leaves) - 1, min(landings.MAX_DEPTH, forest.largest // 2)
         routes = landings.Routes(
@@ -90,7 +102,7 @@ def _landings(forest: Forest, sweeps: Sweeps) -> landings.Landings:
     room = ROWS * (forest.largest // 2 + 2)
     lists = (aligned(room, dtype, clear=False) for dtype in (np.int16, np.int16, np.int64))
     return landings.Landings(
-        sets(3 * n_splits), sets(3 * forest.largest), aligned(ROWS, np.uint8), *lists
+        sets(3 * n_splits), sets(3 * forest.largest), aligned(ROWS, np.int16), *lists
     )
 
 
@@ -106,14 +118,13 @@ class Swapper(ABC):
         group_of: Ints,
         numbers: Ints,
         height: int,
-        sweeps: Sweeps | None = None,
+        prepared: Any = None,
     ) -> None:
         self.forest, self.rows, self.donors, self.height = forest, rows, donors, height
         self.group_of, self.numbers, self.n_groups = group_of, numbers, int(numbers.max()) + 1
         self.index = index if len(index) == 1 else index[numbers > 0]
-        self.sweeps = sweeps or []
         self._local = threading.local()
-        self._set_up()
+        self._set_up(prepared)
 
     def block(self, first: int) -> tuple[Floats, Iterator[tuple[slice, Floats]]]:
         """The own sums of the rows from `first`, and the swapped sums a few groups at a time."""
@@ -135,7 +146,7 @@ class Swapper(ABC):
             yield slice(g, g + len(numbers)), out
 
     @abstractmethod
-    def _set_up(self) -> None: ...
+    def _set_up(self, prepared: Any) -> None: ...
 
     @abstractmethod
     def _make_room(self) -> tuple[Any, ...]:
@@ -151,7 +162,7 @@ class Swapper(ABC):
 class _ByLanes(Swapper):
     """Each row has its own donors, which go through the trees in passes of up to 32."""
 
-    def _set_up(self) -> None:
+    def _set_up(self, prepared: Any) -> None:
         self.passes, self.lanes = _lanes_for(self.index.shape[2])
         swapped = self.group_of > 0
         self.slot = (np.cumsum(swapped) * swapped * self.height * self.lanes).astype(np.int32)
@@ -198,9 +209,9 @@ class _Walker(_ByLanes):
 
 
 class _Sweeper(_ByLanes):
-    def _set_up(self) -> None:
-        super()._set_up()
-        self.rules, cells = [], self.height * self.lanes
+    def _set_up(self, prepared: Sweeps) -> None:
+        super()._set_up(prepared)
+        self.sweeps, self.rules, cells = prepared, [], self.height * self.lanes
         for plan, routes in self.sweeps:
             rules = np.empty((len(routes.group), 8), np.int32), np.zeros(len(plan.bounds), np.uint8)
             sweep_swap.make_rules(self.forest.trees, plan, self.group_of, self.slot, cells, *rules)
@@ -215,10 +226,28 @@ class _Sweeper(_ByLanes):
             sweep_swap.sweep_swap(self.forest.trees, plan, routes, *rules, swap, found)
 
 
+class _Jumper(_ByLanes):
+    def _set_up(self, prepared: Symmetric) -> None:
+        super()._set_up(prepared)
+        self.symmetric, same = prepared, self.donors.keys is self.rows.keys
+        self.rows = Rows(prepared.ranks(self.rows.keys, self.rows.size), self.rows.size)
+        size = self.donors.size
+        self.donors = self.rows if same else Rows(prepared.ranks(self.donors.keys, size), size)
+
+    def _make_scratch(self) -> tuple[Array, Ints]:
+        leaves = np.empty((len(self.symmetric.levels.first_leaf), self.height), np.uint16)
+        return leaves, aligned((self.symmetric.n_ranks, self.height + 8), np.int64)
+
+    def _add_pass(self, swap: walk.Swap, leaves: Array, curves: Ints) -> None:
+        jumps = np.empty(self.forest.largest, np.int64)
+        symmetric.add_jumps(self.symmetric.levels, swap, leaves, curves, jumps)
+
+
 class _PointSweeper(Swapper):
     """All the rows have the same donors, which take one pass however many they are."""
 
-    def _set_up(self) -> None:
+    def _set_up(self, prepared: Sweeps) -> None:
+        self.sweeps = prepared
         self.spots = Spots(self.donors, self.group_of, self.index[0, 0])
         self.runs = [self.spots.runs(self.forest, plan) for plan, _ in self.sweeps]
         self.width = -(-self.spots.width // 8) * 8

@@ -30,6 +30,11 @@ class Block:
     values: Floats  # (outputs, groups, rows, donors); the fold may overwrite it
 
 
+def check_donors(index: Ints, donors: Table) -> None:
+    if index.min() < 0 or index.max() >= len(donors):  # the kernels do not check
+        raise IndexError("A donor lies outside the table.")
+
+
 class Engine(ABC):
     """Answers for one model. `scale` is always one of the predictor's scales."""
 

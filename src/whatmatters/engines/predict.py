@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,9 @@ import pandas as pd
 from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups
+from whatmatters.engines.base import Block, Engine, Groups, check_donors
+from whatmatters.kernels.changes import list_changes
+from whatmatters.kernels.memory import plain
 
 T = TypeVar("T")
 
@@ -38,6 +41,7 @@ class PredictEngine(Engine):
         scale: str,
         fold: Callable[[Block], T],
     ) -> Iterator[T]:
+        check_donors(index, donors)
         n_rows, n_donors = len(table), index.shape[2]
         base = self.predict(table, scale)
         pool, offset = (table, 0) if donors is table else (table.stack(donors), n_rows)
@@ -51,25 +55,16 @@ class PredictEngine(Engine):
             chosen, rows = slice(g, min(g + width, len(groups))), slice(i, min(i + height, n_rows))
             if i == 0:
                 codes = [_codes(pool, group) for group in groups[chosen]]
-            givers = index[chosen, rows] + offset
-            takers = np.broadcast_to(np.arange(i, rows.stop)[:, None], givers.shape)
-            given = np.array([code[donor] for code, donor in zip(codes, givers, strict=True)])
-            # Ask only where the value is neither the row's own nor the previous donor's.
-            new = given != np.array([code[rows, None] for code in codes])
-            again = np.zeros_like(new)
-            again[..., 1:] = new[..., 1:] & (given[..., 1:] == given[..., :-1])
-            asked = new & ~again
-            values = np.empty((len(base), *givers.shape))
-            values[:] = base[:, None, rows, None]
-            if asked.any():
-                counts = asked.sum(axis=(1, 2))
-                mixed = _mix(pool, takers[asked], givers[asked], groups[chosen], counts)
-                answers = self.predictor.scales[scale](mixed.native)
-                if again.any():
-                    answers = answers[:, asked[new].cumsum() - 1]
-                for output, answer in zip(values, answers, strict=True):
-                    output[new] = answer
-            yield fold(Block(rows, chosen, base[:, rows], values))
+            places = np.empty((len(codes), rows.stop - i, n_donors), np.int64)
+            pairs, stops = np.empty((2, places.size + 1), np.int64), [0]
+            for code, own, place in zip(codes, index[chosen, rows], places, strict=True):
+                givers = plain(own + offset, np.int64)
+                stops.append(list_changes(code, givers, i, stops[-1], pairs, place))
+            answers = base[:, rows]
+            if stops[-1]:
+                mixed = _mix(pool, *pairs[:, : stops[-1]], groups[chosen], stops)
+                answers = np.hstack([answers, self.predictor.scales[scale](mixed.native)])
+            yield fold(Block(rows, chosen, base[:, rows], answers.take(places, axis=1)))
 
 
 def _call_rows(table: Table) -> int:
@@ -90,12 +85,14 @@ def _codes(pool: Table, group: Sequence[int]) -> Ints:
     return codes
 
 
-def _mix(pool: Table, takers: Ints, givers: Ints, groups: Groups, counts: Ints) -> Table:
+def _mix(pool: Table, takers: Ints, givers: Ints, groups: Groups, stops: list[int]) -> Table:
     """One run of rows for each group, with that group's columns from the givers."""
+    if len(groups) == 1:
+        return pool.take(takers, dict.fromkeys(groups[0], givers))
     swaps: dict[int, Ints] = {}
-    for group, stop, count in zip(groups, np.cumsum(counts), counts, strict=True):
+    for group, (start, stop) in zip(groups, pairwise(stops), strict=True):
         for j in group:
             if j not in swaps:
                 swaps[j] = takers.copy()
-            swaps[j][stop - count : stop] = givers[stop - count : stop]
+            swaps[j][start:stop] = givers[start:stop]
     return pool.take(takers, swaps)

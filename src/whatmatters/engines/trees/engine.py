@@ -11,7 +11,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform
+from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
 from whatmatters.engines.threads import run
 from whatmatters.engines.trees.counting import Counter
 from whatmatters.engines.trees.packing import Forest, Rows
@@ -85,8 +85,7 @@ class TreesEngine(Engine):
         fold: Callable[[Block], T],
     ) -> Iterator[T]:
         (forest, rows), given = self._load(table), self._load(donors)[1]
-        if index.min() < 0 or index.max() >= len(donors):  # the kernels do not check
-            raise IndexError("A donor lies outside the table.")
+        check_donors(index, donors)
         own = np.empty((len(forest.base), rows.size))
 
         def work(way: Swapper, offset: int, first: int) -> list[T]:

@@ -25,6 +25,19 @@ def houses(n_rows, seed=0):
 
 
 FEATURES = ["size", "age", "noise", "town"]
+CALLS = {
+    "partial_dependence": {"by": "town"},
+    "accumulated_local_effects": {},
+    "conditional_expectation": {},
+    "joint_dependence": {"feature": "age", "other": "town"},
+    "ice": {"features": "age", "grid": 3},
+    "interactions": {},
+    "shap": {"keep_values": False},
+    "impurity_importance": {"debiased": True},
+    "variance_importance": {},
+    "cross_checks": {},
+    "feature_groups": {},
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,23 +69,27 @@ def both(model, frames, **columns):
     ]
 
 
-@pytest.mark.parametrize("method", ["partial_dependence", "accumulated_local_effects"])
-def test_effects_equal_those_on_one_machine(client, model, frames, method):
+@pytest.mark.parametrize("method", CALLS)
+def test_results_without_donors_equal_those_on_one_machine(client, model, frames, method):
     here, there = both(model, frames, sample_weight="weight")
     assert there.engine == "trees"
     assert there.fit.score == pytest.approx(here.fit.score)
-    assert_frame_equal(getattr(there, method)().to_frame(), getattr(here, method)().to_frame())
+    ours, theirs = (getattr(ex, method)(**CALLS[method]).to_frame() for ex in (there, here))
+    assert_frame_equal(ours, theirs)
 
 
-def test_mean_absolute_shap_equals_that_on_one_machine(client, model, frames):
+def test_the_report_covers_all_the_rows(client, model, frames, tmp_path):
     here, there = both(model, frames)
-    assert_frame_equal(there.shap().to_frame(), here.shap().to_frame())
+    there.report(tmp_path / "report.html")
+    assert "24,000 held-out rows" in (tmp_path / "report.html").read_text()
+    assert list(there.findings().to_frame()["kind"]) == list(here.findings().to_frame()["kind"])
 
 
 @pytest.mark.parametrize("columns", [{}, {"sample_weight": "weight", "cluster": "street"}])
-def test_importance_agrees_within_its_interval(client, model, frames, columns):
+@pytest.mark.parametrize("loss", [None, "r2"])
+def test_importance_agrees_within_its_interval(client, model, frames, columns, loss):
     here, there = (
-        ex.permutation_importance().to_frame().set_index("feature").sort_index()
+        ex.permutation_importance(loss=loss).to_frame().set_index("feature").sort_index()
         for ex in both(model, frames, **columns)
     )
     assert there["importance"].between(here["low"], here["high"]).all()

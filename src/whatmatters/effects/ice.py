@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.data.sample import Sample
 from whatmatters.data.table import Features
 from whatmatters.effects.grids import Grid
-from whatmatters.effects.question import ask, check_size, weights
+from whatmatters.effects.question import Question, ask, check_size, weights
 from whatmatters.effects.scales import Scale
-from whatmatters.engines.base import Block
+from whatmatters.engines.base import Block, Engine
 from whatmatters.plots.axis import Curve
 from whatmatters.results.effects import IndividualEffects
 from whatmatters.subject import Subject
@@ -44,22 +45,42 @@ def ice(
         up to 200 million values.
     """
     question = ask(subject, features, grid, scale)
-    engine, sample, axes = subject.whole.engine, subject.whole.sample, question.axes
+    sample, axes = subject.whole.sample, question.axes
     shape = (len(question.scale.outputs), len(sample))
     mend = "Name fewer features, pass a smaller grid, or explain fewer rows."
     check_size(shape[0] * shape[1] * sum(map(len, axes.values())), "ICE", mend)
     lines = {j: np.empty((*shape, len(axis))) for j, axis in axes.items()}
-    for columns, points in question.batches(sample.table):
-        index, groups = np.arange(len(points))[None, None], [[j] for j in columns]
-        fold = partial(_store, question.scale, centered, [lines[j] for j in columns])
-        list(engine.swap(sample.table, points, index, groups, question.scale.source, fold))
-    share = weights(sample) / weights(sample).sum()
+    share, stop = np.empty(len(sample)), 0
+    for weight, piece in subject.whole.map(partial(_trace, question, centered)):
+        rows = slice(stop, stop := stop + len(weight))
+        share[rows] = weight
+        for j, own in piece.items():
+            if len(weight) == len(sample):
+                lines[j] = own
+            else:
+                lines[j][:, rows] = own
+    share /= share.sum()
     curves = {
         axis.name: Curve(axis, (share @ lines[j])[None], axis.n_rows[None], lines[j])
         for j, axis in axes.items()
     }
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
     return IndividualEffects(method=method, curves=curves, **question.describe(subject))
+
+
+def _trace(
+    question: Question, centered: bool, engine: Engine, piece: Sample
+) -> tuple[Floats, dict[int, Floats]]:
+    """The rows' weights, and each feature's lines, (outputs, rows, points)."""
+    scale = question.scale
+    lines = {
+        j: np.empty((len(scale.outputs), len(piece), len(a))) for j, a in question.axes.items()
+    }
+    for columns, points in question.batches(piece.table):
+        index, groups = np.arange(len(points))[None, None], [[j] for j in columns]
+        fold = partial(_store, scale, centered, [lines[j] for j in columns])
+        list(engine.swap(piece.table, points, index, groups, scale.source, fold))
+    return weights(piece), lines
 
 
 def _store(scale: Scale, centered: bool, lines: list[Floats], block: Block) -> None:

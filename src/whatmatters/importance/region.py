@@ -17,7 +17,7 @@ from whatmatters.subject import Subject
 
 _BEST_SHARE, _BEST_ROWS = 0.1, 10
 _FEW_STEPS = 1000
-_CELLS = 1 << 25  # rows x features; a larger table is sampled
+_CELLS, _ROWS = 1 << 23, 10_000  # a table with more of both is sampled
 
 Columns = Mapping[str, pd.Series]
 
@@ -66,7 +66,7 @@ def find_region(subject: Subject, over: str, direction: str | None) -> Region:
     choose(over, ("space", "data", "best"), "over")
     choose(direction, (None, "minimize", "maximize"), "direction")
     study, names = subject.study, subject.features
-    sample = subject.whole.sample.draw(_CELLS // len(names), subject.seed)
+    sample = subject.whole.sample.draw(max(_ROWS, _CELLS // len(names)), subject.seed)
     declared = study.distributions if study and over == "space" else {}
     if over == "space" and not declared:
         raise ValueError(
@@ -78,6 +78,8 @@ def find_region(subject: Subject, over: str, direction: str | None) -> Region:
         if {name, *condition.parents} <= set(names)
     }
     columns, weight, notes = {n: sample.column(j) for j, n in enumerate(names)}, sample.weight, []
+    if len(sample) < len(subject.whole.sample):
+        notes.append(f"The inputs' values come from {len(sample):,} random rows.")
     if over == "best":
         columns, weight = _best(subject, sample, columns, direction)
         notes.append(f"The inputs take the values of the best {len(columns[names[0]]):,} rows.")

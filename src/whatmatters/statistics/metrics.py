@@ -95,14 +95,13 @@ def confusion(score: Margins, n_classes: int) -> Measure:
 
     def measure(y: Floats, prediction: Floats, weight: Floats, by_row: bool) -> Floats:
         n_columns, truth = prediction.shape[1], y.astype(np.intp)
-        hit, share = prediction[0] == y, weight / weight.sum()
-        called = prediction[0].astype(np.intp)
-        counts = [
-            np.bincount(2 * c + h, share, 2 * n_classes) for c, h in zip(called, hit, strict=True)
-        ]
-        misses, hits = np.reshape(counts, (n_columns, n_classes, 2)).T
+        share, called = weight / weight.sum(), prediction[0].astype(np.intp)
+        cell = called * n_classes + truth  # of the confusion matrix, by call and then by truth
+        counts = np.array([np.bincount(c, share, n_classes**2) for c in cell])
+        counts = counts.reshape(n_columns, n_classes, n_classes)
+        hits = counts.diagonal(0, 1, 2).T
         real = np.broadcast_to(np.bincount(truth, share, n_classes)[:, None], hits.shape)
-        margins = np.array([hits, hits + misses, real])
+        margins = np.array([hits, counts.sum(axis=2).T, real])
         value = score(*margins)[:, None]
         if not by_row:
             return 1 - value
@@ -111,9 +110,9 @@ def confusion(score: Margins, n_classes: int) -> Measure:
             nudged = margins.astype(complex)
             nudged[margin, k] += _STEP * 1j
             slope[:, margin, k] = score(*nudged).imag / _STEP
-        pull = hit * slope[:, 0, truth] + np.take_along_axis(slope[:, 1], called, 1)
-        pull += slope[:, 2, truth]
-        pull -= mean(pull, weight)[:, None]
+        pulls = slope[:, 0, None] * np.eye(n_classes) + slope[:, 1, :, None] + slope[:, 2, None]
+        pulls -= (pulls * counts).sum(axis=(1, 2), keepdims=True)
+        pull = np.array([table.take(c) for table, c in zip(pulls, cell, strict=True)])
         return 1 - _pseudo(value, pull, weight, _share_of_class(y, weight))
 
     return measure
@@ -207,6 +206,8 @@ def _contest(
         return value[:, None], value[:, None]
     slope -= value[:, None] * (plus[kept] if precision else 1)
     slope *= weight.sum() / np.where(plus, *sizes)[kept]
-    influence = np.zeros((len(value), len(weight)))
-    influence[:, kept] = slope
+    influence = slope
+    if not rows.all():
+        influence = np.zeros((len(value), len(weight)))
+        influence[:, kept] = slope
     return value[:, None], _pseudo(value[:, None], influence, weight, _share_of_class(plus, weight))

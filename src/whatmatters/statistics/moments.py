@@ -115,7 +115,7 @@ class Tally:
         if isinstance(loss, Scorer):
             self.unit = self.unit % N_BLOCKS
         self.base: Floats = np.zeros(n_rows)  # each row's loss
-        self.sums = np.zeros((n_groups, n_rows))  # as recipient and as donor
+        self.sums = np.full((n_groups, n_rows), 0.0)  # as recipient and as donor; paged in at once
         self.given = np.zeros((1, n_rows))  # the weight of the rows that each has donated to
         self.repeats = np.zeros((n_groups, n_repeats))
         self.squares = np.zeros(n_groups)

@@ -1,5 +1,7 @@
 """What comes in: each kind of table, and each mistake."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -138,3 +140,13 @@ def test_a_tie_that_the_models_rounding_breaks_keeps_the_trees_engine():
     first, second = forest.predict_proba(rows)[0]
     assert second > first  # by rounding alone
     assert wm.explain(forest, rows).engine == "trees"
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_other_frames_give_the_report_that_pandas_gives(convert, tmp_path):
+    tables = []
+    for rows in X, convert(X):
+        wm.explain(FOREST, rows, y).report(tmp_path / "report.html")
+        tables.append(re.findall(r'href="data:text/csv[^"]*', (tmp_path / "report.html").read_text()))
+    assert len(tables[0]) > 2
+    assert tables[0] == tables[1]

@@ -245,15 +245,17 @@ class _Narwhals(Table):
         return nw.from_native(self.native, eager_only=True)
 
     def column(self, j: int) -> pd.Series:
-        return self._frame[:, j].to_pandas()
+        return self._frame[self.names[j]].to_pandas()
 
     def dtype(self, j: int) -> Any:
-        return self.column(j).dtype
+        column = self._frame[self.names[j]]  # gaps and levels bear on the type that pandas gives it
+        short = column.dtype.is_numeric() and not column.null_count()
+        return (column[:1] if short else column).to_pandas().dtype
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         frame = self._frame
         return (
-            frame[rows].with_columns(frame[:, j][donors] for j, donors in swaps.items()).to_native()
+            frame[rows].with_columns(frame[self.names[j]][donors] for j, donors in swaps.items()).to_native()
         )
 
     def _stack(self, other: Any) -> Any:

@@ -147,6 +147,8 @@ def test_other_frames_give_the_report_that_pandas_gives(convert, tmp_path):
     tables = []
     for rows in X, convert(X):
         wm.explain(FOREST, rows, y).report(tmp_path / "report.html")
-        tables.append(re.findall(r'href="data:text/csv[^"]*', (tmp_path / "report.html").read_text()))
+        tables.append(
+            re.findall(r'href="data:text/csv[^"]*', (tmp_path / "report.html").read_text())
+        )
     assert len(tables[0]) > 2
     assert tables[0] == tables[1]

@@ -49,11 +49,8 @@ class Sample:
         return self.table.column(j)
 
     def take(self, rows: Ints) -> Sample:
-        y, weight, cluster = (
-            None if values is None else values[..., rows]
-            for values in (self.y, self.weight, self.cluster)
-        )
-        return Sample(self.table.take(rows), y, weight, cluster)
+        beside: list[Any] = [self.y, self.weight, self.cluster]
+        return Sample(self.table.take(rows), *(v if v is None else v[..., rows] for v in beside))
 
     def draw(self, n_rows: int, seed: int) -> Sample:
         """At most `n_rows` random rows, in memory and in their own order."""

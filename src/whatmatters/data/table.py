@@ -255,7 +255,9 @@ class _Narwhals(Table):
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         frame = self._frame
         return (
-            frame[rows].with_columns(frame[self.names[j]][donors] for j, donors in swaps.items()).to_native()
+            frame[rows]
+            .with_columns(frame[self.names[j]][donors] for j, donors in swaps.items())
+            .to_native()
         )
 
     def _stack(self, other: Any) -> Any:

@@ -49,7 +49,7 @@ def ice(
     shape = (len(question.scale.outputs), len(sample))
     mend = "Name fewer features, pass a smaller grid, or explain fewer rows."
     check_size(shape[0] * shape[1] * sum(map(len, axes.values())), "ICE", mend)
-    lines = {j: np.empty((*shape, len(axis))) for j, axis in axes.items()}
+    lines: dict[int, Floats] = {j: np.empty((*shape, len(axis))) for j, axis in axes.items()}
     share, stop = np.empty(len(sample)), 0
     for weight, piece in subject.whole.map(partial(_trace, question, centered)):
         rows = slice(stop, stop := stop + len(weight))
@@ -73,7 +73,7 @@ def _trace(
 ) -> tuple[Floats, dict[int, Floats]]:
     """The rows' weights, and each feature's lines, (outputs, rows, points)."""
     scale = question.scale
-    lines = {
+    lines: dict[int, Floats] = {
         j: np.empty((len(scale.outputs), len(piece), len(a))) for j, a in question.axes.items()
     }
     for columns, points in question.batches(piece.table):

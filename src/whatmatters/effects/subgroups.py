@@ -12,8 +12,9 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.data.names import find
 from whatmatters.data.sample import Sample
+from whatmatters.data.text import apart
 from whatmatters.effects.grids import as_keys, automatic, nearest
-from whatmatters.plots.axis import Axis, show
+from whatmatters.plots.axis import Axis
 
 _MAX_SUBGROUPS = 1000
 _FEW_VALUES = 8  # a number with more is cut at its quartiles
@@ -57,6 +58,6 @@ def make_subgroups(sample: Sample, by: str) -> Subgroups:
     # Ties can put a quartile at the very top, where it would cut nothing off.
     rows = np.minimum(keys[order].searchsorted(keys[rows]), keys[order].argmax() - 1)
     cuts, first = np.unique(keys[order[rows]], return_index=True)
-    ends = show(column.iloc[order[rows[first]]])
+    ends = apart(column.iloc[order[rows[first]]])
     inner = (f"({low}, {high}]" for low, high in pairwise(ends))
     return Subgroups(j, axis, (f"≤ {ends[0]}", *inner, f"> {ends[-1]}", np.nan), cuts)

@@ -154,6 +154,10 @@ class Engine(ABC):
         groups = [[k for k in range(len(table.names)) if k != j] for j in columns]
         return self.totals(table, weight, points, groups, scale, transform)
 
+    def afford(self, n_rows: int) -> int:
+        """How many rows a passing look can take, where reading the trees would allow `n_rows`."""
+        return n_rows if self.trees is not None else n_rows // 6
+
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""
         n_pairs = max(1, n_features * (n_features + 1) // 2)

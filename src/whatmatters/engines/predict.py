@@ -62,7 +62,9 @@ class PredictEngine(Engine):
                 stops.append(list_changes(code, givers, i, stops[-1], pairs, place))
             answers = base[:, rows]
             if stops[-1]:
-                mixed = _mix(pool, *pairs[:, : stops[-1]], groups[chosen], stops)
+                mixed = _mix(
+                    pool, pairs[0, : stops[-1]], pairs[1, : stops[-1]], groups[chosen], stops
+                )
                 answers = np.hstack([answers, self.predictor.scales[scale](mixed.native)])
             yield fold(Block(rows, chosen, base[:, rows], answers.take(places, axis=1)))
 

@@ -15,7 +15,7 @@ from whatmatters.results.comparison import Comparison, Measure
 from whatmatters.subject import Subject
 
 Measured = tuple[pd.Series, Any, str]  # values by feature, their result, and their unit
-_SHAP_ROWS = {"trees": 500, "predict": 50}
+_SHAP_ROWS = 500
 
 
 def compare(
@@ -68,7 +68,7 @@ def shuffled(subject: Subject) -> Any:
 
 
 def shap_rows(subject: Subject) -> int:
-    return _SHAP_ROWS[subject.whole.engine.name]
+    return subject.whole.engine.afford(_SHAP_ROWS)
 
 
 def some_shap(subject: Subject) -> Any:

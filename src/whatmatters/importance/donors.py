@@ -98,7 +98,7 @@ class _Pool:
         """The other features that predict `rest` beyond chance, the strongest first."""
         rest = orthonormal(rest).astype(np.float32)
         shared = ((self.basis.T @ rest) ** 2).sum(axis=1)
-        chi2 = len(rest) * np.bincount(self.owner, shared, len(self.width))
+        chi2 = float(len(rest)) * np.bincount(self.owner, shared, len(self.width))
         chi2[known] = 0
         degrees = self.width * rest.shape[1]
         found = np.flatnonzero(beyond_chance(chi2, degrees, len(chi2)))

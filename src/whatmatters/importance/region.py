@@ -127,7 +127,7 @@ def _ordered(
         codes = np.unique(column.to_numpy(), return_inverse=True)[1]
     else:
         codes = pd.factorize(column, sort=True, use_na_sentinel=False)[0]
-    totals = np.bincount(codes, mass)
+    totals = np.bincount(codes, mass).astype(float)
     rows = np.empty(len(totals), np.intp)
     rows[codes] = np.arange(len(codes))
     order = np.flatnonzero(totals)

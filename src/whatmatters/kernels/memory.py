@@ -18,4 +18,4 @@ def aligned(shape: int | tuple[int, ...], dtype: Any = float, *, clear: bool = T
 
 def plain(array: Any, dtype: Any) -> Array:
     """One type and layout, whoever made the array, so that a kernel compiles once."""
-    return np.require(array, dtype, "CAW")
+    return np.require(array, dtype, ("C", "A", "W"))

@@ -35,7 +35,7 @@ class Packed(NamedTuple):
 
 
 @inline
-def _key(value: float) -> int:
+def _key(value: float) -> Any:
     bits = np.int64(np.float32(np.float32(value) + np.float32(0)).view(np.int32))  # -0 is 0
     return bits ^ ((bits >> 31) | -(1 << 31))
 

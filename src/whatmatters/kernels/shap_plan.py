@@ -153,7 +153,7 @@ def lay_out(trees: Any, source: Ints) -> tuple[Plan, Floats, Ints, Ints]:
     inputs, columns = _renumber(splits["input"]), _renumber(splits["player"])
     return (
         plan._replace(splits=splits),
-        np.bincount(output, means, len(trees.base)),
+        np.bincount(output, means, len(trees.base)).astype(float),
         inputs,
         columns,
     )

@@ -30,7 +30,7 @@ def tree_model(
     `trees.levels` stand for. The last column is for every other code.
     """
     tested = trees.feature | trees.left >> 31  # -1 at a leaf
-    position = np.zeros(max(tested.max(), 0) + 2, np.int32)
+    position = np.zeros(int(tested.max(initial=0)) + 2, np.int32)
     for some in tested[:10_000], tested:  # a large forest's first trees use every column
         if not position[:-1].all():
             position[some] = 1

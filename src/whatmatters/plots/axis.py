@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from whatmatters.arrays import Bools, Floats, Ints
 
@@ -48,25 +44,3 @@ class Surface:
     other: Axis
     effect: Floats  # (outputs, points, other's points)
     n_rows: Ints  # (points, other's points)
-
-
-def show(values: Iterable[Any]) -> list[str]:
-    """Values as short texts, with enough digits to tell them apart."""
-    values = list(values)
-    for digits in (4, 7, 17):
-        texts = [_text(value, digits) for value in values]
-        if len(set(texts)) == len(texts):
-            break
-    return texts
-
-
-def _text(value: Any, digits: int) -> str:
-    if pd.isna(value):
-        return "missing"
-    if isinstance(value, float | np.floating):
-        return (
-            f"{value:.0f}"
-            if 1e4 <= abs(float(value)) < 1e9 and digits == 4
-            else f"{value:.{digits}g}"
-        )
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)

@@ -11,7 +11,8 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
-from whatmatters.plots.axis import Curve, show
+from whatmatters.data.text import apart
+from whatmatters.plots.axis import Curve
 from whatmatters.plots.panels import Ruler, panels, quantity, returned
 from whatmatters.plots.style import COLORS, GREY, label
 
@@ -37,12 +38,12 @@ def plot_curves(
 ) -> Any:
     """A panel for each feature. Outputs are colours, unless subgroups or ICE need a panel each."""
     curves = layers[0].curves
-    apart = by is not None or any(curve.lines is not None for curve in curves.values())
-    views = [[k] for k in outputs] if apart else [list(outputs)]
+    separate = by is not None or any(curve.lines is not None for curve in curves.values())
+    views = [[k] for k in outputs] if separate else [list(outputs)]
     cells = [(name, view) for name in curves for view in views]
     title = " against ".join([layers[0].method, *(layer.method.lower() for layer in layers[1:])])
     drawn = panels(ax, [curves[name].effect[:, view] for name, view in cells], title, (4.8, 3.4))
-    names = show(subgroups if by is not None else () if apart else outputs.values())
+    names = apart(subgroups if by is not None else () if separate else outputs.values())
     colors = _colors(max(1, len(names)))
     heights = []
     for i, panel in drawn.items():

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.plots.axis import Axis, show
+from whatmatters.data.text import apart
+from whatmatters.plots.axis import Axis
 from whatmatters.plots.style import axes, label
 
 _MAX_PANELS = 60
@@ -132,7 +133,7 @@ class Ruler:
         if self.n_hidden and self.axis.kind == "level":
             return f" ({len(self.points)} commonest of {len(self.points) + self.n_hidden:,})"
         if len(self.even[self.seen]) < len(self.even):
-            low, high = show(self.axis.values[self.points[[0, -1]]])
+            low, high = apart(self.axis.values[self.points[[0, -1]]])
             return label(f" (runs from {low} to {high})", 60)
         return " (seconds)" if self.axis.values.dtype.kind == "m" else ""
 
@@ -142,7 +143,7 @@ class Ruler:
         axis, low, high = self.axis, self.low, self.high
         few = axis.spread is None and len(self.even) <= (6 if axis.log else 3)
         if axis.kind == "level" or few or low == high:
-            return self.place(self.even), show(axis.values[self.points])
+            return self.place(self.even), apart(axis.values[self.points])
         locator: Any
         if axis.kind == "date":
             locator = dates.AutoDateLocator(minticks=2, maxticks=6)
@@ -160,5 +161,5 @@ class Ruler:
         if axis.kind == "date":
             zone = getattr(axis.values.dtype, "tz", None)
             times = pd.to_datetime(ticks * _DAY, unit="s", utc=True).tz_convert(zone).round("ms")
-            return ticks, show(times.tz_localize(None))
-        return ticks, show(ticks + 0.0)
+            return ticks, apart(times.tz_localize(None))
+        return ticks, apart(ticks + 0.0)

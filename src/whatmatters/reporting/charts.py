@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.text import apart
 from whatmatters.plots.axis import Axis, Curve
-from whatmatters.reporting.words import apart
 
 View = dict[str, Any]
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from whatmatters.data.text import apart, number, percent
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.importance.association import code, quantiles
 from whatmatters.importance.compare import compare, some_shap
@@ -16,11 +17,11 @@ from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.output import csv_link
 from whatmatters.reporting.shared import has_skill, leading, pairs, ranking, sampled
 from whatmatters.reporting.summary import CURVES, effect_subject, has_grid, predicted
-from whatmatters.reporting.words import apart, listed, number, percent
+from whatmatters.reporting.words import listed
 from whatmatters.results.effects import Effects
 from whatmatters.subject import Subject
 
-_COMPARED_ROWS = {"trees": 3000, "predict": 1000}
+_COMPARED_ROWS = 3000
 _NARROW = 300  # features; beyond, measures that cost every feature are left out
 _DOTS = 300  # in one strip
 _MESH = 7  # points along each side of a pair's map
@@ -99,7 +100,7 @@ def side_by_side(subject: Subject) -> View:
         "shap": trees,
         "impurity": trees,
     }
-    small = sampled(subject, _COMPARED_ROWS[subject.whole.engine.name])
+    small = sampled(subject, subject.whole.engine.afford(_COMPARED_ROWS))
     if trees:  # on all the rows, and then shared with the SHAP section
         small.remember("some shap", lambda: some_shap(subject))
     measures = [name for name, available in wanted.items() if available]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import printable
+from whatmatters.data.text import percent, printable
 from whatmatters.importance.association import code, quantiles
 from whatmatters.reporting.shared import leading, some_columns, weighty_groups
-from whatmatters.reporting.words import listed, percent, quoted
+from whatmatters.reporting.words import listed, quoted
 from whatmatters.results.findings import Finding
 from whatmatters.subject import Subject
 from whatmatters.surrogate.trials import crowd

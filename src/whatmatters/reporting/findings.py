@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from whatmatters.data.text import number
 from whatmatters.reporting import leaks
 from whatmatters.reporting.extrapolation import extrapolation
 from whatmatters.reporting.shared import (
@@ -21,7 +22,7 @@ from whatmatters.reporting.shared import (
     some_rows,
     weighty_groups,
 )
-from whatmatters.reporting.words import listed, nouns, number, quoted
+from whatmatters.reporting.words import listed, nouns, quoted
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.subject import Subject
 

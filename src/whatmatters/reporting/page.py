@@ -10,14 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from whatmatters.data.text import printable
+from whatmatters.data.text import percent, printable
 from whatmatters.importance.compare import shuffled
 from whatmatters.reporting import details, summary
 from whatmatters.reporting.charts import View
 from whatmatters.reporting.findings import findings
 from whatmatters.reporting.output import check_path, csv_link, write_whole
 from whatmatters.reporting.shared import has_skill, ranking
-from whatmatters.reporting.words import listed, nouns, percent
+from whatmatters.reporting.words import listed, nouns
 from whatmatters.subject import Subject
 
 _LIBRARIES = (

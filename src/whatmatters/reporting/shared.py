@@ -18,7 +18,7 @@ TOO_FEW = 30  # rows
 GROUPED = 300  # leading features among which groups are sought
 _ROWS = 5000  # read by the checks on the data
 _PAIRED = 6  # leading features whose interactions are measured
-_PAIR_ROWS = {"trees": 500, "predict": 80}  # the cost is the square of this
+_PAIR_ROWS = 500  # the cost is the square of this
 
 
 def ranking(subject: Subject) -> pd.DataFrame:
@@ -88,7 +88,7 @@ def _pairs(subject: Subject) -> pd.DataFrame:
     if len(features) < 2:
         return pd.DataFrame(columns=["feature", "other", "output", "h2", "strength", "share"])
     engine = subject.whole.engine
-    small = sampled(subject, _PAIR_ROWS[engine.name])
+    small = sampled(subject, engine.afford(_PAIR_ROWS))
     table = interactions(small, features=features).table
     spread = engine.predict(small.whole.sample.table, "raw").var(axis=1)
     # Classes share a scale, so a rare one's wobble is set against the liveliest.

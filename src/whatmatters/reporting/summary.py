@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import printable
+from whatmatters.data.text import apart, number, printable
 from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.plots.axis import Curve
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.shared import leading, ranking, sampled, some_columns
-from whatmatters.reporting.words import apart, nouns, number, quoted
+from whatmatters.reporting.words import nouns, quoted
 from whatmatters.results.effects import Effects
 from whatmatters.subject import Subject
 
 CURVES = 12  # features whose effects are drawn
 LISTED = 100  # features in the page's table; the download has all
 _POINTS = 30
-_EFFECT_ROWS = {"trees": 5000, "predict": 500}
+_EFFECT_ROWS = 5000
 
 
 def fit_sentence(subject: Subject) -> str:
@@ -42,7 +42,7 @@ def fit_sentence(subject: Subject) -> str:
 
 def effect_subject(subject: Subject) -> Subject:
     """The rows over which effects are averaged."""
-    return sampled(subject, _EFFECT_ROWS[subject.whole.engine.name])
+    return sampled(subject, subject.whole.engine.afford(_EFFECT_ROWS))
 
 
 def has_grid(subject: Subject, name: str) -> bool:

@@ -65,7 +65,7 @@ class GaussianProcess(Surrogate):
         known = np.where(gaps.all(axis=1, keepdims=True), 0, numbers)
         low, high = np.nanmin(known, axis=1), np.nanmax(known, axis=1)
         self.middle, self.width = low / 2 + high / 2, np.where(high > low, high - low, np.inf)
-        self.has_gaps = gaps.any(axis=1)
+        self.has_gaps = np.asarray(gaps.any(axis=1))
         self.tables = {
             j: coding.indicators(j, np.unique(coding.places(j, numbers[j]))) for j in coding.nominal
         }

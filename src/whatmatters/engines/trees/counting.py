@@ -84,7 +84,7 @@ class Counter:
         self._over_trees(work, steps := self._steps(spots))
         return self._forest.sums(steps[:, :1, :1] + self._changes(spots, steps), self._rows.total)
 
-    def pairs(self, wanted: Sequence[tuple[int, int]], at: Ints) -> Floats:
+    def pairs(self, wanted: Sequence[Sequence[int]], at: Ints) -> Floats:
         """(outputs, pairs, places), for distinct pairs of groups by their positions."""
         forest, spots = self._forest, Spots(self._points, self._group_of)
         numbers = self._numbers[np.array(wanted)]

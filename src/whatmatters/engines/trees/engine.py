@@ -47,7 +47,7 @@ class TreesEngine(Engine):
     def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, Rows]:
         if table not in self._keys:
             size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
-            keys = np.empty(0, np.int32)
+            keys: Ints = np.empty(0, np.int32)
             for i, part in enumerate(table.runs(size)):
                 encoded = self._model.encode(part.native)
                 self._forest = self._forest or Forest(self._model, encoded.dtype)

@@ -126,7 +126,7 @@ class Forest:
     def number(self, groups: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
         """Count disjoint groups from 1, with 0 for the unused: for each input; for each group."""
         owner = np.full(
-            max([self.source.max(initial=0), *(j for g in groups for j in g)]) + 1, len(groups)
+            max([int(self.source.max(initial=0)), *(j for g in groups for j in g)]) + 1, len(groups)
         )
         for g, group in enumerate(groups):
             owner[list(group)] = g

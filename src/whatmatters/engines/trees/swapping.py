@@ -166,7 +166,7 @@ class _ByLanes(Swapper):
         self.passes, self.lanes = _lanes_for(self.index.shape[2])
         swapped = self.group_of > 0
         self.slot = (np.cumsum(swapped) * swapped * self.height * self.lanes).astype(np.int32)
-        self.n_slots = np.count_nonzero(swapped) + 1
+        self.n_slots = int(swapped.sum()) + 1
 
     def _make_room(self) -> tuple[Any, ...]:
         cells = self.height, self.lanes

@@ -11,6 +11,7 @@ from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines import threads
 from whatmatters.engines.base import Engine
 from whatmatters.kernels.impurity import add_to_leaves
+from whatmatters.kernels.memory import plain
 from whatmatters.kernels.shap_plan import split_arrays
 from whatmatters.models.trees import TreeModel
 from whatmatters.results.importance import Importance, ranking, shares
@@ -216,9 +217,7 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     for piece in sample.table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
         rows = slice(first, first := first + len(piece))
         given = model.encode(piece.native), truth[:, rows], weight[rows]
-        _drop(
-            model, [np.require(array, float, ["C", "W"]) for array in given], sums, engine.n_threads
-        )
+        _drop(model, [plain(array, float) for array in given], sums, engine.n_threads)
     return sums
 
 

@@ -149,14 +149,6 @@ def mark(builder: Any, marks: Any, sets: Any, index: Any, value: Any) -> None:
         builder.store(builder.select(chosen, new, old), address, align=2)
 
 
-@operation(types.int64)
-def negative16(builder: Any, items: Any, offset: Any) -> Any:
-    """One bit for each of 16 items: set where it is negative."""
-    given = builder.load(address_of(builder, items, offset, 16), align=4)
-    flags = builder.icmp_signed("<", given, ir.Constant(given.type, None))
-    return builder.zext(builder.bitcast(flags, I16), I64)
-
-
 @operation(types.void)
 def append16(builder: Any, out: Any, size: Any, items: Any, offset: Any, word: Any) -> None:
     """Copy those of 16 items whose bits are set to `out[size:]`. It may write all 16 places."""

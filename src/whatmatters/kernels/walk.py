@@ -17,11 +17,14 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, Packed, go_left, goes_right
 from whatmatters.kernels.scalar import choose, count_bits, pointer, shifted, short_loop, touch
-from whatmatters.kernels.simd import add8, add16, add32, append16, negative16, settle8
+from whatmatters.kernels.simd import add8, add16, add32, append16, settle8, within16
 
-# A list of detours is three arrays, `room` apart: the node, or ~node once it has stopped; the row
-# and the group; the donors.
-_GROUP, _ROW = 16, 0xFFFF
+# A list of detours is three arrays, `room` apart: the node; the row and the group; the donors.
+# The node's top bits give its state, so that each state is a range of unsigned numbers: it is
+# `node | _PAUSE` at a split on the detour's own group, and `~node` at a leaf.
+_GROUP, _ROW, _PAUSE = 16, 0xFFFF, 1 << 31
+_MOVING, _STOPPED = (0, _PAUSE - 1), (_PAUSE, _PAUSE - 1)
+_PAUSED, _ENDED = (_PAUSE, _PAUSE // 2 - 1), (_PAUSE + _PAUSE // 2, _PAUSE // 2 - 1)
 
 
 class Swap(NamedTuple):
@@ -60,10 +63,10 @@ def add_change(change: Any, at: int, lanes: int, donors: int, amount: int) -> No
 
 
 @inline
-def _move(items: Any, count: int, room: int, flip: int, out: Any, size: int) -> int:
-    """Append the stopped items, or with `flip` -1 the others, to `out`, which may be `items`."""
+def _move(items: Any, count: int, room: int, state: tuple[int, int], out: Any, size: int) -> int:
+    """Append the items in a state to `out`, which may be `items`."""
     for i in range(0, count, 16):
-        chosen = (negative16(items, i) ^ flip) & ((1 << min(16, count - i)) - 1)
+        chosen = within16(items, i, state[0], state[1]) & ((1 << min(16, count - i)) - 1)
         for field in range(3):
             append16(out, field * room + size, items, field * room + i, chosen)
         size += count_bits(chosen)
@@ -79,10 +82,10 @@ def _run(trees: Packed, swap: Swap, items: Any, count: int, room: int, mixed: bo
         short_loop()
         node, tag = items[i], tags[i]
         j = fields[4 * node + INPUT]
-        child = fields[4 * node + CHILD] + goes_right(
-            trees, node, keys[j * stride + (tag & _ROW)], mixed
+        right = goes_right(trees, node, keys[j * stride + (tag & _ROW)], mixed)
+        items[i] = choose(
+            group_of[j] == tag >> _GROUP, node | _PAUSE, fields[4 * node + CHILD] + right
         )
-        items[i] = choose(group_of[j] == tag >> _GROUP, ~node, child)
 
 
 @inline
@@ -132,10 +135,14 @@ def _fork(
     lanes: int,
     mixed: bool,
 ) -> None:
-    """Send stopped detours where their donors go, with a copy in `others` if that is both ways."""
+    """Send paused detours where their donors go, with a copy in `others` if that is both ways."""
     for i in range(count):
         short_loop()
-        node, tag, donors = ~items[i], items[room + i], items[2 * room + i] & 0xFFFFFFFF
+        node, tag, donors = (
+            items[i] & (_PAUSE - 1),
+            items[room + i],
+            items[2 * room + i] & 0xFFFFFFFF,
+        )
         left = donors & _donors_left(trees, swap, node, tag & _ROW, lanes, mixed)
         child, stays = pointer(trees.nodes)[4 * node + CHILD], choose(left, left, donors)
         items[i], items[2 * room + i] = child + (left == 0), stays
@@ -150,12 +157,8 @@ def _walk_tree(
     """Leave the rows' own ends in `lists[3]` and the detours' in `lists[4]`; count the latter."""
     room, size = lists.shape[2], lists[0].size
     active = pointer(lists)
-    paused, spare, arrived, ended = (
-        shifted(active, size),
-        shifted(active, 2 * size),
-        shifted(active, 3 * size),
-        shifted(active, 4 * size),
-    )
+    paused, spare = shifted(active, size), shifted(active, 2 * size)
+    arrived, ended = shifted(active, 3 * size), shifted(active, 4 * size)
     paths, n_paths, n_active, n_arrived, n_ended = paused, swap.n_rows, 0, 0, 0
     for row in range(n_paths):
         short_loop()
@@ -166,17 +169,18 @@ def _walk_tree(
         _run(trees, swap, paths, n_paths, room, mixed)
         if len(swap.donors) > 1:
             _branch_off(trees, swap, paths, n_paths, spare, room, following, lanes, mixed)
-            n_active = _move(spare, n_paths, room, -1, active, n_active)
-        n_arrived = _move(paths, n_paths, room, 0, arrived, n_arrived)
-        n_paths = _move(paths, n_paths, room, -1, paths, 0)
+            n_active = _move(spare, n_paths, room, _MOVING, active, n_active)
+        n_arrived = _move(paths, n_paths, room, _ENDED, arrived, n_arrived)
+        n_paths = _move(paths, n_paths, room, _MOVING, paths, 0)
     while n_active:
         _run(trees, swap, active, n_active, room, mixed)
-        n_paused = _move(active, n_active, room, 0, paused, 0)
-        n_active = _move(active, n_active, room, -1, active, 0)
+        n_stopped = _move(active, n_active, room, _STOPPED, paused, 0)
+        n_active = _move(active, n_active, room, _MOVING, active, 0)
+        n_ended = _move(paused, n_stopped, room, _ENDED, ended, n_ended)
+        n_paused = _move(paused, n_stopped, room, _PAUSED, paused, 0)
         _fork(trees, swap, paused, n_paused, spare, room, lanes, mixed)
-        n_ended = _move(paused, n_paused, room, 0, ended, n_ended)
-        n_active = _move(paused, n_paused, room, -1, active, n_active)
-        n_active = _move(spare, n_paused, room, -1, active, n_active)
+        n_active = _move(paused, n_paused, room, _MOVING, active, n_active)
+        n_active = _move(spare, n_paused, room, _MOVING, active, n_active)
     return n_ended
 
 

@@ -132,3 +132,14 @@ def test_killing_a_worker_midway_changes_nothing(client, frames, tmp_path):
 def test_y_must_be_partitioned_like_the_rows(client, model, frames):
     with pytest.raises(ValueError, match="y must be a Dask series with the same partitions"):
         wm.explain(model, frames[1][FEATURES], frames[0]["y"])
+
+
+def test_donors_come_evenly_from_the_whole_of_a_sorted_table(client):
+    x = np.linspace(-1, 1, 4000)
+    frame = dd.from_pandas(pd.DataFrame({"x": x, "y": x}), npartitions=20)
+    errors = []
+    for seed in range(6):
+        ex = wm.explain(lambda X: X["x"], frame[["x"]], frame["y"], random_state=seed)
+        errors.append(ex.permutation_importance(n_repeats=1).to_frame()["importance"][0] - 2 / 3)
+    # One shuffle's own error is (2 / 3) / sqrt(rows).
+    assert np.sqrt(np.mean(np.square(errors))) < 1.6 * (2 / 3) / np.sqrt(len(x))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.data.partitions import Partitions, is_partitioned, preview
+from whatmatters.data.partitions import Partitions, is_partitioned, preview, some_labels
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Features, Table, as_table
 from whatmatters.data.text import printable
@@ -142,7 +142,7 @@ def explain(
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     partitioned = is_partitioned(X)
     X, table = preview(X) if partitioned else (X, as_table(X))
-    labels = y.drop_duplicates().compute() if is_partitioned(y) else y
+    labels = some_labels(y) if is_partitioned(y) else y
     predictor = as_predictor(
         model, table, names=target_names(y), task=task, classes=classes, y=labels
     )

@@ -34,8 +34,21 @@ def preview(X: Any) -> tuple[Any, Table]:
     if unknown:
         X = X.astype(X[unknown].categorize(unknown, index=False).dtypes.to_dict())
     each = -(-_PREVIEW_ROWS // X.npartitions)
-    rows = X.map_partitions(lambda part: part.iloc[:: max(1, len(part) // each)], meta=X._meta)
-    return X, as_table(rows.compute())
+    return X, as_table(
+        _gather(_parts(X), lambda part: part.iloc[:: max(1, len(part) // each)].copy())
+    )
+
+
+def some_labels(y: Any) -> Any:
+    """Every value of a `y` that holds classes, and a few of one that holds numbers."""
+    return _gather(_parts(y), lambda part: part.drop_duplicates().head(_PREVIEW_ROWS).copy())
+
+
+def _gather(parts: Sequence[Any], choose: Callable[[Any], Any]) -> Any:
+    """Something from each partition, joined here. Dask would join them on one worker."""
+    import dask
+
+    return pd.concat(dask.compute(*map(dask.delayed(choose), parts)))
 
 
 class Partitions(Sample):
@@ -79,7 +92,8 @@ class Partitions(Sample):
         return len(self._parts)
 
     def column(self, j: int) -> pd.Series:
-        return self._X[self._X.columns[j]].compute().reset_index(drop=True)
+        parts = self._X[self._X.columns[j]].to_delayed()  # optimised, to read this column alone
+        return _gather(parts, lambda part: part).reset_index(drop=True)
 
     def take(self, rows: Ints) -> Sample:
         import dask
@@ -161,10 +175,13 @@ def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame]:
 
 
 def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:
-    """Each row's new partition, and its place in the whole, so that a retry changes nothing."""
-    order = start + np.arange(len(flat))
-    unit = flat["cluster"].to_numpy() if "cluster" in flat else order
-    return flat.assign(**{_HOME: unit + (seed << 31), _ORDER: order})  # Dask hashes the first
+    """Each row's new partition and its place there, from its number: a retry changes nothing."""
+    number = start + np.arange(len(flat))
+    unit = flat["cluster"].to_numpy() if "cluster" in flat else number
+    # Dask hashes the home as a float, which holds 53 bits. Places are scrambled, since sorted
+    # partitions that are shuffled with one seed would all err the same way.
+    home = pd.util.hash_array(unit ^ (seed << 31)) >> 11
+    return flat.assign(**{_HOME: home.astype(np.int64), _ORDER: pd.util.hash_array(~number)})
 
 
 class _Job:

@@ -79,7 +79,7 @@ def memory():
             print(line, flush=True)
 
 
-def cluster(rows=10_000_000, limit="700MB"):
+def cluster(rows=10_000_000, limit="800MB"):
     """Parquet sorted by its strongest feature, and larger than both workers' memory together."""
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
@@ -97,17 +97,15 @@ def cluster(rows=10_000_000, limit="700MB"):
         for i in range(0, rows, 100_000):
             frame[i : i + 100_000].to_parquet(f"{folder}/{i:09}.parquet")
         print(f"{frame.memory_usage().sum() / 1e6:,.0f} MB of rows; two workers of {limit}\n")
-        print("| Method | One machine (s) | Dask (s) | Largest difference |\n|---|--:|--:|--:|")
+        print("| Method | Largest difference from one machine |\n|---|--:|")
         both = [
             wm.explain(fitted, f.drop(columns="y"), f["y"])
             for f in (frame, dd.read_parquet(folder))
         ]
         for name in *list(METHODS)[:3], "Mean absolute SHAP":
-            (here, one), (there, two) = (
-                best(lambda ex=ex, name=name: METHODS[name](ex).to_frame()) for ex in both
-            )
+            results = (METHODS[name](ex).to_frame() for ex in both)
             here, there = (
-                f.sort_values("feature", kind="stable", ignore_index=True) for f in (here, there)
+                f.sort_values("feature", kind="stable", ignore_index=True) for f in results
             )
             column = "effect" if "effect" in here else "importance"
             gap = (here[column] - there[column]).abs()
@@ -117,7 +115,7 @@ def cluster(rows=10_000_000, limit="700MB"):
             else:
                 assert gap.max() < 1e-9
                 difference = f"{gap.max():.0e}"
-            print(f"| {name} | {one:.0f} | {two:.0f} | {difference} |", flush=True)
+            print(f"| {name} | {difference} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -139,6 +139,19 @@ def test_swapping_equals_the_definition(shape, n_rows, n_donors, sweep, monkeypa
             np.testing.assert_allclose(got, expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("shape", ["small", "large", "float64"])
+@pytest.mark.parametrize(
+    ("n_rows", "n_donors"), [(7, 12), (1100, 5), (993, 16), (961, 32), (500, 20)]
+)
+def test_donors_that_follow_their_row_equal_the_definition(shape, n_rows, n_donors, monkeypatch):
+    monkeypatch.setattr(swapping, "_sweep_pays", lambda *_: True)
+    rng = np.random.default_rng(n_rows)
+    model, X, groups = random_model(rng, **SHAPES[shape]), rows(rng, n_rows), [[0, 4, 1], [6], [2]]
+    table, index = as_table(X), np.add.outer(np.arange(n_rows), np.arange(1, n_donors + 1)) % n_rows
+    got = engines(model)[0].swapped(table, table, index[None], groups, "raw")
+    np.testing.assert_allclose(got, by_definition(model, X, X, index[None], groups), atol=1e-12)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_totals_equal_the_definition(shape, weighted):

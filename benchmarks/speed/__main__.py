@@ -12,20 +12,21 @@ def main():
     parser.add_argument("families", nargs="*", help="those whose names hold any of these")
     parser.add_argument("--only", default="", help="the cases whose labels hold this")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--limit", type=float, default=30, help="seconds that a peer is given")
+    parser.add_argument("--limit", type=float, default=60, help="seconds that a peer is given")
     options = parser.parse_args()
     for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS":  # read when the libraries load
         os.environ[name] = str(options.threads)
     os.environ["TQDM_DISABLE"] = "1"
     warnings.simplefilter("ignore")
 
-    from benchmarks.speed import effects, permutation, shapley, studies
+    from benchmarks.speed import effects, others, permutation, shapley, studies
     from benchmarks.speed.tables import DATA
     from benchmarks.speed.timing import race
 
     if not (DATA / "california.parquet").exists():
         parser.error("Set WHATMATTERS_DATA to the folder of tables listed in docs/speed.md.")
     families = permutation.FAMILIES | effects.FAMILIES | shapley.FAMILIES | studies.FAMILIES
+    families |= others.FAMILIES
     for family, (build, settings) in families.items():
         if options.families and not any(word in family for word in options.families):
             continue

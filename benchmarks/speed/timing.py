@@ -25,10 +25,10 @@ def _overdue(*_):
 
 
 def best(call, limit=0.0):
-    """The result and the best of up to five calls; the first warms the caches if it is short."""
+    """The result and the best time of up to five calls, stopping once they have taken a second."""
     signal.signal(signal.SIGALRM, _overdue)
     times = []
-    while len(times) < 5 and sum(times) < 2:
+    while len(times) < 5 and sum(times) < 1:
         signal.setitimer(signal.ITIMER_REAL, limit)
         start = time.perf_counter()
         try:
@@ -43,7 +43,7 @@ def race(case, limit):
     """Our seconds, the fastest peer's name and seconds, and whether any peer finished."""
     case.ours()  # compiled code is loaded from its cache once a process
     ours, seconds = best(case.ours)
-    winner, finished = next(iter(case.peers)), False
+    winner, finished = "any peer" if len(case.peers) > 1 else next(iter(case.peers)), False
     for name, call in case.peers.items():
         try:
             theirs, taken = best(call, limit)

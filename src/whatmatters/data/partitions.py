@@ -133,7 +133,8 @@ class Partitions(Sample):
         ]
         with dask.config.set({"dataframe.convert-string": False}):  # the model's dtypes stay
             frame = dd.from_delayed(parts, meta=_deal(self._empty, seed, 0), verify_meta=False)
-            return _parts(frame.shuffle(_HOME, ignore_index=True))
+            # Plain tasks can spill to disk; the default's buffers can stall a small worker.
+            return _parts(frame.shuffle(_HOME, ignore_index=True, shuffle_method="tasks"))
 
 
 def _parts(collection: Any) -> list[Any]:

@@ -46,6 +46,14 @@ def lowest_bit(builder: Any, word: Any) -> Any:
     return builder.cttz(word, I1(1))
 
 
+@operation(types.int64)
+def bits_from(builder: Any, words: Any, position: Any) -> Any:
+    """At least 57 bits of a little-endian array, from the bit at `position`. It reads 8 bytes."""
+    byte = builder.gep(builder.bitcast(words, I8.as_pointer()), [builder.lshr(position, I64(3))])
+    word = builder.load(builder.bitcast(byte, I64.as_pointer()), align=1)
+    return builder.lshr(word, builder.and_(position, I64(7)))
+
+
 @operation(types.void)
 def touch(builder: Any, items: Any, offset: Any) -> None:
     """Bring an item's line into the cache. Processors drop a long run of mere prefetches."""

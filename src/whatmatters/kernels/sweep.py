@@ -161,7 +161,7 @@ def spread(plan: Plan, tree: int, n_rows: int, by_split: Any, by_node: Any) -> N
     """Carry the sets from the root of the plan's tree to all of its nodes."""
     fill(by_node, REACH, n_rows)
     fill(by_node, NEAR, 0)
-    fill(by_node, INSIDE, n_rows)
+    fill(by_node, INSIDE, ROWS)
     steps = pointer(plan.steps)
     for s in range(plan.bounds[tree, 0], plan.bounds[tree + 1, 0]):
         node, child, split = 3 * steps[4 * s], 3 * steps[4 * s + 1], 3 * steps[4 * s + 2]

@@ -15,7 +15,8 @@ from whatmatters.engines.base import Block, Engine, Groups, Transform, check_don
 from whatmatters.engines.threads import run
 from whatmatters.engines.trees.counting import Counter
 from whatmatters.engines.trees.packing import Forest, Rows
-from whatmatters.engines.trees.swapping import Swapper, batches, swapper
+from whatmatters.engines.trees.swappers import Swapper
+from whatmatters.engines.trees.swapping import batches, swapper
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 

@@ -1,0 +1,234 @@
+"""Running the kernels that swap columns, one block of rows at a time."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.engines.trees.levels import Symmetric
+from whatmatters.engines.trees.packing import Forest, Rows, sets
+from whatmatters.engines.trees.spots import Spots
+from whatmatters.kernels import (
+    landings,
+    sweep,
+    sweep_next,
+    sweep_points,
+    sweep_swap,
+    symmetric,
+    walk,
+)
+from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.simd import ROWS
+
+_BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
+_CALL_TREES = 200  # the walk returns this often, for Ctrl-C
+
+Sweeps = list[tuple[sweep.Plan, landings.Routes]]
+
+
+def lanes_for(n_donors: int) -> tuple[int, int]:
+    """How many passes the kernels take over the donors, and how many donors each holds."""
+    return -(-n_donors // 32), 8 if n_donors <= 8 else 16 if n_donors <= 16 else 32
+
+
+def _landings(forest: Forest, sweeps: Sweeps) -> landings.Landings:
+    n_splits = max((len(plan.splits) for plan, _ in sweeps), default=0)
+    room = ROWS * (forest.largest // 2 + 2)
+    lists = (aligned(room, dtype, clear=False) for dtype in (np.int16, np.int16, np.int64))
+    return landings.Landings(
+        sets(3 * n_splits), sets(3 * forest.largest + 1), aligned(ROWS, np.int16), *lists
+    )
+
+
+class Swapper(ABC):
+    """Sums of the trees with each group swapped, `height` rows at a time. Threads may share one."""
+
+    def __init__(
+        self,
+        forest: Forest,
+        rows: Rows,
+        donors: Rows,
+        index: Ints,
+        group_of: Ints,
+        numbers: Ints,
+        height: int,
+        prepared: Any = None,
+    ) -> None:
+        self.forest, self.rows, self.donors, self.height = forest, rows, donors, height
+        self.group_of, self.numbers, self.n_groups = group_of, numbers, int(numbers.max()) + 1
+        self.index = index if len(index) == 1 else index[numbers > 0]
+        self._local = threading.local()
+        self._set_up(prepared)
+
+    def block(self, first: int) -> tuple[Floats, Iterator[tuple[slice, Floats]]]:
+        """The own sums of the rows from `first`, and the swapped sums a few groups at a time."""
+        if not hasattr(self._local, "room"):
+            self._local.room = self._make_room()
+        room, n_rows = self._local.room, min(self.height, self.rows.size - first)
+        own = np.zeros((len(self.forest.base), self.height), np.int64)
+        self._add(first, n_rows, own, *room)
+        return self.forest.sums(own[:, :n_rows]), self._parts(own, room[0], n_rows)
+
+    def _parts(self, own: Ints, change: Ints, n_rows: int) -> Iterator[tuple[slice, Floats]]:
+        n_donors = self.index.shape[2]
+        size = len(own) * n_rows * n_donors
+        step = max(1, _BLOCK_VALUES // size)
+        for g in range(0, len(self.numbers), step):
+            numbers = self.numbers[g : g + step]
+            out = np.empty(len(numbers) * size + 8)[:-8].reshape(len(own), -1, n_rows, n_donors)
+            self._collect(own, change, numbers, out)
+            yield slice(g, g + len(numbers)), out
+
+    @abstractmethod
+    def _set_up(self, prepared: Any) -> None: ...
+
+    @abstractmethod
+    def _make_room(self) -> tuple[Any, ...]:
+        """One thread's arrays. The first holds the changes, which `_collect` leaves cleared."""
+
+    @abstractmethod
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None: ...
+
+    @abstractmethod
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None: ...
+
+
+class _ByLanes(Swapper):
+    """Each row has its own donors, which go through the trees in passes of up to 32."""
+
+    def _set_up(self, prepared: Any) -> None:
+        self.passes, self.lanes = lanes_for(self.index.shape[2])
+        swapped = self.group_of > 0
+        self.slot = (np.cumsum(swapped) * swapped * self.height * self.lanes).astype(np.int32)
+        self.n_slots = int(swapped.sum()) + 1
+
+    def _make_room(self) -> tuple[Any, ...]:
+        cells = self.height, self.lanes
+        change = aligned((self.passes, len(self.forest.base), self.n_groups, *cells), np.int64)
+        return change, aligned((self.n_slots, *cells), np.int32), *self._make_scratch()
+
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None:
+        index = self.index[:, first : first + n_rows] if self.index.shape[1] > 1 else self.index
+        chosen = np.empty((len(index), n_rows, self.lanes), np.int64)
+        for p in range(self.passes):
+            swap = walk.Swap(
+                self.rows.keys, first, n_rows, self.group_of, self.slot, scratch[0], own, change[p]
+            )
+            chosen[:] = index.take(np.arange(32 * p, 32 * p + self.lanes), axis=2, mode="clip")
+            walk.fetch_donors(swap, self.donors.keys, chosen)
+            own[:] = 0
+            self._add_pass(swap, *scratch[1:])
+
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
+        walk.collect(own, change, numbers, self.forest.scaling, self.forest.base, out)
+
+    @abstractmethod
+    def _make_scratch(self) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def _add_pass(self, swap: walk.Swap, first: Any, second: Any, /) -> None: ...
+
+
+class Walker(_ByLanes):
+    """For any trees."""
+
+    def _make_scratch(self) -> tuple[Ints, Ints]:
+        lists = aligned(
+            (5, 3, self.n_groups * self.height * self.lanes + 16), np.int32, clear=False
+        )
+        return lists, np.zeros((self.n_groups + 1, self.height), np.int32)
+
+    def _add_pass(self, swap: walk.Swap, lists: Ints, state: Ints) -> None:
+        trees, n_trees = self.forest.trees, len(self.forest.trees.start) - 1
+        for first in range(0, n_trees, _CALL_TREES):
+            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), swap, lists, state)
+
+
+class Sweeper(_ByLanes):
+    """For small trees."""
+
+    def _set_up(self, prepared: Sweeps) -> None:
+        super()._set_up(prepared)
+        self.sweeps, self.rules, cells = prepared, [], self.height * self.lanes
+        for plan, routes in self.sweeps:
+            rules = np.empty((len(routes.group), 8), np.int32), np.zeros(len(plan.bounds), np.uint8)
+            sweep_swap.make_rules(self.forest.trees, plan, self.group_of, self.slot, cells, *rules)
+            self.rules.append(rules)
+
+    def _make_scratch(self) -> tuple[Ints, landings.Landings]:
+        return aligned((self.n_slots, 2, ROWS), np.int32), _landings(self.forest, self.sweeps)
+
+    def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
+        for (plan, routes), rules in zip(self.sweeps, self.rules, strict=True):
+            sweep_swap.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
+            sweep_swap.sweep_swap(self.forest.trees, plan, routes, *rules, swap, found)
+
+
+class NextSweeper(Sweeper):
+    """For small trees, where each row's donors are the rows that follow it."""
+
+    def _set_up(self, prepared: Sweeps) -> None:
+        _ByLanes._set_up(self, prepared)
+        keys, size = self.forest.new_keys(self.rows.size), self.rows.size
+        keys[:] = self.rows.keys
+        keys[:, size : size + 32] = keys[:, np.arange(32) % size]
+        self.sweeps, self.rows = prepared, Rows(keys, size)
+
+    def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
+        for plan, routes in self.sweeps:
+            sweep_swap.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
+            sweep_next.sweep_next(self.forest.trees, plan, routes, swap, found)
+
+
+class Jumper(_ByLanes):
+    """For symmetric trees."""
+
+    def _set_up(self, prepared: Symmetric) -> None:
+        super()._set_up(prepared)
+        self.symmetric, same = prepared, self.donors.keys is self.rows.keys
+        self.rows = Rows(prepared.ranks(self.rows.keys, self.rows.size), self.rows.size)
+        size = self.donors.size
+        self.donors = self.rows if same else Rows(prepared.ranks(self.donors.keys, size), size)
+
+    def _make_scratch(self) -> tuple[Array, Ints]:
+        leaves = np.empty((len(self.symmetric.levels.first_leaf), self.height), np.uint16)
+        return leaves, aligned((self.symmetric.n_ranks, self.height + 8), np.int64)
+
+    def _add_pass(self, swap: walk.Swap, leaves: Array, curves: Ints) -> None:
+        jumps = np.empty(self.forest.largest, np.int64)
+        symmetric.add_jumps(self.symmetric.levels, swap, leaves, curves, jumps)
+
+
+class PointSweeper(Swapper):
+    """For small trees, where all the rows have the same donors: one pass, however many."""
+
+    def _set_up(self, prepared: Sweeps) -> None:
+        self.sweeps = prepared
+        self.spots = Spots(self.donors, self.group_of, self.index[0, 0])
+        self.runs = [self.spots.runs(self.forest, plan) for plan, _ in self.sweeps]
+        self.width = -(-self.spots.width // 8) * 8
+
+    def _make_room(self) -> tuple[Any, ...]:
+        steps = aligned((len(self.forest.base), self.n_groups, self.height, self.width), np.int64)
+        return (
+            steps,
+            _landings(self.forest, self.sweeps),
+            np.empty((self.forest.largest, 2), np.int64),
+        )
+
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None:
+        trees, found = self.forest.trees, scratch[0]
+        for (plan, routes), runs in zip(self.sweeps, self.runs, strict=True):
+            sweep.split_all(trees, plan, self.group_of, self.rows.keys, first, found.by_split)
+            sweep_points.sweep_points(trees, plan, routes, runs, n_rows, own, change, *scratch)
+
+    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
+        forest, spots, line = self.forest, self.spots.of_point, np.empty(self.width)
+        sweep_points.collect_points(
+            own, change, numbers, spots, forest.scaling, forest.base, out, line
+        )

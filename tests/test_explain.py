@@ -10,6 +10,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from xgboost import XGBRegressor
 
 import whatmatters as wm
 from whatmatters.data import sample
@@ -152,3 +155,10 @@ def test_other_frames_give_the_report_that_pandas_gives(convert, tmp_path):
         )
     assert len(tables[0]) > 2
     assert tables[0] == tables[1]
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_a_few_rows_do_not_make_single_precision_look_like_a_misreading(n_rows):
+    model = make_pipeline(StandardScaler(), XGBRegressor(n_jobs=1)).fit(X, X["income"] * X["age"])
+    nearest_zero = X.iloc[np.argsort(np.abs(model.predict(X)))]
+    assert {wm.explain(model, nearest_zero[i : i + n_rows]).engine for i in range(10)} == {"trees"}

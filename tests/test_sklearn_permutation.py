@@ -175,3 +175,20 @@ def test_what_scikit_learn_refuses_is_refused(options):
     y = np.array(["no", "yes"])[TWO]
     with pytest.raises(ValueError, match=r"parameter|unique|pos_label|Empty"):
         permutation_importance(LogisticRegression().fit(X, y), X, y, **options)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_forests_tied_votes_get_the_labels_that_its_rounding_gives(n_classes):
+    from sklearn import ensemble, inspection
+
+    import whatmatters.sklearn
+
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(4, size=(2400, 4)).astype(float), rng.integers(n_classes, size=2400)
+    for seed in range(4):
+        model = ensemble.RandomForestClassifier(6, random_state=seed).fit(X[:1200], y[:1200])
+        ours, theirs = (
+            module.permutation_importance(model, X[1200:], y[1200:], random_state=0).importances
+            for module in (whatmatters.sklearn, inspection)
+        )
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-12)

@@ -93,9 +93,11 @@ def values(setting, threads, n_background=0, interactions=False):
             theirs = theirs[..., -1] if theirs.ndim > mine.ndim else theirs
             if hasattr(model, "estimators_") and hasattr(model, "classes_"):
                 theirs = theirs * np.sign(np.vdot(theirs, mine))  # Woodelf's is the first class
-            # Peers that compare in another precision send a few rows the wrong way.
-            wrong = abs(mine - theirs) > 1e-3 * np.ptp(mine)
-            assert wrong.mean() < 0.02, wrong.mean()
+            # shap rounds a forest's thresholds, so a few of its values are wrong and do not add up.
+            assert np.median(abs(mine - theirs)) <= 1e-4 * np.ptp(mine)
+            assert (abs(mine - theirs) > 1e-3 * np.ptp(mine)).mean() < (
+                0.1 if n_background else 0.02
+            )
 
     return Case(f"{setting}, {len(X):,} rows", ours, peers, agree)
 

@@ -11,7 +11,7 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
 from whatmatters.engines.trees import TreesEngine
-from whatmatters.models.trees import TreeModel, Unreadable
+from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 _ROWS = 32  # of each kind: real, on thresholds, with gaps
 _TOLERANCE = 2e-5  # of the predictions' range; XGBoost's float32 sums come to about a tenth of it
@@ -25,11 +25,21 @@ def verify(engine: TreesEngine, table: Table) -> None:
         warnings.simplefilter("ignore")  # about rows that the user never made
         probes, answers = _accepted(engine, real, rng)
         sums = engine.sums(probes)
+    # A handful of rows say little about how far the predictions range; the leaves know.
+    reach = _typical_reach(engine.trees.trees) if len(real) < _ROWS else 0.0
     for scale, theirs in answers.items():
         ours = engine.link(sums, scale)
         if scale == "label" and ours.shape == theirs.shape and (ours != theirs).any():
             ours = _with_ties_broken(engine, sums, ours, theirs)
-        _compare(ours, theirs, scale)
+        _compare(ours, theirs, scale, np.abs(engine.link(sums + reach, scale) - ours).max())
+
+
+def _typical_reach(trees: Trees) -> float:
+    """About how far apart two rows' sums lie."""
+    leaves = trees.value[:100_000][trees.left[:100_000] < 0]
+    if not leaves.size:
+        return 0.0
+    return float(np.ptp(np.quantile(leaves, [0.1, 0.9])) * len(trees.output) ** 0.5 / trees.divisor)
 
 
 def _with_ties_broken(engine: TreesEngine, sums: Floats, ours: Floats, theirs: Floats) -> Floats:
@@ -106,10 +116,10 @@ def _beside(cuts: Floats, rng: np.random.Generator) -> Floats:
     return np.where(rng.random(cuts.shape) < 0.5, *both)
 
 
-def _compare(ours: Floats, theirs: Floats, scale: str) -> None:
+def _compare(ours: Floats, theirs: Floats, scale: str, least: float) -> None:
     if ours.shape != theirs.shape:
         raise Unreadable(f"The trees give {len(ours)} outputs, but the model gives {len(theirs)}.")
-    spread = np.ptp(theirs, axis=1).max()
+    spread = max(np.ptp(theirs, axis=1).max(), least)
     size = np.abs(theirs).max()
     allowed = _TOLERANCE * spread + 1e-12 * size if spread else 1e-6 * size
     worst = np.abs(ours - theirs).max()

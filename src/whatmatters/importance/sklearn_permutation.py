@@ -19,6 +19,7 @@ from whatmatters.data.truth import as_sample
 from whatmatters.engines.base import Block, Engine
 from whatmatters.engines.choose import choose_engine
 from whatmatters.importance.shuffles import batches
+from whatmatters.importance.tied_votes import own_labels, rounding_decides
 from whatmatters.models.predictor import as_predictor
 from whatmatters.statistics.catalogue import as_scorer
 from whatmatters.statistics.losses import Loss, RowLoss, checked
@@ -157,11 +158,17 @@ def _rises(engine: Engine, sample: Sample, index: Ints, losses: list[Loss]) -> F
     rises = np.zeros((len(losses), len(groups), index.shape[2]))
     inner = [loss.ratio_of if isinstance(loss, Metric) else loss for loss in losses]
     means = [loss for loss in inner if isinstance(loss, RowLoss)]
-    if len(means) < len(losses):
-        base = engine.predict(table, scale)
-        for chosen, run in batches(len(groups), index.shape[2], base.size):
+    ties = scale == "label" and rounding_decides(engine)
+    if ties or len(means) < len(losses):
+        cells = len(table) * len(engine.predictor.outputs("response"))
+        for chosen, run in batches(len(groups), index.shape[2], cells):
             donors = np.ascontiguousarray(index[..., run])
-            columns = as_columns(base, engine.swapped(table, table, donors, groups[chosen], scale))
+            if ties:
+                base, after = own_labels(engine, table, donors, groups[chosen])
+            else:
+                after = engine.swapped(table, table, donors, groups[chosen], scale)
+                base = engine.predict(table, scale)
+            columns = as_columns(base, after)
             for rise, loss in zip(rises[:, chosen, run], losses, strict=True):
                 values = loss.value(y, weight, columns)
                 rise[:] = (values[1:] - values[0]).reshape(rise.shape)

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import warnings
+from contextlib import redirect_stdout
 from statistics import geometric_mean
 
 
@@ -33,7 +34,8 @@ def main():
         rows = []
         for setting in (s for s in settings if options.only in str(s)):
             case = build(setting, options.threads)
-            ours, peer, theirs, finished = race(case, options.limit)
+            with redirect_stdout(sys.stderr):  # some peers chatter
+                ours, peer, theirs, finished = race(case, options.limit)
             over = "" if finished else "over "
             times = f"{ours:.4f} | {peer} | {over}{theirs:.3f} | {over}{theirs / ours:.1f}x"
             line = f"| {case.label} | {times} |"

@@ -100,6 +100,7 @@ def test_a_model_that_writes_to_its_input_changes_nothing_of_the_users():
         ({"X": sparse.csr_array((300, 100_001))}, "the limit is 100,000"),
         ({"train": (X[["age", "income", "noise"]], y)}, "in the same order"),
         ({"train": X}, "the pair"),
+        ({"model": lambda X: np.zeros(len(X)), "classes": range(2001)}, "the limit is 2,000"),
         ({"engine": "tree"}, "one of 'auto', 'trees', 'predict'"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"random_state": "a"}, "random_state"),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+MAX_CLASSES = 2000
+
 
 @dataclass(frozen=True)
 class Target:
@@ -14,6 +16,13 @@ class Target:
 
     name: str
     classes: tuple[Any, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.classes is not None and len(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"There are {len(self.classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+                "If the target is a quantity, use a regression; otherwise merge rare classes."
+            )
 
     @property
     def outputs(self) -> tuple[Any, ...]:

@@ -4,6 +4,8 @@ Our sums are exact, so a tie stays a tie. The forest's are rounded, and where le
 such as 1/3, that rounding picks the label. To give scikit-learn's numbers, ask it in those cases.
 """
 
+from typing import Any
+
 import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
@@ -38,7 +40,9 @@ def own_labels(engine: Engine, table: Table, index: Ints, groups: Groups) -> tup
     rows = np.r_[tied, row[moved]]
     if len(rows):
         donors, which = np.r_[tied, index[0, row, repeat][moved]], np.r_[0 * tied - 1, group[moved]]
-        swaps = {groups[g][0]: np.where(which == g, donors, rows) for g in np.unique(group[moved])}
+        swaps: dict[int, Any] = {
+            groups[g][0]: np.where(which == g, donors, rows) for g in np.unique(group[moved])
+        }
         asked = engine.predictor.scales["label"](table.take(rows, swaps).native)[0]
         base[0, tied] = asked[: len(tied)]
         settled = base[0, row]

@@ -104,7 +104,9 @@ def test_optional_libraries_are_not_imported():
     )
 
 
-def test_an_interrupt_stops_the_jobs_that_have_not_started():
+def test_an_interrupt_stops_the_jobs_that_have_not_started(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started = []
 
     def work(job):

@@ -11,8 +11,8 @@ import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.data.names import find
+from whatmatters.data.numerals import apart
 from whatmatters.data.sample import Sample
-from whatmatters.data.text import apart
 from whatmatters.effects.grids import as_keys, automatic, nearest
 from whatmatters.plots.axis import Axis
 

@@ -119,7 +119,7 @@ def _beside(cuts: Floats, rng: np.random.Generator) -> Floats:
 def _compare(ours: Floats, theirs: Floats, scale: str, least: float) -> None:
     if ours.shape != theirs.shape:
         raise Unreadable(f"The trees give {len(ours)} outputs, but the model gives {len(theirs)}.")
-    spread = max(np.ptp(theirs, axis=1).max(), least)
+    spread = max(float(np.ptp(theirs, axis=1).max()), least)
     size = np.abs(theirs).max()
     allowed = _TOLERANCE * spread + 1e-12 * size if spread else 1e-6 * size
     worst = np.abs(ours - theirs).max()

@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
-from whatmatters.data.text import apart
+from whatmatters.data.numerals import apart
 from whatmatters.plots.axis import Curve
 from whatmatters.plots.panels import Ruler, panels, quantity, returned
 from whatmatters.plots.style import COLORS, GREY, label

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.text import apart
+from whatmatters.data.numerals import apart
 from whatmatters.plots.axis import Axis
 from whatmatters.plots.style import axes, label
 

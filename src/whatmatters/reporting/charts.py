@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.text import apart
+from whatmatters.data.numerals import apart
 from whatmatters.plots.axis import Axis, Curve
 
 View = dict[str, Any]

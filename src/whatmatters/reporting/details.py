@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import apart, number, percent
+from whatmatters.data.numerals import apart, number, percent
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.importance.association import code, quantiles
 from whatmatters.importance.compare import compare, some_shap

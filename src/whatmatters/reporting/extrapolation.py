@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import percent, printable
+from whatmatters.data.numerals import percent
+from whatmatters.data.text import printable
 from whatmatters.importance.association import code, quantiles
 from whatmatters.reporting.shared import leading, some_columns, weighty_groups
 from whatmatters.reporting.words import listed, quoted

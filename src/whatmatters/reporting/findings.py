@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import number
+from whatmatters.data.numerals import number
 from whatmatters.reporting import leaks
 from whatmatters.reporting.extrapolation import extrapolation
 from whatmatters.reporting.shared import (

@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from whatmatters.data.text import percent, printable
+from whatmatters.data.numerals import percent
+from whatmatters.data.text import printable
 from whatmatters.importance.compare import shuffled
 from whatmatters.reporting import details, summary
 from whatmatters.reporting.charts import View

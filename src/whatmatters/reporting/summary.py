@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.text import apart, number, printable
+from whatmatters.data.numerals import apart, number
+from whatmatters.data.text import printable
 from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.plots.axis import Curve
 from whatmatters.reporting import charts

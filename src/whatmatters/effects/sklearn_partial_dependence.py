@@ -1,28 +1,32 @@
-"""scikit-learn's `partial_dependence`, on our engines."""
+"""scikit-learn's `partial_dependence`: it makes the grids, and our engines make the numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-import pandas as pd
-import sklearn
 from scipy import sparse
+from sklearn import inspection
 from sklearn.base import is_classifier, is_regressor
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from whatmatters.arrays import Array
-from whatmatters.data.names import choose, find
+from whatmatters.arrays import Array, Floats
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import as_sample
-from whatmatters.effects.grids import automatic
-from whatmatters.effects.question import check_size, weights
+from whatmatters.effects.question import weights
+from whatmatters.effects.sklearn_recursion import recursion, takes_recursion
+from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.threads import count_threads
-from whatmatters.models.predictor import Predictor, as_predictor
+from whatmatters.models.predictor import as_predictor
+
+_PROBE_ROWS = 64
+_SCALES = {"predict": "response", "predict_proba": "response", "decision_function": "decision"}
 
 
 def partial_dependence(
@@ -40,11 +44,11 @@ def partial_dependence(
     method: str = "auto",
     kind: str = "average",
 ) -> Bunch:
-    """A drop-in for `sklearn.inspection.partial_dependence`, with the same parameters.
+    """`sklearn.inspection.partial_dependence`, with its grids and numbers for the same call.
 
-    The grids are scikit-learn's, and the numbers are always those of its ``method="brute"``.
-    ``method="recursion"`` only keeps its meaning of reading the decision function. Integer
-    columns, which scikit-learn refuses, give what it gives for the same numbers as floats.
+    Whatever the engines cannot reproduce is passed on to scikit-learn, as is bad input. Integer
+    columns and sparse matrices, which scikit-learn refuses, give what it gives for the same
+    numbers as an array of floats.
 
     Returns
     -------
@@ -53,134 +57,161 @@ def partial_dependence(
         *grid), unless `kind` is "individual"; and `individual`, of the shape (outputs, rows,
         *grid), unless `kind` is "average".
     """
-    choose(kind, ("average", "individual", "both"), "kind")
-    choose(method, ("auto", "recursion", "brute"), "method")
-    if method == "recursion" and kind != "average":
-        raise ValueError("The 'recursion' method only applies when 'kind' is set to 'average'.")
-    if len(percentiles) != 2 or not 0 <= percentiles[0] < percentiles[1] <= 1:
-        raise ValueError(f"'percentiles' must be two rising values in [0, 1]; got {percentiles}.")
-    if grid_resolution <= 1:
-        raise ValueError("'grid_resolution' must be strictly greater than 1.")
+    layout = {
+        "categorical_features": categorical_features,
+        "feature_names": feature_names,
+        "percentiles": percentiles,
+        "grid_resolution": grid_resolution,
+    }
+    if custom_values is not None:  # scikit-learn 1.6 lacks it
+        layout["custom_values"] = custom_values
+    options: dict[str, Any] = {
+        "sample_weight": sample_weight,
+        "response_method": response_method,
+        "method": method,
+        "kind": kind,
+    }
+    with suppress(ValueError, TypeError, AttributeError):
+        return _result(estimator, X, features, layout, **options)
+    return inspection.partial_dependence(estimator, X, features, **layout, **options)
+
+
+def _result(
+    estimator: Any,
+    X: Any,
+    features: Any,
+    layout: Mapping[str, Any],
+    sample_weight: Any,
+    response_method: str,
+    method: str,
+    kind: str,
+) -> Bunch:
+    """scikit-learn's result. It raises where only scikit-learn can give that, or say why not."""
     check_is_fitted(estimator)
-    if not (is_classifier(estimator) or is_regressor(estimator)):
-        raise ValueError("'estimator' must be a fitted regressor or classifier.")
+    _need(kind in ("average", "individual", "both") and method in ("auto", "recursion", "brute"))
+    response = _response(estimator, response_method)
+    grid = _Grid(X, features, layout)
+    shape = [len(values) for values in grid.values]
 
-    table = as_table(np.array(X, object) if isinstance(X, list | tuple) else X)
-    names = table.names if feature_names is None else list(feature_names)
-    columns = _positions(features, names, "features")
-    levels = [] if categorical_features is None else _positions(categorical_features, names)
-    custom = {_positions(key, names)[0]: values for key, values in (custom_values or {}).items()}
-    grids = [
-        _custom(custom[j], names[j])
-        if j in custom
-        else _grid(table.column(j), j in levels, percentiles, grid_resolution)
-        for j in columns
+    if kind == "average" and sample_weight is None and takes_recursion(estimator, method):
+        _need(response_method != "predict_proba")
+        found = {"average": recursion(estimator, grid.points, grid.columns)}
+    else:
+        _need(method != "recursion")
+        found = _brute(estimator, X, grid, sample_weight, response, kind)
+    shaped = {name: flat.reshape(*flat.shape[:-1], *shape) for name, flat in found.items()}
+    return Bunch(grid_values=grid.values, **shaped)
+
+
+def _need(condition: Any) -> None:
+    if not condition:
+        raise ValueError("This call is for scikit-learn.")
+
+
+def _response(estimator: Any, response_method: str) -> str:
+    """The name of the model's method that the brute method reads."""
+    if is_regressor(estimator):
+        _need(response_method == "auto")
+        return "predict"
+    _need(is_classifier(estimator) and np.ndim(estimator.classes_[0]) == 0)
+    offered = [
+        name
+        for name in ("predict_proba", "decision_function")
+        if response_method in ("auto", name) and hasattr(estimator, name)
     ]
-    table = _widened(table, dict(zip(columns, grids, strict=True)))
+    _need(offered)
+    return offered[0]
 
+
+class _Grid:
+    """The columns and values that scikit-learn would ask a model about."""
+
+    def __init__(self, X: Any, features: Any, layout: Mapping[str, Any]) -> None:
+        listener = _Listener()
+        X = _DenseColumns(X) if sparse.issparse(X) else X
+        try:
+            result = inspection.partial_dependence(listener, X, features, **layout)
+        except ValueError:  # it may be the integers
+            result = inspection.partial_dependence(listener, _as_floats(X), features, **layout)
+        self.values = result.grid_values
+        self.points, self.columns = listener.asked_
+
+
+class _Listener(DecisionTreeRegressor):
+    """Stands in for a model, and notes what scikit-learn asks of it."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _compute_partial_dependence_recursion(self, points: Array, columns: Array) -> Floats:
+        self.asked_ = points, columns
+        return np.zeros(len(points))
+
+
+class _DenseColumns(sparse.csc_matrix):
+    def __getitem__(self, key: Any) -> Array:
+        return super().__getitem__(key).toarray()
+
+
+def _as_floats(X: Any, columns: Sequence[int] | None = None) -> Any:
+    """X with floats for its integers: in a frame, for those among `columns`, if given."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return X.astype(float) if X.dtype.kind in "iu" else X
+    frame = nw.from_native(X)
+    dtypes = frame.schema.dtypes()
+    whole = [j for j in columns or range(len(dtypes)) if dtypes[j].is_integer()]
+    _need(whole)
+    return frame.with_columns(nw.nth(*whole).cast(nw.Float64)).to_native()
+
+
+def _brute(
+    estimator: Any, X: Any, grid: _Grid, sample_weight: Any, response: str, kind: str
+) -> dict[str, Floats]:
+    """The average (outputs, points) and the individual lines (outputs, rows, points)."""
+    columns, scale = grid.columns.tolist(), _SCALES[response]
+    _need(len(set(columns)) == len(columns))
+    axes = dict(zip(columns, grid.values, strict=True))
+    table = _widened(as_table(np.array(X, object) if isinstance(X, list | tuple) else X), axes)
     predictor = as_predictor(estimator, table)
-    scale = _scale(predictor, response_method, method)
+    _need(scale in predictor.scales)
     engine = choose_engine(predictor, table, "auto", count_threads(-1))
+    if engine.trees is None:
+        _probe(engine, table, response)
     weight = None if sample_weight is None else np.asarray(sample_weight)
     sample = as_sample(table, None, predictor.targets, weight)
-    shape = [len(grid) for grid in grids]
-    n_values = int(np.prod(shape, dtype=object)) * len(predictor.outputs(scale))
-    mend = "Pass a smaller grid_resolution, or fewer features or rows."
-    check_size(n_values * (1 if kind == "average" else len(table)), "The result", mend)
-    mesh = np.indices(shape).reshape(len(shape), -1)
-    points = table.points({j: g[at] for j, g, at in zip(columns, grids, mesh, strict=True)})
+    mesh = np.indices([len(values) for values in grid.values]).reshape(len(columns), -1)
+    points = table.points({j: axes[j][at] for j, at in zip(columns, mesh, strict=True)})
 
-    result = Bunch(grid_values=grids)
+    found = {}
     if kind == "average":
         totals = engine.totals(table, sample.weight, points, [columns], scale)[:, 0]
     else:
         index = np.arange(len(points))[None, None]
-        lines = engine.swapped(table, points, index, [columns], scale)[:, 0]
-        totals, result["individual"] = (
-            weights(sample) @ lines,
-            lines.reshape(-1, len(table), *shape),
-        )
+        found["individual"] = engine.swapped(table, points, index, [columns], scale)[:, 0]
+        totals = weights(sample) @ found["individual"]
     if kind != "individual":
-        result["average"] = totals.reshape(-1, *shape) / weights(sample).sum()
-    return result
-
-
-def _positions(keys: Any, names: Sequence[str], what: str = "categorical_features") -> list[int]:
-    """Columns given by position, by name or as a mask."""
-    if np.asarray(keys).dtype == bool and np.size(keys) == len(names):
-        keys = np.flatnonzero(keys)
-    keys = np.ravel(np.array(keys, object)).tolist()
-    found = [find(key, names) if isinstance(key, str) else key for key in keys]
-    if not found or any(np.asarray(j).dtype.kind not in "iu" for j in found):
-        raise ValueError(f"{what} must hold positions, names, or a boolean for each column.")
-    if not all(0 <= j < len(names) for j in found):
-        raise ValueError(f"all features must be in [0, {len(names) - 1}]; got {found}.")
+        found["average"] = totals / weights(sample).sum()
     return found
 
 
-def _custom(values: Any, name: str) -> Array:
-    if np.ndim(values) != 1 or not len(values):
-        raise ValueError(f"The custom grid for {name!r} is not a one-dimensional array of values.")
-    return np.asarray(values, object if any(isinstance(v, str) for v in values) else None)
-
-
-def _grid(column: pd.Series, is_level: bool, percentiles: Sequence[float], size: int) -> Array:
-    values = np.asarray(column)
-    if values.dtype.kind not in "fiub":
-        column = pd.Series(values, dtype=values.dtype)  # in sorted order, not the categories'
-        return np.asarray(automatic(str(column.name), column, size).values)
-    distinct = np.unique(values)
-    if is_level or len(distinct) < size or isinstance(column.dtype, pd.CategoricalDtype):
-        return distinct
-    values = values.astype(float) if values.dtype.kind == "b" else values[np.isfinite(values)]
-    # scikit-learn changed its definition of a quantile in 1.10.
-    if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10):
-        low, high = np.quantile(values, percentiles)
-    else:
-        from scipy.stats.mstats import mquantiles
-
-        low, high = mquantiles(values, percentiles)
-    if np.allclose(low, high):
-        raise ValueError(
-            "percentiles are too close to each other, unable to build the grid. Choose "
-            "percentiles that are further apart."
-        )
-    return np.linspace(low, high, size)
-
-
-def _widened(table: Table, grids: Mapping[int, Array]) -> Table:
+def _widened(table: Table, axes: Mapping[int, Array]) -> Table:
     """The table with floats in those integer columns whose grids fall between the integers."""
     narrow = [
         j
-        for j, grid in grids.items()
-        if grid.dtype.kind == "f" and (grid % 1 > 0).any() and table.column(j).dtype.kind in "iu"
+        for j, values in axes.items()
+        if values.dtype.kind == "f" and (values % 1).any() and table.column(j).dtype.kind in "iu"
     ]
-    X = table.native
-    if not narrow:
-        return table
-    if isinstance(X, np.ndarray) or sparse.issparse(X):
-        return as_table(X.astype(float))
-    frame = nw.from_native(X)
-    return as_table(frame.with_columns(nw.nth(*narrow).cast(nw.Float64)).to_native())
+    return as_table(_as_floats(table.native, narrow)) if narrow else table
 
 
-def _scale(predictor: Predictor, response_method: str, method: str) -> str:
-    choose(response_method, ("auto", "predict_proba", "decision_function"), "response_method")
-    if not predictor.is_classifier:
-        if response_method != "auto":
-            raise ValueError("response_method is ignored for regressors and must be 'auto'.")
-        return "response"
-    if len(predictor.targets) > 1:
-        raise ValueError("Multiclass-multioutput estimators are not supported.")
-    offered = {}
-    if predictor.has_probabilities and method != "recursion":
-        offered["predict_proba"] = "response"
-    if "decision" in predictor.scales:
-        offered["decision_function"] = "decision"
-    for name, scale in offered.items():
-        if response_method in ("auto", name):
-            return scale
-    raise ValueError(
-        f"This estimator cannot give response_method={response_method!r} with method={method!r}. "
-        f"It offers {' and '.join(offered) or 'neither predict_proba nor decision_function'}."
-    )
+def _probe(engine: Engine, table: Table, response: str) -> None:
+    """On a few rows: the model treats each by itself, and the engine has its very outputs."""
+    few = table.take(np.arange(min(len(table), _PROBE_ROWS)))
+    ours = engine.predict(few, _SCALES[response])
+    again = np.arange(len(few))[::-2]
+    answer = getattr(engine.predictor.model, response)(few.take(again).native)
+    theirs = np.reshape(np.asarray(answer), (len(again), -1)).T
+    if response == "predict_proba" and len(theirs) == 2:
+        theirs = theirs[1:]
+    _need(len(ours) == len(theirs))
+    _need(np.allclose(theirs, ours[:, again], 1e-6, 1e-5 * np.ptp(ours)))

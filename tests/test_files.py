@@ -93,7 +93,7 @@ def test_however_it_was_saved_the_table_is_the_same(opened, way):
     ("encoding", "names", "said"),
     [
         ("cp1252", ["Größe", "Stadt", "Köln"], "Windows-1252"),
-        ("cp932", ["高さ", "材料", "鋼"], "Shift-JIS"),
+        ("cp932", ["高さ", "材料", "コンクリート"], "Shift-JIS"),
         ("utf-8", ["高さ", "材料", "鋼"], "UTF-8"),
         ("utf-8", ["size", "town", "Köln Födâ-Geçtârâ"], "UTF-8"),
         ("utf-16", ["Größe", "材料", "鋼"], "UTF-16"),
@@ -106,9 +106,16 @@ def test_names_and_values_survive_their_encoding(opened, encoding, names, said):
     assert said in table.assumed
 
 
-@pytest.mark.xfail(reason="charset-normalizer prefers Windows-1252 for these few bytes")
 def test_symbols_in_a_tiny_utf8_file_survive(opened):
     assert "UTF-8" in opened('x;k\n"(12.5)";k0\n"3-";k1\n"−4";k2\n"１２";k3').assumed
+
+
+def test_a_wrong_guess_that_cannot_be_decoded_asks_for_the_encoding(opened, monkeypatch):
+    monkeypatch.setattr("chardet.detect", lambda *_, **__: {"encoding": "Windows-1252"})
+    content = "高さ,材料\n1,鋼\n".encode("cp932")
+    with pytest.raises(ValueError, match="--encoding, such as cp932"):
+        opened(content)
+    assert list(opened(content, encoding="cp932").frame) == ["高さ", "材料"]
 
 
 def test_any_encoding_can_be_named(opened):
@@ -294,3 +301,120 @@ def test_titanic_reads_as_pandas_reads_it(data):
     theirs = pd.read_csv(data / "titanic.csv")
     theirs["Name"] = theirs["Name"].str.strip()
     assert_frame_equal(read_table(data / "titanic.csv").frame, theirs)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("name", ["Temp °C", "Area m²", "Cost £", "Size µm", "Fee €", "Mean ±"])
+def test_one_sign_in_a_name_survives(opened, name, encoding):
+    text = f"{name},y\n" + "".join(f"{180 + i},{i % 7}.5\n" for i in range(40))
+    assert list(opened(text.encode(encoding)).frame) == [name, "y"]
+
+
+def workbook(path, rows, strays=(), **other_sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for address in strays:
+        book.active[address] = "checked"
+    for name, addresses in other_sheets.items():
+        sheet = book.create_sheet(name)
+        for address in addresses:
+            sheet[address] = "x"
+    book.save(path)
+    return path
+
+
+GLUCOSE = ["Sample", "Glucose 0", "Glucose 30", "Glucose 60", "Area"]
+PAIRS = ["Sample", "Glucose 0", "Glucose 30", "Insulin 0", "Insulin 30"]
+
+
+@pytest.mark.parametrize(
+    ("headings", "names"),
+    [
+        ("Sample,Glucose,,,Area\n,0,30,60,", GLUCOSE),
+        ("Lab results\n\nSample,Glucose,,,Area\n,0,30,60,", GLUCOSE),
+        ("Sample,Glucose,,,Area\n,0,30,60,mm2", GLUCOSE),
+        ("Sample,Glucose,Glucose,Glucose,Area\n,0,30,60,", GLUCOSE),
+        ("Sample,Glucose,,Insulin,\n,0,30,0,30", PAIRS),
+        (",Glucose,,Insulin,\nSample,0,30,0,30", PAIRS),
+        ("Sample,Trial,,,\n,1,2,3,4", ["Sample", "Trial 1", "Trial 2", "Trial 3", "Trial 4"]),
+        ("Id,2023,,2024,\n,H1,H2,H1,H2", ["Id", "2023 H1", "2023 H2", "2024 H1", "2024 H2"]),
+    ],
+)
+def test_merged_headings_join_their_sub_headings(opened, tmp_path, headings, names):
+    rows = [[f"S{i}", 90 + i, 140 - i, 110 + i % 5, 7000 + i] for i in range(20)]
+    expected = pd.DataFrame(rows, columns=names)
+    text = opened(f"{headings}\n{expected.to_csv(index=False, header=False)}")
+    top = [
+        [int(c) if c.isdigit() else c or None for c in r.split(",")] for r in headings.split("\n")
+    ]
+    for table in text, read_table(workbook(tmp_path / "lab.xlsx", top + rows)):
+        assert_frame_equal(table.frame, expected)
+        assert "column names on lines" in table.assumed
+
+
+@pytest.mark.parametrize("text", ["id,x,,y\na,1,2,3\n", "id,x,,y\n,1,2,3\n", "id,x,,y\na,1,2,NA\n"])
+def test_a_first_row_under_an_unnamed_column_is_data(opened, text):
+    assert len(opened(text + "b,4,5,6\nc,7,8,9\n").frame) == 3
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{} ± 0.7",
+        "{}±0.7",
+        "{} +/- 0.7",
+        "{}+-7e-1",
+        "({} ± 0.7)",
+        "{} ± 0.7 kg",
+        "{} ± 0.7ab",
+        "{}% ± 1%",
+    ],
+)
+def test_a_number_with_its_spread_is_that_number(column, form):
+    values, assumed = column(form.format(81.7), form.format(-3.25), form.format(4))
+    assert values.tolist() == [81.7, -3.25, 4]
+    assert "'x' as the numbers before ±" in assumed
+
+
+def test_a_column_of_nearly_numbers_is_named(column):
+    assert "'81.7 (0.7)' is not one number" in column("81.7 (0.7)", "3.5 (0.1)")[1]
+
+
+@pytest.mark.parametrize("delimiter", " \t,;")
+@pytest.mark.parametrize("quote", ['"', ""])
+@pytest.mark.parametrize("stem", ["", "car"])
+def test_r_leaves_its_row_names_without_a_heading(opened, delimiter, quote, stem):
+    rows = [["'x'", "'y'"], *([f"'{stem}{i + 1}'", f"{i / 2}", f"{i * 3}"] for i in range(9))]
+    table = opened("\n".join(map(delimiter.join, rows)).replace("'", quote))
+    assert list(table.frame) == ["Unnamed: 0", "x", "y"] and "row names" in table.assumed
+    assert table.frame.iloc[3, 1:].tolist() == [1.5, 9]
+
+
+def test_bare_decimal_commas_are_not_taken_for_row_names(opened):
+    with pytest.raises(ValueError, match="more cells"):
+        opened("id,weight\n1,70,5\n2,81,2\n3,64,0\n")
+
+
+@pytest.mark.parametrize("stray", ["A1048576", "XFD1048576", "XFD40", "F900000"])
+def test_a_stray_cell_far_away_changes_nothing(tmp_path, stray):
+    rows = [[], [], ["x", "y"], *([i, i / 4] for i in range(20))]
+    path = workbook(tmp_path / "t.xlsx", rows, [stray], Notes=["A1", "XFD1048576"])
+    table = read_table(path)
+    assert_frame_equal(table.frame, pd.DataFrame(rows[3:], columns=rows[2]))
+    assert f"line {stray.lstrip('AXFD')} left out" in table.assumed
+
+
+def test_a_sheet_keeps_its_line_numbers_and_may_be_empty(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", [[], [], [None, "x", "y"], [None, 1, 2]], Empty=[])
+    assert read_table(path, header_row=3).frame.to_dict("list") == {"x": [1], "y": [2]}
+    with pytest.raises(ValueError, match="it is empty"):
+        read_table(path, sheet="Empty")
+
+
+@pytest.mark.parametrize("title", ["", "Genes\n"])
+def test_too_many_columns_are_refused_before_they_are_read(opened, title):
+    with pytest.raises(ValueError, match="100,002 columns"):
+        opened(title + "\n".join(",".join([cell] * 100_002) for cell in "a12"))

@@ -16,6 +16,7 @@ from whatmatters.data.files.reading import Cells, Reading, Strings, blank, mask,
 from whatmatters.data.spelling import meant, spelling
 
 _LEVELS = 100  # the most that are compared with each other
+_HOLDS_DECIMAL = r"[^\pL\pN]*\d+[.,]\d+(?:[^\d.,].*)?"  # such as 81.7 (0.7) or <0.5
 _PROVES_POINT = r"[-+]?(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)"
 
 
@@ -43,14 +44,29 @@ def as_frame(cells: Cells, reading: Reading) -> pd.DataFrame:
     for name, parser in parsed.items():
         if isinstance(parser, Numbers):
             values = _whole(parser.values(_mark(name, parser, marks, reading)))
+            if parser.has_spreads:
+                reading.assume(f"{quoted(name)} as the numbers before ± (--text)")
             if parser.unit:
                 reading.assume(f"{quoted(name)} as numbers of {quoted(parser.unit)}")
         else:
             values = parser.values(_order(name, parser, orders, reading))
         _own_up(name, columns[name], np.asarray(pd.isna(values)), cells.lines, reading)
         typed[name] = values
-    numbers = pd.to_numeric(pd.Series(reading.missing), errors="coerce").dropna()
+    numbers = _codes(reading)
     return pd.DataFrame({name: _without(typed[name], numbers) for name in names}, copy=False)
+
+
+def without_codes(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """A frame that has its types already, with what the user calls missing made so."""
+    codes = [*reading.missing, *_codes(reading)]
+    for name, column in frame.items() if codes else ():
+        if column.dtype.kind in "iufO" and (hit := column.isin(codes)).any():
+            frame[name] = column.mask(hit)
+    return frame
+
+
+def _codes(reading: Reading) -> pd.Series:
+    return pd.to_numeric(pd.Series(reading.missing), errors="coerce").dropna()
 
 
 def _without(values: Any, codes: pd.Series) -> Any:
@@ -105,6 +121,9 @@ def _parser(name: str, column: Strings, reading: Reading) -> Numbers | Dates | N
                 return parser
             other = column[np.argmax(written & ~parser.readable)]
             reading.assume(f"{quoted(name)} as text, with {quoted(other)} among {noun} (--missing)")
+            return None
+    if matches(sample, _HOLDS_DECIMAL).mean() > 0.5:
+        reading.assume(f"{quoted(name)} as text, since {quoted(sample[0])} is not one number")
     return None
 
 

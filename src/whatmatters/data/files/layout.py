@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whatmatters.data.files.numbers import GAP, Numbers
-from whatmatters.data.files.reading import Cells, Reading, mask, quoted
+from whatmatters.data.files.headings import stacked, with_row_names
+from whatmatters.data.files.numbers import GAP, Numbers, is_number
+from whatmatters.data.files.reading import Cells, Reading, Row, mask, quoted
 
 _TOP = 100  # rows searched for the header
-_NUMBER = re.compile(r"[-+−($€£¥ ]*[.,]?\d[-+\d.,:/ eET]*[%)€]?")
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合計|総計|計):?")
-
-Row = Sequence[str | None]
 
 
 def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
@@ -25,11 +22,15 @@ def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
     if not filled.any():
         raise ValueError("it is empty")
     cells = cells if filled.all() else cells[filled > 0]
+    two_rows = None
     if header_row is None:
         header_row = _header_line(cells[:_TOP])
+        two_rows = _stacked_header(cells[:_TOP], header_row, reading)
     elif header_row and header_row not in cells.lines:
         raise ValueError(f"--header-row is {header_row}, but there is nothing on that line")
-    if header_row:
+    if two_rows:
+        header, body = two_rows[1], cells[cells.lines > two_rows[0]]
+    elif header_row:
         at = int(np.searchsorted(cells.lines, header_row))
         header, body = cells[at : at + 1].rows()[0], cells[at + 1 :]
         if at:
@@ -37,6 +38,7 @@ def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
     else:
         header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
         reading.assume("no column names, so x0, x1, ... (--header-row)")
+    header = with_row_names(header, body, reading)
     body = _without_extras(body, header, reading)
     if not len(body):
         raise ValueError("it has no rows below the column names")
@@ -47,14 +49,26 @@ def _filled(column: pa.Array) -> np.ndarray:
     return mask(pc.binary_length(column).cast(pa.bool_()))
 
 
-def _is_number(cell: str | None) -> bool:
-    return bool(cell and _NUMBER.fullmatch(cell))
+def _stacked_header(top: Cells, line: int, reading: Reading) -> tuple[int, Row] | None:
+    """The last line and the names, if the header on `line` is one of two rows of headings."""
+    at = int(np.searchsorted(top.lines, line))
+    for upper in (at, at - 1) if at else (at,):
+        rows = top[upper : upper + 12]
+        if (
+            len(rows) > 2
+            and rows.lines[1] == rows.lines[0] + 1
+            and (names := stacked(*rows.rows()))
+        ):
+            first, last = rows.lines[:2]
+            reading.assume(f"column names on lines {first} and {last} (--header-row)")
+            return last, names
+    return None
 
 
 def _header_line(top: Cells) -> int:
     rows = [[cell for cell in row if cell] for row in top.rows()]
     widths = [len(row) for row in rows]
-    numbers = [sum(map(_is_number, row)) for row in rows]
+    numbers = [sum(map(is_number, row)) for row in rows]
     usual = sorted(widths)[-2:][0]  # the widest may be one ragged row
     wide = [i for i, width in enumerate(widths) if width > usual / 2]
     # Export details and group names can be wide too. Words over numbers are the surest sign.
@@ -77,7 +91,7 @@ def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
         leave_out(0, "units")
         body = body[1:]
     for _ in range(min(_TOP, len(body) - 1)):
-        if not (what := _footer(body)):
+        if not (what := _footer(body, header)):
             break
         leave_out(-1, what)
         body = body[:-1]
@@ -85,7 +99,7 @@ def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
     for name, column in zip(header, body.table.columns, strict=True):
         if name and repeats.any():
             repeats &= mask(pc.equal(column, name))
-    if repeats.any() and not all(map(_is_number, filter(None, header))):
+    if repeats.any() and not all(map(is_number, filter(None, header))):
         reading.assume("repeats of the column names left out")
         body = body[~repeats]
     return body
@@ -93,23 +107,27 @@ def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
 
 def _is_units(first: Row, *below: Row) -> bool:
     """No number, and words above most of the columns of numbers."""
-    tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(_is_number, rest))]
+    tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(is_number, rest))]
     words = [top for top in tops if top and not re.fullmatch(GAP, top)]
     # One word among cells that are all filled is a stray cell in a row of data.
     worded = len(words) > all(first) or set(filter(None, first)) == {"-"}
-    return worded and not any(map(_is_number, first))
+    return worded and not any(map(is_number, first))
 
 
-def _footer(body: Cells) -> str | None:
+def _footer(body: Cells, header: Row) -> str | None:
     """What the last row is, if it is not data."""
     above, last = body[-2:].rows()
     j, label = next((j, cell) for j, cell in enumerate(last) if cell)
     if _TOTAL.fullmatch(label) and any(map(_adds_up, body.table.columns[j + 1 :])):
         return "a total"
-    if sum(map(bool, last)) > 1 or _is_number(label) or re.fullmatch(GAP, label):
+    if sum(map(bool, last)) > 1:
+        return None
+    if not header[j] and not above[j]:
+        return "a note"
+    if is_number(label) or re.fullmatch(GAP, label):
         return None
     cut_short = last[-1] is None and body[:1].rows()[0][1] is not None
-    among_numbers = _is_number(above[j]) or _is_number(body.table[j][0].as_py())
+    among_numbers = is_number(above[j]) or is_number(body.table[j][0].as_py())
     return "a note" if len(last) > 1 and (cut_short or among_numbers) else None
 
 
@@ -129,7 +147,7 @@ def _named(body: Cells, header: Row, reading: Reading) -> Cells:
             raise ValueError(
                 f"line {body.lines[row]} has more cells than there are column names; the first "
                 f"extra one is {quoted(column[row])}. Put quotes around text that holds the "
-                "delimiter, or correct --delimiter or --header-row"
+                "delimiter, give every column a name, or correct --delimiter or --header-row"
             )
         name = unique = re.sub(r"\s*\n\s*", " ", name) or f"Unnamed: {j}"
         copy = 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,15 +27,27 @@ _FORMS = {
     rf"|[{mark}]\d+){_EXPONENT}|(?i:inf|infinity))"
     for mark, other in (".,", ",.")
 }
+# The spread in 81.7 ± 0.7, with any letters or stars that mark significance. A unit may follow.
+_SPREAD = rf" ?(?:±|\+ ?/? ?-) ?{_MONEY}?[\d.,]*\d{_EXPONENT}(?: ?[a-fA-F]{{1,4}}$| ?\*+$)?"
+_ROUGHLY = re.compile(r"[-+−($€£¥ ]*[.,]?\d[-+\d.,:/ eET±]*[%)€]?")
+
+
+def is_number(cell: str | None) -> bool:
+    """Whether one cell looks like a number or a date, and so not like a name."""
+    return bool(cell and _ROUGHLY.fullmatch(cell))
 
 
 class Numbers:
     """The cells of one column that can be read as numbers, under either decimal mark."""
 
     def __init__(self, cells: Strings) -> None:
+        cells = rewrite(pc.utf8_normalize(cells, "NFKC"), ("[−–]", "-"))
+        self.has_spreads = mask(pc.match_substring_regex(cells, _SPREAD)).any()
+        if self.has_spreads:  # brackets around both are no minus sign
+            cells = rewrite(cells, (rf"^\((.*){_SPREAD}\)( .*)?$", r"\1\2"), (_SPREAD, ""))
+            cells = rewrite(cells, ("% ?%$", "%"))
         cells = rewrite(
-            pc.utf8_normalize(cells, "NFKC"),
-            ("[−–]", "-"),
+            cells,
             ("∞", "inf"),
             (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
             ("Inf$|INF$", "inf"),

@@ -10,11 +10,13 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from whatmatters.data.files.cells import from_text, from_workbook
-from whatmatters.data.files.columns import as_frame
+from whatmatters.data.files.cells import from_text
+from whatmatters.data.files.columns import as_frame, without_codes
 from whatmatters.data.files.layout import find_table
 from whatmatters.data.files.reading import Reading, check_size
+from whatmatters.data.files.workbook import from_workbook
 from whatmatters.data.names import choose
+from whatmatters.data.passwords import is_address, without_password
 from whatmatters.data.text import printable
 
 MAX_BYTES = 2 * 10**9
@@ -56,6 +58,11 @@ def read_table(
     missing : more spellings of a missing value, such as ``"-999"``.
     text : columns to keep as they are written.
     """
+    if is_address(path):
+        raise ValueError(
+            f"Cannot read {without_password(path)}: it is an address, and a table must be a file. "
+            "Save the rows to one."
+        )
     choose(decimal, (None, ".", ","), "decimal")
     choose(dates, (None, "day-first", "month-first"), "dates")
     path, reading = (
@@ -84,9 +91,10 @@ def _read(
 ) -> pd.DataFrame:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES / 1e9:g} GB. Save a sample of it")
-    content = path.read_bytes()
+    if not (content := path.read_bytes()):
+        raise ValueError("it is empty")
     if content.startswith(b"PAR1") and b"\0" in content:
-        return _from_parquet(content, reading)
+        return without_codes(_from_parquet(content, reading), reading)
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         cells = from_workbook(content, sheet, reading)
     else:
@@ -97,8 +105,8 @@ def _read(
 def _from_parquet(content: bytes, reading: Reading) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
-    if reading.missing or reading.text:
-        raise ValueError("Parquet declares its own types and gaps. Leave out --missing and --text")
+    if reading.text:
+        raise ValueError("Parquet declares its own types. Leave out --text")
     file = ParquetFile(pa.BufferReader(content))
     check_size(file.metadata.num_rows, file.metadata.num_columns)
     table = file.read()

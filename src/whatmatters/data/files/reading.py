@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whatmatters.arrays import Ints
+from whatmatters.data.table import MAX_FEATURES
 from whatmatters.data.text import printable
 
 MAX_CELLS = 500_000_000
 
 Strings = Any  # an Arrow array of text
+Row = Sequence[str | None]
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Reading:
     missing: list[str]
     text: list[str]
     delimiter: str | None = None  # None in a workbook
+    quotes: bool = False  # whether the text starts with one
     assumed: list[str] = field(default_factory=list)
 
     def assume(self, what: str) -> None:
@@ -51,6 +55,11 @@ class Cells:
 
 
 def check_size(n_rows: int, n_columns: int) -> None:
+    if n_columns > MAX_FEATURES + 1:
+        raise ValueError(
+            f"it has {n_columns:,} columns, and the limit is {MAX_FEATURES:,} beside the target. "
+            "Save fewer of them"
+        )
     if n_rows * n_columns > MAX_CELLS:
         raise ValueError(
             f"it has {n_rows:,} rows of {n_columns:,} cells, and the limit is {MAX_CELLS:,} "

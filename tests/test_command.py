@@ -11,6 +11,7 @@ import pytest
 
 import whatmatters as wm
 from whatmatters.cli import main
+from whatmatters.cli.model_files import load_model
 
 
 @pytest.fixture
@@ -264,3 +265,62 @@ def test_sex_matters_most_on_the_titanic(ask, data):
     answer = ask(data / "titanic.csv", "--target", "survived")["Survived"]
     assert answer["importance"][0]["feature"] == "Sex"
     assert {"PassengerId", "Name"} <= set(answer["left_out"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "xgboost.json",
+        "xgboost.ubj",
+        "lightgbm.txt",
+        "catboost.cbm",
+        "catboost.json",
+        "forest.skops",
+    ],
+)
+def test_a_model_cut_short_anywhere_is_refused(run, table, tmp_path, kind):
+    model = fitted(kind, table.iloc[:, :4].astype({"town": "category"}), table.Price)
+    if kind == "catboost.json":
+        model = type(model)(8, verbose=0, allow_writing_files=False, thread_count=1)
+        model.fit(table[["noise", "zone"]], table.Price).save_model(kind, format="json")
+    whole = (tmp_path / kind).read_bytes()
+    for size in np.linspace(0, len(whole) - 3, 25, dtype=int):
+        (tmp_path / kind).write_bytes(whole[:size])
+        result = run("houses.csv", "-t", "Price", "--model", kind)
+        assert result.status == 2 and result.err.count("Error: Cannot load the model") == 1
+
+
+@pytest.mark.parametrize("boosting", ["gbdt", "rf"])
+def test_lightgbm_with_any_line_lost_is_refused_or_unchanged(table, tmp_path, boosting):
+    lightgbm, X = pytest.importorskip("lightgbm"), table[["floor area", "zone"]]
+    options = {"subsample": 0.8, "subsample_freq": 1, "verbose": -1, "n_jobs": 1}
+    model = (
+        lightgbm.LGBMClassifier(boosting_type=boosting, n_estimators=2, **options)
+        .fit(X, table.sold)
+        .booster_
+    )
+    lines, path, loaded = model.model_to_string().splitlines(True), tmp_path / "m.txt", 0
+    for i in range(len(lines)):
+        path.write_text("".join(lines[:i] + lines[i + 1 :]))
+        try:
+            again = load_model(path, allow_pickle=False)
+        except ValueError:
+            continue
+        np.testing.assert_array_equal(again.predict(X), model.predict(X), lines[i])
+        loaded += 1
+    assert 0 < loaded < len(lines)
+
+
+@pytest.mark.parametrize(("code", "file"), [(-999, "t.csv"), (-999, "t.parquet"), (0, "t.csv")])
+def test_xgboosts_code_for_missing_is_asked_for_and_used(ask, table, code, file):
+    X, y = table[["floor area", "zone"]].copy(), table.Price.round()
+    X.loc[y > 5, "floor area"] = code
+    model = pytest.importorskip("xgboost").XGBRegressor(n_estimators=8, missing=code, n_jobs=1)
+    model.fit(X, y).save_model("m.json")
+    getattr(X.assign(y=y), f"to_{file[2:]}")(file, index=False)
+    arguments = (file, "-t", "y", "--model", "m.json")
+    assert ("--missing -999" if code else "as --missing") in str(ask(*arguments)["y"]["notes"])
+    mended = ask(*arguments, "--missing", code)["y"]
+    assert mended["fit"]["score"] == pytest.approx(model.score(X, y), abs=1e-5)
+    assert "missing=" not in str(mended["notes"])

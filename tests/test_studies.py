@@ -10,7 +10,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 import optuna
@@ -22,7 +22,9 @@ from optuna.storages.journal import JournalFileBackend
 
 import whatmatters as wm
 from whatmatters.data.files import TableFile
-from whatmatters.data.studies import Distribution, open_source, without_password
+from whatmatters.data.passwords import without_password
+from whatmatters.data.studies import Distribution, open_source
+from whatmatters.data.studies.sqlite import _uri
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -487,3 +489,17 @@ def test_postgres_is_read_and_neither_changed_nor_given_away(postgres):
 )
 def test_a_shown_url_has_no_piece_of_the_password(rest):
     assert without_password(f"mysql://{rest}") in ("mysql://host/db", "mysql://...")
+
+
+def test_a_network_drive_gives_a_uri_without_a_host(tmp_path):
+    assert _uri(PureWindowsPath(r"\\nas\our runs\a#1.db")) == "file:////nas/our%20runs/a%231.db"
+    assert _uri(PureWindowsPath(r"C:\runs\a.db")) == "file:///C:/runs/a.db"
+    if os.name == "posix":  # where two slashes lead to the root, SQLite can try the same form
+        sqlite3.connect(_uri(PurePosixPath(f"/{tmp_path}/a%?.db")), uri=True).close()
+        assert (tmp_path / "a%?.db").exists()
+
+
+@pytest.mark.parametrize("form", [" {}\n", '"{}"', "'{}'", "jdbc:{}"])
+def test_a_url_is_read_however_it_was_copied(tmp_path, form):
+    study = ragged(url := f"sqlite:///{tmp_path}/s.db", n_trials=4)
+    assert_same(wm.read_study(form.format(url)), study)

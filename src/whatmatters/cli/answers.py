@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,7 +54,7 @@ def _read(request: Request) -> Study | TableFile:
     if not request.source:
         return TableFile(demo.rents(), demo.TRUTH)
     if request.model:
-        return read_table(request.source, **request.reading)
+        return _rows_for_model(request.source, request)
     source = open_source(request.source, request.study, **request.reading)
     if isinstance(source, Study) and not _has_targets(source, request):
         # Headings can look like a study's while the target is one of the other columns.
@@ -62,6 +63,16 @@ def _read(request: Request) -> Study | TableFile:
             if set(request.targets) <= set(table.frame.columns):
                 return table
     return source
+
+
+def _rows_for_model(path: str, request: Request) -> TableFile:
+    table, codes = read_table(path, **request.reading), request.reading["missing"]
+    others = [code for code in codes if not re.fullmatch(r"0(\.0*)?", code)]
+    if others != codes:  # a model may take 0 for missing, but in its target 0 is a value
+        target = meant(request.targets[0], list(table.frame.columns))
+        options: dict[str, Any] = request.reading | {"missing": others}
+        table.frame[target] = read_table(path, **options).frame[target]
+    return table
 
 
 def _has_targets(study: Study, request: Request) -> bool:

@@ -12,6 +12,7 @@ import typer
 import whatmatters as wm
 from whatmatters import progress
 from whatmatters.cli.request import Request
+from whatmatters.data.passwords import holds_password, without_password
 from whatmatters.data.text import printable
 
 _EXAMPLES = """Examples:
@@ -52,6 +53,7 @@ def _version(wanted: bool) -> None:
 # fmt: off
 @app.command(no_args_is_help=True, epilog=_EXAMPLES)
 def whatmatters(
+    context: typer.Context,
     source: Annotated[Text, typer.Argument(metavar="SOURCE", show_default=False, help=(
         "A table (CSV, TSV, Excel, Parquet), an Optuna or Tunny study, or its URL."))] = None,
     target: Annotated[Names, _what(
@@ -101,7 +103,7 @@ def whatmatters(
     Prints the fit, the findings and the ranked features, and writes an HTML report.
     """
     request = Request(
-        source=source,
+        source=context.obj.get(source, source),
         demo=demo,
         targets=target or [],
         drop=drop or [],
@@ -160,4 +162,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals without Unicode
-    app(arguments, prog_name="whatmatters")
+    typed = sys.argv[1:] if arguments is None else arguments
+    # The parser never sees a password, so no message can quote one. Only SOURCE gets it back.
+    shown = list(map(_discreet, typed))
+    hidden = {safe: word for safe, word in zip(shown, typed, strict=True) if safe != word}
+    # Left to read the arguments itself, the parser expands ~ and variables on Windows.
+    app(shown if hidden else arguments, prog_name="whatmatters", obj=hidden)
+
+
+def _discreet(word: str) -> str:
+    if not holds_password(word):
+        return word
+    option, equals, value = word.partition("=")
+    if option.startswith("--") and equals and not holds_password(option):
+        return f"{option}={_discreet(value)}"
+    return without_password(word)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from whatmatters.models import ubjson
 
 # What ordinary models need beyond the types that skops trusts by itself. Whole libraries
 # cannot be trusted by prefix: their modules also hold whatever they import.
@@ -25,6 +28,7 @@ _KNOWN_TYPES = re.compile(
     r"|lightgbm\.(basic\.Booster|sklearn\.LGBM(Classifier|Regressor))"
     r"|catboost\.core\.CatBoost(Classifier|Regressor)?"
 )
+_DAMAGED = "it is damaged or cut short. Save or copy it again"
 # Bare, or under one of joblib's compressions.
 _PICKLE = rb"\x80[\x02-\x05]|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\0|\x04\x22M\x18"
 
@@ -44,11 +48,9 @@ def _cause(error: Exception) -> str:
         return f"it needs the package {error.name}. Install that"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return (
-        str(error).rstrip(".")
-        if type(error) is ValueError
-        else (f"it is damaged, or from another version of its library ({type(error).__name__})")
-    )
+    if type(error) is ValueError:
+        return str(error).rstrip(".")
+    return f"{_DAMAGED}, or use the version of the library that saved it ({type(error).__name__})"
 
 
 def _loader(head: bytes, allow_pickle: bool) -> Callable[[Path], Any]:
@@ -77,10 +79,23 @@ def _loader(head: bytes, allow_pickle: bool) -> Callable[[Path], Any]:
     )
 
 
+def _check_parses(content: bytes) -> None:
+    """Given part of a document, XGBoost can end the process, and CatBoost takes what is there."""
+    try:
+        if re.match(rb'\s*\{\s*"', content):
+            json.loads(content)
+        else:  # under another name, the trees of any version are walked like all else
+            ubjson.loads(content.replace(b"\5trees[", b"\5TREES["))
+    except Exception as error:
+        raise ValueError(_DAMAGED) from error
+
+
 def _xgboost(path: Path) -> Any:
     import xgboost
 
-    booster = xgboost.Booster(model_file=bytearray(path.read_bytes()))
+    content = path.read_bytes()
+    _check_parses(content)
+    booster = xgboost.Booster(model_file=bytearray(content))
     # The scikit-learn wrapper predicts with the trees up to its early stop; a Booster with all.
     if booster.attr("scikit_learn") and booster.attr("best_iteration"):
         return booster[: booster.best_iteration + 1]
@@ -90,15 +105,36 @@ def _xgboost(path: Path) -> Any:
 def _lightgbm(path: Path) -> Any:
     import lightgbm
 
-    text = path.read_text("utf-8")
-    if "\nend of parameters" not in text:  # LightGBM would end the whole process
-        raise ValueError("it is cut short. Save or copy it again")
-    return lightgbm.Booster(model_str=text)
+    head, *trees = re.split(r"(?m)^(?=Tree=|end of trees$)", path.read_text("utf-8"))
+    tail = trees.pop() if trees else ""
+    if not _is_whole(head, trees, tail):
+        raise ValueError(_DAMAGED)
+    # Given the sizes, LightGBM reads the trees in threads, where an error ends the whole process.
+    return lightgbm.Booster(model_str="".join([re.sub("tree_sizes=.*\n", "", head), *trees, tail]))
+
+
+def _is_whole(head: str, trees: list[str], tail: str) -> bool:
+    """Whether a LightGBM file has all that it says it has. LightGBM guesses at what is lost."""
+    stated = dict(line.partition("=")[::2] for line in head.splitlines())
+    needed = {"num_class", "num_tree_per_iteration", "label_index", "max_feature_idx"}
+    needed |= {"feature_names", "feature_infos", "tree_sizes"}
+    if re.search(r"\[objective: (?!custom|none|null|na\]|\])", tail):
+        needed.add("objective")
+    if "[boosting: rf]" in tail:
+        needed.add("average_output")
+    ending = r"\nparameters:\n(\[.*: .*\]\n|\n)*end of parameters\s*(pandas_categorical:.+\s*)?\Z"
+    return (
+        needed <= stated.keys()
+        and stated["tree_sizes"].split() == [str(len(tree)) for tree in trees]
+        and re.search(ending, tail) is not None
+    )
 
 
 def _catboost(path: Path, format: str) -> Any:
     import catboost
 
+    if format == "json":
+        _check_parses(path.read_bytes())
     return catboost.CatBoost().load_model(str(path), format)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ from whatmatters.cli.request import Request
 from whatmatters.data.spelling import meant, spelling
 from whatmatters.data.table import as_table
 from whatmatters.models.columns import fitted_columns
-from whatmatters.models.kinds import stages
+from whatmatters.models.kinds import kind, stages
 from whatmatters.models.predictor import as_predictor
 
 
@@ -48,6 +49,8 @@ def _explain(
     notes: list[str] = []
     X, used = _columns(model, known, target, drop, cluster, notes)
     X = _TYPES.get(_library(model), lambda *_: X)(model, X, notes)
+    if kind(model) == "xgboost.Booster":
+        notes += _lost_missing_code(X, request)
     y, classes = _labels(model, X, known[target], request, notes)
     ex = wm.explain(
         model,
@@ -114,7 +117,7 @@ def _columns(
 def _for_xgboost(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     booster, stored = _booster(model), {}
     kinds = dict(zip(X, booster.feature_types or [], strict=False))
-    categorical = [name for name, kind in kinds.items() if kind == "c"]
+    categorical = [name for name, letter in kinds.items() if letter == "c"]
     if categorical and hasattr(booster, "get_categories"):
         with suppress(ValueError):  # older files hold none
             found = booster.get_categories(export_to_arrow=True).to_arrow() or []
@@ -124,6 +127,21 @@ def _for_xgboost(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
                 if levels
             }
     return _with_categories(X, {name: stored.get(name) for name in categorical}, notes)
+
+
+def _lost_missing_code(X: pd.DataFrame, request: Request) -> list[str]:
+    """XGBoost's `missing=` belongs to its wrapper or its data, and no model file has it."""
+    lost = "An XGBoost file does not record missing=, so"
+    for name, column in X.select_dtypes("number").items():
+        for code in (column.min(), column.max()):
+            if re.fullmatch(r"-99+|999+", text := f"{code:.15g}"):
+                return [
+                    f"{lost} {text} in {name!r} counts as a number. If the model was fitted with "
+                    f"missing={text}, these results are wrong: pass --missing {text}."
+                ]
+    if request.reading["missing"]:
+        return []
+    return [f"{lost} if the model was fitted with such a code, pass it as --missing."]
 
 
 def _for_lightgbm(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from whatmatters.data.names import choose
+from whatmatters.data.passwords import without_password
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +47,7 @@ class Request:
     @property
     def name(self) -> Path:
         """The source's last part, without a URL's password."""
-        from whatmatters.data.studies import is_url, without_password
-
-        source = self.source or "demo"
-        return Path(Path(without_password(source) if is_url(source) else source).name)
+        return Path(Path(without_password(self.source or "demo")).name)
 
     def report_path(self, output: Path | None) -> Path:
         """Where the report goes, once it is known to be safe and possible."""

@@ -2,7 +2,7 @@
 
 from whatmatters.data.studies.conditions import Condition
 from whatmatters.data.studies.distribution import Distribution
-from whatmatters.data.studies.live import is_optuna_study, is_url, without_password
+from whatmatters.data.studies.live import is_optuna_study
 from whatmatters.data.studies.read import open_source, read_study
 from whatmatters.data.studies.study import Study
 from whatmatters.data.studies.tables import study_in
@@ -12,9 +12,7 @@ __all__ = [
     "Distribution",
     "Study",
     "is_optuna_study",
-    "is_url",
     "open_source",
     "read_study",
     "study_in",
-    "without_password",
 ]

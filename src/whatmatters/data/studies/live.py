@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
 
+from whatmatters.data.passwords import without_password
 from whatmatters.data.studies.distribution import Distribution, from_optuna
 from whatmatters.data.studies.record import Record, pick
 from whatmatters.data.studies.study import Study
 
+T = TypeVar("T")
+
 
 def is_optuna_study(source: Any) -> bool:
     return isinstance(source, getattr(sys.modules.get("optuna"), "Study", ()))
-
-
-def is_url(source: Any) -> bool:
-    return isinstance(source, str) and re.match(r"[A-Za-z][\w+]+://", source) is not None
-
-
-def without_password(url: str) -> str:
-    """The kind, the host and the database. A password may be in the query too, or hold an @."""
-    scheme, _, rest = url.partition("://")
-    rest = re.split(r"[?;&]\w+=", rest)[0]
-    # With an @ after a query's start, there is no telling which part is the password.
-    return f"{scheme}://{rest.rpartition('@')[2] if rest.count('@') == url.count('@') else '...'}"
 
 
 def read_optuna(study: Any) -> Study:
@@ -48,24 +38,28 @@ def read_optuna(study: Any) -> Study:
 
 def read_server(url: str, name: str | None) -> Study:
     shown = without_password(url)
+
+    def connect() -> tuple[list[str], Callable[[str], Study]]:
+        import optuna
+
+        storage = optuna.storages.RDBStorage(url, skip_table_creation=True)
+        stack.callback(storage.engine.dispose)
+        stack.callback(storage.remove_session)
+        return (
+            optuna.get_all_study_names(storage),
+            lambda name: read_optuna(optuna.load_study(study_name=name, storage=storage)),
+        )
+
     with ExitStack() as stack:
-        with _discreetly(shown):
-            import optuna
-
-            storage = optuna.storages.RDBStorage(url, skip_table_creation=True)
-            stack.callback(storage.engine.dispose)
-            stack.callback(storage.remove_session)
-            names = optuna.get_all_study_names(storage)
-        name = names[pick(names, name, shown)]
-        with _discreetly(shown):
-            return read_optuna(optuna.load_study(study_name=name, storage=storage))
+        names, load = _discreetly(connect, shown)
+        chosen = names[pick(names, name, shown)]
+        return _discreetly(lambda: load(chosen), shown)
 
 
-@contextmanager
-def _discreetly(shown: str) -> Iterator[None]:
+def _discreetly(step: Callable[[], T], shown: str) -> T:
     """Report only the kind of a failure: drivers quote the URL, or pieces of it, in their text."""
     try:
-        yield
+        return step()
     except Exception as error:
         cause = error.__cause__ or error
         if isinstance(cause, ImportError):
@@ -77,4 +71,5 @@ def _discreetly(shown: str) -> Iterator[None]:
                 "Check that the server is running, that the address, user and password are right, "
                 "and that the database holds Optuna's tables."
             )
-        raise ValueError(f"{shown} cannot be read ({type(cause).__name__}). {mend}") from None
+        message = f"{shown} cannot be read ({type(cause).__name__}). {mend}"
+    raise ValueError(message)  # out here, it carries no trace of the driver's error

@@ -10,8 +10,9 @@ from urllib.parse import unquote
 
 import pandas as pd
 
+from whatmatters.data.passwords import as_url, holds_password, is_address, without_password
 from whatmatters.data.studies.journal import read_journal
-from whatmatters.data.studies.live import is_optuna_study, is_url, read_optuna, read_server
+from whatmatters.data.studies.live import is_optuna_study, read_optuna, read_server
 from whatmatters.data.studies.record import pick
 from whatmatters.data.studies.sqlite import read_sqlite
 from whatmatters.data.studies.study import Study
@@ -46,9 +47,11 @@ def read_study(source: Any, name: str | None = None) -> Study:
     >>> study.parameters, study.objectives
     (['depth'], ['cost'])
     """
+    if name is not None and holds_password(str(name)):
+        raise ValueError("name is a database's address. Give that as the source.")
     study: Study | TableFile | None
     if isinstance(source, str | os.PathLike):
-        study, what = open_source(source, name), str(source)
+        study, what = open_source(source, name), without_password(source)
     elif isinstance(source, pd.DataFrame):
         study, what = study_in(source, name or "trials"), "The table"
     elif isinstance(source, Study) or is_optuna_study(source):
@@ -71,10 +74,11 @@ def open_source(
     source: str | os.PathLike[str], name: str | None = None, **table_options: Any
 ) -> Study | TableFile:
     """The study in a file or at a database URL, or else the file's plain table."""
-    if is_url(source):
-        local = re.fullmatch(r"sqlite[\w+]*:///(?:file:)?([^?]+).*", str(source))
+    if is_address(source):
+        url = as_url(str(source))
+        local = re.fullmatch(r"sqlite[\w+]*:///(?:file:)?([^?]+).*", url)
         if not local:
-            return read_server(str(source), name)
+            return read_server(url, name)
         source = local[1] if os.path.exists(local[1]) else unquote(local[1])
     path = Path(source).expanduser()
     head = _head(path)

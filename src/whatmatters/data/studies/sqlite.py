@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 from whatmatters.data.studies.distribution import from_json
 from whatmatters.data.studies.record import STATES, Record, decoding, pick
@@ -39,7 +41,7 @@ def _fetch_untouched(path: Path, header: bytes, name: str | None) -> tuple[str, 
     # In write-ahead mode a reader makes two side files, unless a writer has made them already.
     if header[18:19] != b"\x02" or all(Path(f"{real}-{end}").exists() for end in ("wal", "shm")):
         try:
-            return _fetch(f"{real.as_uri()}?mode=ro&readonly_shm=1", name, path)
+            return _fetch(f"{_uri(real)}?mode=ro&readonly_shm=1", name, path)
         except sqlite3.OperationalError as error:
             # A writer that was killed leaves a transaction to roll back.
             if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY"):
@@ -48,7 +50,13 @@ def _fetch_untouched(path: Path, header: bytes, name: str | None) -> tuple[str, 
         for end in ("", "-wal", "-journal"):
             if Path(f"{real}{end}").exists():
                 shutil.copyfile(f"{real}{end}", Path(folder, f"study{end}"))
-        return _fetch(Path(folder, "study").as_uri(), name, path)
+        return _fetch(_uri(Path(folder, "study")), name, path)
+
+
+def _uri(path: PurePath) -> str:
+    """Unlike in `as_uri`, a network drive's server stays in the path: SQLite refuses a host."""
+    text = quote(os.fsencode(path.as_posix()), safe="/:")
+    return f"file://{text}" if text.startswith("/") else f"file:///{text}"
 
 
 def _fetch(uri: str, name: str | None, path: Path) -> tuple[str, Rows]:

@@ -67,8 +67,6 @@ def unaided(monkeypatch):
 
 
 def assert_same(model, X, features, theirs=None, **options):
-    if not set(options) <= set(inspect.signature(THEIRS).parameters):
-        pytest.skip("This scikit-learn lacks the option")
     options = {"grid_resolution": 4} | options
     ours = partial_dependence(model, X, features, **options)
     expected = THEIRS(model, X if theirs is None else theirs, features, **options)
@@ -84,7 +82,7 @@ def test_the_signature_is_scikit_learns():
         [(p.name, p.default, p.kind) for p in inspect.signature(f).parameters.values()]
         for f in (partial_dependence, inspection.partial_dependence)
     )
-    assert [p for p in ours if p[0] != "custom_values" or p in theirs] == theirs  # new in 1.7
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("name", MODELS)

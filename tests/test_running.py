@@ -58,12 +58,14 @@ def test_several_threads_may_share_one_explanation():
 @pytest.mark.parametrize(
     "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
 )
+@pytest.mark.slow
 def test_a_child_process_gives_the_same_answers(method):
     expected = answers()
     with multiprocessing.get_context(method).Pool(1) as pool:
         assert pool.apply_async(answers).get(timeout=300) == expected
 
 
+@pytest.mark.slow
 def test_eight_processes_may_compile_together(tmp_path):
     together = [python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
     printed = {process.communicate()[0] for process in together}
@@ -73,6 +75,7 @@ def test_eight_processes_may_compile_together(tmp_path):
     assert float(printed.pop()) > 1
 
 
+@pytest.mark.slow
 def test_it_runs_where_nothing_can_be_written(tmp_path):
     package = shutil.copytree(
         Path(wm.__file__).parent,
@@ -96,6 +99,7 @@ def test_importing_loads_nothing_heavy():
     assert not {"numpy", "pandas", "numba", "sklearn", "matplotlib"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_optional_libraries_are_not_imported():
     loaded = python(SCRIPT + "import sys; print(*sys.modules)").communicate()[0].split()
     assert "sklearn" in loaded
@@ -136,6 +140,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_manuals_examples_run(page, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     (tmp_path / "example.py").write_text(code)

@@ -62,9 +62,8 @@ def partial_dependence(
         "feature_names": feature_names,
         "percentiles": percentiles,
         "grid_resolution": grid_resolution,
+        "custom_values": custom_values,
     }
-    if custom_values is not None:  # scikit-learn 1.6 lacks it
-        layout["custom_values"] = custom_values
     options: dict[str, Any] = {
         "sample_weight": sample_weight,
         "response_method": response_method,

@@ -156,7 +156,7 @@ class Engine(ABC):
 
     def afford(self, n_rows: int) -> int:
         """How many rows a passing look can take, where reading the trees would allow `n_rows`."""
-        return n_rows if self.trees is not None else n_rows // 6
+        return n_rows if self.name == "trees" else n_rows // 6
 
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""

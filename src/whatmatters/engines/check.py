@@ -10,28 +10,92 @@ import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
+from whatmatters.engines.attribution import verify_sources
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 _ROWS = 32  # of each kind: real, on thresholds, with gaps
+_POOL_ROWS = 128  # that columns are moved between
 _TOLERANCE = 2e-5  # of the predictions' range; XGBoost's float32 sums come to about a tenth of it
 
 
-def verify(engine: TreesEngine, table: Table) -> None:
-    """Raise `Unreadable` unless the engine reproduces the model on every scale."""
-    rng = np.random.default_rng(0)
-    real = table.take(rng.choice(len(table), min(len(table), _ROWS), replace=False))
+def verify(engine: TreesEngine, table: Table) -> bool:
+    """Raise `Unreadable` unless the trees, and the columns that they read, are the model's.
+
+    False if they are, but rounding, ours or the model's, would show in the engine's answers.
+    """
+    rng, model = np.random.default_rng(0), engine.trees
+    pool = table.take(rng.choice(len(table), min(len(table), _POOL_ROWS), replace=False))
+    real = pool.take(np.arange(min(len(pool), _ROWS)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about rows that the user never made
-        probes, answers = _accepted(engine, real, rng)
-        sums = engine.sums(probes)
+        encoded = _encoded(engine, pool)
+        verify_sources(model, table, pool, encoded, rng)
+        probes, answers = _accepted(engine, real, encoded[: len(real)], rng)
+        forest = engine.forest(probes)
+        exact = not forest.is_coarse
+        sums = engine.sums(probes) if exact else _walked(model.trees, model.encode(probes.native))
     # A handful of rows say little about how far the predictions range; the leaves know.
-    reach = _typical_reach(engine.trees.trees) if len(real) < _ROWS else 0.0
+    reach = _typical_reach(model.trees) if len(real) < _ROWS else 0.0
+    sizes = np.abs(sums) + (np.abs(forest.base) + forest.typical)[:, None]
+    rounding = 1e-15 * len(model.trees.output) ** 0.5 * sizes
     for scale, theirs in answers.items():
         ours = engine.link(sums, scale)
-        if scale == "label" and ours.shape == theirs.shape and (ours != theirs).any():
+        if ours.shape != theirs.shape:
+            raise Unreadable(
+                f"The trees give {len(ours)} outputs, but the model gives {len(theirs)}."
+            )
+        if scale == "label" and (ours != theirs).any():
             ours = _with_ties_broken(engine, sums, ours, theirs)
-        _compare(ours, theirs, scale, np.abs(engine.link(sums + reach, scale) - ours).max())
+        least = np.abs(engine.link(sums + reach, scale) - ours).max() if reach else 0.0
+        bounded = engine.predictor.is_classifier and scale in ("response", "label")
+        excess = np.abs(ours - theirs) - _allowed(theirs, least, bounded)
+        if (excess <= 0).all():
+            continue
+        if bounded or not (excess <= np.abs(engine.link(sums + rounding, scale) - ours)).all():
+            raise Unreadable(
+                f"The sum of the trees differs from the model's own {scale} by up to "
+                f"{np.abs(ours - theirs).max():.3g}, on predictions that range over "
+                f"{np.ptp(theirs, axis=1).max():.3g}."
+            )
+        exact = False
+    return exact
+
+
+def _allowed(theirs: Floats, least: float, bounded: bool) -> Floats:
+    """How far each answer may be off. An outlier widens its own margin, and not the others'."""
+    whole = max(np.ptp(theirs, axis=1).max(), least)
+    allowed = np.full(theirs.shape, _TOLERANCE * whole if whole else 1e-6 * np.abs(theirs).max())
+    if bounded:
+        return allowed + 1e-12
+    for margins, values in zip(allowed, theirs, strict=True):
+        if len(distinct := np.unique(values)) > 2:
+            low, high = distinct[(len(distinct) - 1) * np.array([1, 3]) // 4]
+            own = max(100 * (high - low), least) + np.abs(values - low)
+            np.minimum(margins, _TOLERANCE * own, out=margins)
+    return allowed
+
+
+def _walked(trees: Trees, inputs: Floats) -> Floats:
+    """The sums in floating point, which keeps small leaves whatever the size of the others."""
+    root, row = (
+        np.repeat(trees.start[:-1], len(inputs)),
+        np.tile(np.arange(len(inputs)), len(trees.output)),
+    )
+    node, moving = root.copy(), np.arange(len(root))
+    while len(moving := moving[trees.left[node[moving]] >= 0]):
+        at = node[moving]
+        x = inputs[row[moving], trees.feature[at]]
+        left = x <= trees.threshold[at]
+        if trees.level_set is not None and trees.levels is not None:
+            coded = (trees.level_set[at] >= 0) & ~np.isnan(x)
+            left[coded] = trees.levels[trees.level_set[at[coded]], x[coded].astype(int)]
+        left = np.where(np.isnan(x), trees.missing_left[at], left)
+        node[moving] = root[moving] + np.where(left, trees.left[at], trees.right[at])
+    sums = np.zeros((len(trees.base), len(inputs)))
+    outputs = np.repeat(trees.output, len(inputs))[:, None] + np.arange(trees.value.shape[1])
+    np.add.at(sums, (outputs, row[:, None]), trees.value[node])
+    return sums / trees.divisor + trees.base[:, None]
 
 
 def _typical_reach(trees: Trees) -> float:
@@ -49,16 +113,21 @@ def _with_ties_broken(engine: TreesEngine, sums: Floats, ours: Floats, theirs: F
     return ours
 
 
+def _encoded(engine: TreesEngine, rows: Table) -> Floats:
+    try:
+        return engine.trees.encode(rows.native)
+    except Exception as error:
+        engine.predictor.answers(
+            rows.native
+        )  # if the rows are at fault, its own error says it best
+        raise Unreadable(f"These rows could not be encoded for the trees: {error}") from error
+
+
 def _accepted(
-    engine: TreesEngine, real: Table, rng: np.random.Generator
+    engine: TreesEngine, real: Table, encoded: Floats, rng: np.random.Generator
 ) -> tuple[Table, Mapping[str, Floats]]:
     """The hardest rows that the model takes, and its answers."""
     ask = engine.predictor.answers
-    try:
-        encoded = engine.trees.encode(real.native)
-    except Exception as error:
-        ask(real.native)  # if the rows are at fault, the model's own error says it best
-        raise Unreadable(f"These rows could not be encoded for the trees: {error}") from error
     for edges in _built(engine.trees, real, encoded, rng):
         probes = real.stack(edges)
         with suppress(Exception):  # each library has its own class for values that it refuses
@@ -114,17 +183,3 @@ def _beside(cuts: Floats, rng: np.random.Generator) -> Floats:
     towards = rng.integers(-1, 2, cuts.shape).astype(np.float32) * np.float32(1e31)
     both = [np.nextafter(values, values + towards) for values in (cuts, narrow)]
     return np.where(rng.random(cuts.shape) < 0.5, *both)
-
-
-def _compare(ours: Floats, theirs: Floats, scale: str, least: float) -> None:
-    if ours.shape != theirs.shape:
-        raise Unreadable(f"The trees give {len(ours)} outputs, but the model gives {len(theirs)}.")
-    spread = max(float(np.ptp(theirs, axis=1).max()), least)
-    size = np.abs(theirs).max()
-    allowed = _TOLERANCE * spread + 1e-12 * size if spread else 1e-6 * size
-    worst = np.abs(ours - theirs).max()
-    if not worst <= allowed:
-        raise Unreadable(
-            f"The sum of the trees differs from the model's own {scale} by up to {worst:.3g}, "
-            f"on predictions that range over {spread:.3g}."
-        )

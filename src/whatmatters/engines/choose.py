@@ -6,23 +6,31 @@ from whatmatters.engines.base import Engine
 from whatmatters.engines.check import verify
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.trees import TreesEngine
+from whatmatters.engines.witness import Witness
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.read import read_trees
 from whatmatters.models.trees import Unreadable
+
+_TOO_WIDE = (
+    "The model's values span too many digits for fast sums, so its trees serve only SHAP and "
+    "impurity importance."
+)
 
 
 def choose_engine(predictor: Predictor, table: Table, engine: str, n_threads: int) -> Engine:
     """The trees engine where it reproduces the model on rows like `table`'s, else `predict`."""
     choose(engine, ("auto", "trees", "predict"), "engine")
-    if engine == "predict":
-        return PredictEngine(predictor, 'engine="predict" was asked for.', n_threads)
-    try:
-        model = read_trees(predictor, table)
-        reason = f"The model's {len(model.trees.output):,} trees reproduce its own predictions."
-        trees = TreesEngine(predictor, model, reason, n_threads)
-        verify(trees, table)
-    except Unreadable as why:
-        if engine == "trees":
-            raise ValueError(f'engine="trees" cannot be used. {why} Use engine="auto".') from None
-        return PredictEngine(predictor, str(why), n_threads)
-    return trees
+    reason, checked = 'engine="predict" was asked for.', None
+    if engine != "predict":
+        try:
+            model = read_trees(predictor, table)
+            reason = f"The model's {len(model.trees.output):,} trees reproduce its own predictions."
+            if verify(trees := TreesEngine(predictor, model, reason, n_threads), table):
+                return trees
+            reason, checked = _TOO_WIDE, model
+        except Unreadable as why:
+            reason = str(why)
+    if engine == "trees":
+        raise ValueError(f'engine="trees" cannot be used. {reason} Use engine="auto".')
+    witness = Witness(predictor, table) if predictor.may_change else None
+    return PredictEngine(predictor, reason, n_threads, witness, checked)

@@ -13,8 +13,11 @@ from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, check_donors
+from whatmatters.engines.witness import Witness
 from whatmatters.kernels.changes import list_changes
 from whatmatters.kernels.memory import plain
+from whatmatters.models.predictor import Predictor
+from whatmatters.models.trees import TreeModel
 
 T = TypeVar("T")
 
@@ -26,7 +29,24 @@ class PredictEngine(Engine):
 
     name = "predict"
 
+    def __init__(
+        self,
+        predictor: Predictor,
+        reason: str,
+        n_threads: int,
+        witness: Witness | None = None,
+        trees: TreeModel | None = None,
+    ) -> None:
+        super().__init__(predictor, reason, n_threads)
+        self._witness, self._trees = witness, trees
+
+    @property
+    def trees(self) -> TreeModel | None:
+        return self._trees
+
     def predict(self, table: Table, scale: str) -> Floats:
+        if self._witness is not None:
+            self._witness.check(scale)
         ask, runs = self.predictor.scales[scale], table.runs(_call_rows(table))
         # Always a copy, in case the model writes to its input.
         copies = (run.take(np.arange(len(run))) if run is table else run for run in runs)

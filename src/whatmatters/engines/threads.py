@@ -8,6 +8,7 @@ from typing import TypeVar
 import joblib
 
 from whatmatters import progress
+from whatmatters.models.calls import configured
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -30,7 +31,7 @@ def run(work: Callable[[S], T], jobs: Sequence[S], n_threads: int, label: str) -
 
 def _ahead(work: Callable[[S], T], jobs: Sequence[S], n_threads: int) -> Iterator[T]:
     # A pool for each call: one that outlived it would not survive a fork.
-    pool = ThreadPoolExecutor(n_threads)
+    pool, work = ThreadPoolExecutor(n_threads), configured(work)
     running: deque[Future[T]] = deque()
     try:
         for job in jobs:

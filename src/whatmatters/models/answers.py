@@ -13,6 +13,7 @@ from scipy import sparse
 
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.target import Target
+from whatmatters.models.calls import compose
 from whatmatters.models.links import Link, indicators, side_by_side
 
 Ask = Callable[[Any], Floats]
@@ -37,6 +38,7 @@ class Predictor:
     scales: Mapping[str, Ask]
     has_probabilities: bool = False
     raw_for_each_class: bool = False  # a softmax has two raw scores even for two classes
+    may_change: bool = False  # part of the model is the user's own object, and not a copy
 
     @property
     def is_classifier(self) -> bool:
@@ -67,14 +69,16 @@ class Predictor:
 
     def after(self, prepare: Callable[[Any], Any]) -> Predictor:
         """The same answers, for rows that must first go through `prepare`."""
+        return self.wrapped(partial(compose, prepare))
+
+    def wrapped(self, wrap: Callable[[Ask], Ask]) -> Predictor:
+        """With each call of the model made through `wrap`."""
 
         @cache  # scales that shared a call still do
-        def prepared(ask: Ask) -> Ask:
-            if isinstance(ask, _Derived):
-                return _Derived(prepared(ask.source), ask.link)
-            return lambda X: ask(prepare(X))
+        def made(ask: Ask) -> Ask:
+            return _Derived(made(ask.source), ask.link) if isinstance(ask, _Derived) else wrap(ask)
 
-        return self.with_scales(**{scale: prepared(ask) for scale, ask in self.scales.items()})
+        return self.with_scales(**{scale: made(ask) for scale, ask in self.scales.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +95,7 @@ def then(ask: Ask, link: Link) -> Ask:
     if link is None:
         return ask
     if isinstance(ask, _Derived):
-        return _Derived(ask.source, lambda answer: link(ask.link(answer)))
+        return _Derived(ask.source, compose(ask.link, link))
     return _Derived(ask, link)
 
 
@@ -108,54 +112,60 @@ def by_output(answer: Any, X: Any) -> Array:
 
 def numeric(method: Callable[..., Any], **options: Any) -> Ask:
     """Ask `method` for numbers."""
+    return partial(_numbers, partial(method, **options))
 
-    def ask(X: Any) -> Floats:
-        answer = by_output(method(X, **options), X)
-        try:
-            return np.array(answer, float, order="C")
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"The model predicts {answer[0, :1].tolist()[0]!r}, which is not a number. "
-                'For classes, pass task="classification" and classes=.'
-            ) from error
 
-    return ask
+def _numbers(method: Callable[[Any], Any], X: Any) -> Floats:
+    answer = by_output(method(X), X)
+    try:
+        return np.array(answer, float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The model predicts {answer[0, :1].tolist()[0]!r}, which is not a number. "
+            'For classes, pass task="classification" and classes=.'
+        ) from error
 
 
 def labels(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
     """Ask `method` for labels, and give their positions among each target's classes."""
-    known = [list(target.classes or ()) for target in targets]
+    return partial(_labels, method, [list(target.classes or ()) for target in targets])
 
-    def positions(classes: list[Any], answer: Array) -> Array:
-        codes, seen = pd.factorize(answer, use_na_sentinel=False)
-        position = {label: k for k, label in enumerate(classes)}
-        if unknown := [label for label in seen.tolist() if label not in position]:
-            raise ValueError(
-                f"The model predicts {unknown[0]!r}, which is not among the classes "
-                f"{classes}. Pass all of them as classes=."
-            )
-        return np.array([position[label] for label in seen.tolist()], float)[codes]
 
-    return lambda X: np.array(
-        [positions(*pair) for pair in zip(known, by_output(method(X), X), strict=True)]
+def _labels(method: Callable[[Any], Any], known: list[list[Any]], X: Any) -> Floats:
+    return np.array(
+        [_positions(*pair) for pair in zip(known, by_output(method(X), X), strict=True)]
     )
+
+
+def _positions(classes: list[Any], answer: Array) -> Array:
+    codes, seen = pd.factorize(answer, use_na_sentinel=False)
+    position = {label: k for k, label in enumerate(classes)}
+    if unknown := [label for label in seen.tolist() if label not in position]:
+        raise ValueError(
+            f"The model predicts {unknown[0]!r}, which is not among the classes "
+            f"{classes}. Pass all of them as classes=."
+        )
+    return np.array([position[label] for label in seen.tolist()], float)[codes]
 
 
 def by_class(method: Callable[[Any], Any]) -> Ask:
     """Ask `method` for probabilities, which come in a list of arrays for several targets."""
+    return numeric(compose(method, _joined))
 
-    def joined(X: Any) -> Any:
-        answer = method(X)
-        return np.hstack(answer) if isinstance(answer, list) and np.ndim(answer[0]) == 2 else answer
 
-    return numeric(joined)
+def _joined(answer: Any) -> Any:
+    return np.hstack(answer) if isinstance(answer, list) and np.ndim(answer[0]) == 2 else answer
 
 
 def probabilities(ask: Ask, targets: Sequence[Target]) -> Ask:
     """The response, from the probability of each class or of each output already."""
     sizes = [len(target.classes or ()) for target in targets]
     kept = np.concatenate([np.arange(size) >= (size == 2) for size in sizes])
-    return then(ask, lambda answer: answer[kept] if len(answer) == len(kept) else answer)
+    return then(ask, partial(_outputs, kept))
+
+
+def _outputs(kept: Array, answer: Floats) -> Floats:
+    return answer[kept] if len(answer) == len(kept) else answer
 
 
 def class_targets(*classes: Any) -> tuple[Target, ...]:

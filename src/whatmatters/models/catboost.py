@@ -64,7 +64,7 @@ def _label(model: Any, loss: str, n_sums: int) -> Link:
 
 def describe(model: Any, rows: Rows) -> Predictor:
     (loss, options), predict = _loss(model), partial(_predict, model)
-    kept = (lambda sums: sums[:1]) if loss == _UNCERTAINTY else None
+    kept = links.only(slice(1)) if loss == _UNCERTAINTY else None
     raw = answers.then(answers.numeric(predict, prediction_type="RawFormulaVal"), kept)
     n_sums = len(raw(rows()))
     if not _gives_classes(model, loss):
@@ -105,7 +105,7 @@ def read(model: Any) -> TreeModel:
         scales["label"] = _label(model, loss, n_sums)
         scales["response"] = links.sigmoid
         if loss == "MultiClassOneVsAll" and n_sums == 2:
-            scales["response"] = lambda sums: links.sigmoid(sums[1:])
+            scales["response"] = links.chain(links.only(slice(1, None)), links.sigmoid)
         elif n_sums > 1 and loss not in (*_MULTILABEL, "MultiClassOneVsAll"):
             scales["response"] = links.softmax
     encode = partial(_encode, hashed=hashed, hashes=partial(_hashes, {}))
@@ -133,17 +133,20 @@ def _trees(forest: Record, leaves: Floats, base: Floats) -> tuple[Trees, Array, 
 
     symmetric = not len(forest.array(_STEPS, "u4"))
     start, left, right, split, leaf = (_symmetric if symmetric else _uneven)(forest)
+    left, right, value = left.astype(np.int32), right.astype(np.int32), leaves[leaf]
     trees = Trees(
         start=start,
         output=np.zeros(len(start) - 1, np.int32),
-        left=left.astype(np.int32),
-        right=right.astype(np.int32),
+        left=left,
+        right=right,
         feature=feature.astype(np.int32)[split],
         threshold=operand[split],
         missing_left=np.repeat(nan_left + [True] * len(hashed), counts)[split],
-        value=leaves[leaf],
+        value=value,
         base=base,
-        growth=lambda: _growth(trees, forest.array(_WEIGHTS, "f8"), leaf, symmetric),
+        growth=partial(
+            _growth, start, left, right, value, forest.array(_WEIGHTS, "f8"), leaf, symmetric
+        ),
         level_set=np.where((split >= n_borders) & (left >= 0), split - n_borders, -1).astype("i4"),
         levels=~goes_right,
     )
@@ -179,15 +182,23 @@ def _uneven(forest: Record) -> tuple[Ints, ...]:
     return start, left, right, split * (left >= 0), leaf
 
 
-def _growth(trees: Trees, weights: Floats, leaf: Ints, symmetric: bool) -> Growth:
+def _growth(
+    start: Ints,
+    left: Ints,
+    right: Ints,
+    value: Floats,
+    weights: Floats,
+    leaf: Ints,
+    symmetric: bool,
+) -> Growth:
     """CatBoost stores no gain. It credits a split with the spread between the leaves it parts."""
     if not len(weights):
         raise ValueError("This CatBoost model has no leaf weights. Use permutation importance.")
-    root = np.repeat(trees.start[:-1], np.diff(trees.start))
-    left, right = root + trees.left, root + trees.right
-    cover, mean, gain = weights[leaf], trees.value.copy(), np.zeros(len(leaf))
-    levels, nodes = [], trees.start[:-1]
-    while len(nodes := nodes[trees.left[nodes] >= 0]):
+    root, is_split = np.repeat(start[:-1], np.diff(start)), left >= 0
+    left, right = root + left, root + right
+    cover, mean, gain = weights[leaf], value.copy(), np.zeros(len(leaf))
+    levels, nodes = [], start[:-1]
+    while len(nodes := nodes[is_split[nodes]]):
         levels.append(nodes)
         nodes = np.concatenate([left[nodes], right[nodes]])
     for nodes in reversed(levels):
@@ -199,13 +210,13 @@ def _growth(trees: Trees, weights: Floats, leaf: Ints, symmetric: bool) -> Growt
         a, b = left[owner], right[owner]
         while len(owner):
             # In a symmetric tree, the pairs are the leaves that differ in this split alone.
-            deeper = (trees.left[a] >= 0) & symmetric
+            deeper = is_split[a] & symmetric
             i, j = a[~deeper], b[~deeper]
             weight = cover[i] * cover[j] / np.maximum(cover[i] + cover[j], np.finfo(float).tiny)
             np.add.at(gain, owner[~deeper], weight * ((mean[i] - mean[j]) ** 2).sum(axis=1))
             a, b = (np.concatenate([left[side[deeper]], right[side[deeper]]]) for side in (a, b))
             owner = np.tile(owner[deeper], 2)
-    return Growth(cover, gain / len(trees.output))
+    return Growth(cover, gain / (len(start) - 1))
 
 
 def _encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]]) -> Floats:

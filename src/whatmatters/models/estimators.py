@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.arrays import Floats
 from whatmatters.models import answers, catboost, lightgbm, xgboost
 from whatmatters.models.answers import Predictor, Rows
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
@@ -40,15 +41,23 @@ def describe(model: Any, rows: Rows) -> Predictor:
     if name == "sklearn.IsolationForest":
         typical = path_length(model.max_samples_)
         score = answers.numeric(model.score_samples)
-        raw = answers.then(score, lambda score: -typical * np.log2(-score))
+        raw = answers.then(score, partial(_mean_path, typical))
         return answers.regressor(model, score, [""]).with_scales(raw=raw)
     classes = getattr(model, "classes_", None)  # which is empty in CatBoost's regressors
     described = (_regressor if classes is None or not len(classes) else _classifier)(model, rows)
     if members := [describe(member, rows) for member in _before_link(model)]:
         asks = [member.scales["raw"] for member in members]
-        described = described.with_scales(raw=lambda X: np.concatenate([ask(X) for ask in asks]))
+        described = described.with_scales(raw=partial(_ask_each, asks))
         return replace(described, raw_for_each_class=members[0].raw_for_each_class)
     return described
+
+
+def _mean_path(typical: Floats, score: Floats) -> Floats:
+    return -typical * np.log2(-score)
+
+
+def _ask_each(asks: list[answers.Ask], X: Any) -> Floats:
+    return np.concatenate([ask(X) for ask in asks])
 
 
 def _before_link(model: Any) -> list[Any]:

@@ -1,12 +1,14 @@
 """scikit-learn's HistGradientBoosting, which has no public route to its trees."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from whatmatters.arrays import Array
 from whatmatters.models import links
-from whatmatters.models.inputs import bitset_table, numbers, starts, tree_model
+from whatmatters.models.inputs import bitset_table, starts, tree_model, validated
 from whatmatters.models.scikit import boosting_links
 from whatmatters.models.trees import Growth, TreeModel, Trees
 
@@ -32,15 +34,13 @@ def read(model: Any) -> TreeModel:
         missing_left=nodes["missing_go_to_left"].astype(bool),
         value=nodes["value"][:, None].copy(),
         base=model._baseline_prediction.ravel().astype(float),
-        growth=lambda: Growth(
-            nodes["count"].astype(float), np.where(leaf, 0, nodes["gain"]) / (len(start) - 1)
-        ),
+        growth=partial(_growth, nodes, len(members)),
         level_set=np.where(categorical, first_set + nodes["bitset_idx"], -1).astype(np.int32),
         levels=levels,
     )
     read = tree_model(
         trees,
-        lambda X, columns: numbers(model._preprocess_X(X, reset=False), columns, np.float64),
+        partial(validated, partial(model._preprocess_X, reset=False), np.float64),
         boosting_links(model, links.above(0)),
         vocabulary,
     )
@@ -48,3 +48,9 @@ def read(model: Any) -> TreeModel:
         return read
     # The model moves its categorical columns to the front.
     return replace(read, source=np.argsort(~model.is_categorical_, kind="stable")[read.source])
+
+
+def _growth(nodes: Array, n_trees: int) -> Growth:
+    return Growth(
+        nodes["count"].astype(float), np.where(nodes["is_leaf"], 0, nodes["gain"]) / n_trees
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
+from whatmatters.models.calls import compose
 from whatmatters.models.links import Link
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
@@ -20,7 +22,7 @@ Recode = Callable[[int, pd.Series], Array]
 
 def tree_model(
     trees: Trees,
-    encode: Callable[[Any, Ints], Floats],
+    encode: Callable[..., Floats],
     links: Mapping[str, Link],
     vocabulary: Array | None = None,
 ) -> TreeModel:
@@ -40,20 +42,26 @@ def tree_model(
         trees = replace(trees, feature=position[tested])
     if trees.level_set is None or vocabulary is None or trees.level_set.max() < 0:
         trees = replace(trees, level_set=None, levels=None)
-        return TreeModel(trees, lambda X: encode(X, columns), columns, links)
+        return TreeModel(trees, partial(encode, columns=columns), columns, links)
     categorical = np.unique(trees.feature[trees.level_set >= 0])
     if np.isin(trees.feature[(trees.level_set < 0) & (trees.left >= 0)], categorical).any():
         raise Unreadable("The model splits one column both as a number and as a category.")
+    with_levels = partial(_with_levels, categorical, vocabulary)
+    return TreeModel(trees, compose(partial(encode, columns=columns), with_levels), columns, links)
 
-    def with_levels(X: Any) -> Floats:
-        inputs = np.array(encode(X, columns))
-        codes = np.trunc(inputs[:, categorical])
-        place = np.searchsorted(vocabulary, codes)
-        place[np.append(vocabulary, np.nan)[place] != codes] = len(vocabulary)
-        inputs[:, categorical] = np.where(np.isnan(codes), np.nan, place)
-        return inputs
 
-    return TreeModel(trees, with_levels, columns, links)
+def _with_levels(categorical: Ints, vocabulary: Array, encoded: Floats) -> Floats:
+    inputs = np.array(encoded)
+    codes = np.trunc(inputs[:, categorical])
+    place = np.searchsorted(vocabulary, codes)
+    place[np.append(vocabulary, np.nan)[place] != codes] = len(vocabulary)
+    inputs[:, categorical] = np.where(np.isnan(codes), np.nan, place)
+    return inputs
+
+
+def validated(validate: Callable[[Any], Any], dtype: Any, X: Any, columns: Ints) -> Floats:
+    """As `numbers`, after a library's own check of the rows."""
+    return numbers(validate(X), columns, dtype)
 
 
 def level_table(n_sets: int, sets: Ints, codes: Array) -> tuple[Bools, Array]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,15 +40,15 @@ def average(members: Sequence[TreeModel], weights: Sequence[float] | None = None
 
     def mean(scale: str) -> Link:
         parts = [(m.links[scale], slice(first[i], first[i + 1])) for i, m in enumerate(members)]
-
-        def link(sums: Floats) -> Floats:
-            terms = (w * apply(f, sums[run]) for w, (f, run) in zip(given, parts, strict=True))
-            return sum(terms) / given.sum()
-
-        return link
+        return partial(_mean, parts, given)
 
     joined = _join(members, given, summed=False)
     return replace(joined, links={scale: mean(scale) for scale in names})
+
+
+def _mean(parts: list[tuple[Link, slice]], weights: Floats, sums: Floats) -> Floats:
+    terms = (w * apply(link, sums[run]) for w, (link, run) in zip(weights, parts, strict=True))
+    return sum(terms) / weights.sum()
 
 
 def _join(members: Sequence[TreeModel], weights: Floats, summed: bool) -> TreeModel:
@@ -77,11 +78,6 @@ def _join(members: Sequence[TreeModel], weights: Floats, summed: bool) -> TreeMo
         nodes = at + np.arange(len(part.left))[:, None]
         value[nodes, padding[nodes] + np.arange(part.value.shape[1])] = part.value * (divisor / own)
 
-    def growth() -> Growth:
-        grown = [part.growth() for part in parts]
-        gains = [each.gain * share for each, share in zip(grown, shares, strict=True)]
-        return Growth(np.concatenate([each.cover for each in grown]), np.concatenate(gains))
-
     trees = Trees(
         start=start,
         output=output - shift,
@@ -92,13 +88,23 @@ def _join(members: Sequence[TreeModel], weights: Floats, summed: bool) -> TreeMo
         missing_left=joined("missing_left"),
         value=value,
         base=base,
-        growth=growth,
+        growth=partial(_growth, [part.growth for part in parts], shares),
         divisor=float(divisor),
         **_levels(parts),
     )
     encoders = [member.encode for member in members]
     source = np.concatenate([member.source for member in members])
-    return TreeModel(trees, lambda X: np.hstack([encode(X) for encode in encoders]), source, {})
+    return TreeModel(trees, partial(_encode, encoders), source, {})
+
+
+def _growth(members: list[Callable[[], Growth]], shares: Floats) -> Growth:
+    grown = [growth() for growth in members]
+    gains = [each.gain * share for each, share in zip(grown, shares, strict=True)]
+    return Growth(np.concatenate([each.cover for each in grown]), np.concatenate(gains))
+
+
+def _encode(encoders: list[Callable[[Any], Floats]], X: Any) -> Floats:
+    return np.hstack([encode(X) for encode in encoders])
 
 
 def _levels(parts: Sequence[Trees]) -> dict[str, Any]:

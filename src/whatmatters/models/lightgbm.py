@@ -35,6 +35,7 @@ _LINKS: dict[str, Link] = {
 _PIECE = 700_000  # characters of trees, which with a header fit its first buffer of 1 MiB
 _ZERO = float(np.float32(1e-35))  # anything this small counts as zero
 _NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1  # a split's missing type; in the third, only NaN is missing
+_GROWTH = ("internal_count", "leaf_count", "split_gain")
 
 Lines = dict[str, list[str]]
 
@@ -72,12 +73,20 @@ def _link(name: str, *options: str) -> Link:
     if name in ("binary", "multiclassova"):
         slope = float(dict(option.split(":") for option in options)["sigmoid"])
         sigmoid = partial(links.sigmoid, slope=slope)
-        return (lambda sums: sigmoid(sums[1:])) if "num_class:2" in options else sigmoid
+        return (
+            links.chain(links.only(slice(1, None)), sigmoid)
+            if "num_class:2" in options
+            else sigmoid
+        )
     if name not in _LINKS:
         raise Unreadable(f"LightGBM's objective {name} is not one that we know.")
     if "sqrt" in options and _LINKS[name] is None:
-        return lambda sums: sums * np.abs(sums)
+        return _signed_square
     return _LINKS[name]
+
+
+def _signed_square(sums: Floats) -> Floats:
+    return sums * np.abs(sums)
 
 
 def _gives_classes(model: Any, objective: str) -> bool:
@@ -100,7 +109,7 @@ def describe(model: Any, rows: Rows) -> Predictor:
     objective, n_sums = _objective(header), booster.num_model_per_iteration()
     # In forest mode, the raw score is the sum and not the mean that goes through the link.
     total, n_rounds = answers.numeric(model.predict, raw_score=True), _n_rounds(booster)
-    raw = answers.then(total, (lambda sums: sums / n_rounds) if header["average_output"] else None)
+    raw = answers.then(total, links.over(n_rounds) if header["average_output"] else None)
     if not _gives_classes(model, objective[0]):
         response = answers.numeric(model.predict)
         described = answers.regressor(model, response, [""] * n_sums)
@@ -132,7 +141,7 @@ def read(model: Any) -> TreeModel:
     objective, n_sums, divisor = _objective(lines), len(trees.base), trees.divisor
     scales = {"response": _link(*objective), "raw": None}
     if _gives_classes(model, objective[0]):
-        scales["decision"] = None if divisor == 1 else lambda sums: sums * divisor
+        scales["decision"] = None if divisor == 1 else partial(np.multiply, divisor)
         scales["label"] = _label(objective, n_sums)
     encode = partial(_encode, labels=booster.pandas_categorical, zero_is_missing=zero_is_missing)
     return tree_model(trees, encode, scales, vocabulary)
@@ -144,22 +153,31 @@ def _parse(text: str, dtype: Any) -> Array:
     return words.cast(pa.from_numpy_dtype(dtype)).to_numpy()
 
 
+def _field(lines: Lines, key: str, dtype: Any = np.int32) -> Array:
+    return _parse(" ".join(filter(None, lines[key])), dtype)
+
+
+def _by_node(is_split: Array, splits: Any, leaves: Any, dtype: Any) -> Array:
+    nodes = np.empty(len(is_split), dtype)
+    nodes[is_split], nodes[~is_split] = splits, leaves
+    return nodes
+
+
+def _growth(lines: Lines, is_split: Array, n_trees: int) -> Growth:
+    inner, leaves, gain = (_field(lines, key, float) for key in _GROWTH)
+    return Growth(
+        _by_node(is_split, inner, leaves, float), _by_node(is_split, gain / n_trees, 0, float)
+    )
+
+
 def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:
     """The trees, their vocabulary, and the columns in which a zero is missing."""
-
-    def field(key: str, dtype: Any = np.int32) -> Array:
-        return _parse(" ".join(filter(None, lines[key])), dtype)
-
-    def by_node(splits: Any, leaves: Any, dtype: Any) -> Array:
-        nodes = np.empty(len(is_split), dtype)
-        nodes[is_split], nodes[~is_split] = splits, leaves
-        return nodes
-
+    field = partial(_field, lines)
     # Each tree's splits come first, and then its leaves.
     n_leaves, n_sums = field("num_leaves"), int(lines["num_tree_per_iteration"][0])
     n_trees, n_splits = len(n_leaves), n_leaves - 1
     is_split = np.repeat(np.tile([True, False], n_trees), np.c_[n_splits, n_leaves].ravel())
-    first_leaf = np.repeat(n_splits, n_splits)
+    by_node, first_leaf = partial(_by_node, is_split), np.repeat(n_splits, n_splits)
     left, right = (
         by_node(np.where(child < 0, first_leaf + ~child, child), -1, np.int32)
         for child in (field("left_child"), field("right_child"))
@@ -184,10 +202,7 @@ def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:
         missing_left=by_node(missing_left, False, bool),
         value=by_node(0, field("leaf_value", float), float)[:, None],
         base=np.zeros(n_sums),
-        growth=lambda: Growth(
-            by_node(field("internal_count"), field("leaf_count"), float),
-            by_node(field("split_gain", float) / n_trees, 0, float),
-        ),
+        growth=partial(_growth, {key: lines[key] for key in _GROWTH}, is_split, n_trees),
         divisor=float(n_trees // n_sums) if lines["average_output"] else 1.0,
         level_set=by_node(np.where(categorical, first_set + threshold, -1), -1, np.int32),
         levels=levels,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
+from operator import itemgetter
 
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.models.calls import compose
 
 Link = Callable[[Floats], Floats] | None  # None is the identity
 
@@ -20,7 +23,7 @@ def chain(first: Link, second: Link) -> Link:
     """One link after another."""
     if first is None or second is None:
         return first or second
-    return lambda sums: second(first(sums))
+    return compose(first, second)
 
 
 def sigmoid(sums: Floats, slope: float = 1.0) -> Floats:
@@ -53,8 +56,24 @@ def normalise(scores: Floats) -> Floats:
 
 def above(cut: float, inclusive: bool = False) -> Callable[[Floats], Floats]:
     """The label of each two-class output: the second class where the score passes `cut`."""
-    passes = np.greater_equal if inclusive else np.greater
-    return lambda scores: passes(scores, cut).astype(float)
+    return partial(_above, cut, np.greater_equal if inclusive else np.greater)
+
+
+def _above(cut: float, passes: np.ufunc, scores: Floats) -> Floats:
+    return passes(scores, cut).astype(float)
+
+
+def only(outputs: slice) -> Callable[[Floats], Floats]:
+    """Some of the outputs."""
+    return itemgetter(outputs)
+
+
+def over(divisor: float) -> Callable[[Floats], Floats]:
+    return partial(_over, divisor)
+
+
+def _over(divisor: float, sums: Floats) -> Floats:
+    return sums / divisor
 
 
 def largest(scores: Floats) -> Floats:
@@ -76,8 +95,11 @@ def side_by_side(links: Sequence[Link], widths: Sequence[int]) -> Link:
     if len(links) == 1 or not any(links):
         return links[0]
     runs = [slice(stop - n, stop) for n, stop in zip(widths, accumulate(widths), strict=True)]
-    pairs = list(zip(links, runs, strict=True))
-    return lambda sums: np.concatenate([apply(link, sums[run]) for link, run in pairs])
+    return partial(_each, list(zip(links, runs, strict=True)))
+
+
+def _each(pairs: list[tuple[Link, slice]], sums: Floats) -> Floats:
+    return np.concatenate([apply(link, sums[run]) for link, run in pairs])
 
 
 def likeliest(class_counts: Sequence[int]) -> Link:

@@ -14,10 +14,12 @@ from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.models import answers
 from whatmatters.models.answers import Predictor, Rows
+from whatmatters.models.calls import compose, configured
 from whatmatters.models.columns import match_columns, reorder
 from whatmatters.models.estimators import LIBRARIES, describe
 from whatmatters.models.functions import as_classifier, suggests_classes
 from whatmatters.models.kinds import THRESHOLDS, kind, stages
+from whatmatters.models.snapshot import Snapshot
 
 __all__ = ["Predictor", "as_predictor"]
 
@@ -33,7 +35,7 @@ def as_predictor(
     classes: Sequence[Any] | None = None,
     y: Any = None,
 ) -> Predictor:
-    """Check that `model` is fitted and takes `table`'s columns.
+    """`model` as it is now, checked to be fitted and to take `table`'s columns.
 
     `names` are those of y, if any. `y` is used only for its labels, where neither the model nor
     `classes` gives them.
@@ -42,6 +44,10 @@ def as_predictor(
     if classes is not None:
         _check_classes(classes := list(classes), task)
         task = "classification"
+    # The user's own classes get the calls themselves. Trees and settings are read from a full copy.
+    called = Snapshot(model, libraries_only=True)
+    kept = Snapshot(model).model if called.may_change else called.model
+    model = called.model
     _check_fitted(model)
     order = match_columns(model, table)
 
@@ -56,7 +62,10 @@ def as_predictor(
         found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
     if order is not None:
         found = found.after(partial(reorder, order))
-    return replace(found, model=model, targets=_named(found.targets, names))
+    targets = _named(found.targets, names)
+    return replace(
+        found.wrapped(configured), model=kept, targets=targets, may_change=called.may_change
+    )
 
 
 def _check_classes(classes: list[Any], task: str | None) -> None:
@@ -126,7 +135,7 @@ def _settle(
             made = answers.classifier(model, targets, answers.labels(model.predict, targets), None)
         elif kind(last) in LIBRARIES:
             response = found.scales["response"]
-            made = _function(lambda X: response(X).T, rows(), task, classes, y)
+            made = _function(compose(response, np.transpose), rows(), task, classes, y)
         else:
             made = _function(
                 getattr(model, "predict_proba", model.predict), rows(), task, classes, y

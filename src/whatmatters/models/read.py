@@ -8,13 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.models import catboost, histogram, lightgbm, links, scikit, wrappers, xgboost
 from whatmatters.models.answers import Predictor, certainty
+from whatmatters.models.calls import configured
 from whatmatters.models.columns import match_columns, reorder
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.steps import trace
-from whatmatters.models.trees import TreeModel, Unreadable
+from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 
 def _both(*names: str) -> list[str]:
@@ -62,7 +66,8 @@ def read_trees(predictor: Predictor, table: Table) -> TreeModel:
         scales["response"] = links.chain(scales["label"], certainty(predictor.targets))
     if predictor.scales["raw"] is predictor.scales["response"]:
         scales["raw"] = scales["response"]
-    return replace(found, links={scale: scales[scale] for scale in predictor.scales})
+    wanted = {scale: scales[scale] for scale in predictor.scales}
+    return replace(found, encode=configured(found.encode), links=wanted)
 
 
 def _read(model: Any) -> TreeModel:
@@ -70,11 +75,33 @@ def _read(model: Any) -> TreeModel:
     name = kind(last)
     if name in _READERS:
         found = _READERS[name](last)
+        if "label" not in found.links:  # votes stay as they are, so that ties do
+            found = replace(found, trees=_centred(found.trees))
     elif name in _WRAPPERS:
         found = _WRAPPERS[name](last, _read)
     else:
         raise Unreadable(_refusal(last))
     return found.after(partial(transform, steps), trace(steps, found.source)) if steps else found
+
+
+def _centred(trees: Trees) -> Trees:
+    """With a large common offset moved from the leaves to the base, where it swamps nothing."""
+    if not _offsets(
+        trees, trees.start[: len(trees.base) + 1]
+    ).any():  # the first trees would have it
+        return trees
+    offsets, base = _offsets(trees, trees.start), trees.base.copy()
+    outputs = trees.output[:, None] + np.arange(offsets.shape[1])
+    np.add.at(base, outputs, offsets / trees.divisor)
+    value = trees.value - np.repeat(offsets, np.diff(trees.start), axis=0)
+    return replace(trees, value=value, base=base)
+
+
+def _offsets(trees: Trees, start: Ints) -> Floats:
+    """(trees, width): the lowest leaf, where all the others are close to it, and else 0."""
+    leaves = np.where(trees.left[: start[-1], None] < 0, trees.value[: start[-1]], np.nan)
+    low, high = (extreme.reduceat(leaves, start[:-1]) for extreme in (np.fmin, np.fmax))
+    return np.where(high - low < 1e-4 * np.abs(low), low, 0)
 
 
 def _refusal(model: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
-from whatmatters.models.inputs import number_sets, numbers, starts, tree_model
+from whatmatters.models.inputs import number_sets, starts, tree_model, validated
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link
 from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
@@ -109,7 +109,7 @@ def read_adaboost(model: Any) -> TreeModel:
         for member, weight in zip(members, weights, strict=True)
     ]
     scales = {
-        "response": links.sigmoid if n == 2 else lambda sums: links.softmax(sums / (n - 1)),
+        "response": links.sigmoid if n == 2 else links.chain(links.over(n - 1), links.softmax),
         "raw": None,
         "decision": None,
         "label": links.winner(votes.shape[1], 0),
@@ -129,18 +129,19 @@ def read_isolation(model: Any) -> TreeModel:
     ]
     subsets = model.estimators_features_
     features = subsets if len(subsets[0]) < model.n_features_in_ else None
-
-    def score(sums: Floats) -> Floats:
-        return -np.exp2(sums / -typical)
-
+    score = partial(_isolation_score, typical, 0.0)
     scales = {
         "response": score,
         "raw": None,
-        "decision": lambda sums: score(sums) - offset,
+        "decision": partial(_isolation_score, typical, offset),
         "label": links.chain(score, links.above(offset, inclusive=True)),
     }
     trees = _trees(members, values, divisor=len(members), features=features)
     return _model(model, members, trees, scales, _validator(model, False))
+
+
+def _isolation_score(typical: Floats, offset: float, sums: Floats) -> Floats:
+    return -np.exp2(sums / -typical) - offset
 
 
 def path_length(n_rows: Any) -> Floats:
@@ -215,9 +216,7 @@ def _model(
         trees, vocabulary = _with_categories(trees, np.concatenate(_nodes(members)), n_codes)
     elif getattr(members[0], "is_categorical_", None) is not None:
         raise Unreadable("Each of the model's trees encodes the categories in its own way.")
-    return tree_model(
-        trees, lambda X, columns: numbers(validate(X), columns, np.float32), scales, vocabulary
-    )
+    return tree_model(trees, partial(validated, validate, np.float32), scales, vocabulary)
 
 
 def _with_categories(trees: Trees, nodes: Array, n_codes: int) -> tuple[Trees, Array]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from whatmatters.arrays import Ints
 from whatmatters.models.inputs import starts
@@ -38,7 +37,7 @@ def _trace(step: Any, outputs: Ints) -> Ints:
             return outputs
         case name if name in _SELECTORS:
             return step.get_support(indices=True)[outputs]
-        case "FunctionTransformer" if step.func is None or _is_elementwise(step.func):
+        case "FunctionTransformer" if is_elementwise(step.func):
             return outputs
         case "OneHotEncoder":
             return _runs(step._n_features_outs, outputs)
@@ -51,7 +50,8 @@ def _trace(step: Any, outputs: Ints) -> Ints:
         case "MissingIndicator":
             return step.features_[outputs]
         case "SimpleImputer":
-            kept = np.flatnonzero(pd.notna(step.statistics_) | step.keep_empty_features)
+            filled = step.statistics_ == step.statistics_  # NaN drops a column, but None does not
+            kept = np.flatnonzero(filled | step.keep_empty_features)
             flagged = step.indicator_.features_ if step.add_indicator else kept[:0]
             return np.concatenate([kept, flagged])[outputs]
         case "PolynomialFeatures" if np.count_nonzero(step.powers_[outputs], axis=1).max() < 2:
@@ -63,8 +63,11 @@ def _trace(step: Any, outputs: Ints) -> Ints:
     raise Unreadable(f"The pipeline's {type(step).__name__} step may mix several columns.")
 
 
-def _is_elementwise(function: Any) -> bool:
-    return function is np.nan_to_num or (isinstance(function, np.ufunc) and function.nin == 1)
+def is_elementwise(function: Any) -> bool:
+    """Whether a FunctionTransformer's function treats each cell by itself."""
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    return function is None or function is np.nan_to_num
 
 
 def _runs(widths: Any, outputs: Ints) -> Ints:

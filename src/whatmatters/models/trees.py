@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.models.calls import compose
 
 
 class Unreadable(Exception):
@@ -65,5 +66,4 @@ class TreeModel:
 
     def after(self, prepare: Callable[[Any], Any], source: Ints) -> TreeModel:
         """The same model, for rows that must first go through `prepare`."""
-        encode = self.encode
-        return TreeModel(self.trees, lambda X: encode(prepare(X)), source, self.links)
+        return TreeModel(self.trees, compose(prepare, self.encode), source, self.links)

@@ -29,21 +29,21 @@ def read_voting(model: Any, read: Read) -> TreeModel:
 
 
 def read_bagging(model: Any, read: Read) -> TreeModel:
-    from sklearn.utils.validation import validate_data
-
     if kind(model.estimators_[0]) in scikit.TREES:
         return scikit.read_bagged_trees(model)
-    options = {"accept_sparse": ["csr", "csc"], "dtype": None, "ensure_all_finite": False}
-
-    def select(columns: Ints, X: Any) -> Any:
-        return validate_data(model, X, reset=False, **options)[:, columns]
-
     members = []
     for member, columns in zip(model.estimators_, model.estimators_features_, strict=True):
         found = read(member)
         _check_classes(model, member)
-        members.append(found.after(partial(select, columns), columns[found.source]))
+        members.append(found.after(partial(_select, model, columns), columns[found.source]))
     return _labelled(model, average(members))
+
+
+def _select(model: Any, columns: Ints, X: Any) -> Any:
+    from sklearn.utils.validation import validate_data
+
+    options = {"accept_sparse": ["csr", "csc"], "dtype": None, "ensure_all_finite": False}
+    return validate_data(model, X, reset=False, **options)[:, columns]
 
 
 def read_calibrated(model: Any, read: Read) -> TreeModel:
@@ -76,12 +76,13 @@ def read_threshold(model: Any, read: Read) -> TreeModel:
         cut = (0.0 if by_decision else 0.5) if cut == "auto" else cut
     label = links.above(cut, inclusive=True)
     if positive == inner.classes_[0]:  # then the threshold is on the first class's score
-
-        def label(scores: Floats) -> Floats:
-            return ((0 if by_decision else 1) - scores < cut).astype(float)
-
+        label = partial(_first_below, cut, 0 if by_decision else 1)
     score = found.links["decision" if by_decision else "response"]
     return replace(found, links={**found.links, "label": chain(score, label)})
+
+
+def _first_below(cut: float, total: int, scores: Floats) -> Floats:
+    return (total - scores < cut).astype(float)
 
 
 def read_one_vs_rest(model: Any, read: Read) -> TreeModel:
@@ -124,13 +125,13 @@ def _check_classes(model: Any, member: Any) -> None:
 
 def _by_rows(method: Callable[[Floats], Any], first: int = 0) -> Link:
     """A link from a function of (rows, outputs), whose outputs are kept from `first` on."""
+    return partial(_turned, method, first)
 
-    def link(sums: Floats) -> Floats:
-        answer = np.asarray(method(sums.reshape(len(sums), -1).T.copy()), float)
-        by_output = answer.reshape(len(answer), -1).T[first:]
-        return np.ascontiguousarray(by_output).reshape(-1, *sums.shape[1:])
 
-    return link
+def _turned(method: Callable[[Floats], Any], first: int, sums: Floats) -> Floats:
+    answer = np.asarray(method(sums.reshape(len(sums), -1).T.copy()), float)
+    by_output = answer.reshape(len(answer), -1).T[first:]
+    return np.ascontiguousarray(by_output).reshape(-1, *sums.shape[1:])
 
 
 class _OnSums:

@@ -119,7 +119,11 @@ def read(model: Any) -> TreeModel:
     forest = booster.get("gbtree", booster)["model"]
     n_trees = len(forest["tree_info"])
     if hasattr(model, "get_booster") and hasattr(model, "best_iteration"):
-        n_trees = forest["iteration_indptr"][model.best_iteration + 1]
+        n_rounds = model.best_iteration + 1
+        if "iteration_indptr" in forest:
+            n_trees = forest["iteration_indptr"][n_rounds]
+        else:  # before 2.0, every round has as many trees
+            n_trees = min(n_trees, n_trees // _booster(model).num_boosted_rounds() * n_rounds)
     base = _base(learner["learner_model_param"], objective)
     trees, vocabulary = _trees(forest, n_trees, base)
     if len(weights := booster.get("weight_drop", forest.get("weight_drop", ()))):
@@ -182,10 +186,7 @@ def _trees(forest: dict[str, Any], n_trees: int, base: Floats) -> tuple[Trees, A
         missing_left=field("default_left").astype(bool),
         value=value.astype(float),
         base=base,
-        growth=lambda: Growth(
-            field("sum_hessian").astype(float),
-            np.where(leaf, 0, field("loss_changes").astype(float)) / n_trees,
-        ),
+        growth=partial(_growth, fields["sum_hessian"], fields["loss_changes"], leaf, n_trees),
     )
     if not fields["categories_nodes"].count[:n_trees].any():
         return trees, None
@@ -197,6 +198,11 @@ def _trees(forest: dict[str, Any], n_trees: int, base: Floats) -> tuple[Trees, A
     pairs = np.repeat(sets, field("categories_sizes")), field("categories")
     goes_right, vocabulary = level_table(len(nodes), *pairs)
     return replace(trees, level_set=level_set, levels=~goes_right), vocabulary
+
+
+def _growth(hessians: Any, changes: Any, leaf: Array, n_trees: int) -> Growth:
+    cover, gain = (field.join(n_trees).astype(float) for field in (hessians, changes))
+    return Growth(cover, np.where(leaf, 0, gain) / n_trees)
 
 
 def _labels(column: dict[str, Any], version: list[int]) -> list[Any]:

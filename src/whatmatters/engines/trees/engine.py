@@ -58,6 +58,10 @@ class TreesEngine(Engine):
         assert self._forest is not None
         return self._forest, Rows(self._keys[table], len(table), weight)
 
+    def forest(self, table: Table) -> Forest:
+        """The trees as they are packed for rows like these."""
+        return self._load(table)[0]
+
     def link(self, sums: Floats, scale: str) -> Floats:
         """The sums of the trees on a scale."""
         link = self._model.links[scale]

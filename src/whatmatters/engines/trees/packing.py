@@ -53,6 +53,9 @@ class Forest:
         self._thresholds = None if dtype == np.float32 else _thresholds(given)
         self.trees, self.used, leaves, first_leaf = self._pack(given)
         self.trees, unit = _with_values(self.trees, given, leaves, first_leaf)
+        self.typical = _typical(given, leaves, first_leaf)
+        # One unit serves every leaf, so a huge one leaves too few digits for the others.
+        self.is_coarse = bool(unit > 2.0**-30 * self.typical[self.typical > 0].min(initial=np.inf))
         self.scaling = unit, float(given.divisor)
         self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
 
@@ -175,6 +178,16 @@ def _thresholds(given: Trees) -> Floats:
     if len(thresholds) > _MAX_THRESHOLDS:
         raise Unreadable(f"The model has more than {_MAX_THRESHOLDS:,} distinct thresholds.")
     return thresholds
+
+
+def _typical(given: Trees, leaves: Ints, first_leaf: Ints) -> Floats:
+    """For each output, the size of an ordinary leaf in the tree where that is largest."""
+    picks = first_leaf[:-1, None] + np.diff(first_leaf)[:, None] * np.arange(8) // 8
+    sizes = np.abs(given.value[leaves[picks]])
+    by_tree = sizes.min(axis=1, where=sizes > 0, initial=np.inf)
+    typical, outputs = np.zeros(len(given.base)), given.output[:, None] + np.arange(sizes.shape[2])
+    np.maximum.at(typical, outputs, np.where(by_tree < np.inf, by_tree, 0))
+    return typical
 
 
 def _with_values(

@@ -66,6 +66,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_every_main_method_works(case):
     model, X, y = CASES[case](np.random.default_rng(0))
     ex, oracle = (wm.explain(model, X, y, engine=engine) for engine in ("trees", "predict"))
@@ -79,6 +80,6 @@ def test_every_main_method_works(case):
         ours, theirs = (getattr(e, method)(top, grid=3).to_frame()["effect"] for e in (ex, oracle))
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
 
-    values, engine = ex.shap(), oracle.whole.engine
-    raw = engine.predict(oracle.whole.sample.table, "raw").T
+    values, engine = ex.shap(), oracle._source.engine
+    raw = engine.predict(oracle._source.data.table, "raw").T
     np.testing.assert_allclose(values.values.sum(axis=1) + values.base_values, raw, atol=1e-8)

@@ -9,23 +9,46 @@ import whatmatters as wm
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 
 
-def entry(title, function):
-    signature = inspect.signature(function)
-    plain = [
-        parameter.replace(annotation=parameter.empty)
-        for name, parameter in signature.parameters.items()
-        if not (title.startswith("ex.") and name == next(iter(signature.parameters)))
-    ]
-    text = inspect.getdoc(function).partition("\nExamples\n")[0].strip().replace("``", "`")
+def wraps(head):
+    """Whether a parameter's first line is already its description, and not its type."""
+    return len(head) > 78 or head.endswith(".")
+
+
+def kind(cls):
+    """A class, with a line for each of its calls that has no entry of its own."""
+    lines = [f"## wm.{cls.__name__}", "", *prose(cls), ""]
+    for name, member in inspect.getmembers_static(cls):
+        function = getattr(member, "fget", getattr(member, "func", member))
+        own = cls is not wm.Explanation or not inspect.isfunction(member)
+        if own and name[0] != "_" and inspect.isfunction(function) and function.__doc__:
+            summary = function.__doc__.partition("\n")[0].replace("``", "`")
+            lines.append(
+                f"- `{name}{arguments(member, 1) if function is member else ''}`: {summary}"
+            )
+    return "\n".join(lines).strip()
+
+
+def arguments(function, skipped):
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    return inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
+
+
+def prose(documented):
+    text = inspect.getdoc(documented).partition("\nExamples\n")[0].strip().replace("``", "`")
     summary, *sections = re.split(r"\n(\w[\w ]*)\n-{3,}\n", text)
-    lines = [f"## {title}", "", f"`{title}{inspect.Signature(plain)}`", "", summary.strip()]
+    lines = [summary.strip()]
     for heading, body in zip(sections[::2], sections[1::2], strict=True):
         items = [item.split("\n") for item in re.split(r"\n(?=\S)", body.strip())]
         lines += ["", f"**{heading}**", ""]
-        lines += [
-            f"- {head}{'. ' * bool(rest)}{' '.join(map(str.strip, rest))}" for head, *rest in items
-        ]
-    return "\n".join(lines)
+        for head, *rest in items:
+            stop = "." * bool(rest and not wraps(head))
+            lines.append(" ".join([f"- {head}{stop}", *map(str.strip, rest)]))
+    return lines
+
+
+def entry(title, function):
+    call = f"`{title}{arguments(function, int(title.startswith('ex.')))}`"
+    return "\n".join([f"## {title}", "", call, "", *prose(function)])
 
 
 def reference():
@@ -40,10 +63,14 @@ def reference():
         for name in ("permutation_importance", "partial_dependence")
     }
     calls["wm.optuna.ImportanceEvaluator"] = wm.optuna.ImportanceEvaluator
+    results = [getattr(wm, name) for name in wm.__all__ if not name.islower()]
     opening = (
         "# Reference\n\nMade from the docstrings. `ex` is what `explain` or `analyze` returns."
     )
-    return "\n\n".join([opening, *(entry(*call) for call in calls.items())]) + "\n"
+    return (
+        "\n\n".join([opening, *(entry(*call) for call in calls.items()), *map(kind, results)])
+        + "\n"
+    )
 
 
 def test_the_reference_is_up_to_date():

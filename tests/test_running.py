@@ -83,8 +83,9 @@ def test_it_runs_where_nothing_can_be_written(tmp_path):
         ignore=shutil.ignore_patterns("__pycache__"),
     )
     # A file where each cache folder would go stops even root.
-    for blocked in package / "kernels" / "__pycache__", tmp_path / "home":
-        blocked.touch()
+    for module in (package / "kernels").rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    (tmp_path / "home").touch()
     home = str(tmp_path / "home")
     env = {"PYTHONPATH": str(tmp_path), "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
     importance, path = python(SCRIPT + "print(wm.__file__)", **env).communicate()[0].splitlines()

@@ -7,9 +7,9 @@ import pytest
 
 from tests import zoo
 from whatmatters.data.table import as_table
+from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.links import apply
-from whatmatters.models.predictor import as_predictor
-from whatmatters.models.read import read_trees
+from whatmatters.models.readers.read import read_trees
 
 
 @cache

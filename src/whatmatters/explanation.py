@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from whatmatters.data.partitions import Partitions, is_partitioned, preview, some_labels
-from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features, Table, as_table
-from whatmatters.data.text import printable
-from whatmatters.data.truth import as_sample, target_names
+from whatmatters.arguments import Features, Task, choose
+from whatmatters.diagnostics.cross_checks import cross_checks
+from whatmatters.diagnostics.findings import findings
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
 from whatmatters.effects.conditional_expectation import conditional_expectation
 from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.effects.partial_dependence import partial_dependence
-from whatmatters.engines.choose import choose_engine
+from whatmatters.engines.choose import EngineName
 from whatmatters.engines.threads import count_threads
 from whatmatters.importance.compare import compare
-from whatmatters.importance.cross_checks import cross_checks
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import feature_groups
 from whatmatters.importance.impurity import impurity_importance
@@ -29,55 +29,92 @@ from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.models.predictor import Predictor, as_predictor
-from whatmatters.reporting.findings import findings
-from whatmatters.reporting.page import report
-from whatmatters.subject import Part, Subject
+from whatmatters.reporting.page import target_names, write_report
+from whatmatters.results.fit import Fit
+from whatmatters.source import Source
+from whatmatters.sources.model import model_source
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Recipe = Literal["tunny"]
 
 
-class Explanation(Subject):
-    """A model and its rows, ready for questions. Made by `explain` or `analyze`.
+def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Explanation, P], T]:
+    @wraps(method, updated=())
+    def ask(self: Explanation, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(source_of(self), *args, **kwargs)
 
-    Attributes
-    ----------
-    fit : how well the model predicts the held-out rows; None without y.
-    features : the names of the features.
-    left_out : the columns that `analyze` did not use, each with the reason.
-    notes : what `analyze` assumed.
-    """
+    return ask
 
-    # Each method is a function of a subject, in a file of its own.
-    permutation_importance = permutation_importance
-    drop_column_importance = drop_column_importance
-    noise_probe = noise_probe
-    impurity_importance = impurity_importance
-    variance_importance = variance_importance
-    cross_checks = cross_checks
-    shap = shap
-    feature_groups = feature_groups
-    compare = compare
-    partial_dependence = partial_dependence
-    joint_dependence = joint_dependence
-    ice = ice
-    accumulated_local_effects = accumulated_local_effects
-    conditional_expectation = conditional_expectation
-    interactions = interactions
-    findings = findings
-    report = report
 
-    def __repr__(self) -> str:
-        size = f"{len(self.features):,} features, {len(self.whole.sample):,} rows"
-        return f"<Explanation: {size}{'' if self.fit is None else f'; {self.fit}'}>"
+class Explanation:
+    """A model and its rows, ready for questions. Made by `explain` or `analyze`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    # Each method is a function of a source, in a file of its own.
+    permutation_importance = _bound(permutation_importance)
+    drop_column_importance = _bound(drop_column_importance)
+    noise_probe = _bound(noise_probe)
+    impurity_importance = _bound(impurity_importance)
+    variance_importance = _bound(variance_importance)
+    cross_checks = _bound(cross_checks)
+    shap = _bound(shap)
+    feature_groups = _bound(feature_groups)
+    compare = _bound(compare)
+    partial_dependence = _bound(partial_dependence)
+    joint_dependence = _bound(joint_dependence)
+    ice = _bound(ice)
+    accumulated_local_effects = _bound(accumulated_local_effects)
+    conditional_expectation = _bound(conditional_expectation)
+    interactions = _bound(interactions)
+    findings = _bound(findings)
+
+    def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
+        """Write one self-contained HTML page, as `whatmatters.report` does."""
+        return report(self, path, title=title)
+
+    @property
+    def fit(self) -> Fit | None:
+        """How well the model predicts the held-out rows; None without y."""
+        return source_of(self).fit
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features."""
+        return self._source.features
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The columns that `analyze` did not use, each with the reason."""
+        return dict(self._source.left_out)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed about the data."""
+        return self._source.notes
 
     @property
     def engine(self) -> str:
-        """``"trees"`` or ``"predict"``. It changes the speed, never the answer."""
-        return self.whole.engine.name
+        """``"trees"`` or ``"predict"``: how the model's answers are got."""
+        return self._source.engine.name
 
     @property
     def engine_reason(self) -> str:
         """Why that engine, in a sentence."""
-        return self.whole.engine.reason
+        return self._source.engine.reason
+
+    def __repr__(self) -> str:
+        size = f"{len(self.features):,} features, {len(self._source.data):,} rows"
+        return f"<Explanation: {size}{'' if self.fit is None else f'; {self.fit}'}>"
+
+
+def source_of(explanation: Explanation) -> Source:
+    """Its source, once that is known to be as it was."""
+    explanation._source.check_unchanged()
+    return explanation._source
 
 
 def _seed(random_state: Any) -> int:
@@ -95,11 +132,11 @@ def explain(
     y: Any = None,
     *,
     train: tuple[Any, Any] | None = None,
-    task: str | None = None,
+    task: Task | None = None,
     classes: Sequence[Any] | None = None,
     sample_weight: Any = None,
     cluster: Any = None,
-    engine: str = "auto",
+    engine: EngineName = "auto",
     n_jobs: int | None = -1,
     random_state: Any = 0,
 ) -> Explanation:
@@ -139,30 +176,20 @@ def explain(
     >>> wm.explain(lambda X: 2 * X[:, 0], X, 2 * X[:, 0]).fit.grade
     'good'
     """
-    n_threads, seed = count_threads(n_jobs), _seed(random_state)
-    partitioned = is_partitioned(X)
-    X, table = preview(X) if partitioned else (X, as_table(X))
-    labels = some_labels(y) if is_partitioned(y) else y
-    predictor = as_predictor(
-        model, table, names=target_names(y), task=task, classes=classes, y=labels
+    source = model_source(
+        model,
+        X,
+        y,
+        train=train,
+        task=task,
+        classes=classes,
+        sample_weight=sample_weight,
+        cluster=cluster,
+        engine=engine,
+        n_threads=count_threads(n_jobs),
+        seed=_seed(random_state),
     )
-    given = table, y, predictor.targets, sample_weight, cluster
-    sample = Partitions(X, *given) if partitioned else as_sample(*given)
-    chosen = choose_engine(predictor, table, engine, 1 if partitioned else n_threads)
-    part = Part(chosen, sample, None if train is None else _training(train, table, predictor))
-    return Explanation(whole=part, held_out=(part,), n_threads=n_threads, seed=seed)
-
-
-def _training(train: Any, like: Table, predictor: Predictor) -> Sample:
-    if not isinstance(train, tuple | list) or len(train) != 2 or train[1] is None:
-        raise ValueError("train must be the pair (X_train, y_train).")
-    table = as_table(train[0], "train's X")
-    if table.names != like.names:
-        raise ValueError(
-            "train's X must have the columns of X, in the same order: "
-            f"{printable(', '.join(like.names), 200)}."
-        )
-    return as_sample(table, train[1], predictor.targets)
+    return Explanation(source)
 
 
 def analyze(
@@ -170,8 +197,8 @@ def analyze(
     target: str | None = None,
     *,
     features: Features = None,
-    task: str | None = None,
-    recipe: str | None = None,
+    task: Task | None = None,
+    recipe: Recipe | None = None,
     cluster: Any = None,
     feasible_only: bool = False,
     n_jobs: int | None = -1,
@@ -203,19 +230,48 @@ def analyze(
     random_state : int, default 0
         Seeds the folds, the donors and every draw of rows.
     """
-    from whatmatters.surrogate.analysis import stand_in
+    # Imported here, so that `explain` does not wait for them.
+    from whatmatters.preparation.intake import take_in
+    from whatmatters.sources.surrogate import surrogate_source
+    from whatmatters.sources.tunny import tunny_source
 
-    subject = stand_in(
-        data,
-        target,
-        features=features,
-        task=task,
-        recipe=recipe,
-        cluster=cluster,
-        feasible_only=feasible_only,
-        n_threads=count_threads(n_jobs),
-        seed=_seed(random_state),
-    )
-    explanation = object.__new__(Explanation)
-    vars(explanation).update(vars(subject))
-    return explanation
+    choose(recipe, Recipe | None, "recipe")
+    n_threads, seed = count_threads(n_jobs), _seed(random_state)
+    selection = take_in(data, target, features, task, cluster, feasible_only, seed)
+    make = {None: surrogate_source, "tunny": tunny_source}[recipe]
+    return Explanation(make(selection, n_threads, seed))
+
+
+def report(
+    source: Explanation | Mapping[str, Explanation | str],
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+) -> Path:
+    """Write one self-contained HTML page, to be read offline, on a phone or on paper.
+
+    Parameters
+    ----------
+    source : Explanation, or a dict of them by name
+        Several targets share one page. In place of an explanation, a dict may hold a sentence
+        that says why there is none.
+    path : str or Path
+        The file appears whole or not at all. It may replace an HTML page, but nothing else.
+    title : str, optional
+        A line above the heading, such as the data's source.
+
+    Returns
+    -------
+    Path
+        The file that was written.
+    """
+    if isinstance(source, Explanation):
+        source = {target_names(source._source): source}
+    if not isinstance(source, Mapping) or not all(
+        isinstance(one, Explanation | str) for one in source.values()
+    ):
+        raise TypeError("report takes what explain() or analyze() returns, or a dict of those.")
+    if not source:
+        raise ValueError("There is nothing to report. Pass at least one {name: explanation}.")
+    named = {name: one if isinstance(one, str) else source_of(one) for name, one in source.items()}
+    return write_report(named, path, title)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from optuna.importance import BaseImportanceEvaluator
 
-from whatmatters.data.names import choose, find
-from whatmatters.data.studies import Study, read_study
+from whatmatters.arguments import choose, find
+from whatmatters.data.study import Study
+from whatmatters.errors import TooFewRows
 from whatmatters.explanation import analyze
-from whatmatters.surrogate.analysis import MIN_ROWS
-from whatmatters.surrogate.material import TooFewRows
+from whatmatters.importance.variance.region import Over
+from whatmatters.io.studies import read_study
+from whatmatters.preparation.selection import MIN_ROWS
+
+Share = Literal["main", "total"]
 
 
 class ImportanceEvaluator(BaseImportanceEvaluator):
@@ -45,13 +49,13 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
     def __init__(
         self,
         *,
-        share: str = "main",
-        over: str = "space",
+        share: Share = "main",
+        over: Over = "space",
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        choose(share, ("main", "total"), "share")
-        choose(over, ("space", "data", "best"), "over")
+        choose(share, Share, "share")
+        choose(over, Over, "over")
         self.share, self.over, self.n_jobs, self.random_state = share, over, n_jobs, random_state
 
     def evaluate(

@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn import inspection
 
-from whatmatters.effects.sklearn_partial_dependence import partial_dependence
-from whatmatters.importance.sklearn_permutation import same_numbers
+from whatmatters.compat.partial_dependence import partial_dependence
+from whatmatters.compat.permutation_importance import same_numbers
 
 __all__ = ["partial_dependence", "permutation_importance"]
 

@@ -14,37 +14,41 @@ import numpy as np
 import pandas as pd
 
 import whatmatters as wm
+from whatmatters.arguments import match_name
 from whatmatters.cli import demo
 from whatmatters.cli.own_model import explain_file
 from whatmatters.cli.request import Request
-from whatmatters.data.files import TableFile, read_table
-from whatmatters.data.spelling import meant
-from whatmatters.data.studies import Study, open_source
-from whatmatters.data.text import printable
-from whatmatters.importance.compare import shuffled
+from whatmatters.data.study import Study
+from whatmatters.diagnostics.findings import findings
+from whatmatters.errors import TooFewRows
+from whatmatters.explanation import source_of
+from whatmatters.importance.permutation import usual_importance
+from whatmatters.io.studies import open_source
+from whatmatters.io.tables import TableFile, read_table
+from whatmatters.preparation.selection import MIN_ROWS
+from whatmatters.preparation.trials import target_name
 from whatmatters.progress import say
-from whatmatters.surrogate.analysis import MIN_ROWS
-from whatmatters.surrogate.material import TooFewRows, listing
-from whatmatters.surrogate.trials import target_name
+from whatmatters.source import Source
+from whatmatters.text import choices, printable
 
-Answers = dict[str, wm.Explanation | str]  # text is the reason why nothing is ranked
-Plan = dict[str, Callable[[], wm.Explanation | str]]  # each target, checked and ready to start
+Answers = dict[str, Source | str]  # text is the reason why nothing is ranked
+Tasks = dict[str, Callable[[], Source | str]]  # each target, checked and ready to start
 
 
 def answer(request: Request) -> Answers:
     """Read the source, check every name, and only then do the long work."""
-    source = _read(request)
-    plan = _study_plan(source, request) if isinstance(source, Study) else _plan(source, request)
+    data = _read(request)
+    plan = _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
         try:
-            answers[target] = ex = start()
+            answers[target] = source = start()
         except TooFewRows as error:
-            answers[target] = ex = str(error)
-        if not isinstance(ex, str):
-            ex.notes = tuple(dict.fromkeys(filter(None, (source.assumed, *ex.notes))))
-            ex.findings()  # remembered, like the ranking that it rests on
+            answers[target] = source = str(error)
+        if not isinstance(source, str):
+            source.notes = tuple(dict.fromkeys(filter(None, (data.assumed, *source.notes))))
+            findings(source)  # remembered, like the ranking that it rests on
     if all(isinstance(one, str) for one in answers.values()):
         raise ValueError(next(iter(answers.values())))
     return answers
@@ -55,21 +59,21 @@ def _read(request: Request) -> Study | TableFile:
         return TableFile(demo.rents(), demo.TRUTH)
     if request.model:
         return _rows_for_model(request.source, request)
-    source = open_source(request.source, request.study, **request.reading)
-    if isinstance(source, Study) and not _has_targets(source, request):
+    data = open_source(request.source, request.study, **request.reading)
+    if isinstance(data, Study) and not _has_targets(data, request):
         # Headings can look like a study's while the target is one of the other columns.
         with suppress(ValueError):
             table = read_table(request.source, **request.reading)
             if set(request.targets) <= set(table.frame.columns):
                 return table
-    return source
+    return data
 
 
 def _rows_for_model(path: str, request: Request) -> TableFile:
     table, codes = read_table(path, **request.reading), request.reading["missing"]
     others = [code for code in codes if not re.fullmatch(r"0(\.0*)?", code)]
     if others != codes:  # a model may take 0 for missing, but in its target 0 is a value
-        target = meant(request.targets[0], list(table.frame.columns))
+        target = match_name(request.targets[0], list(table.frame.columns))
         options: dict[str, Any] = request.reading | {"missing": others}
         table.frame[target] = read_table(path, **options).frame[target]
     return table
@@ -81,8 +85,8 @@ def _has_targets(study: Study, request: Request) -> bool:
     return False
 
 
-def _analysis(request: Request, data: Any, target: str, **options: Any) -> wm.Explanation:
-    return wm.analyze(
+def _analysis(request: Request, data: Any, target: str, **options: Any) -> Source:
+    explanation = wm.analyze(
         data,
         target,
         task=request.task,
@@ -92,47 +96,48 @@ def _analysis(request: Request, data: Any, target: str, **options: Any) -> wm.Ex
         random_state=request.seed,
         **options,
     )
+    return source_of(explanation)
 
 
-def _plan(table: TableFile, request: Request) -> Plan:
+def _plan(table: TableFile, request: Request) -> Tasks:
     frame, names = table.frame, list(table.frame.columns)
     typed = request.targets or [demo.TARGET] * request.demo
     if not typed:
-        raise ValueError(f"Name the column to explain with --target. {listing(names)}")
-    targets, drop = ([meant(name, names) for name in given] for given in (typed, request.drop))
-    cluster = request.cluster and meant(request.cluster, names)
+        raise ValueError(f"Name the column to explain with --target. Choose from {choices(names)}.")
+    targets, drop = ([match_name(name, names) for name in given] for given in (typed, request.drop))
+    cluster = request.cluster and match_name(request.cluster, names)
     _check_targets(frame, targets, drop)
     if request.model:
         return {targets[0]: partial(explain_file, request, frame, targets[0], drop, cluster)}
 
-    def start(target: str) -> wm.Explanation:
+    def start(target: str) -> Source:
         # One outcome is no input to another.
         left_out = dict.fromkeys(drop, "named in --drop")
         left_out |= {other: "another target" for other in targets if other != target}
         data = frame.drop(columns=[name for name in left_out if name != cluster])
-        ex = _analysis(request, data, target, cluster=cluster)
-        ex.left_out = left_out | ex.left_out
-        return ex
+        source = _analysis(request, data, target, cluster=cluster)
+        source.left_out = left_out | source.left_out
+        return source
 
     return {target: partial(start, target) for target in targets}
 
 
-def _study_plan(study: Study, request: Request) -> Plan:
+def _study_plan(study: Study, request: Request) -> Tasks:
     targets = [target_name(study, name) for name in request.targets]
-    drop = [meant(name, study.parameters, "parameter") for name in request.drop]
-    cluster = request.cluster and meant(request.cluster, study.parameters, "parameter")
+    drop = [match_name(name, study.parameters, "parameter") for name in request.drop]
+    cluster = request.cluster and match_name(request.cluster, study.parameters, "parameter")
     complete = study.trials[study.trials["state"] == "COMPLETE"]
     if len(complete) >= MIN_ROWS:
         _check_targets(complete, [name for name in targets if name in study.objectives], [])
     features = [name for name in study.parameters if name not in drop] if drop else None
 
-    def start(target: str) -> wm.Explanation | str:
+    def start(target: str) -> Source | str:
         # One objective that never changed must not stand in the way of the others.
         if not targets and len(complete) >= MIN_ROWS and (why := _no_target(complete[target])):
             return why
-        ex = _analysis(request, study, target, features=features, cluster=cluster)
-        ex.left_out = ex.left_out | dict.fromkeys(drop, "named in --drop")
-        return ex
+        source = _analysis(request, study, target, features=features, cluster=cluster)
+        source.left_out = source.left_out | dict.fromkeys(drop, "named in --drop")
+        return source
 
     return {target: partial(start, target) for target in targets or study.objectives}
 
@@ -154,20 +159,22 @@ def _no_target(column: pd.Series) -> str | None:
 
 def to_json(answers: Answers) -> str:
     """Strict JSON: what is not a finite number is null."""
-    targets = {target: _entry(ex) for target, ex in answers.items()}
+    targets = {target: _entry(source) for target, source in answers.items()}
     return json.dumps({"targets": _strict(targets)}, indent=2, allow_nan=False)
 
 
-def _entry(ex: wm.Explanation | str) -> dict[str, Any]:
-    if isinstance(ex, str):
-        return {"fit": None, "importance": [], "findings": [], "left_out": {}, "notes": [ex]}
-    importance = shuffled(ex)
+def _entry(source: Source | str) -> dict[str, Any]:
+    if isinstance(source, str):
+        return {"fit": None, "importance": [], "findings": [], "left_out": {}, "notes": [source]}
+    importance = usual_importance(source)
     return {
-        "fit": {k: getattr(ex.fit, k) for k in ("score", "grade", "n_rows", "dropped", "measure")},
+        "fit": {
+            k: getattr(source.fit, k) for k in ("score", "grade", "n_rows", "dropped", "measure")
+        },
         "importance": importance.to_frame().to_dict("records"),
-        "findings": ex.findings().to_frame().to_dict("records"),
-        "left_out": ex.left_out,
-        "notes": list(dict.fromkeys([*ex.notes, *importance.notes])),
+        "findings": findings(source).to_frame().to_dict("records"),
+        "left_out": source.left_out,
+        "notes": list(dict.fromkeys([*source.notes, *importance.notes])),
     }
 
 

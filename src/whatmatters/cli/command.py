@@ -12,8 +12,8 @@ import typer
 import whatmatters as wm
 from whatmatters import progress
 from whatmatters.cli.request import Request
-from whatmatters.data.passwords import holds_password, without_password
-from whatmatters.data.text import printable
+from whatmatters.io.passwords import holds_password, without_password
+from whatmatters.text import in_command, printable
 
 _EXAMPLES = """Examples:
 
@@ -143,16 +143,17 @@ def whatmatters(
 def _run(request: Request, report: Path | None, as_json: bool) -> None:
     from whatmatters.cli.answers import answer, to_json
     from whatmatters.cli.terminal import show
+    from whatmatters.reporting.page import write_report
 
     out = sys.stdout
     # Whatever a model's library prints must not land among the results.
-    with progress.announcing(), redirect_stdout(sys.stderr):
+    with progress.announcing(), in_command(), redirect_stdout(sys.stderr):
         answers = answer(request)
         if not as_json:
             show(answers, out)
         if report:
             progress.say("Drawing the report ...")
-            wm.report(answers, report, title=str(request.name))
+            write_report(answers, report, str(request.name))
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
         print(to_json(answers), file=out)

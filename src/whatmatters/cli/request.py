@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from whatmatters.data.names import choose
-from whatmatters.data.passwords import without_password
+from whatmatters.arguments import Task, choose
+from whatmatters.io.passwords import without_password
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,11 +19,11 @@ class Request:
     demo: bool
     targets: list[str]
     drop: list[str]
-    task: str | None
+    task: Any
     cluster: str | None
     study: str | None
     feasible_only: bool
-    recipe: str | None
+    recipe: Any
     model: Path | None
     classes: list[str]
     allow_pickle: bool
@@ -36,7 +36,7 @@ class Request:
         if self.demo == bool(self.source):
             raise ValueError("Name one table or study, or else pass --demo.")
         if self.task:
-            choose(self.task, ("regression", "classification"), "--task")
+            choose(self.task, Task, "--task")
         if self.model and (self.demo or self.study or self.recipe or self.feasible_only):
             raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
         if self.model and len(self.targets) != 1:

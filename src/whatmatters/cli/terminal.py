@@ -14,9 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from whatmatters.cli.answers import Answers
-from whatmatters.data.text import printable
-from whatmatters.explanation import Explanation
-from whatmatters.importance.compare import shuffled
+from whatmatters.diagnostics.findings import findings
+from whatmatters.importance.permutation import usual_importance
+from whatmatters.source import Source
+from whatmatters.text import printable
 
 _ROWS = 60
 _NUMBERS = 50  # columns taken by all but the name and the bar
@@ -31,8 +32,8 @@ def show(answers: Answers, file: TextIO) -> None:
     console.width = max(console.width, 72) if console.is_terminal else 120
     told: set[str] = set()  # a note that holds for every target is given once
     with console:
-        for target, ex in answers.items():
-            for part in _parts(target, ex, told, console.options):
+        for target, source in answers.items():
+            for part in _parts(target, source, told, console.options):
                 # The terminal wraps sentences by itself, and a log keeps each on one line.
                 console.print(part, soft_wrap=isinstance(part, Text))
             console.print()
@@ -43,7 +44,7 @@ def _line(text: object, style: str = "") -> Text:
 
 
 def _parts(
-    target: str, ex: Explanation | str, told: set[str], screen: ConsoleOptions
+    target: str, source: Source | str, told: set[str], screen: ConsoleOptions
 ) -> Iterator[RenderableType]:
     def notes(sentences: Sequence[str]) -> list[Text]:
         new = [note for note in dict.fromkeys(sentences) if note not in told]
@@ -51,23 +52,23 @@ def _parts(
         return [_line(note, "dim") for note in new]
 
     heading = _line(f"What matters for {target}: ", "bold")
-    if isinstance(ex, str):
-        yield heading + _line(ex)
+    if isinstance(source, str):
+        yield heading + _line(source)
         return
-    assert ex.fit is not None
-    importance = shuffled(ex)
-    yield heading + _line(ex.fit, _GRADES[ex.fit.grade])
-    yield from notes(ex.notes)
-    if ex.fit.dropped:
-        counts = "; ".join(f"{reason} ({count:,})" for reason, count in ex.fit.dropped.items())
+    assert source.fit is not None
+    importance = usual_importance(source)
+    yield heading + _line(source.fit, _GRADES[source.fit.grade])
+    yield from notes(source.notes)
+    if source.fit.dropped:
+        counts = "; ".join(f"{reason} ({count:,})" for reason, count in source.fit.dropped.items())
         yield _line(f"Rows left out: {counts}.")
     by_reason = defaultdict(list)
-    for name, reason in ex.left_out.items():
+    for name, reason in source.left_out.items():
         by_reason[reason].append(printable(name, 40))
     if by_reason:
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
         yield _line(f"Columns left out: {listed}.")
-    for finding in ex.findings().to_frame().itertuples():
+    for finding in findings(source).to_frame().itertuples():
         yield Text()
         yield _line(f"Finding ({finding.severity}): ", _SEVERITIES[finding.severity]) + _line(
             finding.message

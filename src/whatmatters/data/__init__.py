@@ -1,1 +1,1 @@
-"""Rows and columns: in memory, in table files and in study files."""
+"""Rows, columns and studies in memory."""

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import find
 from whatmatters.arrays import Ints
-from whatmatters.data.sample import Sample, drawn
+from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_sample, as_weights, beside
@@ -30,6 +31,7 @@ def preview(X: Any) -> tuple[Any, Table]:
     """`X` with the same categories in every partition, and some of its rows in memory."""
     if X.ndim != 2:
         raise ValueError("X must be a Dask frame, not a series. Use X.to_frame().")
+    X = X.copy()  # of the recipe alone, so that columns assigned later do not reach it
     unknown = [name for name in X.select_dtypes("category") if not X[name].cat.known]
     if unknown:
         X = X.astype(X[unknown].categorize(unknown, index=False).dtypes.to_dict())
@@ -51,8 +53,8 @@ def _gather(parts: Sequence[Any], choose: Callable[[Any], Any]) -> Any:
     return pd.concat(dask.compute(*map(dask.delayed(choose), parts)))
 
 
-class Partitions(Sample):
-    """A sample whose `table`, `y`, `weight` and `cluster` are a preview, and not all the rows."""
+class Partitions(Dataset):
+    """A Dask frame with its truth, weights and clusters. `table` is its preview."""
 
     def __init__(
         self, X: Any, table: Table, y: Any, targets: Sequence[Target], weight: Any, cluster: Any
@@ -60,7 +62,7 @@ class Partitions(Sample):
         import dask
 
         if isinstance(cluster, str):
-            cluster = X[X.columns[table.select(cluster)[0]]]
+            cluster = X[X.columns[find(cluster, table.names)]]
         extras = {"y": y, "sample_weight": weight, "cluster": cluster}
         for name, values in extras.items():
             if values is not None and getattr(values, "npartitions", None) != X.npartitions:
@@ -72,20 +74,21 @@ class Partitions(Sample):
         parts = [dask.delayed(_flatten)(*part, tuple(targets)) for part in zip(*given, strict=True)]
         summaries = dask.compute(*map(dask.delayed(_summary), parts))
         sizes = [size for size, _ in summaries]
-        head = next(head for size, head in summaries if size)
-        first = _restore(head, X.columns)
-        super().__init__(table, first.y, first.weight, first.cluster)
-        parts = [part for part, size in zip(parts, sizes, strict=True) if size]
-        starts = np.cumsum([0, *filter(None, sizes)])
-        vars(self).update(_X=X, _parts=parts, _starts=starts, _empty=head.iloc[:0])
-
-    _X: Any
-    _parts: list[Any]
-    _starts: Ints
-    _empty: pd.DataFrame
+        empty = next(empty for size, empty in summaries if size)
+        self._X, self._like, self._empty, self._has_truth = X, table, empty, y is not None
+        self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
+        self._starts = np.cumsum([0, *filter(None, sizes)])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    @property
+    def like(self) -> Table:
+        return self._like
+
+    @property
+    def has_truth(self) -> bool:
+        return self._has_truth
 
     @property
     def n_pieces(self) -> int:
@@ -106,9 +109,6 @@ class Partitions(Sample):
             if len(own)
         ]
         return _restore(pd.concat(dask.compute(*taken)).take(np.argsort(order)), self._X.columns)
-
-    def draw(self, n_rows: int, seed: int) -> Sample:
-        return self.take(drawn(len(self), n_rows, seed))
 
     def map(
         self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
@@ -172,7 +172,7 @@ def _restore(flat: pd.DataFrame, columns: pd.Index) -> Sample:
 
 
 def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame]:
-    return len(flat), flat.head(_PREVIEW_ROWS // 10).copy()
+    return len(flat), flat.iloc[:0].copy()
 
 
 def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,38 +25,33 @@ def drawn(n_rows: int, size: int, seed: int) -> Ints:
     return np.sort(np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False))
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Rows in memory.
+class Dataset(ABC):
+    """Rows that may be too many for memory: what a method that must scale can ask of them."""
 
-    Methods that must scale use only `len`, `table.names`, `table.select`, `table.points`,
-    `column`, `draw` and `map`, which a partitioned sample offers too.
-    """
-
-    table: Table
-    y: Floats | None = None  # (targets, rows); a class is its position among the classes
-    weight: Floats | None = None
-    cluster: Ints | None = None
-
-    def __len__(self) -> int:
-        return len(self.table)
+    @abstractmethod
+    def __len__(self) -> int: ...
 
     @property
-    def n_pieces(self) -> int:
-        return -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.table.names)))
+    @abstractmethod
+    def like(self) -> Table:
+        """Some of the rows, which stand for the columns' names and types."""
 
+    @property
+    @abstractmethod
+    def has_truth(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def n_pieces(self) -> int: ...
+
+    @abstractmethod
     def column(self, j: int) -> pd.Series:
         """All the values of one feature."""
-        return self.table.column(j)
 
-    def take(self, rows: Ints) -> Sample:
-        beside: list[Any] = [self.y, self.weight, self.cluster]
-        return Sample(self.table.take(rows), *(v if v is None else v[..., rows] for v in beside))
+    @abstractmethod
+    def take(self, rows: Ints) -> Sample: ...
 
-    def draw(self, n_rows: int, seed: int) -> Sample:
-        """At most `n_rows` random rows, in memory and in their own order."""
-        return self if n_rows >= len(self) else self.take(drawn(len(self), n_rows, seed))
-
+    @abstractmethod
     def map(
         self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
     ) -> Iterator[T]:
@@ -63,6 +59,62 @@ class Sample:
 
         With a `shuffle` seed, each piece is a random draw of whole clusters, in random order.
         """
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.like.names
+
+    def draw(self, n_rows: int, seed: int) -> Sample:
+        """At most `n_rows` random rows, in memory and in their own order."""
+        return self.take(drawn(len(self), n_rows, seed))
+
+    def in_memory(self) -> Sample:
+        return self.draw(len(self), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Dataset):
+    """Rows in memory."""
+
+    table: Table
+    y: Floats | None = None  # (targets, rows); a class is its position among the classes
+    weight: Floats | None = None
+    cluster: Ints | None = None
+    _shuffles: dict[int, Sample] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def like(self) -> Table:
+        return self.table
+
+    @property
+    def has_truth(self) -> bool:
+        return self.y is not None
+
+    @property
+    def weights(self) -> Floats:
+        """`weight`, or ones."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def n_pieces(self) -> int:
+        return -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.names)))
+
+    def column(self, j: int) -> pd.Series:
+        return self.table.column(j)
+
+    def take(self, rows: Ints) -> Sample:
+        beside: list[Any] = [self.y, self.weight, self.cluster]
+        return Sample(self.table.take(rows), *(v if v is None else v[..., rows] for v in beside))
+
+    def draw(self, n_rows: int, seed: int) -> Sample:
+        return self if n_rows >= len(self) else super().draw(n_rows, seed)
+
+    def map(
+        self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
+    ) -> Iterator[T]:
         count = self.n_pieces
         if count == 1:
             yield work(shared, self if shuffle is None else self._shuffled(shuffle))
@@ -73,10 +125,9 @@ class Sample:
 
     def _shuffled(self, seed: int) -> Sample:
         """The same table each time, so that an engine can remember its work on it."""
-        known = vars(self).setdefault("_orders", {})
-        if seed not in known:
-            known[seed] = self.take(self._split(1, seed)[0])
-        return known[seed]
+        if seed not in self._shuffles:
+            self._shuffles[seed] = self.take(self._split(1, seed)[0])
+        return self._shuffles[seed]
 
     def _split(self, count: int, shuffle: int | None) -> list[Ints]:
         if shuffle is None:

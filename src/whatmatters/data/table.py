@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatmatters.arrays import Array, Ints
-from whatmatters.data.names import find
+from whatmatters.arrays import Array, Floats, Ints
 
 MAX_FEATURES = 100_000
 _COPIED_CELLS = 1 << 23
-
-Features = str | Iterable[str] | None
 
 
 class Table(ABC):
@@ -31,17 +28,6 @@ class Table(ABC):
 
     def __len__(self) -> int:
         return int(self.native.shape[0])
-
-    def select(self, features: Features) -> list[int]:
-        """Positions of one name or several, without repeats; None means all."""
-        if features is None:
-            return list(range(len(self.names)))
-        if isinstance(features, str) or not isinstance(features, Iterable):
-            features = [features]
-        columns = list(dict.fromkeys(find(name, self.names) for name in features))
-        if not columns:
-            raise ValueError("features is empty. Name at least one, or pass None for all.")
-        return columns
 
     @abstractmethod
     def column(self, j: int) -> pd.Series:
@@ -65,6 +51,21 @@ class Table(ABC):
         """These rows, then those of a table with the same columns."""
         return type(self)(self._stack(other.native), self.names)
 
+    @abstractmethod
+    def copy(self, deep: bool) -> Table:
+        """A table that changes to the user's object do not reach, except in `shared_arrays`."""
+
+    def shared_arrays(self) -> dict[str, Array]:
+        """The memory that a shallow copy shares with the user's object, by column if it can be."""
+        return {}
+
+    def with_only(self, columns: list[int]) -> Table:
+        return type(self)(self._select(columns), tuple(self.names[j] for j in columns))
+
+    def with_more(self, names: Sequence[str], values: Floats) -> Table:
+        """These columns, then those of `values`."""
+        return type(self)(self._append(names, values), (*self.names, *names))
+
     def points(self, values: Mapping[int, Sequence[Any] | Any]) -> Table:
         """A table like this one whose column j holds `values[j]`.
 
@@ -81,6 +82,12 @@ class Table(ABC):
     def dtype(self, j: int) -> Any:
         """A column's type, as NumPy or pandas has it."""
         return self.native.dtype
+
+    def _select(self, columns: list[int]) -> Any:
+        return self.native[:, columns]
+
+    @abstractmethod
+    def _append(self, names: Sequence[str], values: Floats) -> Any: ...
 
     @abstractmethod
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any: ...
@@ -142,6 +149,16 @@ class _Dense(Table):
     def values(self, j: int) -> Array:
         return super().values(j) if self.native.dtype == object else self.native[:, j]
 
+    def copy(self, deep: bool) -> Table:
+        return _Dense(self.native.copy("K") if deep else self.native.view(), self.names)
+
+    def shared_arrays(self) -> dict[str, Array]:
+        return dict(zip(self.names, self.native.T, strict=True))
+
+    def _append(self, names: Sequence[str], values: Floats) -> Any:
+        X = self.native
+        return np.hstack([X.astype(object) if X.dtype.kind == "U" else X, values])
+
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         return _gather(self.native, rows, swaps)
 
@@ -159,6 +176,15 @@ class _Sparse(Table):
 
     def column(self, j: int) -> pd.Series:
         return pd.Series(self.native[:, [j]].toarray().ravel(), name=self.names[j])
+
+    def copy(self, deep: bool) -> Table:
+        return _Sparse(type(self.native)(self.native, copy=deep), self.names)
+
+    def shared_arrays(self) -> dict[str, Array]:
+        return {part: getattr(self.native, part) for part in ("data", "indices", "indptr")}
+
+    def _append(self, names: Sequence[str], values: Floats) -> Any:
+        return sparse.hstack([self.native, sparse.csr_matrix(values)], format="csr")
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         taken = self.native[rows]
@@ -206,6 +232,7 @@ class _Pandas(Table):
 
     def column(self, j: int) -> pd.Series:
         array = self._arrays[j]
+        array = array.to_dense() if isinstance(array, pd.arrays.SparseArray) else array
         return pd.Series(array, dtype=array.dtype, name=self.names[j], copy=False)
 
     def values(self, j: int) -> Array:
@@ -213,6 +240,24 @@ class _Pandas(Table):
 
     def dtype(self, j: int) -> Any:
         return self._dtypes[j]
+
+    def copy(self, deep: bool) -> Table:
+        frame = self.native.copy(deep)
+        for j, dtype in enumerate(() if deep else self._dtypes):
+            if not isinstance(dtype, np.dtype):  # codes are small, and Arrow copies for free
+                frame.isetitem(j, frame.iloc[:, j].array.copy())
+        return _Pandas(frame, self.names)
+
+    def shared_arrays(self) -> dict[str, Array]:
+        columns = zip(self.names, (column for _, column in self.native.items()), strict=True)
+        return {name: c.to_numpy() for name, c in columns if isinstance(c.dtype, np.dtype)}
+
+    def _select(self, columns: list[int]) -> Any:
+        return self.native.iloc[:, columns]
+
+    def _append(self, names: Sequence[str], values: Floats) -> Any:
+        own = self.native.set_axis(self.names, axis=1)  # scikit-learn refuses names partly text
+        return pd.concat([own, pd.DataFrame(values, own.index, names)], axis=1)
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         if self._block is not None:
@@ -251,6 +296,17 @@ class _Narwhals(Table):
         column = self._frame[self.names[j]]  # gaps and levels bear on the type that pandas gives it
         short = column.dtype.is_numeric() and not column.null_count()
         return (column[:1] if short else column).to_pandas().dtype
+
+    def copy(self, deep: bool) -> Table:
+        return _Narwhals(self._frame.clone().to_native(), self.names)  # their columns never change
+
+    def _select(self, columns: list[int]) -> Any:
+        return self._frame[:, columns].to_native()
+
+    def _append(self, names: Sequence[str], values: Floats) -> Any:
+        frame, added = self._frame, dict(zip(names, values.T, strict=True))
+        more = nw.from_dict(added, backend=frame.implementation)
+        return frame.with_columns(more.iter_columns()).to_native()
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         frame = self._frame

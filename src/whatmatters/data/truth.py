@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import find
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
@@ -111,7 +112,7 @@ def as_weights(table: Table, weight: Any) -> Floats:
 
 def _clusters(table: Table, cluster: Any) -> Any:
     if isinstance(cluster, str):
-        cluster = table.column(table.select(cluster)[0]).to_numpy()
+        cluster = table.column(find(cluster, table.names)).to_numpy()
     frame = beside(table, cluster, "cluster")
     codes = frame.groupby(list(frame.columns), sort=False, observed=True).ngroup().to_numpy()
     if codes.max() == 0:

@@ -12,24 +12,25 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.columns import as_numbers
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features
-from whatmatters.effects.grids import Grid, as_keys, gap_point, nearest, rising
-from whatmatters.effects.question import Question, ask, means, tally, trace, weights
-from whatmatters.effects.scales import Scale
+from whatmatters.effects.grids import Grid, gap_point, nearest, rising
+from whatmatters.effects.question import Question, ask, means, tally, trace
+from whatmatters.effects.scales import Scale, ScaleName
 from whatmatters.engines.base import Block, Engine
-from whatmatters.plots.axis import Axis
+from whatmatters.results.curves import Axis
 from whatmatters.results.effects import Effects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 
 def accumulated_local_effects(
-    subject: Subject,
+    source: Source,
     features: Features = None,
     *,
     grid: Grid = None,
-    scale: str = "response",
+    scale: ScaleName = "response",
     by: str | None = None,
 ) -> Effects:
     """A feature's effect, added up from small changes to the rows that really lie there.
@@ -52,8 +53,8 @@ def accumulated_local_effects(
         As `partial_dependence`. An interval with no rows takes its slope from those around it,
         and is flat beyond the last of them. An unordered level with no rows has the effect NaN.
     """
-    question = ask(subject, features, grid, scale).relative()
-    return trace(subject, "Accumulated local effects", question, by, _measure, _accumulate)
+    question = ask(source, features, grid, scale).relative()
+    return trace(source, "Accumulated local effects", question, by, _measure, _accumulate)
 
 
 def _chain(axis: Axis) -> Ints:
@@ -75,7 +76,7 @@ def _steps(axis: Axis, column: pd.Series) -> Ints:
         if len(chain) > 1:
             point[point == chain[0]] = chain[1]
     else:
-        keys, edges = as_keys(column, axis.kind), axis.keys[chain]
+        keys, edges = as_numbers(column, axis.kind), axis.keys[chain]
         point = chain[np.minimum(np.maximum(edges.searchsorted(keys), 1), len(chain) - 1)]
         point[~((edges[0] <= keys) & (keys <= edges[-1]))] = -1
         point[np.isnan(keys)] = gap_point(axis)
@@ -86,7 +87,7 @@ def _steps(axis: Axis, column: pd.Series) -> Ints:
 
 def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:
     """At each point: the summed differences, their weight, and the weight nearest the point."""
-    scale, weight, sums = question.scale, weights(sample), {}
+    scale, weight, sums = question.scale, sample.weights, {}
     for columns, points in question.batches(sample.table):
         steps = np.array([_steps(question.axes[j], sample.column(j)) for j in columns])
         fold = partial(_fold, scale, steps[..., 1], weight, len(points))

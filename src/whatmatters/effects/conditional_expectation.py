@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features
 from whatmatters.effects.grids import Grid, nearest
-from whatmatters.effects.question import Question, ask, tally, trace, weights
+from whatmatters.effects.question import Question, ask, tally, trace
+from whatmatters.effects.scales import ScaleName
 from whatmatters.engines.base import Engine
 from whatmatters.results.effects import Effects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 
 def conditional_expectation(
-    subject: Subject,
+    source: Source,
     features: Features = None,
     *,
     grid: Grid = None,
-    scale: str = "response",
+    scale: ScaleName = "response",
     by: str | None = None,
 ) -> Effects:
     """The mean prediction of the rows that are nearest each value of a feature.
@@ -38,12 +39,12 @@ def conditional_expectation(
     Effects
         As `partial_dependence`. The effect is NaN at a point that has no rows.
     """
-    question = ask(subject, features, grid, scale)
-    return trace(subject, "Conditional expectation", question, by, _measure)
+    question = ask(source, features, grid, scale)
+    return trace(source, "Conditional expectation", question, by, _measure)
 
 
 def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:
-    scale, weight = question.scale, weights(sample)
+    scale, weight = question.scale, sample.weights
     terms = [*scale.convert(engine.predict(sample.table, scale.source)) * weight, weight]
     sums = {}
     for j, axis in question.axes.items():

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.names import find
+from whatmatters.data.columns import Kind, as_numbers, is_number, is_time, kind_of
 from whatmatters.data.table import Table
-from whatmatters.plots.axis import Axis
-from whatmatters.subject import Subject
+from whatmatters.results.curves import Axis
+from whatmatters.source import Source
 
 Grid = int | Mapping[str, Any] | None
 
@@ -22,32 +23,28 @@ MAX_POINTS = 100_000
 _MAX_LEVELS = 20_000
 _MIN_LEVELS = 100  # a small number of points is meant for the curves, not to hide levels
 _SPREAD = np.linspace(0.001, 0.999, 500)
-_KINDS = {
-    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
-    **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
-}
 
 
-def make_axes(subject: Subject, columns: Sequence[int], grid: Grid, size: int) -> dict[int, Axis]:
+def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> dict[int, Axis]:
     """An axis for each column: the values in `grid`, or else `size` quantiles or the levels."""
-    sample, given, n_levels = subject.whole.sample, {}, _MAX_LEVELS
+    sample, given, n_levels = source.data, {}, _MAX_LEVELS
     if isinstance(grid, Mapping):
-        given = {find(name, subject.features): values for name, values in grid.items()}
+        given = {find(name, source.features): values for name, values in grid.items()}
     elif isinstance(grid, Integral) and 2 <= int(grid) <= MAX_POINTS:
         size, n_levels = int(grid), max(int(grid), _MIN_LEVELS)
     elif grid is not None:
         raise ValueError(
             f"grid must be a number of points from 2 to {MAX_POINTS:,}, or a dict such as "
-            f"{{{subject.features[columns[0]]!r}: values}}; got {grid!r:.60}."
+            f"{{{source.features[columns[0]]!r}: values}}; got {grid!r:.60}."
         )
     if grid == {}:
         raise ValueError("grid is empty. Give values for a feature, or leave grid out.")
-    declared = {} if subject.study is None else subject.study.distributions
+    declared = {} if source.study is None else source.study.distributions
     axes = {}
     for j in columns:
-        name, column = subject.features[j], sample.column(j)
+        name, column = source.features[j], sample.column(j)
         if j in given:
-            axis = _given(name, column, _checked(given[j], column, sample.table, j))
+            axis = _given(name, column, _checked(given[j], column, sample.like, j))
         else:
             axis = automatic(name, column, size, n_levels)
         if name in declared and declared[name].log and not (axis.keys <= 0).any():
@@ -58,13 +55,13 @@ def make_axes(subject: Subject, columns: Sequence[int], grid: Grid, size: int) -
 
 def automatic(name: str, column: pd.Series, size: int, n_levels: int = _MAX_LEVELS) -> Axis:
     """Only values that the column holds, so that types and steps stay as they are."""
-    kind = _kind(column)
+    kind = kind_of(column)
     if kind == "level":
         return _levels(name, column, n_levels)
     if _is_plain(column):
         keys = values = np.sort(column.to_numpy())
     else:
-        keys = as_keys(column, kind)
+        keys = as_numbers(column, kind)
         order = np.argsort(keys)
         keys, values = keys[order], _array(column)[order]
     # Sorted, a column is -inf, finite values, inf, then gaps.
@@ -99,7 +96,7 @@ def _quantiles(keys: Floats, size: int) -> tuple[Ints, bool]:
 
 
 def _counted(
-    name: str, kind: str, values: Any, keys: Floats, rows: Floats, complete: bool = False
+    name: str, kind: Kind, values: Any, keys: Floats, rows: Floats, complete: bool = False
 ) -> Axis:
     """An axis with its rows counted, given the rows' sorted keys."""
     missing = np.isnan(keys)
@@ -148,16 +145,16 @@ def _checked(values: Any, column: pd.Series, table: Table, j: int) -> Any:
         raise ValueError(
             f"The grid for {table.names[j]!r} {problem}. Give a list of 1 to {MAX_POINTS:,} values."
         )
-    if array.dtype.kind in "fiu" and _is_plain(column):
+    if is_number(array) and _is_plain(column):
         return array.astype(float) if column.dtype.kind == "f" else array
     return _array(table.points({j: [None if v is pd.NA else v for v in values]}).column(j))
 
 
 def _given(name: str, column: pd.Series, values: Any) -> Axis:
-    kind = _kind(column)
+    kind = kind_of(column)
     if kind != "level":
-        keys = as_keys(values, kind)
-        return _counted(name, kind, values, keys, np.sort(as_keys(column, kind)))
+        keys = as_numbers(values, kind)
+        return _counted(name, kind, values, keys, np.sort(as_numbers(column, kind)))
     axis = _level_axis(name, column, values, np.zeros(0, np.int64))
     return replace(axis, n_rows=np.bincount(nearest(axis, column) + 1, minlength=len(axis) + 1)[1:])
 
@@ -168,7 +165,7 @@ def nearest(axis: Axis, column: pd.Series) -> Ints:
         codes, levels = pd.factorize(column)
         points = {axis.values[k]: k for k in np.flatnonzero(~axis.missing)[::-1]}
         return np.array([*(points.get(level, -1) for level in levels), gap_point(axis)])[codes]
-    keys = as_keys(column, axis.kind)
+    keys = as_numbers(column, axis.kind)
     order, borders = _borders(axis.keys)
     found = order[borders.searchsorted(keys)] if len(order) else -1
     return np.where(np.isnan(keys), gap_point(axis), found)
@@ -191,30 +188,10 @@ def _borders(keys: Floats) -> tuple[Ints, Floats]:
     return order, halves[:-1] + halves[1:]
 
 
-def as_keys(values: Any, kind: str) -> Floats:
-    """Numbers, dates or durations as floats in the same order, with NaN for gaps."""
-    if _is_plain(values):
-        return np.asarray(values, float)
-    series = pd.Series(values)
-    if kind == "date":
-        series = pd.to_datetime(series, utc=True).dt.tz_localize(None) - np.datetime64(0, "s")
-    if series.dtype.kind == "m":
-        series = series.dt.total_seconds()
-    return series.to_numpy(float, na_value=np.nan)
-
-
-def _kind(column: pd.Series) -> str:
-    if column.dtype.kind in "fium":
-        return "number"
-    if column.dtype.kind == "M":
-        return "date"
-    return _KINDS.get(pd.api.types.infer_dtype(column), "level")
-
-
 def _is_plain(values: Any) -> bool:
-    return isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiu"
+    return isinstance(values.dtype, np.dtype) and is_number(values)
 
 
 def _array(column: pd.Series) -> Any:
-    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM"
+    plain = isinstance(column.dtype, np.dtype) and not is_time(column)
     return column.to_numpy() if plain else column.array

@@ -6,24 +6,24 @@ from functools import partial
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features
 from whatmatters.effects.grids import Grid
-from whatmatters.effects.question import Question, ask, check_size, weights
-from whatmatters.effects.scales import Scale
+from whatmatters.effects.question import Question, ask, check_size
+from whatmatters.effects.scales import Scale, ScaleName
 from whatmatters.engines.base import Block, Engine
-from whatmatters.plots.axis import Curve
+from whatmatters.results.curves import Curve
 from whatmatters.results.effects import IndividualEffects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 
 def ice(
-    subject: Subject,
+    source: Source,
     features: Features = None,
     *,
     grid: Grid = None,
-    scale: str = "response",
+    scale: ScaleName = "response",
     centered: bool = False,
 ) -> IndividualEffects:
     """Each row's prediction as one feature moves over a grid.
@@ -44,14 +44,14 @@ def ice(
         With the columns feature, row (the position in X), value, output and effect. It may hold
         up to 200 million values.
     """
-    question = ask(subject, features, grid, scale)
-    sample, axes = subject.whole.sample, question.axes
+    question = ask(source, features, grid, scale)
+    sample, axes = source.data, question.axes
     shape = (len(question.scale.outputs), len(sample))
     mend = "Name fewer features, pass a smaller grid, or explain fewer rows."
     check_size(shape[0] * shape[1] * sum(map(len, axes.values())), "ICE", mend)
     lines: dict[int, Floats] = {j: np.empty((*shape, len(axis))) for j, axis in axes.items()}
     share, stop = np.empty(len(sample)), 0
-    for weight, piece in subject.whole.map(partial(_trace, question, centered)):
+    for weight, piece in source.map(partial(_trace, question, centered)):
         rows = slice(stop, stop := stop + len(weight))
         share[rows] = weight
         for j, own in piece.items():
@@ -65,7 +65,7 @@ def ice(
         for j, axis in axes.items()
     }
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
-    return IndividualEffects(method=method, curves=curves, **question.describe(subject))
+    return IndividualEffects(method=method, curves=curves, **question.describe(source))
 
 
 def _trace(
@@ -80,7 +80,7 @@ def _trace(
         index, groups = np.arange(len(points))[None, None], [[j] for j in columns]
         fold = partial(_store, scale, centered, [lines[j] for j in columns])
         list(engine.swap(piece.table, points, index, groups, scale.source, fold))
-    return weights(piece), lines
+    return piece.weights, lines
 
 
 def _store(scale: Scale, centered: bool, lines: list[Floats], block: Block) -> None:

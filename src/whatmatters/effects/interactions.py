@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from whatmatters import progress
+from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features
-from whatmatters.effects.question import weights
-from whatmatters.effects.scales import Scale, make_scale
+from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.engines.base import Engine
 from whatmatters.results.effects import Interactions
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 _MAX_FEATURES = 300
 _CHUNK_CELLS = 1 << 23  # outputs x pairs x rows at once
@@ -25,7 +24,11 @@ _ROUNDING = 1e-13  # of the largest prediction
 
 
 def interactions(
-    subject: Subject, *, features: Features = None, scale: str = "raw"
+    source: Source,
+    *,
+    features: Features = None,
+    scale: ScaleName = "raw",
+    max_rows: int | None = None,
 ) -> Interactions:
     """How far the model is from a sum of separate effects, for each pair and each feature.
 
@@ -43,21 +46,24 @@ def interactions(
         By default all of them, or of more than 300, the 300 with the largest effects.
     scale : {"raw", "response", "logit"}
         Raw by default, since a sigmoid makes an additive model look interactive.
+    max_rows : int, optional
+        Random rows to use. Every row is also a point, so by default as many as take seconds: up
+        to 100,000 on a sum of trees, and otherwise up to 1,000.
 
     Returns
     -------
     Interactions
         With the columns feature, other, output, h2 and strength, strongest first, and `overall`.
-        Every row is also a point, so large tables are sampled: see `n_rows` and `notes`.
+        `n_rows` says how many rows were used.
     """
-    engine, whole = subject.whole.engine, subject.whole.sample
-    columns, chosen = whole.table.select(features), make_scale(subject, scale)
+    engine, whole = source.engine, source.data
+    columns, chosen = source.select(features), make_scale(source, scale)
     if features is not None and len(columns) > _MAX_FEATURES * 10:
         raise ValueError(f"features may name up to {_MAX_FEATURES * 10:,}. Name fewer.")
     n_kept = min(len(columns), _MAX_FEATURES) if features is None else len(columns)
-    # A transform must see every altered row, which leaves an engine none of its short cuts.
-
-    sample = whole.draw(engine.pair_rows(n_kept, chosen.source, chosen.transform), subject.seed)
+    if max_rows is None:
+        max_rows = engine.pair_rows(n_kept, chosen.source, chosen.transform)
+    sample = whole.draw(whole_number(max_rows, "max_rows", 2), source.seed)
     notes = list(chosen.notes)
     if len(sample) < len(whole):
         notes.append(f"Computed on a random sample of {len(sample):,} of the {len(whole):,} rows.")
@@ -83,14 +89,14 @@ def interactions(
             joint, single[:, first] + single[:, second]
         )
 
-    names = np.array(subject.features, object)[columns]
+    names = np.array(source.features, object)[columns]
     return Interactions(
         table=_ranked(pairwise, chosen, feature=names[pairs[:, 0]], other=names[pairs[:, 1]]),
         overall=_ranked(overall, chosen, feature=names),
         scale=scale,
         unit=chosen.unit,
         n_rows=len(sample),
-        fit=subject.fit,
+        fit=source.fit,
         notes=tuple(notes),
     )
 
@@ -102,8 +108,8 @@ class _Dependence:
         self.engine, self.scale = engine, scale
         self.rows = (sample.table, sample.weight, sample.table)
         self.how = (scale.source, scale.transform)
-        self.total = weights(sample).sum()
-        self.share = weights(sample) / self.total
+        self.total = sample.weights.sum()
+        self.share = sample.weights / self.total
         predictions = scale.convert(engine.predict(sample.table, scale.source))
         self.noise = (_ROUNDING * np.abs(predictions).max(axis=1, keepdims=True)) ** 2
         self.model = self._centered(predictions[:, None] * self.total)

@@ -8,15 +8,16 @@ from itertools import combinations
 
 import numpy as np
 
+from whatmatters.arguments import find
 from whatmatters.arrays import Array
-from whatmatters.data.names import find
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
-from whatmatters.effects.question import Question, ask, check_size, weights
+from whatmatters.effects.question import Question, ask, check_size
+from whatmatters.effects.scales import ScaleName
 from whatmatters.engines.base import Engine
-from whatmatters.plots.axis import Surface
+from whatmatters.results.curves import Surface
 from whatmatters.results.effects import JointEffects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 Pair = tuple[int, int]
 
@@ -24,12 +25,12 @@ _MAX_FEATURES = 1000  # for all pairs
 
 
 def joint_dependence(
-    subject: Subject,
+    source: Source,
     feature: str | None = None,
     other: str | None = None,
     *,
     grid: Grid = None,
-    scale: str = "response",
+    scale: ScaleName = "response",
 ) -> JointEffects:
     """The mean prediction when two features are set to a pair of values in every row.
 
@@ -47,12 +48,12 @@ def joint_dependence(
         point), after feature and other unless both were named.
     """
     named = [name for name in (feature, other) if name is not None]
-    pairs = _pairs([find(name, subject.features) for name in named], len(subject.features))
-    question = ask(subject, named if len(named) == 2 else None, grid, scale, size=25)
+    pairs = _pairs([find(name, source.features) for name in named], len(source.features))
+    question = ask(source, named if len(named) == 2 else None, grid, scale, size=25)
     axes = question.axes
     cells = sum(len(axes[j]) * len(axes[k]) for j, k in pairs) * len(question.scale.outputs)
     check_size(cells, "Joint dependence", "Name one pair, or pass a smaller grid.")
-    pieces = subject.whole.map(partial(_measure, question, pairs))
+    pieces = source.map(partial(_measure, question, pairs))
     total, sums = next(pieces)
     for weight, more in pieces:
         total += weight
@@ -67,7 +68,7 @@ def joint_dependence(
         )
         for j, k in pairs
     }
-    return JointEffects(surfaces=surfaces, named=len(named) == 2, **question.describe(subject))
+    return JointEffects(surfaces=surfaces, named=len(named) == 2, **question.describe(source))
 
 
 def _pairs(named: list[int], n_features: int) -> list[Pair]:
@@ -107,4 +108,4 @@ def _measure(
             counts = np.bincount(near[j] * (width + 1) + near[k], None, (height + 1) * (width + 1))
             counts = counts.reshape(1, height + 1, width + 1)[:, 1:, 1:]
             sums[j, k] = np.concatenate([totals[:, p, :height, :width], counts])
-    return float(weights(sample).sum()), sums
+    return float(sample.weights.sum()), sums

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features
 from whatmatters.effects.grids import Grid
-from whatmatters.effects.question import Question, ask, trace, weights
+from whatmatters.effects.question import Question, ask, trace
+from whatmatters.effects.scales import ScaleName
 from whatmatters.engines.base import Engine
 from whatmatters.results.effects import Effects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 
 def partial_dependence(
-    subject: Subject,
+    source: Source,
     features: Features = None,
     *,
     grid: Grid = None,
-    scale: str = "response",
+    scale: ScaleName = "response",
     by: str | None = None,
 ) -> Effects:
     """The mean prediction when a feature is set to one value in every row.
@@ -47,7 +48,7 @@ def partial_dependence(
         With the columns feature, value, output, effect and n_rows (the rows nearest the point),
         and by if it is given.
     """
-    return trace(subject, "Partial dependence", ask(subject, features, grid, scale), by, _measure)
+    return trace(source, "Partial dependence", ask(source, features, grid, scale), by, _measure)
 
 
 def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:
@@ -58,6 +59,6 @@ def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Fl
         totals = engine.totals(
             sample.table, sample.weight, points, groups, scale.source, scale.transform
         )
-        totals = np.concatenate([totals, np.full_like(totals[:1], weights(sample).sum())])
+        totals = np.concatenate([totals, np.full_like(totals[:1], sample.weights.sum())])
         sums |= {j: totals[:, g, : len(question.axes[j])] for g, j in enumerate(columns)}
     return sums

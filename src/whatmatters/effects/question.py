@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import Sample
-from whatmatters.data.table import Features, Table
+from whatmatters.data.table import Table
 from whatmatters.effects.grids import Grid, make_axes, nearest
-from whatmatters.effects.scales import Scale, make_scale
+from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.effects.subgroups import Subgroups, make_subgroups
 from whatmatters.engines.base import Engine
-from whatmatters.plots.axis import Axis, Curve
+from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.effects import Effects
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
 MAX_VALUES = 200_000_000  # in one result
 
@@ -50,23 +51,25 @@ class Question:
         """The same question, for a method whose answers are differences."""
         return replace(self, scale=replace(self.scale, unit=f"change in {self.scale.unit}"))
 
-    def describe(self, subject: Subject) -> dict[str, Any]:
+    def describe(self, source: Source) -> dict[str, Any]:
         """The fields that every result of an effect has."""
         scale = self.scale
         return {
             "scale": scale.name,
             "unit": scale.unit,
             "outputs": scale.outputs,
-            "fit": subject.fit,
+            "fit": source.fit,
             "notes": self.notes,
         }
 
 
-def ask(subject: Subject, features: Features, grid: Grid, scale: str, size: int = 50) -> Question:
+def ask(
+    source: Source, features: Features, grid: Grid, scale: ScaleName, size: int = 50
+) -> Question:
     """Check the arguments and lay out the grids."""
-    sample = subject.whole.sample
-    columns, chosen = sample.table.select(features), make_scale(subject, scale)
-    axes = make_axes(subject, columns, grid, size)
+    sample = source.data
+    columns, chosen = source.select(features), make_scale(source, scale)
+    axes = make_axes(source, columns, grid, size)
     given = set(map(str, grid)) if isinstance(grid, Mapping) else ()
     cut = [
         f"{axis.name!r} is shown at its {len(axis):,} commonest levels."
@@ -84,10 +87,6 @@ def check_size(n_values: int, what: str, mend: str) -> None:
         )
 
 
-def weights(sample: Sample) -> Floats:
-    return np.ones(len(sample)) if sample.weight is None else sample.weight
-
-
 def tally(points: Ints, size: int, weight: Floats | None = None) -> Array:
     """The weight at each point. Rows at -1 are at none."""
     return np.bincount(points + 1, weight, size + 1)[1:]
@@ -100,22 +99,22 @@ def means(sums: Floats) -> Floats:
 
 
 # Sums over some rows, (quantities, points) for each column, and one column's effect from them.
-Measure = Callable[[Question, Engine, Sample], dict[int, Floats]]
+SumUp = Callable[[Question, Engine, Sample], dict[int, Floats]]
 Conclude = Callable[[Axis, Floats], Floats]
 
 
 def trace(
-    subject: Subject,
+    source: Source,
     method: str,
     question: Question,
     by: str | None,
-    measure: Measure,
+    measure: SumUp,
     conclude: Conclude = lambda axis, sums: means(sums),
 ) -> Effects:
     """A curve for each feature and subgroup, from sums over the pieces of the rows."""
-    subgroups = None if by is None else make_subgroups(subject.whole.sample, by)
+    subgroups = None if by is None else make_subgroups(source.data, by)
     totals: dict[int, Floats] = {}
-    for piece in subject.whole.map(partial(_measure_piece, question, subgroups, measure)):
+    for piece in source.map(partial(_measure_piece, question, subgroups, measure)):
         for code, sums in piece.items():
             totals[code] = totals.get(code, 0) + sums
     codes = sorted(totals)
@@ -134,12 +133,12 @@ def trace(
         curves=curves,
         by=None if subgroups is None else subgroups.axis.name,
         subgroups=() if subgroups is None else tuple(subgroups.labels[code] for code in codes),
-        **question.describe(subject),
+        **question.describe(source),
     )
 
 
 def _measure_piece(
-    question: Question, subgroups: Subgroups | None, measure: Measure, engine: Engine, piece: Sample
+    question: Question, subgroups: Subgroups | None, measure: SumUp, engine: Engine, piece: Sample
 ) -> dict[int, Floats]:
     """Each subgroup's sums, with the features side by side and the rows' counts beneath."""
     totals = {}

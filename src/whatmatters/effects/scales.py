@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from whatmatters.arguments import choose
 from whatmatters.arrays import Floats
-from whatmatters.data.names import choose
-from whatmatters.subject import Subject
+from whatmatters.source import Source, remembered
+
+ScaleName = Literal["response", "logit", "raw"]
 
 _PROBE_ROWS = 256
 
@@ -39,17 +41,17 @@ class Scale:
         return self.finish(values if self.transform is None else self.transform(values))
 
 
-def make_scale(subject: Subject, name: str) -> Scale:
+def make_scale(source: Source, name: str) -> Scale:
     """Check that the model has the scale, and find the cheapest way to it."""
-    choose(name, ("response", "logit", "raw"), "scale")
-    predictor = subject.whole.engine.predictor
+    choose(name, ScaleName, "scale")
+    predictor = source.engine.predictor
     if name == "logit":
         if not predictor.has_probabilities:
             raise ValueError(
                 "scale='logit' needs class probabilities, and this model gives none. "
                 "Use scale='response' or scale='raw'."
             )
-        return subject.remember("logit scale", lambda: _logit_scale(subject))
+        return _logit_scale(source)
     unit = "prediction"
     if name == "raw":
         unit = "raw score"
@@ -58,14 +60,15 @@ def make_scale(subject: Subject, name: str) -> Scale:
     return Scale(name, name, predictor.outputs(name), unit)
 
 
-def _logit_scale(subject: Subject) -> Scale:
-    engine = subject.whole.engine
+@remembered
+def _logit_scale(source: Source) -> Scale:
+    engine = source.engine
     outputs = engine.predictor.outputs("response")
     stops = np.cumsum([len(target.outputs) for target in engine.predictor.targets]).tolist()
     targets = tuple(map(slice, [0, *stops], stops))
     several = tuple(target for target in targets if target.stop - target.start > 1)
     unit = "centred log-probability" if several else "log-odds"
-    probe = subject.whole.sample.draw(_PROBE_ROWS, subject.seed).table
+    probe = source.data.draw(_PROBE_ROWS, source.seed).table
     chance, raw = engine.predict(probe, "response"), engine.predict(probe, "raw")
     # Behind a logistic or softmax link the raw score is the logit: exact, and a plain sum.
     if raw.shape == chance.shape and all(

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.arguments import find
 from whatmatters.arrays import Floats
-from whatmatters.data.names import find
-from whatmatters.data.numerals import apart
-from whatmatters.data.sample import Sample
-from whatmatters.effects.grids import as_keys, automatic, nearest
-from whatmatters.plots.axis import Axis
+from whatmatters.data.columns import as_numbers
+from whatmatters.data.sample import Dataset, Sample
+from whatmatters.effects.grids import automatic, nearest
+from whatmatters.results.curves import Axis
+from whatmatters.text import value_texts
 
 _MAX_SUBGROUPS = 1000
 _FEW_VALUES = 8  # a number with more is cut at its quartiles
@@ -34,30 +35,30 @@ class Subgroups:
         if self.cuts is None:
             codes = nearest(self.axis, column)
         else:
-            keys = as_keys(column, self.axis.kind)
+            keys = as_numbers(column, self.axis.kind)
             codes = np.where(np.isnan(keys), len(self.labels) - 1, self.cuts.searchsorted(keys))
         for code in np.unique(codes).tolist():
             yield code, sample.take(np.flatnonzero(codes == code))
 
 
-def make_subgroups(sample: Sample, by: str) -> Subgroups:
+def make_subgroups(sample: Dataset, by: str) -> Subgroups:
     if np.ndim(by):
         raise TypeError(f"by must be the name of one feature; got a {type(by).__name__}.")
-    j = find(by, sample.table.names)
+    j = find(by, sample.names)
     column = sample.column(j)
-    axis = automatic(sample.table.names[j], column, _FEW_VALUES)
+    axis = automatic(sample.names[j], column, _FEW_VALUES)
     if len(axis) > _MAX_SUBGROUPS:
         raise ValueError(
             f"by={by!r} has more than {_MAX_SUBGROUPS:,} levels. Choose a feature with fewer."
         )
     if axis.spread is None:
         return Subgroups(j, axis, tuple(axis.values))
-    keys = as_keys(column, axis.kind)
+    keys = as_numbers(column, axis.kind)
     order = np.argsort(keys)[: np.count_nonzero(keys == keys)]
     rows = order[(len(order) - 1) * np.arange(1, 4) // 4]
     # Ties can put a quartile at the very top, where it would cut nothing off.
     rows = np.minimum(keys[order].searchsorted(keys[rows]), keys[order].argmax() - 1)
     cuts, first = np.unique(keys[order[rows]], return_index=True)
-    ends = apart(column.iloc[order[rows[first]]])
+    ends = value_texts(column.iloc[order[rows[first]]])
     inner = (f"({low}, {high}]" for low, high in pairwise(ends))
     return Subgroups(j, axis, (f"≤ {ends[0]}", *inner, f"> {ends[-1]}", np.nan), cuts)

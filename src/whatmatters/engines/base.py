@@ -11,6 +11,10 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
+from whatmatters.engines.shap.coalitions import CoalitionShap
+from whatmatters.engines.shap.protocol import Explainer, ShapRequest
+from whatmatters.engines.shap.trees import TreeShap
+from whatmatters.errors import Unavailable
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -39,6 +43,7 @@ class Engine(ABC):
     """Answers for one model. `scale` is always one of the predictor's scales."""
 
     name: str
+    calls_model: bool  # whether each altered row costs a prediction by the model itself
 
     def __init__(self, predictor: Predictor, reason: str, n_threads: int) -> None:
         self.predictor = predictor
@@ -52,7 +57,7 @@ class Engine(ABC):
 
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:
-            raise ValueError(
+            raise Unavailable(
                 f"{what} needs the model's trees. {self.reason} "
                 "Permutation importance and the effects work with any model."
             )
@@ -154,9 +159,24 @@ class Engine(ABC):
         groups = [[k for k in range(len(table.names)) if k != j] for j in columns]
         return self.totals(table, weight, points, groups, scale, transform)
 
-    def afford(self, n_rows: int) -> int:
-        """How many rows a passing look can take, where reading the trees would allow `n_rows`."""
-        return n_rows if self.name == "trees" else n_rows // 6
+    def has_paths(self, scale: str) -> bool:
+        """Whether SHAP values on this scale can do without a background."""
+        return self.trees is not None and self.trees.links[scale] is None
+
+    def shap(self, request: ShapRequest, n_features: int) -> Explainer:
+        if self.has_paths(request.scale):
+            return TreeShap(self, request)
+        if request.background is None:
+            self.need_trees("Path-dependent SHAP")
+            raise ValueError(
+                f'method="path" needs a sum of trees, and this model\'s {request.scale} scale is '
+                'not one. Use method="interventional".'
+            )
+        return CoalitionShap(self, request, n_features)
+
+    def affordable_rows(self, n_rows: int) -> int:
+        """How many rows a passing look can take, where a quick engine would allow `n_rows`."""
+        return n_rows // 6 if self.calls_model else n_rows
 
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         """How many rows, each also a point, `pair_totals` can do for all pairs in seconds."""

@@ -160,7 +160,7 @@ def _built(
     plain, with_gaps = {}, {}
     for i, j in enumerate(model.source[inputs].tolist()):
         dtype = getattr(real.dtype(j), "numpy_dtype", real.dtype(j))  # that of a nullable type
-        if dtype.kind not in "fiu":
+        if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu":
             continue
         column = real.values(j).astype(encoded.dtype)
         if not np.array_equal(column, encoded[:, inputs[i]], equal_nan=True):

@@ -1,6 +1,8 @@
 """Choosing the engine for a model."""
 
-from whatmatters.data.names import choose
+from typing import Literal
+
+from whatmatters.arguments import choose
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.check import verify
@@ -8,7 +10,7 @@ from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.read import read_trees
+from whatmatters.models.readers.read import read_trees
 from whatmatters.models.trees import Unreadable
 
 _TOO_WIDE = (
@@ -16,10 +18,12 @@ _TOO_WIDE = (
     "impurity importance."
 )
 
+EngineName = Literal["auto", "trees", "predict"]
 
-def choose_engine(predictor: Predictor, table: Table, engine: str, n_threads: int) -> Engine:
+
+def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_threads: int) -> Engine:
     """The trees engine where it reproduces the model on rows like `table`'s, else `predict`."""
-    choose(engine, ("auto", "trees", "predict"), "engine")
+    choose(engine, EngineName, "engine")
     reason, checked = 'engine="predict" was asked for.', None
     if engine != "predict":
         try:

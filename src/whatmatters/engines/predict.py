@@ -14,8 +14,8 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, check_donors
 from whatmatters.engines.witness import Witness
-from whatmatters.kernels.changes import list_changes
 from whatmatters.kernels.memory import plain
+from whatmatters.kernels.swap.changes import list_changes
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -27,7 +27,7 @@ _CALL_CELLS = 1 << 20  # rows x features in one call of the model
 class PredictEngine(Engine):
     """Calls the model from one thread, since it may have its own or may not bear ours."""
 
-    name = "predict"
+    name, calls_model = "predict", True
 
     def __init__(
         self,

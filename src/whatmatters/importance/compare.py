@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pandas as pd
 
-from whatmatters.data.names import choose
-from whatmatters.data.table import Features
-from whatmatters.importance.groups import auto_groups
-from whatmatters.importance.permutation import permutation_importance
+from whatmatters.arguments import Features, as_list, choose, whole_number
+from whatmatters.errors import Unavailable
+from whatmatters.importance.drop_column import drop_column_importance
+from whatmatters.importance.groups import all_groups
+from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.permutation import permutation_importance, usual_importance
+from whatmatters.importance.shap import shap, some_shap
+from whatmatters.importance.variance import variance_importance
 from whatmatters.results.comparison import Comparison, Measure
-from whatmatters.subject import Subject
+from whatmatters.source import Source
 
+MeasureName = Literal[
+    "permutation", "grouped", "conditional", "drop_column", "variance", "shap", "impurity"
+]
 Measured = tuple[pd.Series, Any, str]  # values by feature, their result, and their unit
-_SHAP_ROWS = 500
+
+
+@dataclass(frozen=True)
+class _Request:
+    source: Source
+    names: list[str]
+    fewer: Source  # for the measures that shuffle again
+    shap_rows: int | None
 
 
 def compare(
-    subject: Subject, *, features: Features = None, measures: str | Sequence[str] | None = None
+    source: Source,
+    *,
+    features: Features = None,
+    measures: MeasureName | Sequence[MeasureName] | None = None,
+    max_rows: int | None = None,
+    shap_rows: int | None = None,
 ) -> Comparison:
     """Each feature's importance by every measure that this model and these rows allow.
 
@@ -32,6 +52,8 @@ def compare(
     measures : some of ``"permutation"``, ``"grouped"``, ``"conditional"``, ``"drop_column"``,
         ``"variance"``, ``"shap"`` and ``"impurity"``. By default all that are available, with a
         note for each that is not. Only ``"drop_column"`` refits the model.
+    max_rows : random rows for ``"grouped"`` and ``"conditional"``; all by default.
+    shap_rows : random rows for ``"shap"``: by default 500, or 83 of a model that must be called.
 
     Returns
     -------
@@ -39,43 +61,34 @@ def compare(
         One row a feature and one column a measure, each in its own units, sorted by the first.
         ``"grouped"`` is the permutation importance of the feature's whole automatic group.
     """
-    names = [subject.features[j] for j in subject.whole.sample.table.select(features)]
-    wanted = [measures] if isinstance(measures, str) else measures
-    for name in wanted or ():
-        choose(name, tuple(_MEASURES), "measures")
-    columns, about, notes = {}, {}, []
-    for name in wanted or _MEASURES:
-        measure, title, question = _MEASURES[name]
+    wanted = list(_MEASURES) if measures is None else as_list(measures)
+    for name in wanted:
+        choose(name, MeasureName, "measures")
+    fewer, notes = source, []
+    n_held_out = source.fit.n_rows if source.fit else 0
+    if max_rows is not None and whole_number(max_rows, "max_rows", 2) < n_held_out:
+        fewer = source.sampled(max_rows)
+        notes.append(f"Shuffling with the group or given the rest used {max_rows:,} random rows.")
+    request = _Request(
+        source, [source.features[j] for j in source.select(features)], fewer, shap_rows
+    )
+    columns, about = {}, {}
+    for name in wanted:
+        measure, title, question, is_share = _MEASURES[name]
         try:
-            values, result, unit = measure(subject, names)
-        except (ValueError, TypeError) as error:  # each method knows best what it needs
+            values, result, unit = measure(request)
+        except Unavailable as error:  # each method knows best what it needs
             notes.append(f"Without {name}: {error}")
             continue
-        columns[name] = values.reindex(names)
-        about[name] = Measure(title, question, unit, result.fit)
+        columns[name] = values.reindex(request.names)
+        about[name] = Measure(title, question, unit, is_share, result.fit)
+        if name == "shap" and result.rows is not None:
+            notes.append(f"SHAP is the mean over {len(result.rows):,} random rows.")
     if not columns:
-        raise ValueError(" ".join(notes))
-    if "shap" in columns and len(subject.whole.sample) > (n_rows := shap_rows(subject)):
-        notes.append(f"SHAP is the mean over {n_rows:,} random rows.")
+        raise Unavailable(" ".join(notes))
     table = pd.DataFrame(columns).sort_values(next(iter(columns)), ascending=False, kind="stable")
     table = table.rename_axis("feature").reset_index()
-    return Comparison(table=table, fit=subject.fit, notes=tuple(notes), measures=about)
-
-
-def shuffled(subject: Subject) -> Any:
-    """Permutation importance at its defaults, computed once."""
-    return subject.remember("permutation_importance", lambda: permutation_importance(subject))
-
-
-def shap_rows(subject: Subject) -> int:
-    return subject.whole.engine.afford(_SHAP_ROWS)
-
-
-def some_shap(subject: Subject) -> Any:
-    """SHAP values of a bounded number of rows, computed once."""
-    from whatmatters.importance.shap import shap
-
-    return subject.remember("some shap", lambda: shap(subject, max_rows=shap_rows(subject)))
+    return Comparison(table=table, fit=source.fit, notes=tuple(notes), measures=about)
 
 
 def _of(result: Any, unit: str | None = None, column: str = "importance") -> Measured:
@@ -83,56 +96,62 @@ def _of(result: Any, unit: str | None = None, column: str = "importance") -> Mea
     return result.table.groupby("feature")[column].mean(), result, unit or result.unit
 
 
-def _grouped(subject: Subject, names: list[str]) -> Measured:
-    groups = {
-        n: held for n, held in auto_groups(subject).items() if not set(held).isdisjoint(names)
-    }
+def _grouped(request: _Request) -> Measured:
+    values, every = _of(usual_importance(request.source))[0], all_groups(request.source).groups
+    groups = {name: held for name, held in every.items() if set(held) & set(request.names)}
     if not groups:
-        raise ValueError("No features go together closely enough to form a group.")
-    together, result, unit = _of(permutation_importance(subject, features=groups, groups=groups))
-    values = _of(shuffled(subject))[0]
+        raise Unavailable("No features go together closely enough to form a group.")
+    jointly = permutation_importance(request.fewer, features=groups, groups=groups)
+    together, result, unit = _of(jointly)
     for name, members in groups.items():
         values[members] = together[name]
     return values, result, unit
 
 
-def _conditional(subject: Subject, names: list[str]) -> Measured:
-    return _of(permutation_importance(subject, features=names, conditional=True))
+def _variance(request: _Request) -> Measured:
+    result = variance_importance(request.source)
+    column = "total" if result.table["total"].notna().any() else "main"
+    return _of(result, f"{column} share of the variance", column)
 
 
-def _drop_column(subject: Subject, names: list[str]) -> Measured:
-    from whatmatters.importance.drop_column import drop_column_importance
-
-    return _of(drop_column_importance(subject, features=names))
-
-
-def _variance(subject: Subject, names: list[str]) -> Measured:
-    from whatmatters.importance.variance import variance_importance
-
-    column = "main" if subject.recipe == "tunny" else "total"
-    return _of(variance_importance(subject), f"{column} share of the variance", column)
+def _shap(request: _Request) -> Measured:
+    source, n_rows = request.source, request.shap_rows
+    result = some_shap(source) if n_rows is None else shap(source, max_rows=n_rows)
+    return _of(result, "mean absolute SHAP value")
 
 
-def _impurity(subject: Subject, names: list[str]) -> Measured:
-    from whatmatters.importance.impurity import impurity_importance
-
-    return _of(impurity_importance(subject), "share of the gain", "share")
-
-
-_MEASURES: dict[str, tuple[Callable[[Subject, list[str]], Measured], str, str]] = {
+# How to get each, its title, its question, and whether its values are shares.
+_MEASURES: dict[str, tuple[Callable[[_Request], Measured], str, str, bool]] = {
     "permutation": (
-        lambda subject, names: _of(shuffled(subject)),
+        lambda r: _of(usual_importance(r.source)),
         "Shuffled alone",
         "How much does the model rely on it?",
+        False,
     ),
-    "grouped": (_grouped, "With its group", "And on it together with its close relatives?"),
-    "conditional": (_conditional, "Given the rest", "What does it add to the other features?"),
-    "drop_column": (_drop_column, "Dropped", "How much worse is a model fitted without it?"),
-    "variance": (_variance, "Variance", "How much of the predictions' variation involves it?"),
-    "shap": (
-        lambda subject, names: _of(some_shap(subject), "mean absolute SHAP value"),
-        "SHAP",
-        "How far does it move a typical prediction?",
+    "grouped": (_grouped, "With its group", "And on it together with its close relatives?", False),
+    "conditional": (
+        lambda r: _of(permutation_importance(r.fewer, features=r.names, conditional=True)),
+        "Given the rest",
+        "What does it add to the other features?",
+        False,
     ),
-    "impurity": (_impurity, "Impurity", "How much did it help in training? This flatters noise."),
+    "drop_column": (
+        lambda r: _of(drop_column_importance(r.source, features=r.names)),
+        "Dropped",
+        "How much worse is a model fitted without it?",
+        False,
+    ),
+    "variance": (
+        _variance,
+        "Variance",
+        "How much of the predictions' variation involves it?",
+        True,
+    ),
+    "shap": (_shap, "SHAP", "How far does it move a typical prediction?", False),
+    "impurity": (
+        lambda r: _of(impurity_importance(r.source), "share of the gain", "share"),
+        "Impurity",
+        "How much did it help in training? This flatters noise.",
+        True,
+    ),
 }

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
-from whatmatters.data.table import Features, Table
+from whatmatters.data.table import Table
 from whatmatters.engines.base import Groups
 from whatmatters.engines.predict import PredictEngine
-from whatmatters.importance.judged import Grouping, choose_groups, judged
+from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
+from whatmatters.refits import Learner, learners, refit_all
 from whatmatters.results.importance import Importance
-from whatmatters.statistics.catalogue import as_loss
+from whatmatters.source import Fold, Source
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments, paired, pooled
-from whatmatters.subject import Part, Subject
-from whatmatters.surrogate.refits import Learner, refit_all
 
 _MEASURE = "Drop-column importance"
 
 
 def drop_column_importance(
-    subject: Subject, *, loss: Any = None, features: Features = None, groups: Grouping = None
+    source: Source, *, loss: Any = None, features: Features = None, groups: Grouping = None
 ) -> Importance:
     """How much the loss on held-out rows grows when the model is refitted without a feature.
 
@@ -56,27 +56,26 @@ def drop_column_importance(
     >>> ex.drop_column_importance().to_frame()["feature"].tolist()
     ['x1', 'x0']
     """
-    parts = subject.judges(_MEASURE)
-    chosen = choose_groups(subject, features, groups)
-    columns = list(chosen.values())
-    judge = as_loss(loss, parts[0].engine.predictor, parts[0].sample)
-    moments, order = _compare(subject, parts, judge, columns), None
-    if ranked := subject.ranked:
-        plain = as_loss(None, ranked[0].engine.predictor, ranked[0].sample)
-        order = _compare(subject, ranked, plain, columns)
-    return judged(subject, _MEASURE, judge, chosen, moments, order)
+    refits, chosen = learners(source, _MEASURE), choose_groups(source, features, groups)
+    columns, judge = list(chosen.values()), choose_loss(source, loss)
+    moments, order = _compare(source, source.folds, refits, judge, columns), None
+    if ranked := source.rank_folds:
+        refits = [fold.learner for fold in ranked if fold.learner]
+        order = _compare(source, ranked, refits, choose_loss(source, None, ranked), columns)
+    return with_verdicts(source, _MEASURE, judge, chosen, moments, order)
 
 
-def _compare(subject: Subject, parts: Sequence[Part], loss: Loss, groups: Groups) -> Moments:
-    """Refits without each group against one with every column, on the rows of all the parts."""
-    learners = [Learner.of(part, _MEASURE, subject.seed) for part in parts]
-    samples = [part.sample.draw(len(part.sample), 0) for part in parts]
+def _compare(
+    source: Source, folds: Sequence[Fold], refits: Sequence[Learner], loss: Loss, groups: Groups
+) -> Moments:
+    """Refits without each group against one with every column, on the rows of all the folds."""
+    samples = [fold.data.in_memory() for fold in folds]
     jobs = [
         (learner, sample.table, group, loss.scale)
         for group in [[], *groups]
-        for learner, sample in zip(learners, samples, strict=True)
+        for learner, sample in zip(refits, samples, strict=True)
     ]
-    joined = np.concatenate(list(refit_all(_predict_without, jobs, subject)), axis=1)
+    joined = np.concatenate(list(refit_all(_predict_without, jobs, source.n_threads)), axis=1)
     predictions = joined.reshape(len(joined), 1 + len(groups), -1)
     return paired(loss, *pooled(samples), predictions[:, 0], predictions[:, 1:])
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.table import Features
-from whatmatters.importance.association import association
+from whatmatters.arguments import Features
+from whatmatters.errors import Unavailable
 from whatmatters.results.groups import FeatureGroups
-from whatmatters.subject import Subject
+from whatmatters.source import Source, remembered
+from whatmatters.statistics.association import association
 
 MAX_FEATURES = 10_000  # every pair is measured
 _CELLS = 1 << 22  # rows x features that are read
 
 
 def feature_groups(
-    subject: Subject, *, features: Features = None, threshold: float = 0.7
+    source: Source, *, features: Features = None, threshold: float = 0.7
 ) -> FeatureGroups:
     """Cluster the features by how closely they go together.
 
@@ -38,17 +39,17 @@ def feature_groups(
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
-    sample = subject.whole.sample
-    columns = sorted(sample.table.select(features))
+    sample = source.data
+    columns = sorted(source.select(features))
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold must be above 0 and at most 1; got {threshold!r}.")
     if len(columns) > MAX_FEATURES:
-        raise ValueError(
+        raise Unavailable(
             f"Grouping measures every pair, so it takes at most {MAX_FEATURES:,} features; got "
             f"{len(columns):,}. Use feature_groups(features=...).groups on a selection."
         )
-    drawn = sample.draw(int(np.clip(_CELLS // len(columns), 1000, 10_000)), subject.seed)
-    names = [subject.features[j] for j in columns]
+    drawn = sample.draw(int(np.clip(_CELLS // len(columns), 1000, 10_000)), source.seed)
+    names = [source.features[j] for j in columns]
     close = association([drawn.column(j) for j in columns])
     tree, rows = np.empty((0, 4)), []
     if len(columns) > 1:
@@ -62,7 +63,7 @@ def feature_groups(
     sampled = f"Measured on {len(drawn):,} random rows of {len(sample):,}."
     return FeatureGroups(
         table=pd.DataFrame(rows, columns=["group", "feature", "association"]),
-        fit=subject.fit,
+        fit=source.fit,
         notes=(sampled,) * (len(drawn) < len(sample)),
         features=tuple(names),
         linkage=tree,
@@ -70,6 +71,7 @@ def feature_groups(
     )
 
 
-def auto_groups(subject: Subject) -> dict[str, list[str]]:
-    """What ``groups="auto"`` stands for: the groups of two or more, named by their members."""
-    return subject.remember("feature_groups", lambda: feature_groups(subject)).groups
+@remembered
+def all_groups(source: Source) -> FeatureGroups:
+    """What ``groups="auto"`` stands for."""
+    return feature_groups(source)

@@ -6,24 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines import threads
 from whatmatters.engines.base import Engine
 from whatmatters.kernels.impurity import add_to_leaves
 from whatmatters.kernels.memory import plain
-from whatmatters.kernels.shap_plan import split_arrays
+from whatmatters.kernels.shap.plan import split_arrays
 from whatmatters.models.trees import TreeModel
 from whatmatters.results.importance import Importance, ranking, shares
-from whatmatters.subject import Part, Subject
-from whatmatters.surrogate.recipes import for_method
+from whatmatters.source import Fold, Source, method
 
 _WHAT = "Impurity importance"
 _JOB = 1 << 18  # rows x trees
 
 
+@method
 def impurity_importance(
-    subject: Subject, *, per_class: bool = False, debiased: bool = False
+    source: Source, *, features: Features = None, per_class: bool = False, debiased: bool = False
 ) -> Importance:
     """Sum the gains of each feature's splits, and average over the trees (MDI).
 
@@ -32,6 +33,7 @@ def impurity_importance(
 
     Parameters
     ----------
+    features : those to list; all by default. Shares stay those of the whole model.
     per_class : give a row for each feature and output. A booster's class has its own trees; a
         forest's has the drop in p(1 - p).
     debiased : score the same splits on the held-out rows, so that noise averages 0. It needs y.
@@ -58,20 +60,14 @@ def impurity_importance(
     0      x0         1.0    1.0     100.0
     1      x1         0.0    0.0       0.0
     """
-    subject = for_method(subject, "impurity")
-    names, notes = subject.features, subject.notes
-    if subject.grown is not None:
-        notes += ("These are the boosted trees' splits; the Gaussian process in use has none.",)
-    elif subject.cross_fitted:
-        notes += ("These are the splits of the surrogate, gradient-boosted trees.",)
+    names, engine = source.features, source.engine
     if debiased:
-        parts = [_with_trees(subject, part) for part in subject.judges("debiased=True")]
-        engine, sizes = parts[0].engine, [max(1, len(part.sample)) for part in parts]
-        scores = np.average([_held_out(part, len(names)) for part in parts], 0, sizes)
+        source.need_truth("debiased=True")
+        sizes = [max(1, len(fold.data)) for fold in source.folds]
+        scores = np.average([_held_out(fold, len(names)) for fold in source.folds], 0, sizes)
         scores = _by_output(engine, scores) / _n_members(engine)
         scores = scores if per_class else _overall(engine, scores)
     else:
-        engine = (subject.whole if subject.grown is None else subject.grown()).engine
         scores = _in_training(engine, len(names), per_class)
     roots = np.sqrt(shares(scores))
     relative = 100 * (roots / np.maximum(roots.max(axis=1, keepdims=True), np.finfo(float).tiny))
@@ -81,11 +77,11 @@ def impurity_importance(
         columns = {"output": np.repeat(outputs, len(names)), **columns}
     return Importance(
         table=ranking(names * len(scores), scores.ravel(), **columns),
-        fit=subject.fit,
-        notes=notes,
+        fit=source.fit,
+        notes=source.notes,
         measure=f"Debiased {_WHAT.lower()}" if debiased else _WHAT,
         unit="gain on held-out rows" if debiased else "mean gain of a tree",
-    )
+    )[features]
 
 
 class _Splits:
@@ -167,22 +163,12 @@ def _by_output(engine: Engine, scores: Floats) -> Floats:
     return scores.reshape(_n_members(engine), -1, scores.shape[1]).sum(axis=0)
 
 
-def _with_trees(subject: Subject, part: Part) -> Part:
-    """A fold as it is, or with the boosted candidate in place of a Gaussian process."""
-    if subject.grown is None or part.train is None:
-        return part
-    from whatmatters.surrogate.boosting import Boosting
-
-    model = Boosting(part.engine.predictor.model.problem, part.train)
-    return Part(model.engine(subject.n_threads), part.sample)
-
-
-def _held_out(part: Part, n_features: int) -> Floats:
-    model = part.engine.need_trees(_WHAT)
+def _held_out(fold: Fold, n_features: int) -> Floats:
+    model = fold.engine.need_trees(_WHAT)
     trees, splits = model.trees, _Splits(model)
-    if not len(splits.node) or not len(part.sample):
+    if not len(splits.node) or not len(fold.data):
         return np.zeros((len(trees.base), n_features))
-    sums = np.asarray(sum(part.map(_leaf_sums)))
+    sums = np.asarray(sum(fold.map(_leaf_sums)))
     weight, observed = splits.contrast(sums[:, 0], _ratio(sums[:, 1:], sums[:, :1]))
     predicted = splits.contrast(trees.growth().cover, trees.value)[1]
     return splits.by_sum(weight * observed * predicted / trees.divisor, n_features)
@@ -212,7 +198,7 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     assert sample.y is not None
     model = engine.need_trees(_WHAT)
     trees, truth = model.trees, _truth(engine, sample.y)
-    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
+    weight = sample.weights
     sums, first = np.zeros((len(trees.left), 1 + trees.value.shape[1])), 0
     for piece in sample.table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
         rows = slice(first, first := first + len(piece))

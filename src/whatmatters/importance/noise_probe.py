@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from whatmatters.arguments import Features, whole_number
 from whatmatters.data.sample import Sample
-from whatmatters.importance.permutation import permutation_importance
+from whatmatters.importance.permutation import Repeats, permutation_importance
+from whatmatters.refits import learners, refit_all
 from whatmatters.results.importance import Importance
-from whatmatters.subject import Part, Subject
-from whatmatters.surrogate.refits import Learner, beside, engine_for, refit_all
+from whatmatters.source import Fold, Source
 
 MAX_PROBES = 200
 
@@ -20,7 +20,12 @@ _MEASURE = "The noise probe"
 
 
 def noise_probe(
-    subject: Subject, *, n_probes: int = 10, loss: Any = None, n_repeats: int | str = 10
+    source: Source,
+    *,
+    n_probes: int = 10,
+    loss: Any = None,
+    features: Features = None,
+    n_repeats: Repeats = 10,
 ) -> Importance:
     """Refit with random columns added, and see which features score above all of them.
 
@@ -33,7 +38,7 @@ def noise_probe(
     ----------
     n_probes : int, default 10
         How many standard normal columns to add, from 2 to 200.
-    loss, n_repeats
+    loss, features, n_repeats
         As for `permutation_importance`.
 
     Returns
@@ -49,33 +54,31 @@ def noise_probe(
     >>> wm.analyze(table, "y").noise_probe().to_frame().query("beats_noise")["feature"].tolist()
     ['a']
     """
-    if not isinstance(n_probes, Integral) or not 2 <= n_probes <= MAX_PROBES:
-        raise ValueError(
-            f"n_probes must be a whole number from 2 to {MAX_PROBES}; got {n_probes!r}."
-        )
+    whole_number(n_probes, "n_probes", 2, MAX_PROBES)
+    wanted = [source.features[j] for j in source.select(features)]
     prefix = "noise probe "
-    while any(name.startswith(prefix) for name in subject.features):
+    while any(name.startswith(prefix) for name in source.features):
         prefix = f"_{prefix}"
     names = [f"{prefix}{k + 1}" for k in range(n_probes)]
     # A stream of its own: the user's columns may come from a generator with the same seed.
-    rng = np.random.default_rng([subject.seed, n_probes])
+    rng = np.random.default_rng([source.seed, n_probes])
 
     def probed(sample: Sample) -> Sample:
         noise = rng.standard_normal((len(sample), n_probes))
-        return replace(sample, table=beside(sample.table, names, noise))
+        return replace(sample, table=sample.table.with_more(names, noise))
 
-    parts = subject.judges(_MEASURE)
-    learners = [Learner.of(part, _MEASURE, subject.seed).widened(n_probes) for part in parts]
-    jobs = [(learner, probed(learner.train).table) for learner in learners]
-    samples = [probed(part.sample.draw(len(part.sample), 0)) for part in parts]
-    held_out = tuple(
-        Part(engine_for(predictor, sample.table, subject.n_threads), sample)
-        for predictor, sample in zip(refit_all(Learner.fit, jobs, subject), samples, strict=True)
+    refits = [learner.widened(n_probes) for learner in learners(source, _MEASURE)]
+    jobs = [(learner, probed(learner.train).table) for learner in refits]
+    samples = [probed(fold.data.in_memory()) for fold in source.folds]
+    predictors = refit_all(type(refits[0]).fit, jobs, source.n_threads)
+    folds = [
+        Fold(learner.engine(predictor, sample.table, source.n_threads), sample)
+        for predictor, learner, sample in zip(predictors, refits, samples, strict=True)
+    ]
+    refitted = source.with_models(folds[0].engine, folds, data=samples[0], train=None)
+    result = permutation_importance(
+        refitted, loss=loss, features=wanted + names, n_repeats=n_repeats
     )
-    refitted = Subject(
-        whole=held_out[0], held_out=held_out, dropped=subject.dropped, seed=subject.seed
-    )
-    result = permutation_importance(refitted, loss=loss, n_repeats=n_repeats)
     importance, probe = result.table["importance"], result.table["feature"].isin(names)
     bar = max(importance[probe].max(), 0)
     return replace(

@@ -6,35 +6,37 @@ import contextlib
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import Features, choose, select, whole_number
 from whatmatters.arrays import Floats
-from whatmatters.data.names import choose
 from whatmatters.data.sample import Sample, drawn
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines.base import Engine
-from whatmatters.importance.shap_coalitions import MAX_ENUMERATED, CoalitionShap
-from whatmatters.importance.shap_trees import TreeShap
+from whatmatters.engines.shap.protocol import ShapRequest, ShapValues
 from whatmatters.results.importance import ranking
-from whatmatters.results.shap import Shap, Values
-from whatmatters.subject import Part, Subject
-from whatmatters.surrogate.recipes import for_method
+from whatmatters.results.shap import Shap
+from whatmatters.source import Source, method, remembered
+
+ShapMethod = Literal["auto", "path", "interventional"]
+ShapScale = Literal["raw", "response"]
 
 _BACKGROUND_ROWS = 100
-_FEW_FEATURES = 8
-_FEW_PREDICTIONS = 1 << 23
+_SOME_ROWS = 500
 
 
+@method
 def shap(
-    subject: Subject,
+    source: Source,
     *,
-    method: str = "auto",
+    features: Features = None,
+    method: ShapMethod = "auto",
     background: Any = None,
     interactions: bool = False,
-    scale: str = "raw",
+    scale: ShapScale = "raw",
     n_repeats: int = 8,
     max_rows: int | None = None,
     keep_values: bool = True,
@@ -47,6 +49,7 @@ def shap(
 
     Parameters
     ----------
+    features : those to rank; all by default. `values` always has every feature.
     method : what stands in for an unknown feature. ``"path"`` follows both sides of its splits in
         the proportions of the training rows. ``"interventional"`` takes its values from the
         background. ``"auto"`` is the first for trees with no `background`, else the second.
@@ -76,122 +79,79 @@ def shap(
     >>> wm.explain(lambda X: X @ [2.0, 1.0], X).shap().values[1, :, 0]
     array([1. , 0.5])
     """
-    choose(method, ("auto", "path", "interventional"), "method")
-    choose(scale, ("raw", "response"), "scale")
-    _check_count(n_repeats, "n_repeats", 2)
+    choose(method, ShapMethod, "method")
+    choose(scale, ShapScale, "scale")
+    whole_number(n_repeats, "n_repeats", 2)
     if interactions and not keep_values:
         raise ValueError(
             "interactions=True gives values for each row, so it needs keep_values=True."
         )
-    subject = for_method(subject, "shap")
-    engine, sample, names = subject.whole.engine, subject.whole.sample, subject.features
-    method = _settle_method(engine, method, background is not None, scale)
-    notes, rows = [*subject.notes], None
-    if max_rows is not None and _check_count(max_rows, "max_rows", 1) < len(sample):
-        notes.append(f"From {max_rows:,} random rows of {len(sample):,}.")
-        rows = drawn(len(sample), max_rows, subject.seed)
-        sample = sample.take(rows)
+    if method == "path" and background is not None:
+        raise ValueError('method="path" takes no background. Use method="interventional".')
+    engine, data, names = source.engine, source.data, source.features
+    if method == "auto":
+        method = "path" if background is None and engine.has_paths(scale) else "interventional"
+    notes, rows = [*source.notes], None
+    if max_rows is not None and whole_number(max_rows, "max_rows", 1) < len(data):
+        notes.append(f"From {max_rows:,} random rows of {len(data):,}.")
+        rows = drawn(len(data), max_rows, source.seed)
+        data = data.take(rows)
     outputs = engine.predictor.outputs(scale)
     if keep_values:
-        _check_room(len(sample), len(names), len(outputs), interactions)
-        sample = sample.draw(len(sample), subject.seed)  # brings partitions into memory
+        _check_room(len(data), len(names), len(outputs), interactions)
 
-    donors, repeats = None, None
+    donors = None
     if background is not None:
-        donors = _conform(as_table(background, "background"), sample.draw(1, 0).table)
+        donors = _conform(as_table(background, "background"), data.draw(1, 0).table)
     elif method == "interventional":
-        donors = subject.whole.sample.draw(_BACKGROUND_ROWS, subject.seed).table
+        donors = source.data.draw(_BACKGROUND_ROWS, source.seed).table
         notes.append(f"The background is {len(donors):,} rows of X; pass background= to choose it.")
-    if donors is not None and not _sums_trees(engine, scale):
-        repeats = _repeats(len(names), len(sample) * len(donors), n_repeats, interactions)
-        notes += ["The values are sampled; see standard_errors."] * (repeats is not None)
-    kept = None
-    work = partial(_explain, donors, scale, interactions, repeats, subject.seed)
-    if keep_values:
-        shape = len(sample), len(names), len(outputs)
-        pairs = np.empty((*shape[:2], *shape[1:])) if interactions else None
-        kept = Values(np.empty(shape), pairs, None if repeats is None else np.empty(shape))
-    parts = [work(engine, sample, kept)] if kept else Part(engine, sample).map(work)
-    sizes, weights, bases = zip(*parts, strict=True)
+    request = ShapRequest(donors, scale, interactions, n_repeats, len(data), source.seed)
+    work = partial(_explain, request, keep_values)
+    sample = data.in_memory() if keep_values else None
+    parts = list(data.map(work, engine)) if sample is None else [work(engine, sample)]
+    notes += ["The values are sampled; see standard_errors."] * parts[0].sampled
+    sizes = np.sum([part.sizes for part in parts], axis=0)
     return Shap(
-        table=ranking(names, np.sum(sizes, axis=0) / (sum(weights) or 1)),
-        fit=subject.fit,
+        table=ranking(names, sizes / (sum(part.weight for part in parts) or 1)),
+        fit=source.fit,
         notes=tuple(notes),
         method=method,
         scale=scale,
         features=names,
         outputs=outputs,
-        is_classifier=engine.predictor.is_classifier,
-        base_values=bases[0],
+        is_classifier=source.is_classifier,
+        base_values=parts[0].base,
         rows=rows,
-        kept=kept,
-        data=sample.table.take(np.arange(len(sample))) if keep_values else None,
-    )
+        kept=parts[0].kept,
+        data=None if sample is None else sample.table.copy(deep=True),
+    )[features]
 
 
-def _explain(
-    donors: Table | None,
-    scale: str,
-    pairs: bool,
-    repeats: int | None,
-    seed: int,
-    engine: Engine,
-    sample: Sample,
-    kept: Values | None = None,
-) -> tuple[Floats, float, Floats]:
-    """Weighted sums of absolute values, the weight and the base. The values go into `kept`."""
-    explainer: TreeShap | CoalitionShap
-    if donors is None or _sums_trees(engine, scale):
-        explainer = TreeShap(engine, donors, scale, pairs)
-    else:
-        explainer = CoalitionShap(engine, donors, scale, pairs, repeats, seed)
-    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
-    sizes, first = np.zeros(len(sample.table.names)), 0
+@remembered
+def some_shap(source: Source) -> Shap:
+    """The values of as many rows as a passing look can afford."""
+    return shap(source, max_rows=source.engine.affordable_rows(_SOME_ROWS))
+
+
+class _Part(NamedTuple):
+    sizes: Floats  # weighted sums of the absolute values
+    weight: float
+    base: Floats
+    sampled: bool
+    kept: ShapValues | None
+
+
+def _explain(request: ShapRequest, keep: bool, engine: Engine, sample: Sample) -> _Part:
+    explainer, weight = engine.shap(request, len(sample.names)), sample.weights
+    sizes, first, kept = np.zeros(len(sample.names)), 0, None
     for block in explainer(sample.table):
         rows = slice(first, first := first + len(block.values))
         sizes += np.einsum("i,ijk->jk", weight[rows], np.abs(block.values)).mean(axis=1)
-        for whole, part in zip(kept or (), block, strict=False):
-            if whole is not None:
-                whole[rows] = part
-    return sizes, float(weight.sum()), explainer.base
-
-
-def _check_count(value: Any, argument: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{argument} must be a whole number of at least {least}; got {value!r}.")
-    return int(value)
-
-
-def _sums_trees(engine: Engine, scale: str) -> bool:
-    return engine.trees is not None and engine.trees.links[scale] is None
-
-
-def _settle_method(engine: Engine, method: str, has_background: bool, scale: str) -> str:
-    if method == "auto":
-        return "path" if _sums_trees(engine, scale) and not has_background else "interventional"
-    if method == "path":
-        if has_background:
-            raise ValueError('method="path" takes no background. Use method="interventional".')
-        if engine.need_trees("Path-dependent SHAP").links[scale] is not None:
-            raise ValueError(
-                f'method="path" needs a sum of trees, and this model\'s {scale} scale is not one. '
-                'Use method="interventional".'
-            )
-    return method
-
-
-def _repeats(n_features: int, n_mixes: int, n_repeats: int, interactions: bool) -> int | None:
-    """How many repeats to sample, or None to try every coalition."""
-    if n_features > MAX_ENUMERATED:
-        if interactions:
-            raise ValueError(
-                f"Where the scale is not a sum of trees, interactions=True tries every coalition, "
-                f"which allows {MAX_ENUMERATED} features; X has {n_features:,}. "
-                "ex.interactions() works with any number."
-            )
-        return n_repeats
-    affordable = max(1 << _FEW_FEATURES, _FEW_PREDICTIONS // n_mixes, 2 * n_features * n_repeats)
-    return None if interactions or 1 << n_features <= affordable else n_repeats
+        if keep:
+            kept = kept or block.with_room(len(sample))
+            kept.store(rows, block)
+    return _Part(sizes, float(weight.sum()), explainer.base, block.errors is not None, kept)
 
 
 def _conform(given: Table, like: Table) -> Table:
@@ -204,9 +164,9 @@ def _conform(given: Table, like: Table) -> Table:
     if all(hasattr(table.native, "columns") for table in (given, like)):
         if lacking := [name for name in like.names if name not in given.names]:
             raise ValueError(f"background has no column {lacking[0]!r}. It needs all of X's.")
-        columns = given.select(like.names)
+        columns = select(like.names, given.names)
     elif len(given.names) == len(like.names):
-        columns = given.select(None)
+        columns = select(None, given.names)
     else:
         raise ValueError(
             f"background has {len(given.names):,} columns, but X has {len(like.names):,}."

@@ -11,8 +11,8 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.scalar import choose, outside, pointer, short_loop
-from whatmatters.kernels.simd import within8, within16, within32
+from whatmatters.kernels.simd.scalar import choose, outside, pointer, short_loop
+from whatmatters.kernels.simd.vectors import within8, within16, within32
 
 # A node's four fields. A leaf reads input 0, which no split uses, its LOW is its number among
 # the leaves, and its CHILD is ~itself. The right child always follows the left.

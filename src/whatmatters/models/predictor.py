@@ -1,163 +1,198 @@
-"""The user's model behind one call."""
+"""A model behind one call: asking it, and bringing its answers to one shape."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from whatmatters.data.names import choose
-from whatmatters.data.table import Table
+from whatmatters.arrays import Array, Floats
 from whatmatters.data.target import Target
-from whatmatters.models import answers
-from whatmatters.models.answers import Predictor, Rows
-from whatmatters.models.calls import compose, configured
-from whatmatters.models.columns import match_columns, reorder
-from whatmatters.models.estimators import LIBRARIES, describe
-from whatmatters.models.functions import as_classifier, suggests_classes
-from whatmatters.models.kinds import THRESHOLDS, kind, stages
-from whatmatters.models.snapshot import Snapshot
+from whatmatters.models.calls import compose
+from whatmatters.models.links import Link, indicators, side_by_side
 
-__all__ = ["Predictor", "as_predictor"]
-
-_TRIAL_ROWS = 256  # enough to tell labels from probabilities
+Ask = Callable[[Any], Floats]
+TrialRows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
 
 
-def as_predictor(
-    model: Any,
-    table: Table,
-    *,
-    names: Sequence[str] = (),
-    task: str | None = None,
-    classes: Sequence[Any] | None = None,
-    y: Any = None,
-) -> Predictor:
-    """`model` as it is now, checked to be fitted and to take `table`'s columns.
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A model, what it predicts, and how to ask it.
 
-    `names` are those of y, if any. `y` is used only for its labels, where neither the model nor
-    `classes` gives them.
+    `scales` maps a name to a function from the user's kind of rows to float64 (outputs, rows):
+
+    - ``"response"``: always present. The prediction, or the probabilities of `Target.outputs`
+      (0 or 1 where `has_probabilities` is false).
+    - ``"raw"``: always present. The sum before the link; the response where there is no link.
+    - ``"label"``: for classes. One row a target: the position of the class that `predict` gives.
+    - ``"decision"``: where the model has `decision_function`, its values.
     """
-    choose(task, (None, "regression", "classification"), "task")
-    if classes is not None:
-        _check_classes(classes := list(classes), task)
-        task = "classification"
-    # The user's own classes get the calls themselves. Trees and settings are read from a full copy.
-    called = Snapshot(model, libraries_only=True)
-    kept = Snapshot(model).model if called.may_change else called.model
-    model = called.model
-    _check_fitted(model)
-    order = match_columns(model, table)
 
-    def rows(count: int) -> Any:
-        taken = table.take(np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)).native
-        return taken if order is None else reorder(order, taken)
+    model: Any
+    targets: tuple[Target, ...]
+    scales: Mapping[str, Ask]
+    has_probabilities: bool = False
+    raw_for_each_class: bool = False  # a softmax has two raw scores even for two classes
+    may_change: bool = False  # part of the model is the user's own object, and not a copy
 
-    if hasattr(model, "predict"):
-        found = describe(model, cache(partial(rows, 2)))
-        found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
-    else:
-        found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
-    if order is not None:
-        found = found.after(partial(reorder, order))
-    targets = _named(found.targets, names)
-    return replace(
-        found.wrapped(configured), model=kept, targets=targets, may_change=called.may_change
+    @property
+    def is_classifier(self) -> bool:
+        return self.targets[0].classes is not None
+
+    def outputs(self, scale: str) -> tuple[Any, ...]:
+        """Labels for the first axis of an answer on `scale`."""
+        if scale == "label":
+            return tuple(target.name for target in self.targets)
+        every_class = scale in ("raw", "decision") and self.raw_for_each_class
+        qualified = self.is_classifier and len(self.targets) > 1  # their classes may be alike
+        return tuple(
+            f"{target.name}={label}" if qualified else label
+            for target in self.targets
+            for label in (target.classes if every_class and target.classes else target.outputs)
+        )
+
+    def with_scales(self, **scales: Ask) -> Predictor:
+        return replace(self, scales={**self.scales, **scales})
+
+    def answers(self, X: Any) -> dict[str, Floats]:
+        """Every scale at once, from as few calls of the model as give them all."""
+        ask_once = cache(lambda ask: ask(X))
+        return {
+            scale: ask.link(ask_once(ask.source)) if isinstance(ask, _Derived) else ask_once(ask)
+            for scale, ask in self.scales.items()
+        }
+
+    def after(self, prepare: Callable[[Any], Any]) -> Predictor:
+        """The same answers, for rows that must first go through `prepare`."""
+        return self.wrapped(partial(compose, prepare))
+
+    def wrapped(self, wrap: Callable[[Ask], Ask]) -> Predictor:
+        """With each call of the model made through `wrap`."""
+
+        @cache  # scales that shared a call still do
+        def made(ask: Ask) -> Ask:
+            return _Derived(made(ask.source), ask.link) if isinstance(ask, _Derived) else wrap(ask)
+
+        return self.with_scales(**{scale: made(ask) for scale, ask in self.scales.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class _Derived:
+    source: Ask
+    link: Callable[[Floats], Floats]
+
+    def __call__(self, X: Any) -> Floats:
+        return self.link(self.source(X))
+
+
+def then(ask: Ask, link: Link) -> Ask:
+    """An answer that follows from another, with no further call of the model."""
+    if link is None:
+        return ask
+    if isinstance(ask, _Derived):
+        return _Derived(ask.source, compose(ask.link, link))
+    return _Derived(ask, link)
+
+
+def by_output(answer: Any, X: Any) -> Array:
+    """A model's answer for the rows X as (outputs, rows)."""
+    array = answer.toarray() if sparse.issparse(answer) else np.asarray(answer)
+    if array.ndim not in (1, 2) or len(array) != X.shape[0] or not array.size:
+        raise ValueError(
+            f"The model must give one prediction, or one row of them, for each row. For "
+            f"{X.shape[0]:,} rows it gave the shape {array.shape}."
+        )
+    return array.reshape(len(array), -1).T
+
+
+def numeric(method: Callable[..., Any], **options: Any) -> Ask:
+    """Ask `method` for numbers."""
+    return partial(_numbers, partial(method, **options))
+
+
+def _numbers(method: Callable[[Any], Any], X: Any) -> Floats:
+    answer = by_output(method(X), X)
+    try:
+        return np.array(answer, float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The model predicts {answer[0, :1].tolist()[0]!r}, which is not a number. "
+            'For classes, pass task="classification" and classes=.'
+        ) from error
+
+
+def labels(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
+    """Ask `method` for labels, and give their positions among each target's classes."""
+    return partial(_labels, method, [list(target.classes or ()) for target in targets])
+
+
+def _labels(method: Callable[[Any], Any], known: list[list[Any]], X: Any) -> Floats:
+    return np.array(
+        [_positions(*pair) for pair in zip(known, by_output(method(X), X), strict=True)]
     )
 
 
-def _check_classes(classes: list[Any], task: str | None) -> None:
-    if task == "regression":
-        raise ValueError('classes has no meaning with task="regression". Leave one of them out.')
-    if len(set(classes)) != len(classes) or len(classes) < 2:
-        raise ValueError(f"classes must be two or more different labels; got {classes[:8]}.")
-
-
-def _check_fitted(model: Any) -> None:
-    if isinstance(model, type) or not (hasattr(model, "predict") or callable(model)):
-        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise TypeError(
-            "model must be a fitted estimator with a predict method, or a function from rows to "
-            f"predictions; got {got}."
-        )
-    last = stages(model)[-1]
-    library = kind(last).partition(".")[0]
-    if library == "catboost":
-        fitted = last.is_fitted()
-    elif kind(last) in THRESHOLDS and not hasattr(last, "scoring"):  # a fixed one needs no fit
-        return _check_fitted(getattr(last, "estimator_", last.estimator))
-    elif library in ("sklearn", "xgboost", "lightgbm") and hasattr(last, "fit"):
-        from sklearn.utils.validation import _is_fitted
-
-        fitted = _is_fitted(last)
-    else:
-        fitted = True  # nothing tells; its own predict will
-    if not fitted:
-        from sklearn.exceptions import NotFittedError
-
-        raise NotFittedError(f"The {type(last).__name__} is not fitted. Call its fit method first.")
-    return None
-
-
-def _function(
-    function: Any, X: Any, task: str | None, classes: list[Any] | None, y: Any
-) -> Predictor:
-    answer = answers.by_output(function(X), X)
-    owner = getattr(function, "__self__", None)
-    name = getattr(function, "__name__", "")
-    if task != "regression" and classes is None and name in ("predict", "predict_proba"):
-        classes = list(getattr(owner, "classes_", ())) or None
-    suggested = task is None and np.shape(y)[1:] in ((), (1,)) and suggests_classes(answer)
-    if task == "classification" or classes is not None or suggested:
-        return as_classifier(function, answer, classes, y)
-    return answers.regressor(function, answers.numeric(function), [""] * len(answer))
-
-
-def _settle(
-    found: Predictor, model: Any, rows: Rows, task: str | None, classes: list[Any] | None, y: Any
-) -> Predictor:
-    """Apply `task` and `classes` to what the model says of itself."""
-    last = stages(model)[-1]
-    if found.is_classifier and task == "regression":
-        if hasattr(last, "predict_proba") or hasattr(last, "score") or found.raw_for_each_class:
-            raise ValueError(
-                f'The {type(last).__name__} predicts classes, but task is "regression". '
-                "Leave task out, or pass a function that gives the number to explain."
-            )
-        names = [""] * len(found.outputs("response"))
-        numbers = answers.regressor(model, found.scales["response"], names)
-        return numbers.with_scales(raw=found.scales["raw"])
-    if not found.is_classifier and task == "classification":
-        if kind(last) == "sklearn.IsolationForest":
-            targets = answers.class_targets((-1, 1))
-            made = answers.classifier(model, targets, answers.labels(model.predict, targets), None)
-        elif kind(last) in LIBRARIES:
-            response = found.scales["response"]
-            made = _function(compose(response, np.transpose), rows(), task, classes, y)
-        else:
-            made = _function(
-                getattr(model, "predict_proba", model.predict), rows(), task, classes, y
-            )
-        if found.scales["raw"] is found.scales["response"]:
-            return made
-        return made.with_scales(raw=found.scales["raw"])
-    known = found.targets[0].classes
-    if classes is None or known is None or (hasattr(last, "fit") and set(classes) == set(known)):
-        return found
-    if len(found.targets) > 1 or len(classes) != len(known):
+def _positions(classes: list[Any], answer: Array) -> Array:
+    codes, seen = pd.factorize(answer, use_na_sentinel=False)
+    position = {label: k for k, label in enumerate(classes)}
+    if unknown := [label for label in seen.tolist() if label not in position]:
         raise ValueError(
-            f"classes names {len(classes)} labels, but the model's classes are {list(known)[:8]}. "
-            "Name each one, in the model's order."
+            f"The model predicts {unknown[0]!r}, which is not among the classes "
+            f"{classes}. Pass all of them as classes=."
         )
-    return replace(found, targets=answers.class_targets(classes))
+    return np.array([position[label] for label in seen.tolist()], float)[codes]
 
 
-def _named(targets: tuple[Target, ...], names: Sequence[str]) -> tuple[Target, ...]:
-    """y's names where there is one for each target, or else its one name with a suffix."""
-    if len(names) != len(targets):
-        stem = names[0] if len(names) == 1 else "y"
-        names = [f"{stem} ({t.name})" if t.name else f"{stem}_{k}" for k, t in enumerate(targets)]
-        names = names if len(targets) > 1 else [stem]
-    return tuple(replace(target, name=name) for target, name in zip(targets, names, strict=True))
+def by_class(method: Callable[[Any], Any]) -> Ask:
+    """Ask `method` for probabilities, which come in a list of arrays for several targets."""
+    return numeric(compose(method, _joined))
+
+
+def _joined(answer: Any) -> Any:
+    return np.hstack(answer) if isinstance(answer, list) and np.ndim(answer[0]) == 2 else answer
+
+
+def probabilities(ask: Ask, targets: Sequence[Target]) -> Ask:
+    """The response, from the probability of each class or of each output already."""
+    sizes = [len(target.classes or ()) for target in targets]
+    kept = np.concatenate([np.arange(size) >= (size == 2) for size in sizes])
+    return then(ask, partial(_outputs, kept))
+
+
+def _outputs(kept: Array, answer: Floats) -> Floats:
+    return answer[kept] if len(answer) == len(kept) else answer
+
+
+def class_targets(*classes: Any) -> tuple[Target, ...]:
+    """A target for each list of classes, whose labels become plain Python values."""
+    plain = ([c.item() if isinstance(c, np.generic) else c for c in each] for each in classes)
+    return tuple(Target("", tuple(each)) for each in plain)
+
+
+def regressor(model: Any, response: Ask, names: Sequence[str]) -> Predictor:
+    """`names` tell the outputs apart, as a quantile does, or are empty."""
+    return Predictor(model, tuple(map(Target, names)), {"response": response, "raw": response})
+
+
+def classifier(
+    model: Any, targets: tuple[Target, ...], label: Ask, response: Ask | None
+) -> Predictor:
+    """`response` is None for a classifier without probabilities."""
+    has_probabilities = response is not None
+    if response is None:
+        response = then(label, certainty(targets))
+    scales = {"response": response, "raw": response, "label": label}
+    if hasattr(model, "decision_function"):
+        scales["decision"] = numeric(model.decision_function)
+    return Predictor(model, targets, scales, has_probabilities)
+
+
+def certainty(targets: Sequence[Target]) -> Link:
+    """From labels to the response of a classifier without probabilities."""
+    links = [partial(indicators, n_classes=len(target.classes or ())) for target in targets]
+    return side_by_side(links, [1] * len(links))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,10 +11,12 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
-from whatmatters.data.numerals import apart
-from whatmatters.plots.axis import Curve
-from whatmatters.plots.panels import Ruler, panels, quantity, returned
+from whatmatters.plots.panels import Placement, panels, quantity, returned
 from whatmatters.plots.style import COLORS, GREY, label
+from whatmatters.text import value_texts
+
+if TYPE_CHECKING:
+    from whatmatters.results.curves import Curve
 
 _ICE_LINES = 80
 _STRIP = 0.12  # the density's share of a panel's height
@@ -43,7 +45,7 @@ def plot_curves(
     cells = [(name, view) for name in curves for view in views]
     title = " against ".join([layers[0].method, *(layer.method.lower() for layer in layers[1:])])
     drawn = panels(ax, [curves[name].effect[:, view] for name, view in cells], title, (4.8, 3.4))
-    names = apart(subgroups if by is not None else () if separate else outputs.values())
+    names = value_texts(subgroups if by is not None else () if separate else outputs.values())
     colors = _colors(max(1, len(names)))
     heights = []
     for i, panel in drawn.items():
@@ -75,63 +77,65 @@ def _colors(count: int) -> Sequence[Any]:
 def _draw(ax: Any, curves: Sequence[Curve], view: list[int], colors: Sequence[Any]) -> Floats:
     """One panel. Returns the heights that must be in view."""
     first = curves[0]
-    ruler = Ruler(first.axis)
-    _density(ax, ruler)
+    placement = Placement(first.axis)
+    _density(ax, placement)
     heights = []
     if first.lines is not None:
         n_rows = first.lines.shape[1]
         rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _ICE_LINES), replace=False)
-        heights.append(_lines(ax, ruler, first.lines[view[0], rows]))
+        heights.append(_lines(ax, placement, first.lines[view[0], rows]))
     for layer, curve in enumerate(curves):
         effects = curve.effect[:, view].reshape(-1, len(curve.axis))
         for effect, color in zip(effects, colors, strict=True):
-            heights.append(_mean(ax, ruler, curve, effect, color, dashed=layer > 0))
-    ruler.dress(ax, "x")
+            heights.append(_mean(ax, placement, curve, effect, color, dashed=layer > 0))
+    placement.dress(ax, "x")
     known = np.concatenate(heights, axis=None)
     return known[np.isfinite(known)]
 
 
-def _mean(ax: Any, ruler: Ruler, curve: Curve, effect: Floats, color: Any, dashed: bool) -> Floats:
+def _mean(
+    ax: Any, placement: Placement, curve: Curve, effect: Floats, color: Any, dashed: bool
+) -> Floats:
     axis = curve.axis
     if axis.kind == "level":  # a second result may list its levels in another order
         own = {value: k for k, value in enumerate(axis.values)}
-        shown = ruler.axis.values[ruler.points]
-        x, y = ruler.even, np.append(effect, np.nan)[[own.get(value, -1) for value in shown]]
+        shown = placement.axis.values[placement.points]
+        x, y = placement.even, np.append(effect, np.nan)[[own.get(value, -1) for value in shown]]
     else:
-        own_ruler = ruler if axis is ruler.axis else Ruler(axis)
+        own_ruler = placement if axis is placement.axis else Placement(axis)
         x, y = own_ruler.even, effect[own_ruler.points]
     x, y = x[~np.isnan(y)], y[~np.isnan(y)]
     style = {"color": color, "markersize": 5, "markerfacecolor": "none" if dashed else color}
     line = ("--" if dashed else "-") if axis.ordered else ""
     dotted = axis.kind == "level" or len(x) <= 12
-    inside = (x >= ruler.low) & (x <= ruler.high)
+    inside = (x >= placement.low) & (x <= placement.high)
     x, y = x[inside], y[inside]
-    ax.plot(ruler.place(x), y, ls=line, lw=1.3 if dashed else 2, marker="o" * dotted, **style)
-    gap = effect[axis.missing][: len(ruler.gap)]
+    ax.plot(placement.place(x), y, ls=line, lw=1.3 if dashed else 2, marker="o" * dotted, **style)
+    gap = effect[axis.missing][: len(placement.gap)]
     if len(gap):
-        ax.plot(ruler.place([ruler.gap_at]), gap, "D", **style)
+        ax.plot(placement.place([placement.gap_at]), gap, "D", **style)
     return np.append(y, gap)
 
 
-def _lines(ax: Any, ruler: Ruler, lines: Floats) -> Floats:
-    shown = lines[:, ruler.points[ruler.seen]]
-    x = np.broadcast_to(ruler.place(ruler.even[ruler.seen]), shown.shape)
+def _lines(ax: Any, placement: Placement, lines: Floats) -> Floats:
+    shown = lines[:, placement.points[placement.seen]]
+    x = np.broadcast_to(placement.place(placement.even[placement.seen]), shown.shape)
     segments = list(np.stack([x, shown], axis=2))
-    dash = ruler.place(ruler.gap_at + ruler.gap_pad * np.array([-0.5, 0.5]))
-    segments += [np.column_stack([dash, [y, y]]) for y in lines[:, ruler.gap].ravel()]
+    dash = placement.place(placement.gap_at + placement.gap_pad * np.array([-0.5, 0.5]))
+    segments += [np.column_stack([dash, [y, y]]) for y in lines[:, placement.gap].ravel()]
     ax.add_collection(LineCollection(segments, colors=GREY, linewidths=0.5, alpha=0.4))
-    return np.append(shown, lines[:, ruler.gap])
+    return np.append(shown, lines[:, placement.gap])
 
 
-def _density(ax: Any, ruler: Ruler) -> None:
+def _density(ax: Any, placement: Placement) -> None:
     """Bars along the bottom, in proportion to the rows."""
-    axis = ruler.axis
+    axis = placement.axis
     if axis.spread is None:
-        middle, counts = ruler.even, axis.n_rows[ruler.points].astype(float)
-        half = 0.4 * max(np.diff(middle).min(initial=2 * ruler.pad), ruler.pad)
+        middle, counts = placement.even, axis.n_rows[placement.points].astype(float)
+        half = 0.4 * max(np.diff(middle).min(initial=2 * placement.pad), placement.pad)
     else:
-        keys = ruler.to_even(axis.spread[axis.spread > 0] if axis.log else axis.spread)
-        low, high, n_bins = ruler.low, ruler.high + (ruler.low == ruler.high), 30
+        keys = placement.to_even(axis.spread[axis.spread > 0] if axis.log else axis.spread)
+        low, high, n_bins = placement.low, placement.high + (placement.low == placement.high), 30
         if (keys % 1 == 0).all():  # each bin must hold as many integers as the next
             width = np.ceil((high - low + 1) / n_bins)
             n_bins = int(np.ceil((high - low + 1) / width))
@@ -140,10 +144,12 @@ def _density(ax: Any, ruler: Ruler) -> None:
         edges = np.linspace(low, high, n_bins + 1)
         middle = edges[:-1] + half
         counts = np.histogram(keys, edges)[0] * axis.n_rows[~axis.missing].sum() / len(axis.spread)
-    halves = np.append(np.full(len(middle), half), np.full(len(ruler.gap), ruler.gap_pad * 0.6))
-    middle = np.append(middle, np.full(len(ruler.gap), ruler.gap_at))
-    counts = np.append(counts, axis.n_rows[ruler.gap])
-    x = ruler.place(middle[:, None] + halves[:, None] * [-1, -1, 1, 1])
+    halves = np.append(
+        np.full(len(middle), half), np.full(len(placement.gap), placement.gap_pad * 0.6)
+    )
+    middle = np.append(middle, np.full(len(placement.gap), placement.gap_at))
+    counts = np.append(counts, axis.n_rows[placement.gap])
+    x = placement.place(middle[:, None] + halves[:, None] * [-1, -1, 1, 1])
     y = counts[:, None] / counts.max(initial=1) * [0, _STRIP, _STRIP, 0]
     bars = PolyCollection(
         list(np.stack([x, y], axis=2)[counts > 0]),

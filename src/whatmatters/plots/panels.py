@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.numerals import apart
-from whatmatters.plots.axis import Axis
 from whatmatters.plots.style import axes, label
+from whatmatters.text import value_texts
+
+if TYPE_CHECKING:
+    from whatmatters.results.curves import Axis
 
 _MAX_PANELS = 60
 _MAX_LEVELS = 20
@@ -62,7 +64,7 @@ def quantity(unit: str, outputs: Sequence[Any]) -> str:
     return f"{unit} of ".replace("prediction of", "predicted") + label(outputs[0], 24)
 
 
-class Ruler:
+class Placement:
     """Where an axis's points go. Arithmetic is done in even units: logarithms on a log axis."""
 
     def __init__(self, axis: Axis) -> None:
@@ -133,7 +135,7 @@ class Ruler:
         if self.n_hidden and self.axis.kind == "level":
             return f" ({len(self.points)} commonest of {len(self.points) + self.n_hidden:,})"
         if len(self.even[self.seen]) < len(self.even):
-            low, high = apart(self.axis.values[self.points[[0, -1]]])
+            low, high = value_texts(self.axis.values[self.points[[0, -1]]])
             return label(f" (runs from {low} to {high})", 60)
         return " (seconds)" if self.axis.values.dtype.kind == "m" else ""
 
@@ -143,7 +145,7 @@ class Ruler:
         axis, low, high = self.axis, self.low, self.high
         few = axis.spread is None and len(self.even) <= (6 if axis.log else 3)
         if axis.kind == "level" or few or low == high:
-            return self.place(self.even), apart(axis.values[self.points])
+            return self.place(self.even), value_texts(axis.values[self.points])
         locator: Any
         if axis.kind == "date":
             locator = dates.AutoDateLocator(minticks=2, maxticks=6)
@@ -161,5 +163,5 @@ class Ruler:
         if axis.kind == "date":
             zone = getattr(axis.values.dtype, "tz", None)
             times = pd.to_datetime(ticks * _DAY, unit="s", utc=True).tz_convert(zone).round("ms")
-            return ticks, apart(times.tz_localize(None))
-        return ticks, apart(ticks + 0.0)
+            return ticks, value_texts(times.tz_localize(None))
+        return ticks, value_texts(ticks + 0.0)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.columns import as_codes, as_numbers, is_number, is_ordered
 from whatmatters.plots.style import COLORS, GREY, axes, label
+from whatmatters.text import value_text
 
 _SWARM_DOTS = 250  # for each feature
 _SCATTER_DOTS = 1000
@@ -22,23 +24,9 @@ def largest(sizes: Floats, top: int) -> Ints:
     return np.argsort(-sizes, kind="stable")[:top]
 
 
-def as_numbers(column: pd.Series) -> tuple[Floats, pd.Index | None]:
-    """A column as floats with NaN for gaps, and its levels if those are codes."""
-    if column.dtype.kind in "iuf":
-        return column.to_numpy(float, na_value=np.nan), None
-    codes, levels = pd.factorize(column, sort=True)
-    return np.where(codes < 0, np.nan, codes), levels
-
-
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return "missing"
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else label(value, 20)
-
-
 def setting(name: str, *value: Any) -> str:
     """``name = value``, or the name alone where no value is given."""
-    return " = ".join([label(name, 24), *map(_cell, value)])
+    return " = ".join([label(name, 24), *(label(value_text(one, 4), 20) for one in value)])
 
 
 def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax: Any) -> Any:
@@ -62,12 +50,13 @@ def plot_dependence(
 ) -> Any:
     ax, rows = axes(ax, (6, 4)), _thin(values, _SCATTER_DOTS)
     values, column = values[rows], column.iloc[rows]
-    x, levels = as_numbers(column)
+    x = as_numbers(column, "number" if is_number(column) else "level")
     gaps = ~np.isfinite(x)
     if column.dtype.kind == "M":
         x = column.dt.tz_localize(None).to_numpy()
         ax.tick_params("x", labelrotation=45)
-    elif levels is not None:
+    elif not is_number(column):
+        levels = as_codes(column)[1]
         x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
         shown = range(0, len(levels), -(-len(levels) // _MAX_LEVELS) or 1)
         slant = {"rotation": 45, "ha": "right"} if len(levels) > 4 else {}
@@ -118,9 +107,8 @@ def _stack(bins: Floats) -> Floats:
 
 def _shades(column: pd.Series) -> Ints:
     """Positions in `_SHADES`; -1 for gaps and for levels that have no order."""
-    numbers, levels = as_numbers(column)
-    ordered = levels is None or column.dtype.kind in "bMm" or getattr(levels, "ordered", False)
-    known = np.isfinite(numbers) & bool(ordered)
+    numbers = as_numbers(column)
+    known = np.isfinite(numbers) & is_ordered(column)
     if not known.any():
         return np.full(len(column), -1)
     # By rank, so that a skewed column uses every shade and a flag the two ends.
@@ -139,7 +127,7 @@ def _color_by(ax: Any, x: Floats, y: Floats, column: pd.Series) -> None:
     for code, level in enumerate(levels):
         dots = x[codes == code], y[codes == code]
         # matplotlib hides a label that starts with _
-        ax.plot(*dots, color=COLORS[code], label=f" {_cell(level)}", **_DOT)
+        ax.plot(*dots, color=COLORS[code], label=f" {label(value_text(level, 4), 20)}", **_DOT)
     _legend(ax, column.name)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from whatmatters.data.text import printable
+from whatmatters.text import printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933", "#882255")

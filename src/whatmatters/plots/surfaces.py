@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
@@ -11,8 +11,10 @@ from matplotlib.colors import Normalize
 from scipy.ndimage import gaussian_filter1d
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.plots.axis import Surface
-from whatmatters.plots.panels import Ruler, panels, quantity, returned
+from whatmatters.plots.panels import Placement, panels, quantity, returned
+
+if TYPE_CHECKING:
+    from whatmatters.results.curves import Surface
 
 _FAINTEST = 0.15
 
@@ -34,7 +36,7 @@ def plot_surfaces(
 
 
 def _draw(ax: Any, surface: Surface, k: int) -> ScalarMappable:
-    across, up = Ruler(surface.axis), Ruler(surface.other)
+    across, up = Placement(surface.axis), Placement(surface.other)
     (columns, x), (rows, y) = _cells(across), _cells(up)
     # The index -1 is the blank strip before "missing".
     effect = np.pad(surface.effect[k], (0, 1), constant_values=np.nan)[np.ix_(columns, rows)]
@@ -49,14 +51,16 @@ def _draw(ax: Any, surface: Surface, k: int) -> ScalarMappable:
     return colors
 
 
-def _cells(ruler: Ruler) -> tuple[Ints, Floats]:
+def _cells(placement: Placement) -> tuple[Ints, Floats]:
     """The point that each cell shows, and the cells' edges."""
-    points, edges = ruler.points[ruler.seen], ruler.edges()
+    points, edges = placement.points[placement.seen], placement.edges()
     points = points if len(points) else np.array([-1])
-    if len(ruler.gap):
-        points = np.concatenate([points, [-1], ruler.gap])
-        edges = np.append(edges, [ruler.gap_at - ruler.gap_pad, ruler.gap_at + ruler.gap_pad])
-    return points, ruler.place(edges)
+    if len(placement.gap):
+        points = np.concatenate([points, [-1], placement.gap])
+        edges = np.append(
+            edges, [placement.gap_at - placement.gap_pad, placement.gap_at + placement.gap_pad]
+        )
+    return points, placement.place(edges)
 
 
 def _support(surface: Surface) -> Floats:

@@ -1,1 +1,1 @@
-"""Findings in plain words, and the HTML page."""
+"""The HTML page."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.numerals import apart
-from whatmatters.plots.axis import Axis, Curve
+from whatmatters.data.columns import is_number
+from whatmatters.results.curves import Axis, Curve
+from whatmatters.text import value_texts
 
 View = dict[str, Any]
 
@@ -55,7 +56,7 @@ class Ruler:
         values = (
             values if len(values) > 1 or self.low == self.high else np.array([self.low, self.high])
         )
-        return list(zip(self.at(values), apart(values, as_percent), strict=True))
+        return list(zip(self.at(values), value_texts(values, as_percent), strict=True))
 
 
 def typical(axis: Axis) -> Ints:
@@ -104,12 +105,12 @@ def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: 
             "name": outputs[k],
             "color": k if len(outputs) <= _COLORS else rank,
             "at": ruler.at(curve.effect[0, k, points]),
-            "texts": apart(curve.effect[0, k, points], as_percent, exact=False),
+            "texts": value_texts(curve.effect[0, k, points], as_percent, exact=False),
         }
         for rank, k in enumerate(liveliest(curve)[:_LINES])
     ]
     chart = {"lines": lines, "ticks": ruler.ticks(as_percent), "hidden": len(axis) - len(points)}
-    labels = apart(axis.values[points])
+    labels = value_texts(axis.values[points])
     if axis.kind == "level":
         return chart | {
             "levels": labels,
@@ -119,7 +120,7 @@ def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: 
     keys = axis.keys[points]
     across = Ruler.around(keys, axis.log)
     marks = list(zip(across.at(keys), labels, strict=True))
-    plain = axis.values.dtype.kind in "fiu" and len(points) > 4
+    plain = is_number(axis.values) and len(points) > 4
     gap = curve.effect[0, liveliest(curve)[0], axis.missing]
     return chart | {
         "x": across.at(keys),
@@ -129,7 +130,7 @@ def curve_chart(curve: Curve, ruler: Ruler, outputs: Sequence[Any], as_percent: 
         if len(marks) < 4
         else [marks[0], marks[-1]],
         "density": _density(axis, across),
-        "when_missing": apart(gap, as_percent),
+        "when_missing": value_texts(gap, as_percent),
     }
 
 

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.numerals import apart, number
-from whatmatters.data.text import printable
+from whatmatters.diagnostics.evidence import leading, nouns, ranking, some_columns
 from whatmatters.effects.partial_dependence import partial_dependence
-from whatmatters.plots.axis import Curve
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import Ruler, View
-from whatmatters.reporting.shared import leading, ranking, sampled, some_columns
-from whatmatters.reporting.words import nouns, quoted
+from whatmatters.results.curves import Curve
 from whatmatters.results.effects import Effects
-from whatmatters.subject import Subject
+from whatmatters.source import Source, remembered
+from whatmatters.text import number, printable, quoted, value_text, value_texts
 
 CURVES = 12  # features whose effects are drawn
 LISTED = 100  # features in the page's table; the download has all
@@ -24,12 +22,12 @@ _POINTS = 30
 _EFFECT_ROWS = 5000
 
 
-def fit_sentence(subject: Subject) -> str:
+def fit_sentence(source: Source) -> str:
     """Whether the model beats a constant guess, and on how many rows."""
-    rows = nouns(subject)[0]
-    if (fit := subject.fit) is None:
+    rows = nouns(source)[0]
+    if (fit := source.fit) is None:
         return (
-            f"No true values came with these {len(subject.whole.sample):,} {rows}, so the model's "
+            f"No true values came with these {len(source.data):,} {rows}, so the model's "
             "accuracy is unknown. This page shows what its predictions respond to."
         )
     evidence = f"on {fit.n_rows:,} held-out {rows} ({fit.measure} {fit.score:.3f})"
@@ -41,37 +39,38 @@ def fit_sentence(subject: Subject) -> str:
     return f"The model beats a constant guess, with {gain} less squared error {evidence}."
 
 
-def effect_subject(subject: Subject) -> Subject:
+@remembered
+def effect_source(source: Source) -> Source:
     """The rows over which effects are averaged."""
-    return sampled(subject, subject.whole.engine.afford(_EFFECT_ROWS))
+    return source.sampled(source.engine.affordable_rows(_EFFECT_ROWS))
 
 
-def has_grid(subject: Subject, name: str) -> bool:
+def has_grid(source: Source, name: str) -> bool:
     """False for cells such as lists, which a model may use but no axis can show."""
-    (column,) = some_columns(subject, [name])
+    (column,) = some_columns(source, [name])
     return column.dtype != object or all(map(pd.api.types.is_hashable, column))
 
 
-def effects(subject: Subject) -> Effects | None:
+def effects(source: Source) -> Effects | None:
     """Partial dependence on the leading features."""
-    if not (names := [name for name in leading(subject, CURVES) if has_grid(subject, name)]):
+    if not (names := [name for name in leading(source, CURVES) if has_grid(source, name)]):
         return None
-    return partial_dependence(effect_subject(subject), names, grid=_POINTS)
+    return partial_dependence(effect_source(source), names, grid=_POINTS)
 
 
-def predicted(subject: Subject, output: Any) -> str:
+def predicted(source: Source, output: Any) -> str:
     """What a curve's height is."""
-    predictor = subject.whole.engine.predictor
+    predictor = source.engine.predictor
     if not predictor.is_classifier:
-        return f"predicted {apart([output])[0]}"
+        return f"predicted {value_text(output)}"
     what = "predicted chance" if predictor.has_probabilities else "predicted share"
     target, *others = predictor.targets
     if others or target.name == "y":
         return f"{what} of class {quoted(output)}"
-    return f"{what} of {apart([target.name])[0]} = {apart([output])[0]}"
+    return f"{what} of {value_text(target.name)} = {value_text(output)}"
 
 
-def sentence(subject: Subject, curve: Curve, outputs: tuple[Any, ...]) -> str:
+def sentence(source: Source, curve: Curve, outputs: tuple[Any, ...]) -> str:
     """The feature's largest contrast among typical values, in the data's own units."""
     axis, points, k = curve.axis, charts.typical(curve.axis), charts.liveliest(curve)[0]
     effect = curve.effect[0, k]
@@ -81,23 +80,23 @@ def sentence(subject: Subject, curve: Curve, outputs: tuple[Any, ...]) -> str:
     if axis.kind != "level":
         steady = abs(effect[points[-1]] - effect[points[0]]) > 0.9 * span
         pair = points[[-1, 0]] if steady else np.sort(pair)[::-1]
-    one, other = apart(axis.values[pair])
-    then, before = apart(effect[pair], subject.whole.engine.predictor.is_classifier)
+    one, other = value_texts(axis.values[pair])
+    then, before = value_texts(effect[pair], source.is_classifier)
     return (
         f"If {printable(axis.name, 40)} is {one} rather than {other}, "
-        f"the {predicted(subject, outputs[k])} is {then} rather than {before}."
+        f"the {predicted(source, outputs[k])} is {then} rather than {before}."
     )
 
 
-def feature_rows(subject: Subject, found: Effects | None) -> list[View]:
+def feature_rows(source: Source, found: Effects | None) -> list[View]:
     """The ranked features, each with its interval, and its curve if it has one."""
-    table, curves = ranking(subject), found.curves if found else {}
+    table, curves = ranking(source), found.curves if found else {}
     table = table[(table.index < LISTED) | table["feature"].isin(list(curves))]
     # One wild interval must not flatten all the bars.
     limit = 2 * table["importance"].abs().max()
     bars = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
     heights = charts.effect_ruler(list(curves.values()))
-    as_percent = subject.held_out[0].engine.predictor.is_classifier
+    as_percent = source.is_classifier
     rows = table.to_dict("records")
     for row in rows:
         values = [row["importance"], row["low"], row["high"]]
@@ -105,5 +104,5 @@ def feature_rows(subject: Subject, found: Effects | None) -> list[View]:
         row["texts"] = [number(value, 3 if abs(value) >= 100 else 2) for value in values]
         if found and (curve := curves.get(row["feature"])):
             row["chart"] = charts.curve_chart(curve, heights, found.outputs, as_percent)
-            row["sentence"] = sentence(subject, curve, found.outputs)
+            row["sentence"] = sentence(source, curve, found.outputs)
     return rows

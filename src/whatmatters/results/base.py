@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import html
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import pandas as pd
 
-from whatmatters.data.text import printable
+from whatmatters.arguments import Features, select, whole_number
 from whatmatters.results.fit import Fit
+from whatmatters.text import printable
 
 _SHOWN = 15
 
@@ -36,6 +38,14 @@ class Result(ABC):
         """The result as a pandas table of its own."""
         return self.table.copy()
 
+    def __iter__(self) -> Iterator[Any]:
+        """The features in it, so that ``"age" in result`` works."""
+        return iter(dict.fromkeys(self._named().to_numpy().ravel()))
+
+    def _named(self) -> pd.DataFrame:
+        """The columns that say which feature, or which pair, a row is about."""
+        return self.table.filter(["feature", "other"])
+
     def _heading(self) -> str:
         return self.title if self.fit is None else f"{self.title}; {self.fit}"
 
@@ -56,3 +66,23 @@ class Result(ABC):
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<p><b>{html.escape(self._heading())}</b></p>{body}{notes}</div>"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Ranking(Result):
+    """Features or pairs, the most important first. ``result["age"]`` keeps some of them."""
+
+    def __getitem__(self, features: Features) -> Self:
+        if features is None:
+            return self
+        names = list(self)
+        wanted = [names[j] for j in select(features, names)]
+        return self._with_rows(self._named().isin(wanted).any(axis=1))
+
+    def top(self, n: int) -> Self:
+        """The first `n` features or pairs."""
+        place = self.table.groupby(list(self._named()), sort=False).ngroup()
+        return self._with_rows(place < whole_number(n, "n", 0))
+
+    def _with_rows(self, kept: pd.Series) -> Self:
+        return replace(self, table=self.table[kept].reset_index(drop=True))

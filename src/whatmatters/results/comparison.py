@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from whatmatters.plots.comparison import plot_comparison
-from whatmatters.results.base import Result
+from whatmatters.results.base import Ranking
 from whatmatters.results.fit import Fit
 
 
@@ -19,11 +19,12 @@ class Measure:
     title: str
     question: str
     unit: str
+    is_share: bool
     fit: Fit | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Result):
+class Comparison(Ranking):
     """One row a feature, and one column for each of `measures`."""
 
     measures: dict[str, Measure]

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from whatmatters.plots.variance import plot_bars
-from whatmatters.results.base import Result
+from whatmatters.results.base import Ranking
 
 _MEASURES = {"spearman": "Spearman", "ridge": "ridge", "relevance": "length-scale relevance"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CrossChecks(Result):
+class CrossChecks(Ranking):
     """Columns feature, output, spearman, ridge and relevance, by the size of `ridge`."""
 
     @property

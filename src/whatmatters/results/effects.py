@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
-from whatmatters.data.names import find
-from whatmatters.plots.axis import Axis, Curve, Surface
-from whatmatters.results.base import Result
+from whatmatters.results.base import Ranking, Result
+from whatmatters.results.curves import Axis, Curve, Surface
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,7 +34,7 @@ class _OnScale(Result):
         if output is None:
             return list(range(len(self.outputs)))
         names = list(map(str, self.outputs))
-        return [find(one, names, "output") for one in (output if np.ndim(output) else [output])]
+        return [find(one, names, "output") for one in as_list(output)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,10 +51,12 @@ class Effects(_OnScale):
         by = "" if self.by is None else f" by {self.by}"
         return f"{self.method}{by} on the {self.scale} scale"
 
-    def __getitem__(self, features: str | Sequence[str]) -> Effects:
-        names = list(self.curves)
-        chosen = [features] if np.ndim(features) == 0 else features
-        return replace(self, curves={(n := names[find(f, names)]): self.curves[n] for f in chosen})
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.curves)
+
+    def __getitem__(self, features: Features) -> Effects:
+        curves = list(self.curves.items())
+        return replace(self, curves=dict(curves[j] for j in select(features, list(self))))
 
     def _table(self) -> pd.DataFrame:
         curves = self.curves.values()
@@ -133,6 +135,12 @@ class JointEffects(_OnScale):
         pair = " and ".join(next(iter(self.surfaces))) if self.named else "pairs"
         return f"Joint dependence of {pair} on the {self.scale} scale"
 
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return iter(self.surfaces)
+
+    def __contains__(self, item: object) -> bool:
+        return any(item in (pair, pair[::-1], *pair) for pair in self)
+
     def __getitem__(self, pair: tuple[str, str]) -> JointEffects:
         if pair in self.surfaces:
             surface = self.surfaces[pair]
@@ -172,7 +180,7 @@ class JointEffects(_OnScale):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Interactions(Result):
+class Interactions(Ranking):
     """Friedman's H for each pair, strongest first.
 
     Attributes

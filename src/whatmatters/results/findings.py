@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import html
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from whatmatters.data.text import printable
 from whatmatters.plots.style import COLORS, GREY, axes, label
 from whatmatters.results.base import Result
+from whatmatters.text import printable
 
 _COLORS = {"high": COLORS[5], "medium": COLORS[1], "low": GREY}
 
@@ -19,7 +20,7 @@ class Finding(NamedTuple):
 
     kind: str
     features: list[str]
-    severity: str
+    severity: Literal["high", "medium", "low"]
     message: str
     advice: str
 
@@ -32,6 +33,13 @@ class Findings(Result):
     def title(self) -> str:
         count = len(self.table)
         return f"{count or 'No'} finding{'s' * (count != 1)}"
+
+    def __iter__(self) -> Iterator[Finding]:
+        return map(Finding._make, self.table.itertuples(index=False))
+
+    def __contains__(self, item: object) -> bool:
+        """Whether a finding is of that kind, or about that feature."""
+        return any(item == finding.kind or item in finding.features for finding in self)
 
     def _paragraphs(self) -> list[str]:
         rows = self.table.itertuples()

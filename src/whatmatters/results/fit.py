@@ -1,6 +1,7 @@
 """How well the model behind a result predicts."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Fit:
     dropped: dict[str, int] = field(default_factory=dict)
 
     @property
-    def grade(self) -> str:
+    def grade(self) -> Literal["good", "fair", "low"]:
         """``"good"``, ``"fair"`` or ``"low"``. A useful classifier scores lower than R² would."""
         good, fair = (0.35, 0.1) if self.is_classifier else (0.8, 0.5)
         return "good" if self.score >= good else "fair" if self.score >= fair else "low"

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.plots.importance import plot_importance
-from whatmatters.results.base import Result
+from whatmatters.results.base import Ranking
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Importance(Result):
+class Importance(Ranking):
     """Features, the most important first.
 
     Attributes
@@ -34,11 +34,6 @@ class Importance(Result):
     @property
     def title(self) -> str:
         return f"{self.measure} ({self.unit})"
-
-    def top(self, n: int) -> Self:
-        """The `n` most important features."""
-        kept = self.table["feature"].isin(self.table["feature"].unique()[:n])
-        return replace(self, table=self.table[kept].reset_index(drop=True))
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw the `top` features as bars, with their intervals, and return the axes."""

@@ -3,38 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arguments import find, select
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.names import find
+from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.data.table import Table, as_table
+from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.plots import shap as draw
 from whatmatters.plots.importance import plot_importance
-from whatmatters.results.base import Result
-
-
-class Values(NamedTuple):
-    """What is known of some rows. The first axis is rows and the last is outputs."""
-
-    values: Floats
-    pairs: Floats | None = None
-    errors: Floats | None = None
-
-    @classmethod
-    def with_pairs(cls, values: Floats, indices: Floats) -> Values:
-        """Give each of two features half their interaction index, and the rest to the diagonal."""
-        diagonal = np.einsum("ijjk->ijk", indices)
-        indices *= 0.5
-        diagonal[:] = 0
-        diagonal[:] = values - np.einsum("ijlk->ijk", indices)
-        return cls(values, indices)
+from whatmatters.results.base import Ranking
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Shap(Result):
+class Shap(Ranking):
     """Each row's prediction as `base_values + values.sum(axis=1)`.
 
     A pickle holds the values but not the rows; `with_data` brings those back for the charts.
@@ -55,7 +40,7 @@ class Shap(Result):
     is_classifier: bool
     base_values: Floats
     rows: Ints | None
-    kept: Values | None
+    kept: ShapValues | None
     data: Table | None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,8 +84,10 @@ class Shap(Result):
         shown = coded = None
         if self.data is not None:
             columns = [self.data.column(j) for j in range(len(self.features))]
-            coded = np.column_stack([draw.as_numbers(column)[0] for column in columns])
-            if any(column.dtype.kind not in "iuf" for column in columns):
+            coded = np.column_stack(
+                [as_numbers(c, "number" if is_number(c) else "level") for c in columns]
+            )
+            if not all(map(is_number, columns)):
                 shown = pd.concat(columns, axis=1).to_numpy(object)
         return shap.Explanation(
             self.values[..., outputs].copy(),
@@ -119,7 +106,8 @@ class Shap(Result):
     def beeswarm(self, ax: Any = None, *, output: Any = None, top: int = 12) -> Any:
         """Draw a dot a row for each of the `top` features, coloured by the feature's value."""
         values, _, unit = self._output(output)
-        ranked = draw.largest(np.abs(values).mean(axis=0), top)
+        listed = np.array(select(self, self.features))
+        ranked = listed[draw.largest(np.abs(values).mean(axis=0)[listed], top)]
         swarms = {self.features[j]: (values[:, j], self._column(j)) for j in ranked}
         return draw.plot_beeswarm(swarms, unit, ax)
 

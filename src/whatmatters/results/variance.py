@@ -11,7 +11,7 @@ import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.plots.variance import plot_shares
-from whatmatters.results.base import Result
+from whatmatters.results.base import Ranking
 from whatmatters.results.fit import Fit
 
 _REGIONS = {
@@ -23,7 +23,7 @@ _REGIONS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class VarianceImportance(Result):
+class VarianceImportance(Ranking):
     """Shares of variance with their 95% intervals, largest first.
 
     Attributes

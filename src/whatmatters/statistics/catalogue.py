@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.data.names import find
-from whatmatters.data.sample import Sample
+from whatmatters.arguments import find
+from whatmatters.data.sample import Dataset
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics import losses, metrics
 from whatmatters.statistics.losses import Loss, RowLoss, per_target
-from whatmatters.statistics.metrics import Measure, Metric
+from whatmatters.statistics.metrics import Metric, MetricFunction
 from whatmatters.statistics.scorers import Scorer
 
 _NUMBERS = {
@@ -24,6 +24,8 @@ _NUMBERS = {
     "gamma_deviance": losses.gamma_deviance,
 }
 _ROW_LOSSES = [*_NUMBERS, "brier", "log_loss", "error_rate", "top_k_accuracy"]
+_BY_MEDIAN = ("absolute_error", "absolute_percentage_error")
+_SQUARED = ("squared_error", "brier")
 _SYNONYMS = {f"neg_mean_{name}": name for name in _NUMBERS} | {
     "neg_brier_score": "brier",
     "neg_log_loss": "log_loss",
@@ -41,8 +43,10 @@ _RANKS = ["roc_auc", "average_precision"]
 _RANKS += [f"roc_auc_{pairs}{tail}" for pairs in ("ovr", "ovo") for tail in ("", "_weighted")]
 
 
-def as_loss(loss: Any, predictor: Predictor, sample: Sample) -> Loss:
+def as_loss(loss: Any, predictor: Predictor, sample: Dataset) -> Loss:
     """The default for None; else a name, a scikit-learn scorer or ``f(y, prediction)``."""
+    if isinstance(loss, Loss):
+        return loss
     labels_only = predictor.is_classifier and not predictor.has_probabilities
     if loss is None:
         for_classes = "error_rate" if labels_only else "brier"
@@ -55,7 +59,7 @@ def as_loss(loss: Any, predictor: Predictor, sample: Sample) -> Loss:
         raise TypeError(f"loss must be a name or a function f(y, prediction); got {loss!r}.")
     name = getattr(loss, "__name__", "<lambda>").replace("<lambda>", "custom loss")
     scale = "label" if labels_only else "response"
-    each = losses.users(loss, predictor.targets, scale)
+    each = losses.custom_loss(loss, predictor.targets, scale)
     return RowLoss(name, f"rise in {name}", scale, predictor.targets, each)
 
 
@@ -63,10 +67,12 @@ def as_scorer(name: str, scorer: Any, predictor: Predictor) -> Scorer:
     """A scorer that scikit-learn works out itself."""
     methods = np.atleast_1d(scorer._response_method).tolist()
     unit = f"{'fall' if scorer._sign > 0 else 'rise'} in {_words(name)}"
-    return Scorer(name, unit, _scale(name, methods, predictor), predictor.targets, scorer)
+    scale, function = _scale(name, methods, predictor), getattr(scorer._score_func, "__name__", "")
+    by_median = function in (*(f"mean_{loss}" for loss in _BY_MEDIAN), "median_absolute_error")
+    return Scorer(name, unit, scale, predictor.targets, scorer, by_median=by_median)
 
 
-def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
+def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
     targets, plain = predictor.targets, _SYNONYMS.get(name, name)
     is_score = not name.startswith("neg_") and (plain not in _ROW_LOSSES or "accuracy" in name)
     unit = f"{'fall' if is_score else 'rise'} in {_words(name)}"
@@ -80,14 +86,15 @@ def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
     peculiar = predictor.is_classifier and (inner in _NUMBERS or len(targets) > 1)
     if inner in _ROW_LOSSES and (not peculiar or name in ("brier", "log_loss")):
         scale, each = _row_loss(name, inner, predictor, sample)
-        by_row = RowLoss(name, unit, scale, targets, per_target(each, widths))
+        traits = {"by_median": inner in _BY_MEDIAN, "is_squared": inner in _SQUARED}
+        by_row = RowLoss(name, unit, scale, targets, per_target(each, widths), **traits)
         if inner == plain:
             return by_row
         measure = per_target(
             metrics.unexplained(each, guess) if guess else metrics.root(each), widths
         )
         is_ratio = guess not in ("", "centred") and len(targets) == 1
-        return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None)
+        return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None, **traits)
     if len(targets) == 1 and (found := _class_metric(name, predictor)):
         return Metric(name, unit, found[0], targets, per_target(found[1], widths))
     from sklearn.metrics import get_scorer, get_scorer_names
@@ -96,7 +103,7 @@ def _named(name: str, predictor: Predictor, sample: Sample) -> Loss:
     return as_scorer(name, get_scorer(name), predictor)
 
 
-def _row_loss(name: str, plain: str, predictor: Predictor, sample: Sample) -> tuple[str, Any]:
+def _row_loss(name: str, plain: str, predictor: Predictor, sample: Dataset) -> tuple[str, Any]:
     """The scale, and the function of one target."""
     if plain == "top_k_accuracy":
         return _scale(
@@ -110,7 +117,7 @@ def _row_loss(name: str, plain: str, predictor: Predictor, sample: Sample) -> tu
     return "response", _NUMBERS[plain]
 
 
-def _epsilon(model: Any, sample: Sample) -> float:
+def _epsilon(model: Any, sample: Dataset) -> float:
     """scikit-learn clips probabilities at the precision that they come in."""
     if not hasattr(model, "predict_proba"):
         single = type(model).__module__.startswith("xgboost")
@@ -119,7 +126,7 @@ def _epsilon(model: Any, sample: Sample) -> float:
     return float(np.finfo(np.float32 if single else float).eps)
 
 
-def _class_metric(name: str, predictor: Predictor) -> tuple[str, Measure] | None:
+def _class_metric(name: str, predictor: Predictor) -> tuple[str, MetricFunction] | None:
     """The scale and measure of a function of the confusion matrix or of the scores' order."""
     classes = predictor.targets[0].classes or ()
     positive = classes.index(1) if 1 in classes else 1  # scikit-learn's default is the label 1

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Loss(ABC):
     unit: str  # what an importance counts, in words
     scale: str  # of the predictions that it takes
     targets: tuple[Target, ...]
+    by_median: bool = field(default=False, kw_only=True)  # the best constant is not the mean
+    is_squared: bool = field(default=False, kw_only=True)  # so it moves with any prediction
 
     @abstractmethod
     def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:
@@ -41,7 +43,7 @@ class Loss(ABC):
 
     def _guess(self, target: Target, y: Floats, weight: Floats) -> Floats:
         if target.classes is None:
-            return np.array([(median if "absolute" in self.name else mean)(y, weight)])
+            return np.array([(median if self.by_median else mean)(y, weight)])
         rates = class_rates(y, weight, len(target.classes))
         return np.array([rates.argmax()], float) if self.scale == "label" else rates
 
@@ -164,7 +166,7 @@ def as_labels(y: Floats, targets: Sequence[Target]) -> Array:
     return columns[0].copy() if len(columns) == 1 else np.column_stack(columns)
 
 
-def users(function: Callable[..., Any], targets: Sequence[Target], scale: str) -> Any:
+def custom_loss(function: Callable[..., Any], targets: Sequence[Target], scale: str) -> Any:
     """The user's ``f(y, prediction)`` as the `each` of a `RowLoss`."""
 
     def each(y: Floats, prediction: Floats) -> Floats:

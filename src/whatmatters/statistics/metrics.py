@@ -17,7 +17,7 @@ from whatmatters.kernels.tally import count_wins, rank_scores
 from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, median
 
 # (y, prediction, weight, by_row) -> (columns, rows) if by_row, else (columns, 1)
-Measure = Callable[[Floats, Floats, Floats, bool], Floats]
+MetricFunction = Callable[[Floats, Floats, Floats, bool], Floats]
 # The shares of all rows that are hits, are called and truly are, each (classes, ...) -> score
 Margins = Callable[[Array, Array, Array], Array]
 
@@ -29,7 +29,7 @@ MAX_LEVERAGE = 0.8
 class Metric(Loss):
     """A loss that needs all the rows at once."""
 
-    measure: Measure
+    measure: MetricFunction
     ratio_of: RowLoss | None = None  # set where it is that loss over a constant guess's
 
     def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:
@@ -51,7 +51,7 @@ def _share_of_class(y: Array, weight: Floats) -> Floats:
 # Smooth functions of means
 
 
-def root(each: Callable[[Floats, Floats], Floats]) -> Measure:
+def root(each: Callable[[Floats, Floats], Floats]) -> MetricFunction:
     """The square root of a mean loss."""
 
     def measure(y: Floats, prediction: Floats, weight: Floats, by_row: bool) -> Floats:
@@ -62,7 +62,7 @@ def root(each: Callable[[Floats, Floats], Floats]) -> Measure:
     return measure
 
 
-def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> Measure:
+def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> MetricFunction:
     """A mean loss over that of the best constant: 1 - R², and its kin.
 
     `guess` is "mean", "median", "rates", or "centred" for a mean that also forgives an offset.
@@ -90,7 +90,7 @@ def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> Measure
 # Functions of the confusion matrix
 
 
-def confusion(score: Margins, n_classes: int) -> Measure:
+def confusion(score: Margins, n_classes: int) -> MetricFunction:
     """1 - a score of the confusion matrix's diagonal and margins."""
 
     def measure(y: Floats, prediction: Floats, weight: Floats, by_row: bool) -> Floats:
@@ -155,7 +155,9 @@ def matthews(hits: Array, called: Array, real: Array) -> Array:
 # Functions of the order of the scores
 
 
-def ranked(n_classes: int, average: str, positive: int = 1, precision: bool = False) -> Measure:
+def ranked(
+    n_classes: int, average: str, positive: int = 1, precision: bool = False
+) -> MetricFunction:
     """1 - ROC AUC or average precision. `average` is "ovr" or "ovo", perhaps with "_weighted"."""
 
     def measure(y: Floats, prediction: Floats, weight: Floats, by_row: bool) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from whatmatters.arrays import Floats
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import Dataset, Sample
 from whatmatters.engines.base import Engine
 
 
@@ -17,7 +17,7 @@ def _moments(engine: Engine, piece: Sample) -> Floats:
         for t, y in zip(engine.predictor.targets, piece.y, strict=True)
     ]
     truth = np.concatenate(rows).astype(float)
-    weight = np.ones(len(piece)) if piece.weight is None else piece.weight
+    weight = piece.weights
     mean = truth @ weight / (weight.sum() or 1)
     error = (truth - engine.predict(piece.table, "response")) ** 2 @ weight
     return np.array(
@@ -25,7 +25,7 @@ def _moments(engine: Engine, piece: Sample) -> Floats:
     )
 
 
-def skill(parts: Sequence[tuple[Engine, Sample]], seed: int) -> float:
+def skill(parts: Sequence[tuple[Engine, Dataset]], seed: int) -> float:
     """R², which for classes is 1 - Brier / Brier of the base rates."""
     pieces: list[Floats] = []
     for engine, sample in parts:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.studies import Condition
+from whatmatters.data.columns import as_numbers
+from whatmatters.data.conditions import Condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +73,7 @@ class Coding:
         if j in self.levels:
             values = pd.Categorical(column)
             return np.append(self.levels[j].get_indexer(values.categories), np.nan)[values.codes]
-        if column.dtype.kind in "mM":
-            return np.where(column.isna(), np.nan, column.dt.as_unit("us").array.asi8)
-        numbers = column.to_numpy(float, na_value=np.nan)
+        numbers = as_numbers(column, "number" if column.dtype.kind == "b" else None)
         if j in self.logged:
             return np.log(np.maximum(numbers, np.finfo(float).tiny))
         return numbers

@@ -2,41 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample
+from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.threads import run
-from whatmatters.subject import Part
+from whatmatters.models.predictor import Predictor
+from whatmatters.refits import Learner, one_blas_thread
+from whatmatters.source import Fold
 from whatmatters.surrogate.boosting import Boosting
+from whatmatters.surrogate.gaussian_process import MAX_INPUTS, MAX_ROWS, GaussianProcess
 from whatmatters.surrogate.model import Problem, Surrogate
-from whatmatters.surrogate.process import MAX_INPUTS, MAX_ROWS, GaussianProcess
 
 _THREADED = 2000  # rows; on fewer, a tree is grown sooner than the GIL changes hands
 _HOPELESS, _WITNESSES = 2.0, 40  # so many times the best squared error, on so many rows
 
 
-class Pending(Part):
-    """A part whose model is fitted when it is first asked for."""
+@dataclass(frozen=True, eq=False)
+class SurrogateLearner(Learner):
+    kind: type[Surrogate]
+    problem: Problem
 
-    def __init__(self, make: Callable[[], Engine], sample: Sample, train: Sample) -> None:
-        vars(self).update(make=make, sample=sample, train=train)
+    def fit(self, table: Table) -> Predictor:
+        coding = self.problem.coding
+        # A parent that is held at one value can no longer decide anything.
+        conditions = {name: pair[0] for name, pair in coding.conditions.items()}
+        problem = replace(self.problem, coding=coding.following(conditions, table.native))
+        return self.kind(problem, replace(self.train, table=table)).predictor
 
-    @cached_property
-    def engine(self) -> Engine:  # type: ignore[override]
-        return vars(self)["make"]()
+    def engine(self, predictor: Predictor, table: Table, n_threads: int) -> Engine:
+        return predictor.model.engine(n_threads)
 
 
 class CrossFit:
     """The surrogate's models for one target. Each is fitted only if it is needed."""
 
     def __init__(self, problem: Problem, sample: Sample, fold: Ints, n_threads: int) -> None:
-        self.problem, self.sample, self.n_threads = problem, sample, n_threads
+        self.problem, self.sample, self.fold, self.n_threads = problem, sample, fold, n_threads
         self.splits = [
             (sample.take(np.flatnonzero(fold == k)), sample.take(np.flatnonzero(fold != k)))
             for k in range(fold.max() + 1)
@@ -49,46 +56,39 @@ class CrossFit:
             self.models[GaussianProcess] = []
 
     @cached_property
-    def kind(self) -> type[Surrogate]:
-        """The winner of cross-validation, once it has a model for every fold."""
-        with one_blas_thread():
-            if len(self.models) > 1:
-                return self._contest()
-            trains = [train for _, train in self.splits]
-            n_threads = self.n_threads if len(self.sample) >= _THREADED else 1
-            fits = run(partial(Boosting, self.problem), trains, n_threads, "Fitting")
-            self.models[Boosting] = list(fits)
+    def winner(self) -> type[Surrogate]:
+        """The kind that predicts best. A hopeless one is not fitted to every fold."""
+        if len(self.models) == 1:
+            self.models[Boosting] = self._completed(Boosting)
             return Boosting
-
-    def _contest(self) -> type[Surrogate]:
         errors, n_rows = dict.fromkeys(self.models, 0.0), 0
-        for held, train in self.splits:
-            assert held.y is not None
-            for kind in errors:
-                self.models[kind].append(model := kind(self.problem, train))
-                errors[kind] += np.square(model.predict(held.table.native) - held.y).sum()
-            if (n_rows := n_rows + len(held)) >= _WITNESSES:
-                bound = _HOPELESS * min(errors.values())
-                errors = {kind: error for kind, error in errors.items() if not error > bound}
+        with one_blas_thread():
+            for held, train in self.splits:
+                assert held.y is not None
+                for kind in errors:
+                    self.models[kind].append(model := kind(self.problem, train))
+                    errors[kind] += np.square(model.predict(held.table.native) - held.y).sum()
+                if (n_rows := n_rows + len(held)) >= _WITNESSES:
+                    bound = _HOPELESS * min(errors.values())
+                    errors = {kind: error for kind, error in errors.items() if not error > bound}
         return min(errors, key=errors.__getitem__)
 
-    def held_out(self) -> tuple[Part, ...]:
+    def _completed(self, kind: type[Surrogate]) -> list[Surrogate]:
+        """A model for every fold."""
+        trains = [train for _, train in self.splits[len(self.models[kind]) :]]
+        n_threads = self.n_threads if len(self.sample) >= _THREADED else 1
+        with one_blas_thread():
+            fitted = run(partial(kind, self.problem), trains, n_threads, "Fitting")
+            return [*self.models[kind], *fitted]
+
+    def folds(self, kind: type[Surrogate]) -> tuple[Fold, ...]:
         """Each fold's rows, with the model that did not see them."""
-        return tuple(Pending(partial(self._fold, k), *rows) for k, rows in enumerate(self.splits))
+        return tuple(
+            Fold(model.engine(self.n_threads), held, SurrogateLearner(train, kind, self.problem))
+            for model, (held, train) in zip(self._completed(kind), self.splits, strict=True)
+        )
 
-    def refit(self, kind: type[Surrogate], rows: Sample) -> Part:
-        """One model of all the rows; `rows` are the same in the user's order."""
-        return Pending(partial(self._whole, kind), rows, self.sample)
-
-    def _fold(self, k: int) -> Engine:
-        kind = self.kind
-        return self.models[kind][k].engine(self.n_threads)
-
-    def _whole(self, kind: type[Surrogate]) -> Engine:
+    def whole(self, kind: type[Surrogate]) -> Engine:
+        """One model of all the rows."""
         with one_blas_thread():
             return kind(self.problem, self.sample, self.models[kind]).engine(self.n_threads)
-
-
-def one_blas_thread() -> threadpool_limits:
-    """On matrices this small, the thread pools of NumPy and SciPy only get in each other's way."""
-    return threadpool_limits(1, "blas")

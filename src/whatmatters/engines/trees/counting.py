@@ -9,11 +9,11 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.threads import run
-from whatmatters.engines.trees.packing import Forest, Rows, sets
+from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots
-from whatmatters.kernels import census, pairs
-from whatmatters.kernels.simd import ROWS
-from whatmatters.kernels.sweep import Plan
+from whatmatters.kernels.simd.vectors import ROWS
+from whatmatters.kernels.swap.sweep import Plan
+from whatmatters.kernels.totals import census, pairs
 
 _JOB_NODES = 20_000
 _CALL_ROWS = 16 * ROWS  # kernels return this often, for Ctrl-C
@@ -23,7 +23,7 @@ class Counter:
     """Sums over `rows` with groups of columns set to `points`."""
 
     def __init__(
-        self, forest: Forest, rows: Rows, points: Rows, groups: Groups, n_threads: int
+        self, forest: Forest, rows: KeyedRows, points: KeyedRows, groups: Groups, n_threads: int
     ) -> None:
         self._forest, self._rows, self._points, self._n_threads = forest, rows, points, n_threads
         self._group_of, self._numbers = forest.number(groups)

@@ -14,7 +14,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
 from whatmatters.engines.threads import run
 from whatmatters.engines.trees.counting import Counter
-from whatmatters.engines.trees.packing import Forest, Rows
+from whatmatters.engines.trees.packing import Forest, KeyedRows
 from whatmatters.engines.trees.swappers import Swapper
 from whatmatters.engines.trees.swapping import batches, swapper
 from whatmatters.models.predictor import Predictor
@@ -26,7 +26,7 @@ _ENCODE_CELLS = 1 << 22  # encoded at once, so that sparse rows are never all de
 
 
 class TreesEngine(Engine):
-    name = "trees"
+    name, calls_model = "trees", False
 
     def __init__(self, predictor: Predictor, model: TreeModel, reason: str, n_threads: int) -> None:
         super().__init__(predictor, reason, n_threads)
@@ -45,7 +45,7 @@ class TreesEngine(Engine):
     def trees(self) -> TreeModel:
         return self._model
 
-    def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, Rows]:
+    def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, KeyedRows]:
         if table not in self._keys:
             size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
             keys: Ints = np.empty(0, np.int32)
@@ -56,7 +56,7 @@ class TreesEngine(Engine):
                 self._forest.write_keys(encoded, keys, i * size)
             self._keys[table] = keys
         assert self._forest is not None
-        return self._forest, Rows(self._keys[table], len(table), weight)
+        return self._forest, KeyedRows(self._keys[table], len(table), weight)
 
     def forest(self, table: Table) -> Forest:
         """The trees as they are packed for rows like these."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from whatmatters.arrays import Ints
-from whatmatters.kernels import symmetric
 from whatmatters.kernels.pack import INPUT, LOW, WIDTH, Packed
+from whatmatters.kernels.swap import symmetric
 
 _MAX_RANKS = 1 << 12  # of one input: a block of rows keeps a number for each
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.trees.levels import Symmetric
-from whatmatters.kernels import pack, sweep
+from whatmatters.kernels import pack
 from whatmatters.kernels.memory import aligned, plain
-from whatmatters.kernels.simd import ROWS, WORDS
+from whatmatters.kernels.simd.vectors import ROWS, WORDS
+from whatmatters.kernels.swap import sweep
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 MAX_NODES = 1 << 28
@@ -28,7 +29,7 @@ def sets(n_sets: int) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class KeyedRows:
     """A table as keys."""
 
     keys: Ints

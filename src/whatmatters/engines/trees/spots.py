@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from whatmatters.arrays import Ints
-from whatmatters.engines.trees.packing import Forest, Rows
-from whatmatters.kernels import census
-from whatmatters.kernels.sweep import Plan
+from whatmatters.engines.trees.packing import Forest, KeyedRows
+from whatmatters.kernels.swap.sweep import Plan
+from whatmatters.kernels.totals import census
 
 
 class Spots:
     """Each group's distinct points, sorted by its keys."""
 
-    def __init__(self, points: Rows, group_of: Ints, chosen: Ints | None = None) -> None:
+    def __init__(self, points: KeyedRows, group_of: Ints, chosen: Ints | None = None) -> None:
         unsigned = points.keys[:, slice(points.size) if chosen is None else chosen].view(np.uint32)
         n_points = unsigned.shape[1]
         self.group_of = group_of

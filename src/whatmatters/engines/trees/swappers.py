@@ -11,9 +11,11 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.trees.levels import Symmetric
-from whatmatters.engines.trees.packing import Forest, Rows, sets
+from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots
-from whatmatters.kernels import (
+from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.simd.vectors import ROWS
+from whatmatters.kernels.swap import (
     landings,
     sweep,
     sweep_next,
@@ -22,8 +24,6 @@ from whatmatters.kernels import (
     symmetric,
     walk,
 )
-from whatmatters.kernels.memory import aligned
-from whatmatters.kernels.simd import ROWS
 
 _BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C
@@ -51,8 +51,8 @@ class Swapper(ABC):
     def __init__(
         self,
         forest: Forest,
-        rows: Rows,
-        donors: Rows,
+        rows: KeyedRows,
+        donors: KeyedRows,
         index: Ints,
         group_of: Ints,
         numbers: Ints,
@@ -177,7 +177,7 @@ class NextSweeper(Sweeper):
         keys, size = self.forest.new_keys(self.rows.size), self.rows.size
         keys[:] = self.rows.keys
         keys[:, size : size + 32] = keys[:, np.arange(32) % size]
-        self.sweeps, self.rows = prepared, Rows(keys, size)
+        self.sweeps, self.rows = prepared, KeyedRows(keys, size)
 
     def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
         for plan, routes in self.sweeps:
@@ -191,9 +191,9 @@ class Jumper(_ByLanes):
     def _set_up(self, prepared: Symmetric) -> None:
         super()._set_up(prepared)
         self.symmetric, same = prepared, self.donors.keys is self.rows.keys
-        self.rows = Rows(prepared.ranks(self.rows.keys, self.rows.size), self.rows.size)
+        self.rows = KeyedRows(prepared.ranks(self.rows.keys, self.rows.size), self.rows.size)
         size = self.donors.size
-        self.donors = self.rows if same else Rows(prepared.ranks(self.donors.keys, size), size)
+        self.donors = self.rows if same else KeyedRows(prepared.ranks(self.donors.keys, size), size)
 
     def _make_scratch(self) -> tuple[Array, Ints]:
         leaves = np.empty((len(self.symmetric.levels.first_leaf), self.height), np.uint16)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from whatmatters.arrays import Ints
 from whatmatters.engines.base import Groups
-from whatmatters.engines.trees.packing import Forest, Rows
+from whatmatters.engines.trees.packing import Forest, KeyedRows
 from whatmatters.engines.trees.swappers import (
     Jumper,
     NextSweeper,
@@ -21,10 +21,8 @@ from whatmatters.engines.trees.swappers import (
     Walker,
     lanes_for,
 )
-from whatmatters.kernels import (
-    landings,
-)
-from whatmatters.kernels.simd import ROWS
+from whatmatters.kernels.simd.vectors import ROWS
+from whatmatters.kernels.swap import landings
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
@@ -49,7 +47,9 @@ def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
     yield slice(first, len(groups))
 
 
-def swapper(forest: Forest, rows: Rows, donors: Rows, index: Ints, groups: Groups) -> Swapper:
+def swapper(
+    forest: Forest, rows: KeyedRows, donors: KeyedRows, index: Ints, groups: Groups
+) -> Swapper:
     """The quickest way to swap some disjoint groups, for this model and these donors."""
     group_of, numbers = forest.number(groups)
     passes, lanes = lanes_for(index.shape[2])

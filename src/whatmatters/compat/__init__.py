@@ -1,0 +1,1 @@
+"""What is behind the drop-ins for scikit-learn."""

@@ -1,0 +1,215 @@
+"""scikit-learn's `partial_dependence`: it makes the grids, and our engines make the numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn import inspection
+from sklearn.base import is_classifier, is_regressor
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from whatmatters.arrays import Array, Floats
+from whatmatters.compat.recursion import recursion, takes_recursion
+from whatmatters.data.table import Table, as_table
+from whatmatters.data.truth import as_sample
+from whatmatters.engines.base import Engine
+from whatmatters.engines.choose import choose_engine
+from whatmatters.engines.threads import count_threads
+from whatmatters.models.adapters.adapt import as_predictor
+
+_PROBE_ROWS = 64
+_SCALES = {"predict": "response", "predict_proba": "response", "decision_function": "decision"}
+
+
+def partial_dependence(
+    estimator: Any,
+    X: Any,
+    features: Any,
+    *,
+    sample_weight: Any = None,
+    categorical_features: Any = None,
+    feature_names: Sequence[str] | None = None,
+    response_method: str = "auto",
+    percentiles: tuple[float, float] = (0.05, 0.95),
+    grid_resolution: int = 100,
+    custom_values: Mapping[Any, Any] | None = None,
+    method: str = "auto",
+    kind: str = "average",
+) -> Bunch:
+    """`sklearn.inspection.partial_dependence`, with its grids and numbers for the same call.
+
+    Whatever the engines cannot reproduce is passed on to scikit-learn, as is bad input. Integer
+    columns and sparse matrices, which scikit-learn refuses, give what it gives for the same
+    numbers as an array of floats.
+
+    Returns
+    -------
+    Bunch
+        `grid_values`, a list with an array for each feature; `average`, of the shape (outputs,
+        *grid), unless `kind` is "individual"; and `individual`, of the shape (outputs, rows,
+        *grid), unless `kind` is "average".
+    """
+    layout = {
+        "categorical_features": categorical_features,
+        "feature_names": feature_names,
+        "percentiles": percentiles,
+        "grid_resolution": grid_resolution,
+        "custom_values": custom_values,
+    }
+    options: dict[str, Any] = {
+        "sample_weight": sample_weight,
+        "response_method": response_method,
+        "method": method,
+        "kind": kind,
+    }
+    with suppress(ValueError, TypeError, AttributeError):
+        return _result(estimator, X, features, layout, **options)
+    return inspection.partial_dependence(estimator, X, features, **layout, **options)
+
+
+def _result(
+    estimator: Any,
+    X: Any,
+    features: Any,
+    layout: Mapping[str, Any],
+    sample_weight: Any,
+    response_method: str,
+    method: str,
+    kind: str,
+) -> Bunch:
+    """scikit-learn's result. It raises where only scikit-learn can give that, or say why not."""
+    check_is_fitted(estimator)
+    _need(kind in ("average", "individual", "both") and method in ("auto", "recursion", "brute"))
+    response = _response(estimator, response_method)
+    grid = _Grid(X, features, layout)
+    shape = [len(values) for values in grid.values]
+
+    if kind == "average" and sample_weight is None and takes_recursion(estimator, method):
+        _need(response_method != "predict_proba")
+        found = {"average": recursion(estimator, grid.points, grid.columns)}
+    else:
+        _need(method != "recursion")
+        found = _brute(estimator, X, grid, sample_weight, response, kind)
+    shaped = {name: flat.reshape(*flat.shape[:-1], *shape) for name, flat in found.items()}
+    return Bunch(grid_values=grid.values, **shaped)
+
+
+def _need(condition: Any) -> None:
+    if not condition:
+        raise ValueError("This call is for scikit-learn.")
+
+
+def _response(estimator: Any, response_method: str) -> str:
+    """The name of the model's method that the brute method reads."""
+    if is_regressor(estimator):
+        _need(response_method == "auto")
+        return "predict"
+    _need(is_classifier(estimator) and np.ndim(estimator.classes_[0]) == 0)
+    offered = [
+        name
+        for name in ("predict_proba", "decision_function")
+        if response_method in ("auto", name) and hasattr(estimator, name)
+    ]
+    _need(offered)
+    return offered[0]
+
+
+class _Grid:
+    """The columns and values that scikit-learn would ask a model about."""
+
+    def __init__(self, X: Any, features: Any, layout: Mapping[str, Any]) -> None:
+        listener = _Listener()
+        X = _DenseColumns(X) if sparse.issparse(X) else X
+        try:
+            result = inspection.partial_dependence(listener, X, features, **layout)
+        except ValueError:  # it may be the integers
+            result = inspection.partial_dependence(listener, _as_floats(X), features, **layout)
+        self.values = result.grid_values
+        self.points, self.columns = listener.asked_
+
+
+class _Listener(DecisionTreeRegressor):
+    """Stands in for a model, and notes what scikit-learn asks of it."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _compute_partial_dependence_recursion(self, points: Array, columns: Array) -> Floats:
+        self.asked_ = points, columns
+        return np.zeros(len(points))
+
+
+class _DenseColumns(sparse.csc_matrix):
+    def __getitem__(self, key: Any) -> Array:
+        return super().__getitem__(key).toarray()
+
+
+def _as_floats(X: Any, columns: Sequence[int] | None = None) -> Any:
+    """X with floats for its integers: in a frame, for those among `columns`, if given."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return X.astype(float) if X.dtype.kind in "iu" else X
+    frame = nw.from_native(X)
+    dtypes = frame.schema.dtypes()
+    whole = [j for j in columns or range(len(dtypes)) if dtypes[j].is_integer()]
+    _need(whole)
+    return frame.with_columns(nw.nth(*whole).cast(nw.Float64)).to_native()
+
+
+def _brute(
+    estimator: Any, X: Any, grid: _Grid, sample_weight: Any, response: str, kind: str
+) -> dict[str, Floats]:
+    """The average (outputs, points) and the individual lines (outputs, rows, points)."""
+    columns, scale = grid.columns.tolist(), _SCALES[response]
+    _need(len(set(columns)) == len(columns))
+    axes = dict(zip(columns, grid.values, strict=True))
+    table = _widened(as_table(np.array(X, object) if isinstance(X, list | tuple) else X), axes)
+    predictor = as_predictor(estimator, table)
+    _need(scale in predictor.scales)
+    engine = choose_engine(predictor, table, "auto", count_threads(-1))
+    if engine.calls_model:
+        _probe(engine, table, response)
+    weight = None if sample_weight is None else np.asarray(sample_weight)
+    sample = as_sample(table, None, predictor.targets, weight)
+    mesh = np.indices([len(values) for values in grid.values]).reshape(len(columns), -1)
+    points = table.points({j: axes[j][at] for j, at in zip(columns, mesh, strict=True)})
+
+    found = {}
+    if kind == "average":
+        totals = engine.totals(table, sample.weight, points, [columns], scale)[:, 0]
+    else:
+        index = np.arange(len(points))[None, None]
+        found["individual"] = engine.swapped(table, points, index, [columns], scale)[:, 0]
+        totals = sample.weights @ found["individual"]
+    if kind != "individual":
+        found["average"] = totals / sample.weights.sum()
+    return found
+
+
+def _widened(table: Table, axes: Mapping[int, Array]) -> Table:
+    """The table with floats in those integer columns whose grids fall between the integers."""
+    narrow = [
+        j
+        for j, values in axes.items()
+        if values.dtype.kind == "f" and (values % 1).any() and table.column(j).dtype.kind in "iu"
+    ]
+    return as_table(_as_floats(table.native, narrow)) if narrow else table
+
+
+def _probe(engine: Engine, table: Table, response: str) -> None:
+    """On a few rows: the model treats each by itself, and the engine has its very outputs."""
+    few = table.take(np.arange(min(len(table), _PROBE_ROWS)))
+    ours = engine.predict(few, _SCALES[response])
+    again = np.arange(len(few))[::-2]
+    answer = getattr(engine.predictor.model, response)(few.take(again).native)
+    theirs = np.reshape(np.asarray(answer), (len(again), -1)).T
+    if response == "predict_proba" and len(theirs) == 2:
+        theirs = theirs[1:]
+    _need(len(ours) == len(theirs))
+    _need(np.allclose(theirs, ours[:, again], 1e-6, 1e-5 * np.ptp(ours)))

@@ -1,5 +1,0 @@
-"""Tables as people save them: CSV and its relatives, Excel and Parquet."""
-
-from whatmatters.data.files.read import TableFile, read_table
-
-__all__ = ["TableFile", "read_table"]

@@ -1,0 +1,1 @@
+"""What to know before trusting a ranking."""

@@ -1,0 +1,233 @@
+"""What a reader should know before trusting the ranking, in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Array
+from whatmatters.data.sample import Sample
+from whatmatters.diagnostics import leaks
+from whatmatters.diagnostics.evidence import (
+    GROUPED,
+    TOO_FEW,
+    has_skill,
+    leading,
+    nouns,
+    pairs,
+    ranking,
+    related,
+    some_columns,
+    some_rows,
+    weighty_groups,
+)
+from whatmatters.diagnostics.extrapolation import extrapolation
+from whatmatters.results.findings import Finding, Findings
+from whatmatters.source import Source, remembered
+from whatmatters.text import listed, number, quoted
+
+_SUSPECTS = 8  # leading features that are checked for a leak
+_ENOUGH_ROWS, _ENOUGH_IN_CLASS, _ENOUGH_CLUSTERS = 100, 10, 20
+_MEMORISED = 0.05  # of the largest importance on the training rows
+_STRONG = 0.05  # of the prediction's variance
+_TWINS = 0.95  # an association beyond which an interaction rests only on made-up rows
+_SEVERITIES = ("high", "medium", "low")
+_WAIT = "Settle the suspected leak first, since it distorts every other feature's score."
+
+
+@remembered
+def findings(source: Source) -> Findings:
+    """What to know before trusting the ranking, each with its evidence and a next step.
+
+    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``memorised``, ``correlated``,
+    ``interaction`` and ``extrapolation``. ``low_fit`` and ``leak`` need y, and ``memorised`` needs
+    ``train``. While a leak is suspected, no advice is given to leave out any other feature.
+
+    Returns
+    -------
+    Findings
+        With the columns kind, features (a list), severity (``"high"``, ``"medium"`` or
+        ``"low"``), message and advice, the most serious first.
+    """
+    leak = list(_leaks(source))
+    found = [
+        *leak,
+        *source.findings,
+        *_low_fit(source),
+        *_few_rows(source),
+        *_memorised(source, bool(leak)),
+    ]
+    if has_skill(source):
+        found += [*_correlated(source, bool(leak)), *_switched(source), *_interactions(source)]
+        found += extrapolation(source)
+    found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    wide = f"Groups were sought among the {GROUPED} most important features."
+    return Findings(
+        table=pd.DataFrame(found, columns=Finding._fields),
+        fit=source.fit,
+        notes=(wide,) * (len(source.features) > GROUPED),
+    )
+
+
+def _leaks(source: Source) -> Iterator[Finding]:
+    # A study's parameters are set before its outcome is known, so they cannot leak it.
+    if source.fit is None or source.study or len(source.data) < leaks.MIN_ROWS:
+        return
+    names, truth = leading(source, _SUSPECTS), some_rows(source).y
+    assert truth is not None
+    columns, told = some_columns(source, names), set[str]()
+    for target, y in zip(source.targets, truth, strict=True):
+        if not names or np.ptp(y) == 0:
+            continue
+        alone = leaks.give_away(columns, y, target.classes is not None)
+        terms = [] if target.classes else leaks.formula(columns, y)
+        suspects = [names[j] for j in sorted({*alone, *terms})]
+        if told.issuperset(suspects):
+            continue
+        told.update(suspects)
+        if len(terms) > 1:
+            evidence = (
+                f"{quoted(target.name)} can be worked out exactly from "
+                f"{listed([names[j] for j in terms])} by simple arithmetic."
+            )
+        else:
+            evidence = (
+                f"{listed(suspects)} {'each ' * (len(suspects) > 1)}alone accounts for "
+                f"{min(alone.values(), default=1):.0%} of the variation in {quoted(target.name)}."
+            )
+        them = "them" if len(suspects) > 1 else "it"
+        yield Finding(
+            "leak",
+            suspects,
+            "high",
+            f"{evidence} That suggests a leak: the answer is among the inputs.",
+            f"Check whether you would know {them} before the outcome. If not, leave {them} out and "
+            "run again; until then, do not act on the other features' ranks.",
+        )
+
+
+def _low_fit(source: Source) -> Iterator[Finding]:
+    if (fit := source.fit) is None or fit.grade != "low":
+        return
+    rows, column = nouns(source)
+    result = f"removes only {fit.score:.0%} of the error of" if fit.score > 0 else "does not beat"
+    message = (
+        f"The model {result} a constant guess ({fit.measure} {number(fit.score, 2)} on "
+        f"{fit.n_rows:,} {rows}), so a {column} that scores nothing here may still matter."
+    )
+    yield Finding(
+        "low_fit",
+        [],
+        "high",
+        message,
+        f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the outcome.",
+    )
+
+
+def _few_rows(source: Source) -> Iterator[Finding]:
+    rows, target = nouns(source)[0], source.targets[0]
+    n_rows = len(source.data) if source.fit is None else source.fit.n_rows
+    clusters, classes = map(np.concatenate, zip(*source.data.map(_labels, None), strict=True))
+    more = f"Collect more {rows}. Until then, read 'unclear' as 'not known', not as 'no effect'."
+    if n_rows < _ENOUGH_ROWS:
+        counted = f"{n_rows} {rows[:-1] if n_rows == 1 else rows}"
+        message = f"With only {counted} to judge by, small effects cannot show."
+        yield Finding("few_rows", [], "high" if n_rows < TOO_FEW else "medium", message, more)
+    elif 0 < (count := len(np.unique(clusters))) < _ENOUGH_CLUSTERS:
+        message = f"The {rows} come from only {count} clusters, so the intervals are rough."
+        yield Finding("few_rows", [], "medium", message, f"Collect {rows} from more clusters.")
+    elif target.classes and len(classes):
+        counts = np.bincount(classes.astype(int), minlength=len(target.classes))
+        if rare := [target.classes[k] for k in np.flatnonzero(counts < _ENOUGH_IN_CLASS)]:
+            message = (
+                f"Fewer than {_ENOUGH_IN_CLASS} {rows} have the outcome {listed(rare)}, so little "
+                "is known about what predicts it."
+            )
+            yield Finding("few_rows", [], "medium", message, f"Collect more such {rows}.")
+    if source.fit is not None and n_rows >= _ENOUGH_ROWS:
+        top = ranking(source).head(_SUSPECTS)
+        if thin := top["feature"][top["few_rows"] & (top["share"] > 0.05)].tolist():
+            yield Finding(
+                "few_rows",
+                thin,
+                "low",
+                f"A handful of the {n_rows:,} {rows} carry the score of {listed(thin)}, so it is "
+                "less certain than its interval says.",
+                f"Check the {rows} with extreme or rare values for mistakes, and collect more.",
+            )
+
+
+def _labels(_: None, piece: Sample) -> tuple[Array, Array]:
+    """The distinct clusters, and the first target."""
+    clusters = np.empty(0, int) if piece.cluster is None else np.unique(piece.cluster)
+    return clusters, np.empty(0) if piece.y is None else piece.y[0]
+
+
+def _memorised(source: Source, leak: bool) -> Iterator[Finding]:
+    if "train_importance" not in (table := ranking(source)):
+        return
+    seen = table["train_importance"]
+    fell = (seen > table["high"]) & (seen > 2 * table["importance"])
+    table = table[fell & (seen > _MEMORISED * seen.max()) & (table["verdict"] != "matters")]
+    if table.empty:
+        return
+    table = table.sort_values("train_importance", ascending=False)
+    names, worst = table["feature"].tolist(), table.iloc[0]
+    them = "them" if len(names) > 1 else "it"
+    yield Finding(
+        "memorised",
+        names,
+        "medium",
+        f"The model has memorised {listed(names)}: "
+        f"{quoted(names[0]) if names[1:] else 'it'} scores "
+        f"{number(worst['train_importance'], 2)} on the training rows, but "
+        f"{number(worst['importance'], 2)} on new ones, which could be chance.",
+        _WAIT if leak else f"Try a simpler model, or leave {them} out, and compare on new rows.",
+    )
+
+
+def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
+    for members, association, share in weighty_groups(source)[:10]:
+        yield Finding(
+            "correlated",
+            members,
+            "medium" if share > 0.1 else "low",
+            f"{listed(members)} go together ({association:.2f} on a scale from 0 to 1), so they "
+            "can stand in for each other and share the credit.",
+            f"Judge them as one group, not by their separate ranks.{f' {_WAIT}' * leak}",
+        )
+
+
+def _switched(source: Source) -> Iterator[Finding]:
+    """Conditional parameters, which go with their parents by being in use or not."""
+    conditions = source.study.conditions if source.study else {}
+    for name in [name for name in leading(source, 3) if name in conditions]:
+        parents = sorted(conditions[name].parents)
+        yield Finding(
+            "correlated",
+            [name, *parents],
+            "low",
+            f"{quoted(name)} is in use only for some values of {listed(parents)}, so they can "
+            "share the credit.",
+            "Judge them as one group, not by their separate ranks.",
+        )
+
+
+def _interactions(source: Source) -> Iterator[Finding]:
+    table = pairs(source)
+    if source.origin.cross_fitted:  # a surrogate's interactions between noise are noise
+        real = ranking(source).query("verdict == 'matters'")["feature"]
+        table = table[table["feature"].isin(real) | table["other"].isin(real)]
+    twins = related(source).table.query("association > @_TWINS").set_index("feature")["group"]
+    strong = table[table["share"] >= _STRONG].itertuples()
+    for pair in [p for p in strong if twins.get(p.feature, 0) != twins.get(p.other, 1)][:3]:
+        yield Finding(
+            "interaction",
+            [pair.feature, pair.other],
+            "medium" if pair.share > 3 * _STRONG else "low",
+            f"In the model, the effect of {quoted(pair.feature)} depends on {quoted(pair.other)}: "
+            f"their interplay is about {min(pair.share, 1):.0%} of the predictions' variation.",
+            "Look at the two together, since each one's own curve is an average of unlike cases.",
+        )

@@ -1,0 +1,92 @@
+"""Features that give the target away.
+
+A near-perfect fit is no evidence: many honest tables allow one. What marks a leak is that the
+target can be read off with no model at all, from one feature or by arithmetic on a few.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Floats
+from whatmatters.data.columns import (
+    as_codes,
+    as_numbers,
+    common_codes,
+    is_number,
+    is_ordered,
+    quantiles,
+)
+
+MIN_ROWS = 30
+_EXACT = 0.9999  # R² of a formula; measurements do not reach it
+_TERMS = 4  # a longer formula is a model
+# The strongest honest features that we know, such as a diamond's width for its log price and a
+# flipper's length for one species of penguin, reach 0.95 and 0.9.
+_ALONE = {"number": 0.97, "class": 0.95}
+_APART = 0.8  # enough for a class, if no other feature gets half as far
+
+
+def give_away(columns: Sequence[pd.Series], y: Floats, is_class: bool) -> dict[int, float]:
+    """The columns that predict y almost perfectly each by itself, with the share explained."""
+    truth = pd.get_dummies(y).to_numpy(float) if is_class else quantiles(as_codes(y)[0])
+    alone = np.array([_looked_up(column, truth.reshape(len(y), -1)) for column in columns])
+    leaks = alone >= _ALONE["class" if is_class else "number"]
+    if is_class and len(alone) > 1 and np.sort(alone)[-2] < alone.max() / 2:
+        leaks |= alone >= _APART
+    return {int(j): float(alone[j]) for j in np.flatnonzero(leaks)}
+
+
+def _looked_up(column: pd.Series, truth: Floats) -> float:
+    """R² of giving each row the mean of the other rows with a like value."""
+    n = len(truth)
+    codes = common_codes(column, n)
+    if is_ordered(column):
+        bins = min(n // 8, 500)
+        codes = np.where(codes < 0, -1, (quantiles(codes) * bins).astype(int))
+    truth = truth - truth.mean(axis=0)
+    others = np.bincount(codes + 1)[codes + 1] - 1
+    sums = np.column_stack([np.bincount(codes + 1, part) for part in truth.T])[codes + 1]
+    guess = (sums - truth) / others.clip(1)[:, None]
+    return float(1 - ((truth - guess) ** 2).sum() / (truth**2).sum())
+
+
+def formula(columns: Sequence[pd.Series], y: Floats) -> list[int]:
+    """The few columns of which y is a weighted sum, a product or ratio, or the log of a sum."""
+    numeric = [j for j, column in enumerate(columns) if is_number(column)]
+    if not numeric:
+        return []
+    X = np.column_stack([as_numbers(columns[j]) for j in numeric])
+    with np.errstate(all="ignore"):
+        forms = [(X, y), (np.log(X), np.log(y)), (X, np.exp(y)), (np.log(X), y)]
+    for terms, total in forms:
+        kept = np.flatnonzero(np.isfinite(terms).mean(axis=0) > 0.5).tolist()
+        if _explained(terms[:, kept], total) < _EXACT:
+            continue
+        for j in kept[::-1]:
+            if _explained(terms[:, (fewer := [k for k in kept if k != j])], total) >= _EXACT:
+                kept = fewer
+        if len(kept) <= _TERMS:
+            return [numeric[j] for j in kept]
+    return []
+
+
+def _explained(terms: Floats, total: Floats) -> float:
+    """R² of least squares on the complete rows."""
+    rows = np.column_stack([terms, total])
+    rows = rows[(np.abs(rows) < 1e100).all(axis=1)]
+    if len(rows) < MIN_ROWS:
+        return 0.0
+    rows -= rows.mean(axis=0)
+    rows /= np.where(rows.any(axis=0), rows.std(axis=0), 1)
+    terms, total = rows[:, :-1], rows[:, -1]
+    error = total - terms @ np.linalg.lstsq(terms, total)[0]
+    # One huge row can make any line look exact, so the typical row has to agree too.
+    typical = np.abs(total - np.median(total))
+    if not typical.any():
+        return 0.0
+    robust = np.median(np.abs(error)) / np.median(typical[typical > 0])
+    return float(1 - max(np.mean(error**2), robust**2))

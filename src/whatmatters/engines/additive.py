@@ -1,0 +1,130 @@
+"""The engine for a sum of one term for each column: a swap changes only that column's term."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import PIECE_CELLS
+from whatmatters.data.table import Table
+from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
+from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
+from whatmatters.engines.threads import run
+from whatmatters.models.links import Link, apply
+from whatmatters.models.predictor import Predictor
+
+T = TypeVar("T")
+
+_BLOCK_CELLS = 1 << 16  # predictions that stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveModel:
+    """A model as: a base, plus a term for each column, through a link."""
+
+    terms: Callable[[Table], Floats]  # (sums, columns, rows); each averages 0 on the training rows
+    base: Floats  # (sums,)
+    links: Mapping[str, Link]
+
+    def sums(self, terms: Floats) -> Floats:
+        return self.base[:, None] + terms.sum(axis=1)
+
+
+class AdditiveEngine(Engine):
+    name, calls_model = "additive", False
+
+    def __init__(
+        self, predictor: Predictor, model: AdditiveModel, reason: str, n_threads: int
+    ) -> None:
+        super().__init__(predictor, reason, n_threads)
+        self.model = model
+
+    def predict(self, table: Table, scale: str) -> Floats:
+        sums = [self.model.sums(self.model.terms(part)) for part in _runs(self.model, table)]
+        return apply(self.model.links[scale], np.concatenate(sums, axis=1))
+
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        check_donors(index, donors)
+        own, link = self.model.terms(table), self.model.links[scale]
+        given, sums = own if donors is table else self.model.terms(donors), self.model.sums(own)
+        base = apply(link, sums)
+        index = np.broadcast_to(index, (len(groups), len(table), index.shape[2]))
+        height = min(len(table), max(1, _BLOCK_CELLS // (len(sums) * index.shape[2])))
+        width = max(1, _BLOCK_CELLS // (len(sums) * index.shape[2] * height))
+
+        def work(job: tuple[int, int]) -> T:
+            chosen = slice(job[0], min(job[0] + width, len(groups)))
+            rows = slice(job[1], min(job[1] + height, len(table)))
+            values = np.zeros((len(sums), *index[chosen, rows].shape))
+            for g, (group, givers) in enumerate(zip(groups[chosen], index[chosen], strict=True)):
+                for j in group:
+                    values[:, g] += given[:, j].take(givers[rows], axis=1) - own[:, j, rows, None]
+            values += sums[:, None, rows, None]
+            return fold(Block(rows, chosen, base[:, rows], apply(link, values)))
+
+        jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, len(table), height)]
+        return run(work, jobs, self.n_threads, "Going through the rows")
+
+    def totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        groups: Groups,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        if transform is not None or not self.has_paths(scale):
+            return super().totals(table, weight, points, groups, scale, transform)
+        weight = np.ones(len(table)) if weight is None else weight
+        own = self.model.terms(table) @ weight
+        change = weight.sum() * self.model.terms(points) - own[..., None]
+        whole = weight.sum() * self.model.base + own.sum(axis=1)
+        return np.stack([whole[:, None] + change[:, list(g)].sum(axis=1) for g in groups], axis=1)
+
+    def has_paths(self, scale: str) -> bool:
+        return self.model.links[scale] is None
+
+    def shap(self, request: ShapRequest, n_features: int) -> Explainer:
+        if not self.has_paths(request.scale):
+            return super().shap(request, n_features)
+        return _AdditiveShap(self.model, request, n_features)
+
+
+class _AdditiveShap:
+    """A feature's value is its term less that term's mean: in the background, or in training."""
+
+    def __init__(self, model: AdditiveModel, request: ShapRequest, n_features: int) -> None:
+        self.model, self.pairs = model, request.pairs
+        self.means = np.zeros((len(model.base), n_features))
+        if (rows := request.background) is not None:
+            self.means += sum(model.terms(run).sum(axis=2) for run in _runs(model, rows)) / len(
+                rows
+            )
+        self.base = model.base + self.means.sum(axis=1)
+
+    def __call__(self, table: Table) -> Iterator[ShapValues]:
+        for part in _runs(self.model, table):
+            values = (self.model.terms(part) - self.means[..., None]).T
+            if self.pairs:
+                n_rows, n_features, n_outputs = values.shape
+                none = np.zeros((n_rows, n_features, n_features, n_outputs))
+                yield ShapValues.with_pairs(values, none)
+            else:
+                yield ShapValues(values)
+
+
+def _runs(model: AdditiveModel, table: Table) -> Iterator[Table]:
+    return table.runs(max(1, PIECE_CELLS // (len(model.base) * len(table.names))))

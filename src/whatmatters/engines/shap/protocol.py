@@ -1,0 +1,58 @@
+"""What is asked of an engine for SHAP values, and what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from whatmatters.arrays import Floats
+from whatmatters.data.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class ShapRequest:
+    background: Table | None  # None follows the trees' own paths
+    scale: str
+    pairs: bool
+    n_repeats: int  # passes over the background, if values must be sampled
+    n_rows: int  # that will be explained in all
+    seed: int
+
+
+class ShapValues(NamedTuple):
+    """What is known of some rows. The first axis is rows and the last is outputs."""
+
+    values: Floats
+    pairs: Floats | None = None
+    errors: Floats | None = None
+
+    @classmethod
+    def with_pairs(cls, values: Floats, indices: Floats) -> ShapValues:
+        """Give each of two features half their interaction index, and the rest to the diagonal."""
+        diagonal = np.einsum("ijjk->ijk", indices)
+        indices *= 0.5
+        diagonal[:] = 0
+        diagonal[:] = values - np.einsum("ijlk->ijk", indices)
+        return cls(values, indices)
+
+    def with_room(self, n_rows: int) -> ShapValues:
+        """Empty arrays like these, for so many rows."""
+        arrays: list[Any] = [a if a is None else np.empty((n_rows, *a.shape[1:])) for a in self]
+        return ShapValues(*arrays)
+
+    def store(self, rows: slice, block: ShapValues) -> None:
+        for whole, part in zip(self, block, strict=True):
+            if whole is not None:
+                whole[rows] = part
+
+
+class Explainer(Protocol):
+    @property
+    def base(self) -> Floats:
+        """The prediction with no feature known, (outputs,)."""
+
+    def __call__(self, table: Table) -> Iterator[ShapValues]:
+        """Values for consecutive runs of the rows."""

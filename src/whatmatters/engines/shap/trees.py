@@ -1,0 +1,131 @@
+"""Exact SHAP values of a sum of trees, cut into jobs for the kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from itertools import islice, pairwise, product
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from whatmatters.arrays import Ints
+from whatmatters.data.sample import PIECE_CELLS
+from whatmatters.data.table import Table
+from whatmatters.engines import threads
+from whatmatters.engines.shap.protocol import ShapRequest, ShapValues
+from whatmatters.kernels.shap.background import add_background, cells_per_row
+from whatmatters.kernels.shap.path import add_path
+from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
+from whatmatters.kernels.shap.symmetric import add_symmetric, is_symmetric
+from whatmatters.kernels.simd.lanes import TILE
+
+if TYPE_CHECKING:
+    from whatmatters.engines.base import Engine
+
+# Work is counted in visits of one row to one split.
+_JOB = 1 << 22  # enough to hide a job's overhead
+_LONGEST_JOB = 1 << 29  # little enough for Ctrl-C
+_BLOCK = 1 << 12  # rows that a kernel gets at once, so that its sums stay in the cache
+
+Add = Callable[[ShapTrees, TiledRows, Sums], None]
+
+
+class _Way(NamedTuple):
+    """How rows go through the kernels."""
+
+    block: int  # rows at once
+    adders: list[Add]  # each is called for every block and every run of trees
+    visits: Callable[[int], int]  # the work at one split, given the rows
+
+
+class TreeShap:
+    """A model's trees, laid out once. Players are the columns that its splits read."""
+
+    def __init__(self, engine: Engine, request: ShapRequest) -> None:
+        background, scale, pairs = request.background, request.scale, request.pairs
+        self.model = model = engine.need_trees("SHAP")
+        self.n_threads, self.pairs, self.background = engine.n_threads, pairs, background
+        self.plan, means, self.inputs, self.columns = lay_out(model.trees, model.source)
+        self.base = model.trees.base + means / model.trees.divisor
+        if background is not None:
+            self.base = engine.predict(background, scale).mean(axis=1)
+
+    def __call__(self, table: Table) -> Iterator[ShapValues]:
+        """Values for consecutive runs of the rows."""
+        n_features = len(table.names)
+        widest = max(len(self.model.source), len(self.base) * n_features ** (1 + self.pairs))
+        size = max(1, PIECE_CELLS // widest)
+        if not len(self.plan.splits):
+            for piece in table.runs(size):
+                yield self._spread(self._sums(len(piece)), len(piece), n_features)
+            return
+        way = self._choose(min(size, len(table)))
+        for piece in table.runs(size):
+            blocks = self._blocks(piece, way.block)
+            plans = self._cut(blocks[0].n_rows, way)
+            jobs = list(product(blocks, plans, way.adders))
+            done = threads.run(self._work, jobs, self.n_threads, "SHAP")
+            for rows in blocks:
+                total = functools.reduce(_merge, islice(done, len(jobs) // len(blocks)))
+                yield self._spread(total, rows.n_rows, n_features)
+            next(done, None)  # ends the threads and the progress bar
+
+    def _choose(self, n_rows: int) -> _Way:
+        plan = self.plan
+        depth, n_slots = int(plan.depth.max()), int(plan.n_slots.max())
+        effort = n_slots if self.pairs else 1 + n_slots // 16
+        most = max(TILE, _LONGEST_JOB // (effort * int(np.diff(plan.start).max())))
+        if self.background is None:
+            kinds = 1 << depth
+            if 2 * kinds <= min(n_rows, 4 * _BLOCK) and is_symmetric(plan):
+                return _Way(
+                    4 * _BLOCK, [add_symmetric], lambda n: effort * (kinds + 8 * n // kinds)
+                )
+            return _Way(min(most, _BLOCK // 2), [add_path], lambda n: effort * max(n, TILE))
+        # Every block of rows meets every block of the background, so both are large.
+        most = min(most, max(TILE, PIECE_CELLS // (depth * (1 + n_slots // 64))), 16 * _BLOCK)
+        parts = self.background.runs(max(1, PIECE_CELLS // len(self.model.source)))
+        blocks = [rows for part in parts for rows in self._blocks(part, most)]
+        adders: list[Add] = [functools.partial(add_background, background=rows) for rows in blocks]
+        n_others, room = blocks[0].n_rows, max(1, PIECE_CELLS // cells_per_row(n_slots, self.pairs))
+        block = min(max(_BLOCK, n_others), most, room)
+        return _Way(block, adders, lambda n: 2 * effort * (n + n_others))
+
+    def _blocks(self, table: Table, size: int) -> list[TiledRows]:
+        inputs = self.model.encode(table.native)
+        return [as_rows(inputs[i : i + size], self.inputs) for i in range(0, len(inputs), size)]
+
+    def _cut(self, n_rows: int, way: _Way) -> list[ShapTrees]:
+        """Runs of trees, each worth a job. They do not depend on the number of threads."""
+        cells = n_rows * len(self.base) * len(self.columns) ** (1 + self.pairs)
+        job = self.plan.start[:-1] * way.visits(n_rows) // max(_JOB, 8 * cells)
+        ends = [0, *np.flatnonzero(np.diff(job)) + 1, len(job)]
+        return [plan for run in pairwise(ends) if len((plan := self.plan.part(*run)).splits)]
+
+    def _work(self, job: tuple[TiledRows, ShapTrees, Add]) -> Sums:
+        rows, plan, add = job
+        sums = self._sums(rows.n_rows)
+        add(plan, rows, sums)
+        return sums
+
+    def _sums(self, n_rows: int) -> Sums:
+        # One player more, which stays 0 and stands for all the columns that no split reads.
+        return new_sums(n_rows, len(self.base), len(self.columns) + 1, self.pairs)
+
+    def _spread(self, sums: Sums, n_rows: int, n_features: int) -> ShapValues:
+        """From the kernels' cells to all of the user's columns."""
+        n_others = 1 if self.background is None else len(self.background)
+        cells = sums.by_row()[:n_rows] / (self.model.trees.divisor * n_others)
+        player: Ints = np.full(n_features, len(self.columns))
+        player[self.columns] = np.arange(len(self.columns))
+        if not self.pairs:
+            return ShapValues(cells.take(player, axis=1))
+        high, low = np.maximum.outer(player, player), np.minimum.outer(player, player)
+        cell = high * (high + 1) // 2 + low
+        return ShapValues.with_pairs(cells.take(cell.diagonal(), axis=1), cells.take(cell, axis=1))
+
+
+def _merge(total: Sums, more: Sums) -> Sums:
+    np.add(total.flat, more.flat, out=total.flat)
+    return total

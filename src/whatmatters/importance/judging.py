@@ -1,0 +1,102 @@
+"""What the measures that rest on a loss share: their groups of columns, and their result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from whatmatters.arguments import Features, as_list
+from whatmatters.importance.groups import all_groups
+from whatmatters.results.importance import Importance, ranking, shares
+from whatmatters.source import Fold, Source
+from whatmatters.statistics.catalogue import as_loss
+from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.moments import Moments
+from whatmatters.statistics.verdicts import judge
+from whatmatters.text import listed
+
+Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
+
+
+def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[str, list[int]]:
+    """The columns behind each row of the result; `features` may name groups or their members."""
+    names = source.features
+    if isinstance(groups, str) and groups == "auto":
+        groups = all_groups(source).groups
+    if groups is None:
+        return {names[j]: [j] for j in source.select(features)}
+    if not isinstance(groups, Mapping):
+        raise ValueError(f'groups must be {{name: [columns]}} or "auto"; got {groups!r}.')
+    chosen = {}
+    for name, members in groups.items():
+        if members is None or not (members := as_list(members)):
+            raise ValueError(f"The group {name!r} is empty. Name at least one column.")
+        chosen[str(name)] = source.select(members)
+    grouped = {j for members in chosen.values() for j in members}
+    single = {name: [j] for j, name in enumerate(names) if j not in grouped}
+    if clash := chosen.keys() & single.keys():
+        raise ValueError(f"The group {min(clash)!r} has the name of another column. Rename it.")
+    chosen |= single
+    if features is None:
+        return chosen
+    asked = as_list(features)
+    others = [name for name in asked if name not in chosen]
+    wanted = set(source.select(others) if others or not asked else ())
+    return {name: js for name, js in chosen.items() if name in asked or wanted.intersection(js)}
+
+
+def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
+    fold = (folds or source.folds)[0]
+    return as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
+
+
+def with_verdicts(
+    source: Source,
+    measure: str,
+    loss: Loss,
+    groups: Mapping[str, Sequence[int]],
+    moments: Moments,
+    order: Moments | None = None,
+    notes: Sequence[str] = (),
+    **extra: Any,
+) -> Importance:
+    """The result with its intervals and verdicts. `order` comes from `source.rank_folds`.
+
+    `extra` adds columns or replaces them.
+    """
+    fit, names = source.fit, list(groups)
+    skilled = not source.origin.cross_fitted or (fit is not None and fit.score > 0)
+    found = judge(moments, cross_fitted=source.origin.cross_fitted, skilled=skilled, order=order)
+    importance = extra.pop("importance", moments.mean)
+    columns = {
+        "low": found.pop("low").clip(max=importance),
+        "high": found.pop("high").clip(min=importance),
+        **({"std": extra.pop("std")} if "std" in extra else {}),
+        "p_value": found.pop("p_value"),
+        "share": shares(importance),
+        "verdict": found.pop("verdict"),
+    }
+    table = ranking(names, importance, **(columns | extra | found))
+    notes = list(notes)
+    if order is not None:
+        notes.append(
+            "p_value and verdict are about the order of the trials; importance and its interval "
+            "are in the objective's units."
+        )
+    elif not skilled:
+        notes.append("The model does not beat a constant guess, so no effect is established.")
+    if few := [name for name, marked in zip(names, found["few_rows"], strict=True) if marked]:
+        notes.append(
+            f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
+            "narrow."
+        )
+    members = {n: [source.features[j] for j in js] for n, js in groups.items()}
+    return Importance(
+        table=table,
+        fit=fit,
+        notes=tuple(notes),
+        measure=measure,
+        unit=loss.unit,
+        loss=loss.name,
+        groups={name: held for name, held in members.items() if held != [name]},
+    )

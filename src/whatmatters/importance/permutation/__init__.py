@@ -1,0 +1,9 @@
+"""Permutation importance (Breiman 2001; Fisher, Rudin and Dominici 2019)."""
+
+from whatmatters.importance.permutation.method import (
+    Repeats,
+    permutation_importance,
+    usual_importance,
+)
+
+__all__ = ["Repeats", "permutation_importance", "usual_importance"]

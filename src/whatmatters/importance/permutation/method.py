@@ -1,0 +1,129 @@
+"""The call: check, shuffle, judge."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal
+
+from whatmatters.arguments import Features
+from whatmatters.arrays import Ints
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Groups
+from whatmatters.errors import Unavailable
+from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
+from whatmatters.importance.permutation.donors import alike
+from whatmatters.importance.permutation.shuffles import POOLED_ROWS, Shuffle
+from whatmatters.results.importance import Importance
+from whatmatters.source import Fold, Source, method, remembered
+from whatmatters.statistics.losses import RowLoss
+
+MAX_REPEATS = 50_000
+
+Repeats = int | Literal["all"]
+
+
+@method
+def permutation_importance(
+    source: Source,
+    *,
+    loss: Any = None,
+    features: Features = None,
+    groups: Grouping = None,
+    conditional: bool = False,
+    n_repeats: Repeats = 10,
+) -> Importance:
+    """How much the loss on held-out rows grows when a feature takes its values from other rows.
+
+    The model is not refitted, so this says what the model relies on, and not what could be
+    learnt without the feature. Correlated features stand in for each other: see `groups` and
+    `conditional`.
+
+    Parameters
+    ----------
+    loss : str, scorer or callable, optional
+        ``"squared_error"`` (the default for numbers), ``"brier"`` (for classes; the error rate
+        where there are no probabilities), ``"log_loss"``, ``"absolute_error"``,
+        ``"poisson_deviance"``, ``"gamma_deviance"``, a scikit-learn scorer or its name, or
+        ``f(y, prediction)`` giving one loss a row. Larger always means more important.
+    features : str or list of str, optional
+        The features or groups to measure; all by default.
+    groups : dict or "auto", optional
+        Columns that take their values from one donor together, as ``{name: [columns]}``.
+        ``"auto"`` groups correlated columns. The other columns stay single.
+    conditional : bool, default False
+        Take donors from rows that are alike in the other features, which measures what a
+        feature adds to them.
+    n_repeats : int or "all", default 10
+        Donors for each row, at most 50,000. ``"all"`` is every other row.
+
+    Returns
+    -------
+    Importance
+        `to_frame()` has feature, importance, low and high (a 95% interval for the value on
+        endless rows), std (over the repeats), p_value (one-sided, before Holm's correction),
+        share, verdict, train_importance (given ``train``), rank_low and rank_high (the best and
+        worst rank that the intervals allow) and few_rows.
+
+    Examples
+    --------
+    >>> import numpy as np, whatmatters as wm
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> ex = wm.explain(lambda X: X[:, 0], X, X[:, 0])
+    >>> ex.permutation_importance().to_frame()["verdict"].tolist()
+    ['matters', 'unused']
+    """
+    chosen = choose_groups(source, features, groups)
+    source.need_truth("Permutation importance")
+    folds = source.folds
+    n_rows = sum(len(fold.data) for fold in folds)
+    shuffle = Shuffle(
+        choose_loss(source, loss),
+        list(chosen.values()),
+        _count(n_repeats, max(len(fold.data) for fold in folds), conditional),
+        partial(_alike, source.seed) if conditional else None,
+    )
+    if n_rows < 2:
+        raise Unavailable("Permutation importance needs at least 2 rows, so that one can donate.")
+
+    moments, order = shuffle.measure(folds, source.seed), None
+    if ranked := source.rank_folds:
+        order = replace(shuffle, loss=choose_loss(source, None, ranked)).measure(
+            ranked, source.seed
+        )
+    extra: dict[str, Any] = {"std": moments.repeats.std(axis=1)}
+    if (train := source.train) is not None:
+        seen = replace(shuffle, n_repeats=_count(n_repeats, len(train), conditional))
+        extra["train_importance"] = seen.measure([Fold(source.engine, train)], source.seed).mean
+
+    drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
+    notes = [f"This metric was measured on {POOLED_ROWS:,} random rows."] * drawn
+    measure = "Conditional permutation importance" if conditional else "Permutation importance"
+    return with_verdicts(source, measure, shuffle.loss, chosen, moments, order, notes, **extra)
+
+
+@remembered
+def usual_importance(source: Source) -> Importance:
+    """Permutation importance at its defaults."""
+    return permutation_importance(source)
+
+
+def _count(n_repeats: Any, n_rows: int, conditional: bool) -> int:
+    if isinstance(n_repeats, str) and n_repeats == "all":
+        if conditional:
+            raise ValueError('n_repeats="all" is not for conditional=True. Give a number.')
+        n_repeats = n_rows
+    if not isinstance(n_repeats, Integral) or isinstance(n_repeats, bool) or n_repeats < 1:
+        raise ValueError(f'n_repeats must be a whole number from 1, or "all"; got {n_repeats!r}.')
+    count = max(1, min(int(n_repeats), n_rows - 1))
+    if count > MAX_REPEATS:
+        raise ValueError(
+            f"n_repeats asks for {count:,} donors a row, and the limit is {MAX_REPEATS:,}. "
+            "With so many rows, 10 is plenty."
+        )
+    return count
+
+
+def _alike(seed: int, piece: Sample, groups: Groups, repeats: range) -> Ints:
+    return alike(piece, groups, len(repeats), seed + repeats.start)

@@ -1,0 +1,132 @@
+"""The call, and the intervals of its shares."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from whatmatters.arguments import Features, whole_number
+from whatmatters.arrays import Floats
+from whatmatters.errors import Unavailable
+from whatmatters.importance.variance.region import Direction, Levels, Over, Region, find_region
+from whatmatters.importance.variance.sobol import Changes, on_grid, uniform
+from whatmatters.results.variance import VarianceImportance
+from whatmatters.source import Source, method
+
+MAX_FEATURES, MAX_PAIRED, MAX_CELLS = 10_000, 500, 1 << 24
+
+_FEW_POINTS = 128  # enough to order the features, and to see how far the folds' models differ
+
+
+@method
+def variance_importance(
+    source: Source,
+    *,
+    features: Features = None,
+    over: Over | None = None,
+    pairs: bool = False,
+    direction: Direction | None = None,
+    n_points: int | None = None,
+) -> VarianceImportance:
+    """The share of the prediction's variance that is due to each feature (Sobol indices).
+
+    With the features varying independently, ``main`` is Var(E[f | feature]) / Var(f), what the
+    feature explains alone, and ``total`` adds all of its interactions. Neither is rescaled.
+    Where features are strongly correlated, independence asks about rows that never occur.
+
+    Parameters
+    ----------
+    features : str or list of str, optional
+        Those to list; all by default. The others still vary.
+    over : {"space", "data", "best"}, optional
+        Where the features vary: over a study's declared ranges (the default where there are
+        any), over each column's own values (the default otherwise), or over the values of the
+        best tenth of the rows. A conditional parameter is in use where its parents allow it.
+    pairs : bool
+        Give each pair's share beyond the two main effects, instead of each feature's.
+    direction : {"minimize", "maximize"}, optional
+        Which rows are best, where no study says.
+    n_points : int, optional
+        Quasi-random points, rounded up to a power of two. Each costs 2 * (features + 1)
+        predictions. By default up to 8,192 for your own model and 1,024 for a surrogate.
+        Where the features have few enough combinations, all are tried and the shares are exact.
+
+    Returns
+    -------
+    VarianceImportance
+        Its 95% intervals cover the error of integration and, for a surrogate, how the shares
+        move with the trials that it is fitted on. They do not cover what it cannot learn.
+
+    References
+    ----------
+    Sobol (2001); Hutter, Hoos and Leyton-Brown (2014). The estimator is the symmetric one of
+    Azzini, Mara and Rosati (2021), under which ``main`` never exceeds ``total``.
+
+    Examples
+    --------
+    >>> import numpy as np, whatmatters as wm
+    >>> X = np.random.default_rng(0).uniform(size=(5000, 2))
+    >>> ex = wm.explain(lambda X: X[:, 0] + 2 * X[:, 1], X)
+    >>> ex.variance_importance().to_frame()["main"].round(1).tolist()
+    [0.8, 0.2]
+    """
+    if over is None:
+        over = "space" if source.study and source.study.distributions else "data"
+    n_points = _count_points(source, n_points, pairs)
+    region = find_region(source, over, direction)
+    shares, margin = _estimate(source, region, n_points, pairs)
+    notes = region.notes
+    if not pairs and not shares.any():
+        notes += ("The prediction does not vary there, so every share is 0.",)
+    if source.origin.cross_fitted and source.fit and source.fit.score <= 0:
+        notes += ("The surrogate does no better than a constant, so do not trust these shares.",)
+    names, outputs = source.features, source.engine.predictor.outputs("response")
+    return VarianceImportance.of(
+        names, outputs, shares, margin, pairs, over=over, fit=source.fit, notes=notes
+    )[features]
+
+
+def _estimate(source: Source, region: Region, n_points: int, pairs: bool) -> tuple[Floats, Floats]:
+    """The shares, and half the width of their intervals."""
+    engine, table, count = source.engine, source.data.like, len(source.features)
+    folds = [fold.engine for fold in source.folds if source.origin.cross_fitted]
+    grid = [levels for levels in region.inputs.values() if isinstance(levels, Levels)]
+    size = math.prod(len(levels.mass) for levels in grid)
+    if len(grid) == count and size <= n_points * min(count, 16):
+        shares, *others = (on_grid(e, table, region, grid, pairs) for e in (engine, *folds))
+        return shares, _margin(others, shares)
+    u = uniform(count, n_points, source.seed)
+    pilot = Changes.of(engine, table, region, u[..., :_FEW_POINTS])
+    # The folds share the pilot's points, so that only their models tell them apart.
+    others = [Changes.of(e, table, region, u[..., :_FEW_POINTS]).shares(pairs) for e in folds]
+    totals = pilot.shares(False)[1].max(axis=0).round(6)
+    u = u[np.argsort(-totals, kind="stable").argsort()]  # the evenest draws go where they count
+    changes = Changes.of(engine, table, region, u)
+    shares = changes.shares(pairs)
+    integration = _margin(changes.without_each_block(pairs), shares)
+    return shares, np.hypot(integration, _margin(others, pilot.shares(pairs)))
+
+
+def _margin(estimates: list[Floats], whole: Floats) -> Floats:
+    """The jackknife's 95% margin, from estimates that each leave out one part of the evidence."""
+    if not estimates:
+        return np.zeros(())
+    freedom = len(estimates) - 1
+    return stdtrit(freedom, 0.975) * np.sqrt(freedom * np.mean((estimates - whole) ** 2, axis=0))
+
+
+def _count_points(source: Source, n_points: Any, pairs: bool) -> int:
+    count, limit = len(source.features), MAX_PAIRED if pairs else MAX_FEATURES
+    if count > limit or (pairs and count < 2):
+        raise Unavailable(
+            f"Variance importance{' of pairs' * pairs} takes from {1 + pairs} to {limit:,} "
+            f"features; there are {count:,}."
+        )
+    if n_points is None:
+        n_points = int(
+            np.clip((1 << 17) // count, 256, 1024 if source.origin.cross_fitted else 8192)
+        )
+    return 1 << (whole_number(n_points, "n_points", 64, MAX_CELLS // count) - 1).bit_length()

@@ -1,0 +1,169 @@
+"""Where the inputs vary when their shares of the variance are measured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arguments import choose
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.columns import is_number, is_time
+from whatmatters.data.conditions import Condition
+from whatmatters.data.distribution import Distribution
+from whatmatters.data.sample import Sample
+from whatmatters.source import Source
+
+_BEST_SHARE, _BEST_ROWS = 0.1, 10
+_FEW_STEPS = 1000
+_CELLS, _ROWS = 1 << 23, 10_000  # a table with more of both is sampled
+
+Columns = Mapping[str, pd.Series]
+Over = Literal["space", "data", "best"]
+Direction = Literal["minimize", "maximize"]
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The values that an input takes, each with a mass in proportion to its probability."""
+
+    values: pd.Series
+    mass: Floats
+
+    def at(self, places: Ints) -> pd.Series:
+        return self.values.take(places).reset_index(drop=True)
+
+    def quantile(self, u: Floats) -> pd.Series:
+        ends = np.cumsum(self.mass)
+        return self.at(np.searchsorted(ends, u * ends[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Inputs that vary independently, except that some are in use only if others allow it."""
+
+    inputs: dict[str, Levels | Distribution]
+    conditions: dict[str, Condition]
+    notes: tuple[str, ...]
+
+    @property
+    def linked(self) -> set[str]:
+        """The inputs that have a condition, or appear in one."""
+        return set(self.conditions).union(*(c.parents for c in self.conditions.values()))
+
+    def draw(self, u: Floats) -> Columns:
+        """A value of every input, in use or not, for uniform numbers (inputs, points)."""
+        return {n: pd.Series(x.quantile(u[j])) for j, (n, x) in enumerate(self.inputs.items())}
+
+    def in_use(self, columns: Columns) -> dict[int, pd.Series]:
+        """The columns by position, with gaps where an input is not in use."""
+        columns = dict(columns)
+        for name, condition in self.conditions.items():
+            columns[name] = columns[name].where(condition.holds(columns))
+        return dict(enumerate(columns.values()))
+
+
+def find_region(source: Source, over: Over, direction: Direction | None) -> Region:
+    choose(over, Over, "over")
+    choose(direction, Direction | None, "direction")
+    study, names = source.study, source.features
+    sample = source.data.draw(max(_ROWS, _CELLS // len(names)), source.seed)
+    declared = study.distributions if study and over == "space" else {}
+    if over == "space" and not declared:
+        raise ValueError(
+            'over="space" needs the ranges that an Optuna study declares. Use over="data".'
+        )
+    conditions = {
+        name: condition
+        for name, condition in (study.conditions if study else {}).items()
+        if {name, *condition.parents} <= set(names)
+    }
+    columns, weight, notes = {n: sample.column(j) for j, n in enumerate(names)}, sample.weight, []
+    if len(sample) < len(source.data):
+        notes.append(f"The inputs' values come from {len(sample):,} random rows.")
+    if over == "best":
+        columns, weight = _best(source, sample, columns, direction)
+        notes.append(f"The inputs take the values of the best {len(columns[names[0]]):,} rows.")
+
+    @cache
+    def signature() -> Floats:
+        numbers = [column for column in columns.values() if is_number(column)]
+        return sum((column.rank().fillna(0).to_numpy(float) for column in numbers), np.zeros(1))
+
+    inputs: dict[str, Levels | Distribution] = {}
+    for name, column in columns.items():
+        space, used = declared.get(name), column.notna().to_numpy()
+        mass = np.ones(len(column)) if weight is None else weight
+        if (name in conditions or space) and used.any():
+            mass = mass * used
+        if space and name not in conditions and not used.all():
+            notes.append(f"No feature decides when {name!r} is used, so here it always is.")
+        if space and space.choices is None:
+            inputs[name] = _numbers(space)
+            continue
+        rows, mass = _ordered(column, mass, signature)
+        if space and len(rows) < len(space.choices or ()):
+            notes.append(f"The choices of {name!r} that no usable trial took are left out.")
+        inputs[name] = Levels(column.take(rows), np.ones(len(rows)) if space else mass)
+    return Region(inputs, conditions, tuple(notes))
+
+
+def _numbers(space: Distribution) -> Levels | Distribution:
+    """A range with few steps as its levels, so that it can be part of a grid."""
+    if not space.step or space.log or space.high - space.low > _FEW_STEPS * space.step:
+        return space
+    count = round((space.high - space.low) / space.step) + 1
+    return Levels(pd.Series(space.quantile((np.arange(count) + 0.5) / count)), np.ones(count))
+
+
+def _ordered(
+    column: pd.Series, mass: Floats, signature: Callable[[], Floats]
+) -> tuple[Ints, Floats]:
+    """A row for each value that has mass, and that mass, in an order that the rows' cannot change.
+
+    Nor can labels: categories go by their mass, then by the numbers beside them in their rows.
+    """
+    has_order = is_number(column) or is_time(column)
+    if has_order and isinstance(column.dtype, np.dtype):
+        codes = np.unique(column.to_numpy(), return_inverse=True)[1]
+    else:
+        codes = pd.factorize(column, sort=True, use_na_sentinel=False)[0]
+    totals = np.bincount(codes, mass).astype(float)
+    rows = np.empty(len(totals), np.intp)
+    rows[codes] = np.arange(len(codes))
+    order = np.flatnonzero(totals)
+    if not has_order:
+        keys = [totals[order]]
+        if len(np.unique(keys[0])) < len(order):
+            keys.insert(0, np.bincount(codes, mass * signature())[order])
+        order = order[np.lexsort(keys)]
+    return rows[order], totals[order]
+
+
+def _best(
+    source: Source, sample: Sample, columns: Columns, direction: str | None
+) -> tuple[dict[str, pd.Series], Floats | None]:
+    """The columns and weights of the best tenth of the rows, ties included."""
+    study = source.study
+    target, *others = source.targets
+    if others or target.classes is not None or sample.y is None:
+        raise ValueError('over="best" needs the true values of one numeric target.')
+    score, weight = pd.Series(sample.y[0]), sample.weight
+    if study and target.name in study.objectives:
+        direction = direction or study.directions[study.objectives.index(target.name)]
+        if study.feasible is not None:  # a trial that breaks a constraint is not among the best
+            columns = {name: study.inputs[name] for name in columns}
+            allowed = study.feasible.fillna(False) & (study.trials["state"] == "COMPLETE")
+            score = pd.to_numeric(study.trials[target.name], errors="coerce").where(allowed)
+    if direction is None:
+        raise ValueError('over="best" needs direction="minimize" or direction="maximize" here.')
+    score = score.where(np.isfinite(score) & (True if weight is None else weight > 0))
+    rank = score.rank(method="min", ascending=direction == "minimize")
+    rows = np.flatnonzero(rank <= max(_BEST_ROWS, _BEST_SHARE * rank.count()))
+    if len(rows) < 2:
+        raise ValueError('over="best" needs several feasible trials. Leave over out.')
+    return {n: c.take(rows) for n, c in columns.items()}, None if weight is None else weight[rows]

@@ -1,0 +1,1 @@
+"""Reading the user's files and databases, and changing nothing in them."""

@@ -1,0 +1,167 @@
+"""Finding the table among titles, units, empty rows, totals and footnotes."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whatmatters.io.tables.headings import stacked, with_row_names
+from whatmatters.io.tables.numbers import GAP, Numbers, is_number
+from whatmatters.io.tables.reading import Cells, Reading, Row, mask
+from whatmatters.text import option, quoted
+
+_TOP = 100  # rows searched for the header
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合計|総計|計):?")
+
+
+def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
+    """The rows of data, under their column names."""
+    filled = sum((_filled(column) for column in cells.table.columns), np.zeros(len(cells), int))
+    if not filled.any():
+        raise ValueError("it is empty")
+    cells = cells if filled.all() else cells[filled > 0]
+    two_rows = None
+    if header_row is None:
+        header_row = _header_line(cells[:_TOP])
+        two_rows = _stacked_header(cells[:_TOP], header_row, reading)
+    elif header_row and header_row not in cells.lines:
+        raise ValueError(
+            f"{option('header_row', header_row)} was given, but there is nothing on that line"
+        )
+    if two_rows:
+        header, body = two_rows[1], cells[cells.lines > two_rows[0]]
+    elif header_row:
+        at = int(np.searchsorted(cells.lines, header_row))
+        header, body = cells[at : at + 1].rows()[0], cells[at + 1 :]
+        if at:
+            reading.assume(f"column names on line {header_row}", "header_row")
+    else:
+        header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
+        reading.assume("no column names, so x0, x1, ...", "header_row")
+    header = with_row_names(header, body, reading)
+    body = _without_extras(body, header, reading)
+    if not len(body):
+        raise ValueError("it has no rows below the column names")
+    return _named(body, header, reading)
+
+
+def _filled(column: pa.Array) -> np.ndarray:
+    return mask(pc.binary_length(column).cast(pa.bool_()))
+
+
+def _stacked_header(top: Cells, line: int, reading: Reading) -> tuple[int, Row] | None:
+    """The last line and the names, if the header on `line` is one of two rows of headings."""
+    at = int(np.searchsorted(top.lines, line))
+    for upper in (at, at - 1) if at else (at,):
+        rows = top[upper : upper + 12]
+        if (
+            len(rows) > 2
+            and rows.lines[1] == rows.lines[0] + 1
+            and (names := stacked(*rows.rows()))
+        ):
+            first, last = rows.lines[:2]
+            reading.assume(f"column names on lines {first} and {last}", "header_row")
+            return last, names
+    return None
+
+
+def _header_line(top: Cells) -> int:
+    rows = [[cell for cell in row if cell] for row in top.rows()]
+    widths = [len(row) for row in rows]
+    numbers = [sum(map(is_number, row)) for row in rows]
+    usual = sorted(widths)[-2:][0]  # the widest may be one ragged row
+    wide = [i for i, width in enumerate(widths) if width > usual / 2]
+    # Export details and group names can be wide too. Words over numbers are the surest sign.
+    for i in wide[1:-1]:
+        if widths[i] > max(widths[:i]) and not numbers[i] and numbers[i + 1]:
+            return int(top.lines[i])
+        if widths[i - 1] >= usual:
+            break
+    first = rows[wide[0]]
+    counting = first == [str(j) for j in range(len(first))]  # how pandas names an array's columns
+    at = wide[0] - (numbers[wide[0]] == len(first) and not counting)  # above a row of numbers
+    return int(top.lines[at]) if at >= 0 else 0
+
+
+def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
+    def leave_out(row: int, what: str) -> None:
+        reading.assume(f"line {body.lines[row]} left out as {what}")
+
+    if len(body) > 2 and _is_units(*body[:3].rows()):
+        leave_out(0, "units")
+        body = body[1:]
+    for _ in range(min(_TOP, len(body) - 1)):
+        if not (what := _footer(body, header)):
+            break
+        leave_out(-1, what)
+        body = body[:-1]
+    repeats = np.ones(len(body), bool)
+    for name, column in zip(header, body.table.columns, strict=True):
+        if name and repeats.any():
+            repeats &= mask(pc.equal(column, name))
+    if repeats.any() and not all(map(is_number, filter(None, header))):
+        reading.assume("repeats of the column names left out")
+        body = body[~repeats]
+    return body
+
+
+def _is_units(first: Row, *below: Row) -> bool:
+    """No number, and words above most of the columns of numbers."""
+    tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(is_number, rest))]
+    words = [top for top in tops if top and not re.fullmatch(GAP, top)]
+    # One word among cells that are all filled is a stray cell in a row of data.
+    worded = len(words) > all(first) or set(filter(None, first)) == {"-"}
+    return worded and not any(map(is_number, first))
+
+
+def _footer(body: Cells, header: Row) -> str | None:
+    """What the last row is, if it is not data."""
+    above, last = body[-2:].rows()
+    j, label = next((j, cell) for j, cell in enumerate(last) if cell)
+    if _TOTAL.fullmatch(label) and any(map(_adds_up, body.table.columns[j + 1 :])):
+        return "a total"
+    if sum(map(bool, last)) > 1:
+        return None
+    if not header[j] and not above[j]:
+        return "a note"
+    if is_number(label) or re.fullmatch(GAP, label):
+        return None
+    cut_short = last[-1] is None and body[:1].rows()[0][1] is not None
+    among_numbers = is_number(above[j]) or is_number(body.table[j][0].as_py())
+    return "a note" if len(last) > 1 and (cut_short or among_numbers) else None
+
+
+def _adds_up(column: pa.Array) -> bool:
+    numbers = Numbers(column)
+    readings = (numbers.values(mark) for mark in ".,")
+    return any(np.isclose(np.nansum(v[:-1]), v[-1], rtol=0.01) for v in readings)
+
+
+def _named(body: Cells, header: Row, reading: Reading) -> Cells:
+    columns: dict[str, pa.Array] = {}
+    for j, (name, column) in enumerate(zip(header, body.table.columns, strict=True)):
+        if not name and not _filled(column).any():
+            continue
+        if name is None:
+            row = _filled(column).argmax()
+            raise ValueError(
+                f"line {body.lines[row]} has more cells than there are column names; the first "
+                f"extra one is {quoted(column[row])}. Put quotes around text that holds the "
+                "delimiter, give every column a name, or correct "
+                f"{option('delimiter')} or {option('header_row')}"
+            )
+        name = unique = re.sub(r"\s*\n\s*", " ", name) or f"Unnamed: {j}"
+        copy = 0
+        while unique in columns:
+            copy += 1
+            unique = f"{name}.{copy}"
+        if copy:
+            reading.assume(f"another column {quoted(name)} as {quoted(unique)}")
+        columns[unique] = column
+    table = pa.table(columns)
+    if len(short := body.lines[mask(pc.is_null(table.columns[-1]))]):
+        reading.assume(f"short rows filled with gaps ({len(short):,}, first on line {short[0]})")
+    return Cells(table, body.lines)

@@ -1,0 +1,117 @@
+"""Vectors for SHAP's kernels: one float for each row of a tile, used as numbers are.
+
+A condition on a tile is an integer with one bit a row. As in `simd`, arrays come as pointers
+and nothing checks bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from whatmatters.kernels.simd.llvm import I64, address_of, flags_of, operation, splat
+
+TILE = 32  # rows that go through a tree together
+LINE = 8  # numbers in a cache line
+
+_VECTOR = ir.VectorType(ir.DoubleType(), TILE)
+
+
+class _Lanes(types.Type):
+    """It has `+`, `-` and `*`, with its like or with a float."""
+
+
+lanes = _Lanes("lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    return value if value.type == _VECTOR else splat(builder, value, TILE)
+
+
+def _read(builder: Any, items: Any, at: Any, count: int = TILE) -> Any:
+    return builder.load(address_of(builder, items, at, count), align=8)
+
+
+def _write(builder: Any, items: Any, at: Any, vector: Any) -> None:
+    builder.store(vector, address_of(builder, items, at, vector.type.count), align=8)
+
+
+def _word(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(TILE)), I64)
+
+
+def _define(function: Any, instruction: str) -> None:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (_spread(builder, value) for value in values)
+        return getattr(builder, instruction)(a, b, flags=["contract"])
+
+    type_callable(function)(lambda context: lambda a, b: lanes if lanes in (a, b) else None)
+    for operands in ((lanes, lanes), (lanes, types.float64), (types.float64, lanes)):
+        lower_builtin(function, *operands)(emit)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@operation(lanes)
+def fill(builder: Any, value: Any) -> Any:
+    """`value` for every row."""
+    return _spread(builder, value)
+
+
+@operation(lanes)
+def load(builder: Any, floats: Any, at: Any) -> Any:
+    return _read(builder, floats, at)
+
+
+@operation(types.void)
+def store(builder: Any, floats: Any, at: Any, vector: Any) -> None:
+    _write(builder, floats, at, vector)
+
+
+@operation(lanes)
+def where(builder: Any, rows: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` for the given rows, `other` for the rest. Either may be a float."""
+    flags = flags_of(builder, rows, TILE)
+    return builder.select(flags, _spread(builder, chosen), _spread(builder, other))
+
+
+@operation(types.void)
+def add_line(builder: Any, sums: Any, at: Any, floats: Any, source: Any) -> None:
+    """`sums[at : at + LINE] += floats[source : source + LINE]`."""
+    total = builder.fadd(_read(builder, sums, at, LINE), _read(builder, floats, source, LINE))
+    _write(builder, sums, at, total)
+
+
+@operation(types.void)
+def clear_line(builder: Any, floats: Any, at: Any) -> None:
+    _write(builder, floats, at, ir.VectorType(ir.DoubleType(), LINE)(None))
+
+
+@operation(types.int64)
+def compare(builder: Any, floats: Any, at: Any, limit: Any, nan_meets: Any) -> Any:
+    """The rows whose float is at most `limit`; those with NaN too, if `nan_meets`."""
+    tile, limits = _read(builder, floats, at), _spread(builder, limit)
+    without = _word(builder, builder.fcmp_ordered("<=", tile, limits))
+    with_nan = _word(builder, builder.fcmp_unordered("<=", tile, limits))
+    return builder.select(builder.trunc(nan_meets, ir.IntType(1)), with_nan, without)
+
+
+@operation(types.int64)
+def disjoint(builder: Any, sets: Any, at: Any, other: Any) -> Any:
+    """The rows whose 64-bit set has no member in common with `other`."""
+    shared = builder.and_(_read(builder, sets, at), splat(builder, other, TILE))
+    return _word(builder, builder.icmp_unsigned("==", shared, shared.type(None)))
+
+
+@operation(types.void)
+def include(builder: Any, sets: Any, at: Any, source: Any, rows: Any, member: Any) -> None:
+    """Copy a tile of 64-bit sets from `source` to `at`, adding `member` for the given rows."""
+    old = _read(builder, sets, source)
+    new = builder.or_(old, splat(builder, member, TILE))
+    _write(builder, sets, at, builder.select(flags_of(builder, rows, TILE), new, old))

@@ -1,0 +1,1 @@
+"""Predictions with some columns taken from other rows."""

@@ -1,0 +1,1 @@
+"""Sums of predictions over rows, without visiting each row."""

@@ -1,0 +1,1 @@
+"""How to call a model: from the user's object to a `Predictor`."""

@@ -1,0 +1,174 @@
+"""The user's model behind one call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arguments import Task, choose
+from whatmatters.data.table import Table
+from whatmatters.data.target import Target
+from whatmatters.models.adapters.columns import match_columns, reorder
+from whatmatters.models.adapters.estimators import LIBRARIES, describe
+from whatmatters.models.adapters.functions import as_classifier, suggests_classes
+from whatmatters.models.adapters.snapshot import ModelSnapshot
+from whatmatters.models.calls import compose, configured
+from whatmatters.models.kinds import THRESHOLDS, kind, stages
+from whatmatters.models.predictor import (
+    Predictor,
+    TrialRows,
+    by_output,
+    class_targets,
+    classifier,
+    labels,
+    numeric,
+    regressor,
+)
+
+_TRIAL_ROWS = 256  # enough to tell labels from probabilities
+
+
+def as_predictor(
+    model: Any,
+    table: Table,
+    *,
+    names: Sequence[str] = (),
+    task: Task | None = None,
+    classes: Sequence[Any] | None = None,
+    y: Any = None,
+) -> Predictor:
+    """`model` as it is now, checked to be fitted and to take `table`'s columns.
+
+    `names` are those of y, if any. `y` is used only for its labels, where neither the model nor
+    `classes` gives them.
+    """
+    choose(task, Task | None, "task")
+    if classes is not None:
+        _check_classes(classes := list(classes), task)
+        task = "classification"
+    # The user's own classes get the calls themselves. Trees and settings are read from a full copy.
+    called = ModelSnapshot(model, libraries_only=True)
+    kept = ModelSnapshot(model).model if called.may_change else called.model
+    model = called.model
+    _check_fitted(model)
+    order = match_columns(model, table)
+
+    def rows(count: int) -> Any:
+        taken = table.take(np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)).native
+        return taken if order is None else reorder(order, taken)
+
+    if hasattr(model, "predict"):
+        found = describe(model, cache(partial(rows, 2)))
+        found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
+    else:
+        found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
+    if order is not None:
+        found = found.after(partial(reorder, order))
+    targets = _named(found.targets, names)
+    return replace(
+        found.wrapped(configured), model=kept, targets=targets, may_change=called.may_change
+    )
+
+
+def _check_classes(classes: list[Any], task: Task | None) -> None:
+    if task == "regression":
+        raise ValueError('classes has no meaning with task="regression". Leave one of them out.')
+    if len(set(classes)) != len(classes) or len(classes) < 2:
+        raise ValueError(f"classes must be two or more different labels; got {classes[:8]}.")
+
+
+def _check_fitted(model: Any) -> None:
+    if isinstance(model, type) or not (hasattr(model, "predict") or callable(model)):
+        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise TypeError(
+            "model must be a fitted estimator with a predict method, or a function from rows to "
+            f"predictions; got {got}."
+        )
+    last = stages(model)[-1]
+    library = kind(last).partition(".")[0]
+    if library == "catboost":
+        fitted = last.is_fitted()
+    elif kind(last) in THRESHOLDS and not hasattr(last, "scoring"):  # a fixed one needs no fit
+        return _check_fitted(getattr(last, "estimator_", last.estimator))
+    elif library in ("sklearn", "xgboost", "lightgbm") and hasattr(last, "fit"):
+        from sklearn.utils.validation import _is_fitted
+
+        fitted = _is_fitted(last)
+    else:
+        fitted = True  # nothing tells; its own predict will
+    if not fitted:
+        from sklearn.exceptions import NotFittedError
+
+        raise NotFittedError(f"The {type(last).__name__} is not fitted. Call its fit method first.")
+    return None
+
+
+def _function(
+    function: Any, X: Any, task: Task | None, classes: list[Any] | None, y: Any
+) -> Predictor:
+    answer = by_output(function(X), X)
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", "")
+    if task != "regression" and classes is None and name in ("predict", "predict_proba"):
+        classes = list(getattr(owner, "classes_", ())) or None
+    suggested = task is None and np.shape(y)[1:] in ((), (1,)) and suggests_classes(answer)
+    if task == "classification" or classes is not None or suggested:
+        return as_classifier(function, answer, classes, y)
+    return regressor(function, numeric(function), [""] * len(answer))
+
+
+def _settle(
+    found: Predictor,
+    model: Any,
+    rows: TrialRows,
+    task: Task | None,
+    classes: list[Any] | None,
+    y: Any,
+) -> Predictor:
+    """Apply `task` and `classes` to what the model says of itself."""
+    last = stages(model)[-1]
+    if found.is_classifier and task == "regression":
+        if hasattr(last, "predict_proba") or hasattr(last, "score") or found.raw_for_each_class:
+            raise ValueError(
+                f'The {type(last).__name__} predicts classes, but task is "regression". '
+                "Leave task out, or pass a function that gives the number to explain."
+            )
+        names = [""] * len(found.outputs("response"))
+        numbers = regressor(model, found.scales["response"], names)
+        return numbers.with_scales(raw=found.scales["raw"])
+    if not found.is_classifier and task == "classification":
+        if kind(last) == "sklearn.IsolationForest":
+            targets = class_targets((-1, 1))
+            made = classifier(model, targets, labels(model.predict, targets), None)
+        elif kind(last) in LIBRARIES:
+            response = found.scales["response"]
+            made = _function(compose(response, np.transpose), rows(), task, classes, y)
+        else:
+            made = _function(
+                getattr(model, "predict_proba", model.predict), rows(), task, classes, y
+            )
+        if found.scales["raw"] is found.scales["response"]:
+            return made
+        return made.with_scales(raw=found.scales["raw"])
+    known = found.targets[0].classes
+    if classes is None or known is None or (hasattr(last, "fit") and set(classes) == set(known)):
+        return found
+    if len(found.targets) > 1 or len(classes) != len(known):
+        raise ValueError(
+            f"classes names {len(classes)} labels, but the model's classes are {list(known)[:8]}. "
+            "Name each one, in the model's order."
+        )
+    return replace(found, targets=class_targets(classes))
+
+
+def _named(targets: tuple[Target, ...], names: Sequence[str]) -> tuple[Target, ...]:
+    """y's names where there is one for each target, or else its one name with a suffix."""
+    if len(names) != len(targets):
+        stem = names[0] if len(names) == 1 else "y"
+        names = [f"{stem} ({t.name})" if t.name else f"{stem}_{k}" for k, t in enumerate(targets)]
+        names = names if len(targets) > 1 else [stem]
+    return tuple(replace(target, name=name) for target, name in zip(targets, names, strict=True))

@@ -1,0 +1,1 @@
+"""What is inside a model: one reader for each library."""

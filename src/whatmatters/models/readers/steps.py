@@ -1,0 +1,100 @@
+"""Which column each output of a fitted transformer is made from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Ints
+from whatmatters.models.kinds import kind, stages
+from whatmatters.models.readers.inputs import starts
+from whatmatters.models.trees import Unreadable
+
+_ONE_TO_ONE = {
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
+    *("PowerTransformer", "QuantileTransformer", "OrdinalEncoder"),
+}
+_SELECTORS = {
+    *("SelectKBest", "SelectPercentile", "SelectFpr", "SelectFdr", "SelectFwe", "RFE", "RFECV"),
+    *("GenericUnivariateSelect", "VarianceThreshold", "SelectFromModel"),
+    "SequentialFeatureSelector",
+}
+
+
+def trace(steps: list[Any], outputs: Ints) -> Ints:
+    """The column behind each of these outputs of the last step. Others may mix columns."""
+    for step in reversed(steps):
+        outputs = _trace(step, outputs)
+    return outputs
+
+
+def _trace(step: Any, outputs: Ints) -> Ints:
+    if not len(outputs) or getattr(step, "n_features_in_", None) == 1:
+        return np.zeros_like(outputs)
+    match kind(step).removeprefix("sklearn."):
+        case name if name in _ONE_TO_ONE:
+            return outputs
+        case name if name in _SELECTORS:
+            return step.get_support(indices=True)[outputs]
+        case "FunctionTransformer" if is_elementwise(step.func):
+            return outputs
+        case "OneHotEncoder":
+            return _runs(step._n_features_outs, outputs)
+        case "KBinsDiscretizer":
+            return outputs if step.encode == "ordinal" else _runs(step.n_bins_, outputs)
+        case "TargetEncoder":
+            return outputs // (len(step.encodings_) // step.n_features_in_)
+        case "SplineTransformer":
+            return outputs // (step.n_features_out_ // step.n_features_in_)
+        case "MissingIndicator":
+            return step.features_[outputs]
+        case "SimpleImputer":
+            filled = step.statistics_ == step.statistics_  # NaN drops a column, but None does not
+            kept = np.flatnonzero(filled | step.keep_empty_features)
+            flagged = step.indicator_.features_ if step.add_indicator else kept[:0]
+            return np.concatenate([kept, flagged])[outputs]
+        case "PolynomialFeatures" if np.count_nonzero(step.powers_[outputs], axis=1).max() < 2:
+            return step.powers_[outputs].argmax(axis=1)
+        case "ColumnTransformer":
+            return _by_columns(step, outputs)
+        case "FeatureUnion":
+            return _by_union(step, outputs)
+    raise Unreadable(f"The pipeline's {type(step).__name__} step may mix several columns.")
+
+
+def is_elementwise(function: Any) -> bool:
+    """Whether a FunctionTransformer's function treats each cell by itself."""
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    return function is None or function is np.nan_to_num
+
+
+def _runs(widths: Any, outputs: Ints) -> Ints:
+    """The run that each output falls in."""
+    return np.searchsorted(starts(widths), outputs, side="right") - 1
+
+
+def _by_columns(step: Any, outputs: Ints) -> Ints:
+    source = np.zeros_like(outputs)
+    for name, part, _ in step.transformers_:
+        span = step.output_indices_[name]
+        if (inside := (span.start <= outputs) & (outputs < span.stop)).any():
+            columns = np.array(step._transformer_to_input_indices[name])
+            # Whatever is made of a single column, such as a text's words, comes from it.
+            own = trace(stages(part), outputs[inside] - span.start) if len(columns) > 1 else 0
+            source[inside] = columns[own]
+    return source
+
+
+def _by_union(step: Any, outputs: Ints) -> Ints:
+    parts = [part for _, part in step.transformer_list if part != "drop"]
+    try:
+        widths = [len(part.get_feature_names_out()) for part in parts[:-1]]
+    except AttributeError as error:
+        raise Unreadable("A part of the FeatureUnion does not name its outputs.") from error
+    widths.append(outputs.max() + 1)  # the last part takes the rest
+    source, run = np.zeros_like(outputs), _runs(widths, outputs)
+    for i, (part, first) in enumerate(zip(parts, starts(widths), strict=False)):
+        source[run == i] = trace(stages(part), outputs[run == i] - first)
+    return source

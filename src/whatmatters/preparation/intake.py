@@ -1,0 +1,94 @@
+"""Whatever `analyze` is given, as a selection."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.arguments import Features, Task, choose, match_name
+from whatmatters.data.study import Study
+from whatmatters.data.table import as_table
+from whatmatters.data.truth import as_sample
+from whatmatters.io.studies import is_optuna_study, open_source, read_study, study_in
+from whatmatters.io.tables import TableFile
+from whatmatters.preparation.columns import is_infinite, typed
+from whatmatters.preparation.selection import Selection
+from whatmatters.preparation.trials import from_study, target_name
+from whatmatters.text import choices, option
+
+
+def take_in(
+    data: Any,
+    target: Any,
+    features: Features,
+    task: Task | None,
+    cluster: Any,
+    feasible_only: bool,
+    seed: int,
+) -> Selection:
+    """The rows that have a target. The arguments are those of `analyze`."""
+    choose(task, Task | None, option("task").rstrip("="))
+    selection = _open(data, target, feasible_only, seed)
+    selection.wanted, selection.task = features, task or selection.task
+    if isinstance(cluster, str):
+        selection.cluster_column = match_name(cluster, list(selection.columns))
+        cluster = selection.columns[selection.cluster_column].to_numpy()
+    if cluster is not None:
+        rows = as_table(data if isinstance(data, pd.DataFrame) else selection.kept[:, None])
+        selection.clusters = as_sample(rows, None, (), cluster=cluster).cluster
+    selection.drop(selection.target.isna(), "missing target")
+    selection.drop(is_infinite(selection.target), "infinite target")
+    return selection
+
+
+def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
+    if isinstance(data, str | os.PathLike):
+        data = open_source(data)
+    elif is_optuna_study(data):
+        data = read_study(data)
+    elif not isinstance(data, Study | TableFile):
+        frame = _as_frame(data)
+        data = _study_of(frame, target) or TableFile(frame, "")
+    if isinstance(data, Study):
+        return from_study(data, target, feasible_only, seed)
+    if feasible_only:
+        raise ValueError(
+            f"{option('feasible_only', True)} is for a study, and this is a plain table. "
+            "Leave it out."
+        )
+    columns = {str(name): column for name, column in data.frame.items()}
+    if target is None:
+        raise ValueError(
+            f"Name the column to explain as the target. Choose from {choices(list(columns))}."
+        )
+    name = match_name(target, list(columns))
+    notes = [data.assumed] * bool(data.assumed)
+    return Selection(columns, name, typed(columns.pop(name)), notes=notes)
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    """Any kind of table in pandas, under a fresh index and with its names checked."""
+    if isinstance(data, dict):
+        data = pd.DataFrame(data)
+    elif not hasattr(data, "shape") and not hasattr(data, "collect"):
+        raise TypeError(
+            "data must be a table (pandas, polars or Arrow), a study, or the path of either; "
+            f"got {type(data).__name__}. For a model, use explain(model, X, y)."
+        )
+    table = as_table(data, "data")
+    if isinstance(data, pd.DataFrame):
+        return data.reset_index(drop=True)
+    return pd.DataFrame({name: table.column(j) for j, name in enumerate(table.names)})
+
+
+def _study_of(frame: pd.DataFrame, target: Any) -> Study | None:
+    """The study that the headings describe, unless the target is one of the other columns."""
+    study = study_in(frame)
+    if study is not None and str(target) in map(str, frame.columns):
+        try:
+            target_name(study, target)
+        except ValueError:
+            return None
+    return study

@@ -1,0 +1,128 @@
+"""Choosing the rows and the columns, with a record of what is left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arguments import Features, Task, as_list, match_name
+from whatmatters.arrays import Ints
+from whatmatters.data.columns import is_number
+from whatmatters.data.sample import Sample
+from whatmatters.data.study import Study
+from whatmatters.data.table import as_table
+from whatmatters.data.target import Target
+from whatmatters.errors import TooFewRows
+from whatmatters.preparation import columns as screening
+from whatmatters.text import listed, option
+
+MIN_ROWS = 10
+
+
+@dataclass(eq=False)
+class Selection:
+    """Candidate features and a target, and what the user asked of them."""
+
+    columns: dict[str, pd.Series]
+    name: str
+    target: pd.Series
+    study: Study | None = None
+    task: Task | None = None
+    notes: list[str] = field(default_factory=list)
+    wanted: Features = None
+    cluster_column: str | None = None
+    clusters: Ints | None = None
+    dropped: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.kept = np.ones(len(self.target), bool)
+
+    @property
+    def rows(self) -> Ints:
+        return np.flatnonzero(self.kept)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a source keeps of all this."""
+        record = {"dropped": self.dropped, "left_out": self.left_out, "notes": tuple(self.notes)}
+        return {"study": self.study, **record}
+
+    def drop(self, rows: Any, reason: str) -> None:
+        """Leave out the marked rows. Each counts under the first reason that applies to it."""
+        marked = np.asarray(rows, bool) & self.kept
+        if marked.any():
+            self.dropped[reason] = int(marked.sum())
+            self.kept &= ~marked
+
+    def check_target(self, n_rows: int = MIN_ROWS) -> None:
+        """Refuse a target with too few values, or only one."""
+        values = self.target[self.kept]
+        if len(values) < n_rows:
+            what = "rows" if self.study is None else "complete trials"
+            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
+            raise TooFewRows(
+                f"There are too few {what} to rank anything: {len(values)} can be used for "
+                f"{self.name!r}, and at least {n_rows} are needed."
+                + f" Left out: {reasons}." * bool(reasons)
+                + " Collect more; 30 give a first answer."
+            )
+        if screening.is_constant(values):
+            raise ValueError(
+                f"The target {self.name!r} is constant ({values.iloc[0]} in all "
+                f"{len(values):,} usable rows), so there is nothing to explain."
+            )
+
+    def features(self, keep_constants: bool = False) -> pd.DataFrame:
+        """The typed columns that are features, on all the rows. The others go to `left_out`."""
+        found = {}
+        for name in list(self.columns) if self.wanted is None else self._named():
+            column = screening.typed(self.columns[name])
+            if self.wanted is None and (why := self._why_not(name, column, keep_constants)):
+                self.left_out[name] = why
+                continue
+            if column.dtype == object:
+                raise ValueError(f"{name!r} holds lists or the like. Split it into columns first.")
+            found[name] = column
+            if stray := self.columns[name].count() - column.count():
+                self.notes.append(f"Cells of {name!r} that are only text ({stray:,}) are gaps.")
+        if not found:
+            reasons = listed([f"{name!r}: {why}" for name, why in self.left_out.items()], 10, str)
+            raise ValueError(
+                f"No column is left to explain {self.name!r} with{'; ' * bool(reasons)}{reasons}. "
+                f"Name those to use in {option('features', flag='--feature')}."
+            )
+        return pd.DataFrame(found)
+
+    def _why_not(self, name: str, column: pd.Series, keep_constants: bool) -> str | None:
+        if name == self.cluster_column:
+            return "cluster"
+        # A study says what its parameters are.
+        if self.study is None and (reason := screening.why_no_feature(name, column)):
+            return reason
+        constant = not keep_constants and screening.is_constant(column[self.kept])
+        return "constant" if constant else None
+
+    def _named(self) -> list[str]:
+        names = [match_name(name, [*self.columns, self.name]) for name in as_list(self.wanted)]
+        if not names:
+            raise ValueError("features is empty. Name at least one, or pass None for all.")
+        if self.name in set(names) - self.columns.keys():
+            raise ValueError(f"{self.name!r} is the target. Take it out of features.")
+        return list(dict.fromkeys(names))
+
+    def sample(self, frame: pd.DataFrame) -> tuple[Target, Sample]:
+        """The target, and the kept rows of `frame` in the user's order."""
+        rows, values, task = self.rows, self.target[self.kept], self.task
+        if task is None:
+            task, count = screening.guess_task(values), is_number(values) and values.nunique()
+            if 2 < count <= min(10, len(rows) / 5):
+                self.notes.append(
+                    f"{self.name!r} has {count} values, and the task was taken to be {task}."
+                )
+        target, y = screening.as_truth(self.name, values, task)
+        cluster = None if self.clusters is None else pd.factorize(self.clusters[rows])[0]
+        return target, Sample(as_table(frame).take(rows), y[None], None, cluster)

@@ -1,0 +1,47 @@
+"""A feature's grid and the curve over it, as results hold them and charts draw them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.columns import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The points at which a feature is set."""
+
+    name: str
+    kind: Kind
+    values: Any  # a NumPy or pandas array of the feature's own type
+    keys: Floats  # the values as numbers (a date's seconds, a level's rank); NaN where missing
+    missing: Bools
+    n_rows: Ints  # how many rows are nearest each point
+    spread: Floats | None = None  # quantiles of the rows' keys, unless all lie on the points
+    ordered: bool = True
+    log: bool = False
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One feature's effect."""
+
+    axis: Axis
+    effect: Floats  # (subgroups, outputs, points)
+    n_rows: Ints  # (subgroups, points)
+    lines: Floats | None = None  # (outputs, rows, points), before averaging
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Two features' effect."""
+
+    axis: Axis
+    other: Axis
+    effect: Floats  # (outputs, points, other's points)
+    n_rows: Ints  # (points, other's points)

@@ -1,0 +1,177 @@
+"""Where an explanation's models come from: all that a method needs to know of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property, singledispatch, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from whatmatters.arguments import Features, select
+from whatmatters.data.sample import Dataset, Sample
+from whatmatters.data.target import Target
+from whatmatters.engines.base import Engine
+from whatmatters.errors import Unavailable
+from whatmatters.results.findings import Finding
+from whatmatters.results.fit import Fit
+from whatmatters.statistics.skill import skill
+
+if TYPE_CHECKING:
+    from whatmatters.data.study import Study
+    from whatmatters.refits import Learner
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """A model, and rows that it has not seen."""
+
+    engine: Engine
+    data: Dataset
+    learner: Learner | None = None  # how to fit it again, where its training rows are known
+
+    def map(
+        self, work: Callable[[Engine, Sample], T], *, shuffle: int | None = None
+    ) -> Iterator[T]:
+        """`work` on each piece of the rows. It may run elsewhere, so it returns sums that merge."""
+        return self.data.map(work, self.engine, shuffle=shuffle)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What kind of models a source has."""
+
+    model: str  # in words, as is the next
+    judged_on: str
+    is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
+    cross_fitted: bool = False  # the folds' models share most of their training rows
+    measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Source(ABC):
+    """Rows, one model of them all, and folds to judge by. Models are fitted when first needed."""
+
+    data: Dataset
+    targets: tuple[Target, ...]
+    origin: Origin
+    train: Sample | None = None  # other rows, on which the one model was fitted
+    loss: Any = None  # the yardstick where a call names none; None takes the usual one
+    study: Study | None = None  # the declared space and directions, where there are any
+    dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
+    left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()  # what making the source brought to light
+    n_threads: int = 1
+    seed: int = 0
+
+    @abstractmethod
+    def _make_engine(self) -> Engine: ...
+
+    @abstractmethod
+    def _make_folds(self) -> Iterable[Fold]: ...
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The one model, for effects, variance and SHAP."""
+        return self._make_engine()
+
+    @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        """For losses."""
+        return tuple(self._make_folds())
+
+    @property
+    def rank_folds(self) -> tuple[Fold, ...]:
+        """Folds fitted to an objective's ranks, which give the verdict."""
+        return ()
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        """How well the folds' models predict their rows; None without y."""
+        if not self.data.has_truth:
+            return None
+        score = skill([(fold.engine, fold.data) for fold in self.folds], self.seed)
+        n_rows = sum(len(fold.data) for fold in self.folds)
+        return Fit(score, n_rows, self.is_classifier, self.dropped)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.data.names
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.targets[0].classes is not None
+
+    def select(self, features: Features) -> list[int]:
+        return select(features, self.features)
+
+    def map(self, work: Callable[[Engine, Sample], T]) -> Iterator[T]:
+        """`work` on the one model and each piece of the rows."""
+        return self.data.map(work, self.engine)
+
+    def need_truth(self, what: str) -> None:
+        if not self.data.has_truth:
+            raise Unavailable(f"{what} needs the true values. Pass y to explain().")
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if the user has since changed something that is too large to have been copied."""
+
+    def with_models(self, engine: Engine, folds: Sequence[Fold], **changes: Any) -> Fitted:
+        """The same facts about other models, on which every method works in its usual way."""
+        facts = {fact.name: getattr(self, fact.name) for fact in fields(Source)}
+        return Fitted(whole=engine, held_out=tuple(folds), **(facts | changes))
+
+    def sampled(self, n_rows: int) -> Source:
+        """The same models and fit, on at most `n_rows` rows."""
+        if len(self.data) <= n_rows:
+            return self
+        each = n_rows // len(self.folds)
+        folds = [Fold(fold.engine, fold.data.draw(each, self.seed)) for fold in self.folds]
+        fewer = self.with_models(self.engine, folds, data=self.data.draw(n_rows, self.seed))
+        fewer.fit = self.fit
+        return fewer
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fitted(Source):
+    """Models that are already fitted."""
+
+    whole: Engine
+    held_out: tuple[Fold, ...]
+
+    def _make_engine(self) -> Engine:
+        return self.whole
+
+    def _make_folds(self) -> Iterable[Fold]:
+        return self.held_out
+
+
+class Method(Protocol[P, R]):
+    """A question to a source. A kind of source may register a way of its own to answer it."""
+
+    def __call__(self, source: Source, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def register(self, kind: type[Source]) -> Callable[[T], T]: ...
+
+
+def method(usual: Callable[Concatenate[Source, P], T]) -> Method[P, T]:
+    return cast(Method[P, T], singledispatch(usual))
+
+
+def remembered(compute: Callable[[Source], T]) -> Callable[[Source], T]:
+    """Computed once for each source, so that the findings and the report share their work."""
+    known = WeakKeyDictionary[Source, T]()
+
+    @wraps(compute)
+    def recall(source: Source) -> T:
+        if source not in known:
+            known[source] = compute(source)
+        return known[source]
+
+    return recall

@@ -1,0 +1,1 @@
+"""The kinds of source: a file or a folder each."""

@@ -1,5 +1,6 @@
 from . import optuna as optuna
 from . import sklearn as sklearn
+from .advice import advise as advise
 from .data.study import Study as Study
 from .errors import TooFewRows as TooFewRows
 from .errors import Unavailable as Unavailable
@@ -10,6 +11,7 @@ from .explanation import report as report
 from .io.studies import read_study as read_study
 from .io.tables import TableFile as TableFile
 from .io.tables import read_table as read_table
+from .results.advice import Advice as Advice
 from .results.comparison import Comparison as Comparison
 from .results.cross_checks import CrossChecks as CrossChecks
 from .results.effects import Effects as Effects

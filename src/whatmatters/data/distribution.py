@@ -43,6 +43,12 @@ class Distribution:
             x = self.low + np.round((x - self.low) / self.step) * self.step
         return np.clip(x, self.low, self.high)
 
+    def place(self, numbers: Floats) -> Floats:
+        """Where numbers lie between the ends, from 0 to 1, on the range's own scale."""
+        scale = np.log if self.log else lambda x: x / 2  # halved, lest a width overflow
+        low, high = scale(self.low), scale(self.high)
+        return np.clip((scale(numbers) - low) / (high - low or 1), 0, 1)
+
     def accepts(self, other: Distribution) -> bool:
         """Whether Optuna lets a parameter change from this to `other`: only the range may."""
         return self is other or repr(self._kind) == repr(other._kind) or self._kind == other._kind

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 
 from whatmatters.data.conditions import Condition, find_conditions
 from whatmatters.data.distribution import Distribution
+from whatmatters.data.penalties import penalties
 from whatmatters.text import printable
 
 
@@ -29,6 +30,8 @@ class Study:
         Empty for a table.
     feasible : for each trial, whether all its constraints are at most 0, or NA if it recorded
         none. None for a study without constraints.
+    constraints : the constraints' values, one row a trial: `constraint_0`, `constraint_NAME`, ...
+    attributes : likewise the user attributes that are numbers, and a sweep's other results.
     renamed : the original name of each column that had to make way for another.
     assumed : what the reader had to assume, in a line; often empty.
     """
@@ -40,6 +43,8 @@ class Study:
     directions: list[str | None]
     distributions: dict[str, Distribution] = field(default_factory=dict)
     feasible: pd.Series | None = None
+    constraints: pd.DataFrame = field(default_factory=pd.DataFrame)
+    attributes: pd.DataFrame = field(default_factory=pd.DataFrame)
     renamed: dict[str, str] = field(default_factory=dict)
     assumed: str = ""
 
@@ -56,6 +61,26 @@ class Study:
                 inputs[name] = _categories(inputs[name], distribution.choices)
         return inputs
 
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """All that can be explained: the objectives, the constraints and the attributes."""
+        return pd.concat([self.trials[self.objectives], self.constraints, self.attributes], axis=1)
+
+    @cached_property
+    def penalised(self) -> pd.DataFrame:
+        """For each objective, the complete trials that gave a penalty such as 1e10 for it."""
+        values = self.trials[self.objectives].apply(pd.to_numeric, errors="coerce")
+        values = values.where(self.trials["state"] == "COMPLETE").astype(float)
+        pairs = zip(self.objectives, self.directions, strict=True)
+        return pd.DataFrame({n: penalties(values[n].to_numpy(), way) for n, way in pairs})
+
+    @cached_property
+    def endings(self) -> pd.Series:
+        """Each trial's state in lower case. A penalty, or no result at all, is "failed" too."""
+        states = self.trials["state"].astype(str).str.lower().replace("fail", "failed")
+        is_empty = (states == "complete") & self.trials[self.objectives].isna().all(axis=1)
+        return states.mask(is_empty | self.penalised.any(axis=1), "failed")
+
     @property
     def conditional(self) -> list[str]:
         """The parameters that some complete trials do without."""
@@ -69,7 +94,7 @@ class Study:
     @property
     def _complete(self) -> pd.DataFrame:
         # Other trials may have stopped before they asked for every parameter.
-        return self.inputs[self.trials["state"] == "COMPLETE"]
+        return self.inputs[self.endings == "complete"]
 
     def __repr__(self) -> str:
         return printable(
@@ -105,10 +130,14 @@ def assemble(
     *,
     directions: Sequence[str | None],
     distributions: Sequence[Distribution] = (),
-    constraints: Iterable[Sequence[float]] = (),
+    constraints: Iterable[Mapping[str, Sequence[float]]] = (),
+    attributes: Sequence[tuple[str, Any]] = (),
     assumed: str = "",
 ) -> Study:
-    """A study from named columns, and each trial's constraints. No column displaces another."""
+    """A study from named columns, of which none displaces another.
+
+    `constraints` has each trial's lists of values, by their name, or by "" if they have none.
+    """
     columns = {"number": number, "state": state}
     wanted = {label for label, _ in (*parameters, *objectives)}
     renamed = {}
@@ -124,16 +153,31 @@ def assemble(
 
     outputs = [place(*column, "objective") for column in objectives]
     inputs = [place(*column, "parameter") for column in parameters]
-    met = [all(value <= 0 for value in values) if values else None for values in constraints]
+    limits = [_by_name(lists) for lists in constraints]
+    limited = [place(n, x, "constraint") for n, x in pd.DataFrame(limits, dtype=float).items()]
+    others = [place(*column, "attribute") for column in attributes]
+    table = pd.DataFrame(columns)
+    met = [all(value <= 0 for value in values.values()) if values else None for values in limits]
     feasible = pd.Series(met, dtype="boolean")
     return Study(
         name=name,
-        trials=pd.DataFrame({key: columns[key] for key in ("number", "state", *inputs, *outputs)}),
+        trials=table[["number", "state", *inputs, *outputs]],
         parameters=inputs,
         objectives=outputs,
         directions=list(directions),
         distributions=dict(zip(inputs, distributions, strict=False)),
         feasible=feasible if feasible.notna().any() else None,
+        constraints=table[limited],
+        attributes=table[others],
         renamed=renamed,
         assumed=assumed,
     )
+
+
+def _by_name(lists: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    named = {}
+    for name, values in lists.items():
+        for k, value in enumerate(values):
+            parts = [name] if name and len(values) == 1 else [name, str(k)]
+            named["_".join(["constraint", *filter(None, parts)])] = value
+    return named

@@ -11,45 +11,55 @@ import pandas as pd
 from whatmatters.arguments import Task, match_name
 from whatmatters.data.columns import is_number
 from whatmatters.data.distribution import Distribution
+from whatmatters.data.penalties import penalties
 from whatmatters.data.study import Study
 from whatmatters.preparation.columns import typed
 from whatmatters.preparation.selection import Selection
 from whatmatters.text import choices, listed, option
 
-# What can be the target beside an objective, and the other words for it.
+# What can be the target beside a result, and the other words for it.
 OUTCOMES = {
     "failed": ("failed", "failure", "fail"),
     "pruned": ("pruned", "pruning"),
     "infeasible": ("infeasible", "infeasibility"),
 }
-_STATES = {"FAIL": "failed", "FAILED": "failed"}
+# What a table's heading has before a result's name.
+_HEADING = (
+    r"(?i)^(out:\s*|values_(?=\D)|metrics\.|summary[./]|(in:)?attr_|(user|system)_attrs_"
+    r"|UserAttribute )"
+)
+_UNCONSTRAINED = "The study records no constraints, so no trial is infeasible."
 _CROWDED = 0.25  # of a range, for the middle half of the trials; an even spread takes 0.5
 
 
 def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Selection:
-    name = target_name(study, target)
-    state = study.trials["state"].astype(str).map(lambda s: _STATES.get(s, s.lower()))
+    name, state = target_name(study, target), study.endings
+    is_result = name in study.results
     feasible = pd.Series(
         pd.NA if study.feasible is None else study.feasible, state.index, "boolean"
     )
     columns, used = dict(study.inputs.items()), ["complete"]
     task: Task | None
-    if name in study.objectives:
-        values = typed(study.trials[name])
+    if is_result:
+        values = typed(study.results[name])
         task = "regression" if is_number(values) else None
     elif name == "infeasible":
         if study.feasible is None:
-            raise ValueError("The study records no constraints, so no trial is infeasible.")
+            raise ValueError(_UNCONSTRAINED)
         values, task = ~feasible, "classification"
     else:
         values, task = state == name, "classification"
         used += ["pruned", name]
     selection = Selection(columns, name, values, study, task, [study.assumed] * bool(study.assumed))
+    selection.notes += _penalty_notes(study)
+    selection.notes += [_UNCONSTRAINED] * (feasible_only and study.feasible is None)
     for other in sorted(set(state) - set(used)):
         selection.drop(state == other, other)
+    if task == "regression" and name not in study.objectives:
+        selection.drop(penalties(values.where(selection.kept).to_numpy(float), None), "penalty")
     if study.feasible is not None:
         infeasible = ~feasible.fillna(True) & selection.kept
-        if feasible_only or (name == "infeasible" and name not in study.objectives):
+        if feasible_only or (name == "infeasible" and not is_result):
             selection.drop(feasible.isna(), "no constraints recorded")
         if feasible_only:
             selection.drop(infeasible, "infeasible")
@@ -64,7 +74,7 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
 
 
 def target_name(study: Study, target: Any) -> str:
-    """The objective or the outcome that `target` means."""
+    """The objective, constraint, attribute or outcome that `target` means."""
     if target is None:
         if len(study.objectives) == 1:
             return study.objectives[0]
@@ -72,13 +82,27 @@ def target_name(study: Study, target: Any) -> str:
             f"The study has {len(study.objectives)} objectives, so name one as the target. "
             f"Choose from {choices(study.objectives)}."
         )
-    outcomes = {word: name for name, words in OUTCOMES.items() for word in words}
-    names = outcomes | {name: name for name in study.objectives}
-    if target not in study.objectives:
-        target = re.sub(r"(?i)^(out:\s*|values_(?=\D))", "", str(target)).replace(
-            "values_", "value_"
-        )
+    limits = list(study.constraints)
+    names = {name.removeprefix("constraint_"): name for name in limits if not name[-1].isdigit()}
+    names |= {"constraint": limits[0]} if len(limits) == 1 else {}
+    names |= {word: name for name, words in OUTCOMES.items() for word in words}
+    names |= {name: name for name in study.results}
+    if target not in names:
+        target = re.sub(_HEADING, "", str(target)).replace("values_", "value_")
+        target = re.sub(r"(?i)^constraints?[:\[](.+?)\]?$", r"constraint_\1", target)
     return names[match_name(target, list(names), "objective")]
+
+
+def _penalty_notes(study: Study) -> list[str]:
+    notes = []
+    for name, rows in study.penalised.items():
+        if rows.any():
+            values = pd.unique(study.trials[name][rows].astype(float))
+            notes.append(
+                f"Trials with a penalty for {name} ({listed(values, 3, '{:.6g}'.format)}) count as "
+                f"failed: {rows.sum():,}."
+            )
+    return notes
 
 
 def _fill_unasked(selection: Selection, study: Study, seed: int) -> None:

@@ -57,11 +57,11 @@ class _Replay:
         elif code in (1, 2, 3, 4):
             if record := self.studies.get(entry["study_id"]):
                 self._change_study(code, record, entry)
-        elif code in (5, 6, 9):
+        elif code in (5, 6, 8, 9):
             record, row = self.trials.get(entry["trial_id"], (None, 0))
             if record and record.states[row] in ("RUNNING", "WAITING"):
                 _change_trial(code, record, row, entry)
-        elif code not in (7, 8, 10):  # intermediate values, user attributes, rustuna's discards
+        elif code not in (7, 10):  # intermediate values, rustuna's discards
             raise ValueError(f"unknown operation {code!r}")
 
     def _create_study(self, entry: Entry) -> None:
@@ -85,6 +85,7 @@ class _Replay:
             value = entry.get("value")
             record.set_values(row, entry.get("values") if value is None else [value])
             record.set_constraints(row, entry.get("system_attrs", {}))
+            record.set_user_attributes(row, entry.get("user_attrs", {}))
 
 
 def _change_trial(code: int, record: Record, row: int, entry: Entry) -> None:
@@ -93,6 +94,8 @@ def _change_trial(code: int, record: Record, row: int, entry: Entry) -> None:
         earlier = record.cells.get(name)
         if not earlier or next(iter(earlier.values()))[1].accepts(distribution):
             record.set_parameter(row, name, entry["param_value_internal"], distribution)
+    elif code == 8:
+        record.set_user_attributes(row, entry["user_attr"])
     elif code == 9:
         record.set_constraints(row, entry["system_attr"])
     elif (state := _STATES[entry["state"]]) != "RUNNING" or record.states[row] != state:

@@ -28,6 +28,7 @@ def read_optuna(study: Any) -> Study:
         record.states.append(trial.state.name)
         record.set_values(row, trial.values)
         record.set_constraints(row, trial.system_attrs)
+        record.set_user_attributes(row, trial.user_attrs)
         for name, value in trial.params.items():
             theirs = trial.distributions[name]
             if name not in latest or latest[name][0] != theirs:

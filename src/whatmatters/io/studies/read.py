@@ -31,8 +31,9 @@ def read_study(source: Any, name: str | None = None) -> Study:
     ----------
     source : path, URL, optuna.Study or pandas.DataFrame
         An Optuna or Tunny journal, a SQLite file of any Optuna version, a table of trials
-        (DesignExplorer, optuna-dashboard, ``trials_dataframe()``), or a database URL. Only a
-        database server needs Optuna. The study may still be running.
+        (DesignExplorer, optuna-dashboard, ``trials_dataframe()``, scikit-learn's ``cv_results_``,
+        Ray Tune, MLflow, Weights & Biases), or a database URL. Only a database server needs
+        Optuna. The study may still be running.
     name : str, optional
         Which study, where the source holds several. The error lists them.
 
@@ -52,8 +53,8 @@ def read_study(source: Any, name: str | None = None) -> Study:
     study: Study | TableFile | None
     if isinstance(source, str | os.PathLike):
         study, what = open_source(source, name), without_password(source)
-    elif isinstance(source, pd.DataFrame):
-        study, what = study_in(source, name or "trials"), "The table"
+    elif isinstance(source, pd.DataFrame | dict):
+        study, what = study_in(pd.DataFrame(source), name or "trials"), "The table"
     elif isinstance(source, Study) or is_optuna_study(source):
         study, what = source if isinstance(source, Study) else read_optuna(source), "The source"
         pick([study.name], name, what)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ from whatmatters.text import choices, option
 STATES = ("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")
 # What decoding raises when the stored values are not of the kind that Optuna writes.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+# Tunny keeps them in a user attribute, as do Optuna's examples.
+USER_CONSTRAINT = r"(?i:constraints?)(?:_(\d+))?"
 
 _LISTED = 50
 
@@ -38,6 +42,8 @@ class Record:
         self.cells: dict[str, Cells] = defaultdict(dict)
         self.values: list[dict[int, float]] = [{} for _ in directions]
         self.constraints: dict[int, dict[str, list[float]]] = defaultdict(dict)
+        self.user_constraints: dict[int, dict[str, list[float]]] = defaultdict(dict)
+        self.user_numbers: dict[str, dict[int, float]] = defaultdict(dict)
 
     def set_parameter(self, row: int, name: str, stored: Any, distribution: Distribution) -> None:
         """`stored` is the number itself, or the position of a choice."""
@@ -52,14 +58,24 @@ class Record:
 
     def set_constraints(self, row: int, system_attributes: Mapping[str, Any]) -> None:
         for key, value in system_attributes.items():
-            if key.partition(":")[0] == "constraints" and value is not None:
-                self.constraints[row][key] = np.array(value, float).ravel().tolist()
+            kind, _, name = key.partition(":")
+            if kind == "constraints" and value is not None:
+                self.constraints[row][name] = np.array(value, float).ravel().tolist()
+
+    def set_user_attributes(self, row: int, user_attributes: Mapping[str, Any]) -> None:
+        for key, value in user_attributes.items():
+            if match := re.fullmatch(USER_CONSTRAINT, str(key)):
+                self.user_constraints[row][match[1] or ""] = _as_numbers(value)
+            elif (not isinstance(value, list | tuple) or len(value) == 1) and (
+                numbers := _as_numbers(value)
+            ):
+                self.user_numbers[str(key)][row] = numbers[0]
 
     def to_study(self, numbers: Sequence[int] | None = None, assumed: str = "") -> Study:
         size = len(self.states)
         columns = {str(name): _parameter(cells, size) for name, cells in self.cells.items()}
         values = [_numbers(list(column), list(column.values()), size) for column in self.values]
-        constraints = (self.constraints.get(row, {}).values() for row in range(size))
+        attributes = self.user_numbers.items()
         return assemble(
             self.name,
             np.arange(size) if numbers is None else np.array(numbers, int),
@@ -68,7 +84,8 @@ class Record:
             list(zip(self._objectives(), values, strict=True)),
             directions=self.directions,
             distributions=[distribution for _, distribution in columns.values()],
-            constraints=([value for part in parts for value in part] for parts in constraints),
+            constraints=(self.constraints[k] or self.user_constraints[k] for k in range(size)),
+            attributes=[(key, _numbers(list(x), list(x.values()), size)) for key, x in attributes],
             assumed=assumed,
         )
 
@@ -80,6 +97,15 @@ class Record:
             if isinstance(names, list | tuple) and len(names) == count:
                 return list(map(str, names))
         return ["value"] if count == 1 else [f"value_{k}" for k in range(count)]
+
+
+def _as_numbers(value: Any) -> list[float]:
+    """A number or a list of them, which Tunny writes as text. Nothing, for any other value."""
+    parts = value if isinstance(value, list | tuple | np.ndarray) else [value]
+    try:
+        return [] if any(isinstance(part, bool) for part in parts) else list(map(float, parts))
+    except (TypeError, ValueError, OverflowError):
+        return []
 
 
 def _numbers(rows: Sequence[int], values: Sequence[float], size: int) -> Any:

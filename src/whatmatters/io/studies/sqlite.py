@@ -101,6 +101,10 @@ def _queries(columns: set[str]) -> dict[str, str]:
             f"SELECT trial_id, key, value_json FROM trial_system_attributes {_OF_STUDY} "
             "AND key LIKE 'constraints%'"
         ),
+        "user attributes": (  # but for the long ones, in which Tunny stores geometry
+            f"SELECT trial_id, key, value_json FROM trial_user_attributes {_OF_STUDY} "
+            "AND (key LIKE 'constraint%' OR length(value_json) < 64)"
+        ),
     }
     if "trials.value" in columns:  # before Optuna 2.4, trial_values held intermediate values
         queries["directions"] = "SELECT direction FROM studies WHERE study_id = ?"
@@ -121,5 +125,7 @@ def _decode(name: str, rows: Fetched) -> Study:
             record.values[objective][row[trial]] = value
     for trial, key, text in rows["constraints"]:
         record.set_constraints(row[trial], {key: json.loads(text)})
+    for trial, key, text in rows["user attributes"]:
+        record.set_user_attributes(row[trial], {key: json.loads(text)})
     numbers = [number for _, number, _ in rows["trials"]]
     return record.to_study(None if None in numbers else numbers)

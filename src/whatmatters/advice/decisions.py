@@ -1,0 +1,115 @@
+"""From the evidence to one action a parameter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from whatmatters.advice.evidence import Evidence
+from whatmatters.advice.ranges import next_range, only
+from whatmatters.advice.space import Axis
+from whatmatters.advice.trials import Trials
+from whatmatters.arrays import Floats
+from whatmatters.data.distribution import Distribution
+from whatmatters.statistics.zones import Zone
+
+_FEW_OPTIMA = 0.1  # the share in which a conditional parameter must be in use, to be narrowed
+_ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # a bound, in parts of the range
+_FEW_TRIALS = 3  # of a choice, before it may be dropped for being worse
+_PROBES = 2000
+
+
+class Why(Enum):
+    FIXED = auto()  # it has one value
+    UNREACHABLE = auto()  # the next space never uses it
+    INERT = auto()
+    UNTRIED = auto()  # the trials left much of it out
+    DOUBT = auto()
+    DRIVER = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    axis: Axis
+    action: str
+    range: Distribution
+    why: Why
+    drives: list[str]
+    zones: tuple[Zone, ...] = ()  # that the range leaves out
+    bound: int = 0  # -1 or 1, where the best lies at the low or the high one
+
+
+def decide(trials: Trials, evidence: Evidence, optima: Floats) -> list[Decision]:
+    # To freeze a parent would settle the fate of a child that is still in doubt.
+    axes = enumerate(trials.space.axes)
+    live = trials.space.with_parents(
+        np.array([not (a.is_fixed or evidence.is_inert(j)) for j, a in axes])
+    )
+    decisions = [_decide(j, not x, trials, evidence, optima) for j, x in enumerate(live)]
+    if not any(decision.drives for decision in decisions):
+        # Nothing moved the result, so freezing would leave nothing to search.
+        return [d if d.why is not Why.INERT else _keep(d.axis, Why.DOUBT) for d in decisions]
+    return _without_unreachable(decisions, trials)
+
+
+def _keep(axis: Axis, why: Why) -> Decision:
+    return Decision(axis, "keep", axis.range, why, [])
+
+
+def _decide(j: int, inert: bool, trials: Trials, evidence: Evidence, optima: Floats) -> Decision:
+    axis, drives = trials.space.axes[j], evidence.drives(j)
+    untried = axis.untried(trials.points[:, j], _FEW_TRIALS if drives else 1)
+    if axis.is_fixed:
+        return Decision(axis, "freeze", axis.range, Why.FIXED, [])
+    if not drives:
+        if len(untried):
+            return _keep(axis, Why.UNTRIED)
+        if not inert:
+            return _keep(axis, Why.DOUBT)
+        return Decision(axis, "freeze", only(axis, trials.usual(j)), Why.INERT, [])
+
+    # A parameter that moves nothing but a risk loses nothing by leaving a risky zone out.
+    shapes = evidence.shapes(j)
+    zones = evidence.walls if shapes else [z for h in evidence.hazards for z in h.zones]
+    zones = [zone for zone in zones if zone.column == j]
+    places = optima[:, j][~np.isnan(optima[:, j])]
+    if len(places) < _FEW_OPTIMA * len(optima) or (zones and not shapes):
+        places = places[:0]
+    held = trials.points[trials.best if len(trials.best) else trials.leading[:1], j]
+    untried = np.array([x for x in untried if not any(zone.covers(x) for zone in zones)])
+    found = next_range(axis, places, np.append(held, untried), zones, to_the_edge=shapes)
+    if found == axis.range:
+        return Decision(axis, "keep", found, Why.UNTRIED if len(untried) else Why.DRIVER, drives)
+    # A model of a risk knows little about a corner that no trial reached.
+    risky = any(hazard.risk and hazard.drives[j] for hazard in evidence.hazards)
+    bound = _bound(axis, places, held, _VERY_NEAR if risky else _NEAR) if shapes else 0
+    action = "widen" if bound else "narrow"
+    return Decision(axis, action, found, Why.DRIVER, drives, tuple(zones), bound)
+
+
+def _bound(axis: Axis, optima: Floats, best: Floats, near: float) -> int:
+    """-1 or 1 if most optima lie on that bound, and a best trial lies `near` it."""
+    span = axis.range.high - axis.range.low
+    if axis.labels is not None or not len(optima) or span == axis.range.step:
+        return 0
+    for side, end in ((-1, 0), (1, 1)):
+        if np.mean(np.abs(optima - end) < _ON) > 0.5 and (np.abs(best - end) <= near).any():
+            return side
+    return 0
+
+
+def _without_unreachable(decisions: list[Decision], trials: Trials) -> list[Decision]:
+    """Freeze the conditional parameters whose parents no longer switch them on."""
+    space, u = trials.space, np.random.default_rng(0).random((len(decisions), _PROBES))
+    if not space.conditions:
+        return decisions
+    probes = np.column_stack([d.axis.draw(x, d.range) for d, x in zip(decisions, u, strict=True)])
+    reached = ~np.isnan(np.vstack([space.in_use(probes), trials.points[trials.best]])).all(axis=0)
+    return [
+        d
+        if reached[j] or d.axis.is_fixed
+        else replace(d, action="freeze", range=only(d.axis, trials.usual(j)), why=Why.UNREACHABLE)
+        for j, d in enumerate(decisions)
+    ]

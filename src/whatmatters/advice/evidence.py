@@ -1,0 +1,147 @@
+"""What the trials show about each objective, each constraint, and each way of ending badly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from whatmatters.advice.response import MIN_TRIALS, Response, fit
+from whatmatters.advice.trials import Trials
+from whatmatters.arrays import Bools, Ints
+from whatmatters.data.penalties import penalties
+from whatmatters.statistics.zones import Zone, find_zones
+
+_MAX_TRIALS = 1000  # in one model
+_MAX_CONSTRAINTS = 8  # with a model each; the rest count as one
+_CLIFF = 2  # a jump in the sorted values, over the spread of those before it
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """A way of ending badly. Either its `zones` are the whole story, or `risk` tells it."""
+
+    name: str  # as in the column `drives`
+    zones: list[Zone]
+    risk: Response | None  # above 0 where trials are to be avoided
+    drives: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    objectives: dict[str, Response]
+    constraints: list[Response]
+    hazards: list[Hazard]
+
+    @property
+    def limits(self) -> list[Response]:
+        """What must be at most 0."""
+        risks = [hazard.risk for hazard in self.hazards if hazard.risk]
+        return [response for response in self.constraints + risks if response.drives.any()]
+
+    @property
+    def walls(self) -> list[Zone]:
+        """The zones in which no trial can succeed."""
+        return [zone for hazard in self.hazards if not hazard.risk for zone in hazard.zones]
+
+    def drives(self, j: int) -> list[str]:
+        names = [name for name, response in self.objectives.items() if response.drives[j]]
+        names += ["infeasible" for response in self.constraints if response.drives[j]]
+        names += [hazard.name for hazard in self.hazards if hazard.drives[j]]
+        return sorted(set(names), key=lambda name: (name not in self.objectives, names.index(name)))
+
+    def shapes(self, j: int) -> bool:
+        """Whether a parameter moves an objective or a constraint, and not only a hazard."""
+        return any(r.drives[j] for r in (*self.objectives.values(), *self.constraints))
+
+    def is_inert(self, j: int) -> bool:
+        explained = [response for response in self.constraints if response.drives.any()]
+        responses = (*self.objectives.values(), *explained)
+        return not self.drives(j) and all(response.inert[j] for response in responses)
+
+
+def gather(trials: Trials, rng: np.random.Generator) -> Evidence:
+    constraints, flagged = _constraints(trials, rng)
+    first, cliff = next(iter(trials.directions)), _past_cliff(trials)
+    endings = [
+        ("infeasible", flagged, trials.complete),
+        ("failed", trials.failed, np.ones(len(trials.rows), bool)),
+        ("pruned", trials.pruned, ~trials.failed),
+    ]
+    hazards = [_hazard(trials, *ending, rng) for ending in endings if ending[1].any()]
+    if cliff.any() and (fall := _hazard(trials, first, cliff, trials.complete, rng)).drives.any():
+        hazards.insert(0, fall)
+    else:
+        cliff[:] = False
+    rows = _sample(trials, trials.complete & ~cliff, rng)
+    objectives = {
+        name: fit(trials.space, trials.points[rows], y[rows], is_detail=bool(cliff.any()))
+        for name, y in zip(trials.directions, trials.values, strict=True)
+    }
+    return Evidence(objectives, constraints, hazards)
+
+
+def _constraints(trials: Trials, rng: np.random.Generator) -> tuple[list[Response], Bools]:
+    """Models of the constraints that some trial broke, and the trials that broke any other."""
+    models: list[Response] = []
+    flagged = np.zeros(len(trials.rows), bool)
+    broken = (trials.constraints[:, trials.complete] > 0).sum(axis=1)
+    for y in trials.constraints[np.argsort(-broken, kind="stable")[: np.count_nonzero(broken)]]:
+        known = trials.complete & ~np.isnan(y) & ~penalties(y, None)
+        # Where one side has a single value, it does not tell how near the limit a trial was.
+        sides = y[known & (y > 0)], y[known & (y <= 0)]
+        if len(models) == _MAX_CONSTRAINTS or any(len(x) > 1 and not np.ptp(x) for x in sides):
+            known[:] = False
+        else:
+            rows = _sample(trials, known, rng)
+            models.append(fit(trials.space, trials.points[rows], y[rows]))
+        flagged |= (y > 0) & ~known
+    return models, flagged & trials.complete
+
+
+def _past_cliff(trials: Trials) -> Bools:
+    """Trials so much worse than the rest that one smooth model cannot serve both."""
+    y, none = trials.values[0], np.zeros(len(trials.rows), bool)
+    if len(trials.values) > 1 or not trials.has_direction or not len(trials.best):
+        return none
+    ordered = np.sort(y[trials.complete])
+    jumps = np.diff(ordered) > _CLIFF * (ordered[:-1] - ordered[0])
+    before = np.arange(1, len(ordered))
+    jumps &= (before >= max(MIN_TRIALS, 0.15 * len(ordered))) & (before <= len(ordered) - 3)
+    jumps &= ordered[:-1] >= y[trials.best[0]]
+    return trials.complete & (y > ordered[:-1][jumps][0]) if jumps.any() else none
+
+
+def _hazard(
+    trials: Trials, name: str, bad: Bools, among: Bools, rng: np.random.Generator
+) -> Hazard:
+    def risk(where: Bools) -> Response:
+        rows = rng.permutation(np.flatnonzero(where))[:_MAX_TRIALS]
+        return fit(trials.space, trials.points[rows], bad[rows] - 0.5, is_flag=True)
+
+    zones = find_zones(trials.points[among], trials.space.is_choice, bad[among])
+    zoned = np.isin(np.arange(len(trials.space.axes)), [zone.column for zone in zones])
+    if zones and all(zone.is_certain for zone in zones):
+        inside = np.any([zone.holds(trials.points) for zone in zones], axis=0)
+        if not risk(among & ~inside).drives.any():
+            return Hazard(name, zones, None, zoned)
+    response = risk(among)
+    if not response.drives.any():
+        return Hazard(name, zones, response, zoned)
+    # A pruner stops many trials even at the optimum, so only a risk well above the least counts.
+    least = np.quantile(
+        response.predict(trials.space.inputs(trials.points[among][-_MAX_TRIALS:])), 0.1
+    )
+    response = replace(response, scale=response.scale.lowered(max(float(least) + 0.5, 0) / 2))
+    return Hazard(name, [z for z in zones if response.drives[z.column]], response, response.drives)
+
+
+def _sample(trials: Trials, among: Bools, rng: np.random.Generator) -> Ints:
+    """In random order: all of them, or else the best, the first, which explore, and any others."""
+    rows = np.flatnonzero(among)
+    if len(rows) > _MAX_TRIALS:
+        best = trials.leading[among[trials.leading]][: _MAX_TRIALS // 4]
+        chosen = np.union1d(best, rows[: _MAX_TRIALS // 4])
+        others = rng.permutation(np.setdiff1d(rows, chosen))[: _MAX_TRIALS - len(chosen)]
+        rows = np.concatenate([chosen, others])
+    return rng.permutation(rows)

@@ -1,0 +1,137 @@
+"""Where the best point may lie: the optima of many functions that could have given the trials."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whatmatters.advice.evidence import Evidence
+from whatmatters.advice.response import MIN_TRIALS
+from whatmatters.advice.space import Space
+from whatmatters.advice.trials import Trials
+from whatmatters.arrays import Bools, Floats, Ints
+
+_STARTS, _CANDIDATES, _WORLDS = 10, 600, 200
+_ROUNDS, _KEPT_ROUNDS = 20, 8
+_NEIGHBOURS = 4
+_SUM = 0.05  # the weight of the objectives' mean beside the worst of them
+# Of the way from the best trial to a typical point: a ridge, and a gain that is worth crossing one.
+_RIDGE, _WORTH = 0.15, 0.01
+_LIKELY, _NEARLY_SURE = 0.6, 0.9
+
+
+def plausible_optima(trials: Trials, evidence: Evidence, rng: np.random.Generator) -> Floats:
+    """Points that are each the best, or on the Pareto front, in one world. None, if unknown.
+
+    A world is a draw of every objective and limit. The search begins round the best trials, and
+    each round looks more closely where the last one's worlds had their optima.
+    """
+    responses = (*evidence.objectives.values(), *evidence.limits)
+    free = np.any([response.drives for response in responses], axis=0)
+    if not (free.any() and trials.has_direction and trials.complete.sum() >= MIN_TRIALS):
+        return trials.points[:0]
+    search = _Search(trials.space, evidence, _starts(trials, free, rng), free, rng)
+    rounds = [search.starts]
+    for _ in range(_ROUNDS):
+        rounds.append(search.next_round(rounds[-1]))
+    optima = np.vstack(rounds[-_KEPT_ROUNDS:])
+    if len(evidence.objectives) == 1 and len(trials.best):
+        optima = _in_one_valley(optima, trials.points[trials.best], search)
+    return trials.space.in_use(optima)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """Its points have a place for every parameter, so that a branch can be switched on."""
+
+    space: Space
+    evidence: Evidence
+    starts: Floats
+    free: Bools  # the axes that some model uses
+    rng: np.random.Generator
+
+    def next_round(
+        self, last: Floats, handicap: Callable[[Floats], Floats] | None = None
+    ) -> Floats:
+        candidates = np.vstack([self.starts, self._around(np.vstack([self.starts, last]))])
+        used = self.space.in_use(candidates)
+        draws = self.space.inputs(used), _WORLDS, self.rng
+        values = np.array([response.draw(*draws) for response in self.evidence.objectives.values()])
+        excess = np.zeros(values.shape[1:])
+        for limit in self.evidence.limits:
+            excess += np.maximum(limit.draw(*draws), 0)
+        for wall in self.evidence.walls:
+            excess[:, wall.holds(used)] = np.inf
+        values += handicap(candidates) if handicap else 0
+        return candidates[_winners(values, excess, self.rng)]
+
+    def _around(self, points: Floats) -> Floats:
+        """Some of the points, steps of every size away from them, and a few points anywhere."""
+        rng, shape = self.rng, (_CANDIDATES, len(self.free))
+        # Each place counts once, so that the thin ends of a valley are followed too.
+        points = np.unique(points, axis=0)
+        base, *others = points[rng.integers(len(points), size=(1 + _NEIGHBOURS, _CANDIDATES))]
+        # The way from a near point runs along the valley, and shrinks as the points close in.
+        ways = (base - np.array(others)) * (self.free & ~self.space.is_choice)
+        length = np.linalg.norm(ways, axis=2)
+        way = ways[np.where(length, length, np.inf).argmin(axis=0), np.arange(_CANDIDATES)]
+        step = way * rng.uniform(-1, 2, (_CANDIDATES, 1))
+        # Many steps are along one axis, or a weak one would never settle.
+        alone = np.arange(shape[1]) == rng.choice(np.flatnonzero(self.free), (_CANDIDATES, 1))
+        moves = (alone | (rng.random((_CANDIDATES, 1)) < 0.6)) & ~self.space.is_choice
+        step += rng.standard_normal(shape) * 10 ** rng.uniform(-3, -0.7, (_CANDIDATES, 1))
+        step[rng.random(_CANDIDATES) < 0.15] = 0
+        moved = self.space.nearest(base + step * moves)
+        redrawn = rng.choice([0, 1 / self.free.sum(), 1], (_CANDIDATES, 1), p=[0.6, 0.3, 0.1])
+        return np.where(rng.random(shape) < redrawn, self.space.draw(_CANDIDATES, rng), moved)
+
+
+def _starts(trials: Trials, free: Bools, rng: np.random.Generator) -> Floats:
+    """The best trials, and the best of each choice, so that every branch gets its chance."""
+    leading = trials.points[trials.leading]
+    front = rng.permutation(len(trials.best))[: 10 * _STARTS]
+    rows = [np.arange(min(len(leading), _STARTS)), front]
+    for j in np.flatnonzero(free & trials.space.is_choice):
+        rows.append(np.sort(np.unique(leading[:, j], return_index=True)[1])[:_STARTS])
+    starts = leading[np.unique(np.concatenate(rows))]
+    return np.where(np.isnan(starts), trials.space.draw(len(starts), rng), starts)
+
+
+def _winners(values: Floats, excess: Floats, rng: np.random.Generator) -> Ints:
+    """The best candidate of each world, for `values` (objectives, worlds, candidates)."""
+    order = rng.permutation(values.shape[2])  # ties must not favour the first candidates
+    values, out = values[:, :, order], (excess > excess.min(axis=1, keepdims=True))[:, order]
+    ends = np.where(out, np.inf, values).argmin(axis=2)
+    if len(values) == 1:
+        return order[ends[0]]
+    # Each world weighs the objectives in its own way, and so picks another point of its front.
+    corners = np.take_along_axis(values, ends.T[None], axis=2)
+    width = np.maximum(np.ptp(corners, axis=2), 1e-3 * values.std(axis=2))
+    losses = (values - corners.min(axis=2, keepdims=True)) / np.where(width, width, 1)[:, :, None]
+    weights = rng.dirichlet(np.full(len(values), 0.7), len(out)).T[:, :, None]
+    score = (weights * losses).max(axis=0) + _SUM * losses.mean(axis=0)
+    return order[np.where(out, np.inf, score).argmin(axis=1)]
+
+
+def _in_one_valley(optima: Floats, best: Floats, search: _Search) -> Floats:
+    """Only the optima on the best trial's side of any ridge, unless a clearly better one is likely.
+
+    One range round two valleys holds all that lies between, and a search there gains little.
+    """
+    space, (objective,) = search.space, search.evidence.objectives.values()
+    start = space.inputs(best)
+    anywhere = space.inputs(space.in_use(space.draw(_CANDIDATES, search.rng)))
+    level = objective.predict(start)[0]
+    height = np.median(objective.predict(anywhere)) - level
+
+    def beyond(points: Floats) -> Bools:
+        way = space.inputs(space.in_use(points)) - start
+        path = [objective.predict(start + part * way) for part in (0.25, 0.5, 0.75, 1)]
+        return np.max(path, axis=0) > level + _RIDGE * height
+
+    if height <= 0 or not 0 < (away := beyond(optima)).mean() <= _NEARLY_SURE:
+        return optima
+    rivals = search.next_round(optima, lambda points: _WORTH * height * beyond(points))
+    return optima if beyond(rivals).mean() > _LIKELY else optima[~away]

@@ -1,0 +1,191 @@
+"""A search space as numbers: a place from 0 to 1 in a range, or the position of a choice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.conditions import Condition, find_conditions
+from whatmatters.data.distribution import Distribution
+from whatmatters.data.study import Study
+from whatmatters.preparation.columns import looks_logarithmic, typed
+
+_WIDE_GAP, _NARROW_SPAN = 0.501, 0.55  # of a range; ten random trials seldom cover it so badly
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One parameter. `labels` are its choices as `Study.inputs` spells them."""
+
+    name: str
+    range: Distribution
+    labels: pd.Index | None = None
+    is_declared: bool = True
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.range.low < self.range.high if self.labels is None else len(self.labels) < 2
+
+    def place(self, values: Any) -> Floats:
+        if self.labels is not None:
+            codes = self.labels.get_indexer(values)
+            return np.where(codes < 0, np.nan, codes)
+        return self.range.place(np.asarray(values, float))
+
+    def value(self, place: float) -> Any:
+        """The choice or the number at a place."""
+        if np.isnan(place):
+            return place
+        if self.range.choices is not None:
+            return self.range.choices[int(place)]
+        number = float(self.number(place))
+        return round(number) if self.range.integer else float(f"{number:.14g}")
+
+    def number(self, place: Any) -> Any:
+        """The number at a place, which may lie between two steps."""
+        low, high, u = self.range.low, self.range.high, np.clip(place, 0, 1)
+        return low ** (1 - u) * high**u if self.range.log else low * (1 - u) + high * u
+
+    def nearest(self, place: Floats) -> Floats:
+        """The nearest places that a trial can take."""
+        if self.labels is not None:
+            return place
+        if not (step := self.range.step):
+            return np.clip(place, 0, 1)
+        low = self.range.low
+        return self.place(low + np.round((self.number(place) - low) / step) * step)
+
+    def draw(self, u: Floats, within: Distribution | None = None) -> Floats:
+        """The places that a random search would take for uniform `u`."""
+        within = within or self.range
+        if within.choices is None:
+            return self.place(within.quantile(u))
+        kept = np.isin(list(map(repr, self.range.choices or ())), list(map(repr, within.choices)))
+        return np.flatnonzero(kept)[(u * kept.sum()).astype(int)].astype(float)
+
+    def untried(self, places: Floats, enough: int) -> Floats:
+        """The choices that few trials took, or the ends of the wide stretches that none did."""
+        places = places[~np.isnan(places)]
+        if self.labels is not None:
+            counts = np.bincount(places.astype(int), minlength=len(self.labels))
+            return np.flatnonzero(counts < enough).astype(float)
+        if not self.is_declared:
+            return places[:0]
+        ends = np.sort(np.concatenate([[0, 1], places]))
+        wide = np.diff(ends) > _WIDE_GAP
+        wide[[0, -1]] = ends[-2] - ends[1] < _NARROW_SPAN
+        gaps = np.column_stack([ends[:-1], ends[1:]])[wide]
+        inner = self.nearest(gaps @ [[0.99, 0.5, 0.01], [0.01, 0.5, 0.99]])
+        return inner[~np.isin(inner.round(9), places.round(9))]
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Points in it are arrays (points, axes), with NaN where a parameter is not in use."""
+
+    axes: list[Axis]
+    conditions: dict[str, Condition]  # parents first
+
+    @classmethod
+    def of(cls, study: Study) -> tuple[Space, Floats]:
+        """A study's space, and its trials as points."""
+        axes, places = [], []
+        for name, column in study.inputs.items():
+            if name in study.distributions:
+                declared = study.distributions[name]
+                labels = None if declared.choices is None else column.cat.categories
+                axis = Axis(name, declared, labels)
+            else:
+                axis, column = _observed(name, typed(column))
+            if column.count():
+                axes.append(axis)
+                places.append(axis.place(column))
+        conditions = dict(study.conditions)
+        # A branch that never completes shows its parameters only in the other trials.
+        done = study.inputs[study.endings == "complete"].count()
+        if len(done) and done.any() and not done.all():
+            known = study.inputs.loc[:, (done == 0) | study.inputs.notna().all()]
+            conditions |= find_conditions(known)
+        return cls(axes, conditions), np.array(places, float).T
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [axis.name for axis in self.axes]
+
+    @cached_property
+    def is_choice(self) -> Bools:
+        return np.array([axis.labels is not None for axis in self.axes])
+
+    @cached_property
+    def source(self) -> Ints:
+        """The axis behind each column of `inputs`."""
+        sizes = [1 if axis.labels is None else len(axis.labels) for axis in self.axes]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def inputs(self, points: Floats) -> Floats:
+        """What a model sees. An unused parameter sits in its middle, and so explains nothing."""
+        blocks = []
+        for axis, places in zip(self.axes, points.T[:, :, None], strict=True):
+            if axis.labels is None:
+                block = places - 0.5
+            else:
+                count = len(axis.labels)
+                block = ((places == np.arange(count)) - 1 / max(count, 1)) / np.sqrt(2)
+            blocks.append(np.where(np.isnan(places), 0, block))
+        return np.hstack(blocks)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Random points, with a place for every parameter, in use or not."""
+        return np.column_stack([axis.draw(rng.random(count)) for axis in self.axes])
+
+    def nearest(self, points: Floats) -> Floats:
+        return np.column_stack([a.nearest(x) for a, x in zip(self.axes, points.T, strict=True)])
+
+    def in_use(self, points: Floats) -> Floats:
+        """The points without the parameters that their conditions switch off."""
+        points = points.copy()
+        for name, condition in self.conditions.items():
+            parents = {parent: self._column(parent, points) for parent in condition.parents}
+            points[~condition.holds(parents), self.names.index(name)] = np.nan
+        return points
+
+    def with_parents(self, axes: Bools) -> Bools:
+        """These axes, and those that decide whether they are in use."""
+        axes = axes.copy()
+        for name, condition in reversed(self.conditions.items()):
+            axes |= axes[self.names.index(name)] & np.isin(self.names, list(condition.parents))
+        return axes
+
+    def _column(self, name: str, points: Floats) -> pd.Series:
+        j = self.names.index(name)
+        axis, places = self.axes[j], points[:, j]
+        if axis.labels is not None:
+            codes = np.nan_to_num(places, nan=-1).astype(int)
+            return pd.Series(pd.Categorical.from_codes(codes, axis.labels))
+        numbers = axis.number(places)
+        return pd.Series(numbers.round(10) if axis.range.step else numbers)
+
+
+def _observed(name: str, column: pd.Series) -> tuple[Axis, pd.Series]:
+    """For a table, which declares nothing: the axis that its values suggest, and those values."""
+    if column.dtype.kind not in "iuf":
+        column = column.map(str, na_action="ignore") if column.dtype == object else column
+        labels = pd.Index(column.dropna().unique().tolist())
+        return Axis(name, Distribution(choices=tuple(labels)), labels, False), column
+    column = column.astype(float).where(np.isfinite)
+    values = np.unique(column.dropna())
+    if not len(values):
+        return Axis(name, Distribution()), column
+    integer, log = bool((values == values.round()).all()), looks_logarithmic(column)
+    if (
+        2 < len(values) <= column.count() / 2 and values[0] > 0
+    ):  # a grid: on which scale is it even?
+        plain, logged = (np.diff(x).max() / np.ptp(x) for x in (values, np.log(values)))
+        log = bool(logged < plain)
+    observed = Distribution(values[0], values[-1], log, 1.0 if integer else None, integer)
+    return Axis(name, observed, is_declared=False), column

@@ -1,0 +1,124 @@
+"""What to do with each parameter in the next study."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.data.distribution import Distribution
+from whatmatters.data.study import Study
+from whatmatters.plots.advice import plot_advice
+from whatmatters.results.base import Result
+from whatmatters.text import printable
+
+_VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Advice(Result):
+    """One row a parameter: parameter, action, low, high, choices, drives and reason.
+
+    Attributes
+    ----------
+    best : the best feasible trial, or the Pareto front, as rows of `Study.to_frame()`.
+    along_front : with several objectives, each parameter's role along the front (``"moves"``,
+        ``"same"``, ``"inert"`` or ``"unclear"``) and its value where each objective is best.
+        Otherwise None.
+    directions : the objectives, each with ``"minimize"``, ``"maximize"``, or None if unknown.
+    searched, space : each parameter's `Distribution` in this study, and in the next.
+    """
+
+    study: Study
+    directions: dict[str, str | None]
+    searched: dict[str, Distribution]
+    space: dict[str, Distribution]
+    best: pd.DataFrame
+    along_front: pd.DataFrame | None
+
+    @property
+    def title(self) -> str:
+        goals = [
+            f"{verb} {', '.join(names)}"
+            for way, verb in _VERBS.items()
+            if (names := [name for name, its in self.directions.items() if its == way])
+        ]
+        return f"What to search next, {' and '.join(goals)}"
+
+    def _named(self) -> pd.DataFrame:
+        return self.table[["parameter"]]
+
+    def distributions(self) -> dict[str, Any]:
+        """The next search space as Optuna distributions, for `ask` in a new study.
+
+        A frozen parameter has a range of one value.
+        """
+        from optuna import distributions
+
+        def theirs(ours: Distribution) -> Any:
+            if ours.choices is not None:
+                return distributions.CategoricalDistribution(ours.choices)
+            if ours.integer:
+                ends = int(ours.low), int(ours.high)
+                return distributions.IntDistribution(*ends, ours.log, int(ours.step or 1))
+            return distributions.FloatDistribution(ours.low, ours.high, ours.log, ours.step)
+
+        renamed = self.study.renamed
+        return {renamed.get(name, name): theirs(ours) for name, ours in self.space.items()}
+
+    def summary(self) -> pd.DataFrame:
+        """The table to read: parameter, action, the next range or value as text, and reason."""
+        shown = self.table[["parameter", "action", "reason"]].copy()
+        shown.insert(2, "next", [_spelt(space) for space in self.space.values()])
+        return shown
+
+    def remarks(self) -> list[str]:
+        """The best trial in a sentence, and the notes."""
+        if len(self.best) == 0 or None in self.directions.values():
+            return list(self.notes)
+        if len(self.directions) > 1:
+            return [f"Trials on the Pareto front: {len(self.best):,}.", *self.notes]
+        (name,) = self.directions
+        number, value = self.best["number"][0], float(self.best[name][0])
+        return [f"The best trial is number {number}, with {name} = {value:.6g}.", *self.notes]
+
+    def __repr__(self) -> str:
+        cells = self.summary().map(printable)
+        left = cells.iloc[:, :3].map(printable, width=32)
+        widths = left.map(len).max()
+        lines = [printable(self.title)]
+        for row, reason in zip(left.itertuples(index=False), cells["reason"], strict=True):
+            start = "".join(f"{cell:{width}}  " for cell, width in zip(row, widths, strict=True))
+            indent = " " * len(start)
+            lines.append(
+                textwrap.fill(
+                    reason,
+                    max(100, len(start) + 45),
+                    initial_indent=start,
+                    subsequent_indent=indent,
+                )
+            )
+        return "\n".join([*lines, *map(printable, self.remarks())])
+
+    def _repr_html_(self) -> str:
+        with pd.option_context("display.max_colwidth", None):
+            body = self.summary().to_html(index=False)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.remarks())
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p><b>{html.escape(self.title)}</b></p>{body}{notes}</div>"
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each parameter's next range within the present one, and return the axes."""
+        return plot_advice(self.summary(), self.searched, self.space, self.title, ax)
+
+
+def _spelt(space: Distribution) -> str:
+    if space.choices is not None:
+        return ", ".join(map(str, space.choices))
+    digits = 15 if space.integer else 4 if space.low == space.high else 6
+    return " to ".join(f"{end:.{digits}g}" for end in dict.fromkeys([space.low, space.high]))

@@ -1,0 +1,97 @@
+"""Studies as people really run them."""
+
+import sys
+
+import numpy as np
+import optuna
+import pytest
+
+import whatmatters as wm
+from tests.advice.studies import run
+
+
+def shares(explanation, column="main", **options):
+    return explanation.variance_importance(**options).to_frame().set_index("feature")[column]
+
+
+@pytest.mark.parametrize(("penalty", "sign"), [(1e10, 1), (sys.float_info.max, 1), (1e6, -1)])
+def test_a_penalty_is_a_failure_not_a_mass(penalty, sign):
+    def mass(trial, width, height, mesh):
+        return sign * (penalty if mesh < 0.1 else 100 + 50 * width + 20 * height)
+
+    study = run(mass, "width height mesh", direction="minimize" if sign > 0 else "maximize")
+    count = sum(trial.params["mesh"] < 0.1 for trial in study.trials)
+    for source in (study, study.trials_dataframe()):
+        explanation = wm.analyze(source)
+        assert explanation.fit.dropped == {"failed": count}
+        assert shares(explanation)["width"] == pytest.approx(0.86, abs=0.04)
+    assert wm.analyze(study, "failed").permutation_importance().to_frame()["feature"][0] == "mesh"
+
+
+def beam(trial, depth, fillet, inert):
+    trial.set_user_attr("Constraint", [0.6 - depth - 0.5 * fillet, -inert])
+    trial.set_user_attr("stress", [str(3 * fillet)])  # as Tunny writes it
+    trial.set_user_attr("seconds", 1e10 if depth > 0.9 else 5 * inert)
+    trial.set_user_attr("Geometry", ["x" * 100])
+    trial.set_user_attr("converged", True)
+    return depth
+
+
+def stored(kind, folder):
+    options, path = {}, folder / "fish.log"
+    if kind == "journal":
+        backend = optuna.storages.journal.JournalFileBackend(str(path))
+        options["storage"] = optuna.storages.JournalStorage(backend)
+    elif kind == "sqlite":
+        options["storage"] = f"sqlite:///{path}"
+    study = run(beam, "depth fillet inert", 12, **options)
+    if kind == "csv":
+        study.trials_dataframe().to_csv(path)
+    return study, {"memory": study, "frame": study.trials_dataframe()}.get(kind, path)
+
+
+@pytest.mark.parametrize("kind", ["memory", "journal", "sqlite", "frame", "csv"])
+def test_constraints_and_numbers_in_user_attributes_are_read(kind, tmp_path):
+    study, source = stored(kind, tmp_path)
+    read, truth = wm.read_study(source), [t.user_attrs["Constraint"] for t in study.trials]
+    np.testing.assert_allclose(read.constraints[["constraint_0", "constraint_1"]], truth)
+    assert list(read.feasible) == [max(values) <= 0 for values in truth]
+    assert set(read.attributes) == {"stress", "seconds"}
+    np.testing.assert_allclose(read.attributes["stress"], 3 * read.inputs["fillet"])
+
+
+def test_feasible_only_follows_tunnys_constraints():
+    study = run(beam, "depth fillet inert", 40)
+    feasible = sum(trial.user_attrs["Constraint"][0] <= 0 for trial in study.trials)
+    assert wm.analyze(study, feasible_only=True).fit.n_rows == feasible < 40
+
+
+@pytest.mark.parametrize(
+    ("target", "driver"),
+    [
+        ("constraint_0", "depth"),
+        ("Constraint 1", "inert"),
+        ("stress", "fillet"),
+        ("user_attrs_seconds", "inert"),
+    ],
+)
+def test_a_constraint_or_an_attribute_can_be_the_target(target, driver):
+    assert shares(wm.analyze(run(beam, "depth fillet inert", 40), target))[driver] > 0.7
+
+
+def test_a_named_constraint_is_a_target_and_outranks_the_user_attribute():
+    study = optuna.create_study()
+    for x in np.linspace(0, 1, 15):
+        attributes = {"system_attrs": {"constraints:stress": x - 0.5}}
+        attributes["user_attrs"] = {"Constraint": [1.0]}
+        space = {"x": optuna.distributions.FloatDistribution(0, 1)}
+        study.add_trial(
+            optuna.trial.create_trial(value=-x, params={"x": x}, distributions=space, **attributes)
+        )
+    assert list(wm.read_study(study).constraints) == ["constraint_stress"]
+    assert wm.analyze(study, "stress").fit.score > 0.9
+
+
+def test_a_user_attribute_that_only_describes_a_constraint_is_none():
+    study = run(lambda trial, x: trial.set_user_attr("constraint", "stress < 3") or x, "x", 12)
+    assert wm.read_study(study).feasible is None

@@ -16,6 +16,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 
 if TYPE_CHECKING:
@@ -90,6 +91,12 @@ class Source(ABC):
     def rank_folds(self) -> tuple[Fold, ...]:
         """Folds fitted to an objective's ranks, which give the verdict."""
         return ()
+
+    @property
+    def replicates(self) -> Replicates | None:
+        """What tells the one model's own uncertainty; None where the model is taken as given."""
+        engines = [fold.engine for fold in self.folds]
+        return Replicates.jackknife(engines) if self.origin.cross_fitted else None
 
     @cached_property
     def fit(self) -> Fit | None:

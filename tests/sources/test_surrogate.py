@@ -336,3 +336,19 @@ def test_titanic(data):
     ex = analyze(data / "titanic.csv", "Survived")
     assert set(ex.left_out) == {"PassengerId", "Name", "Ticket", "Cabin"}
     assert ex.fit.grade == "good" and verdicts(ex).index[:3].tolist() == ["Sex", "Pclass", "Age"]
+
+
+@pytest.mark.parametrize("by", [None, "side"])
+@pytest.mark.parametrize(
+    "method", ["partial_dependence", "accumulated_local_effects", "conditional_expectation"]
+)
+def test_every_curve_has_a_band_that_narrows_with_the_noise(method, by):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.random(1100), "side": rng.choice(["l", "r"], 1100)})
+    widths = []
+    for noise in 0.1, 1:
+        ex = analyze(frame.assign(y=3 * frame["a"] + noise * rng.normal(size=1100)))
+        curve = getattr(ex, method)("a", by=by).to_frame()
+        assert (curve["low"] < curve["effect"]).all() and (curve["effect"] < curve["high"]).all()
+        widths.append((curve["high"] - curve["low"]).median())
+    assert widths[0] < widths[1] / 2

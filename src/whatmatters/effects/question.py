@@ -12,7 +12,7 @@ import numpy as np
 
 from whatmatters.arguments import Features
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
 from whatmatters.effects.grids import Grid, make_axes, nearest
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
@@ -21,8 +21,10 @@ from whatmatters.engines.base import Engine
 from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.effects import Effects
 from whatmatters.source import Source
+from whatmatters.statistics.replicates import spread
 
 MAX_VALUES = 200_000_000  # in one result
+_BAND_ROWS = 600  # on which models are compared for a band
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,8 @@ class Question:
 
     def relative(self) -> Question:
         """The same question, for a method whose answers are differences."""
-        return replace(self, scale=replace(self.scale, unit=f"change in {self.scale.unit}"))
+        scale = replace(self.scale, unit=f"change in {self.scale.unit}", bounds=(-np.inf, np.inf))
+        return replace(self, scale=scale)
 
     def describe(self, source: Source) -> dict[str, Any]:
         """The fields that every result of an effect has."""
@@ -113,28 +116,54 @@ def trace(
 ) -> Effects:
     """A curve for each feature and subgroup, from sums over the pieces of the rows."""
     subgroups = None if by is None else make_subgroups(source.data, by)
-    totals: dict[int, Floats] = {}
-    for piece in source.map(partial(_measure_piece, question, subgroups, measure)):
-        for code, sums in piece.items():
-            totals[code] = totals.get(code, 0) + sums
-    codes = sorted(totals)
-    stacked = np.stack([totals[code] for code in codes])
-    curves, stop = {}, 0
+    work = partial(_measure_piece, question, subgroups, measure)
+
+    def curves(engine: Engine, data: Dataset) -> dict[int, tuple[Floats, Ints]]:
+        """Each subgroup's effects and counts of rows, with the features side by side."""
+        totals: dict[int, Floats] = {}
+        for piece in data.map(work, engine):
+            for code, sums in piece.items():
+                totals[code] = totals.get(code, 0) + sums
+        return {code: _concluded(question, conclude, totals[code], by) for code in sorted(totals)}
+
+    found = curves(source.engine, source.data)
+    effects, counts = map(np.array, zip(*found.values(), strict=True))
+    margins = None
+    if (replicates := source.replicates) is not None:
+        some = source.data.draw(source.engine.affordable_rows(_BAND_ROWS), source.seed)
+        whole = found if some is source.data else curves(source.engine, some)
+        others = [curves(engine, some) for engine in replicates.engines]
+        margins = np.full_like(effects, np.nan)
+        for k, code in enumerate(found):
+            if code in whole:
+                margins[k] = spread([other[code][0] for other in others], whole[code][0])
+        # A point or subgroup that the few rows missed is taken to be as doubtful as any.
+        margins = replicates.factor * np.nan_to_num(margins, nan=np.fmax.reduce(margins, axis=None))
+    traced, stop = {}, 0
     for axis in question.axes.values():
-        start, stop = stop, stop + len(axis)
-        own = stacked[..., start:stop]
-        n_rows = axis.n_rows[None]
-        if subgroups is not None:
-            own, n_rows = own[:, :-1], own[:, -1].astype(np.int64)
-        effect = np.array([question.scale.finish(conclude(axis, sums)) for sums in own])
-        curves[axis.name] = Curve(axis, effect, n_rows)
+        own = np.s_[..., stop : (stop := stop + len(axis))]
+        margin = None if margins is None else margins[own]
+        traced[axis.name] = Curve(axis, effects[own], counts[own], margin=margin)
     return Effects(
         method=method,
-        curves=curves,
+        curves=traced,
         by=None if subgroups is None else subgroups.axis.name,
-        subgroups=() if subgroups is None else tuple(subgroups.labels[code] for code in codes),
+        subgroups=() if subgroups is None else tuple(subgroups.labels[code] for code in found),
+        bounds=question.scale.bounds,
         **question.describe(source),
     )
+
+
+def _concluded(
+    question: Question, conclude: Conclude, totals: Floats, by: str | None
+) -> tuple[Floats, Ints]:
+    axes = question.axes.values()
+    counts = np.concatenate([axis.n_rows for axis in axes])
+    if by is not None:
+        totals, counts = totals[:-1], totals[-1].astype(np.int64)
+    parts = np.split(totals, np.cumsum([len(axis) for axis in axes])[:-1], axis=1)
+    effects = [conclude(axis, sums) for axis, sums in zip(axes, parts, strict=True)]
+    return question.scale.finish(np.concatenate(effects, axis=1)), counts
 
 
 def _measure_piece(

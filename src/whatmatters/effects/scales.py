@@ -29,6 +29,7 @@ class Scale:
     transform: Callable[[Floats], Floats] | None = None
     centered: tuple[slice, ...] = ()  # outputs that must sum to 0
     notes: tuple[str, ...] = ()
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def finish(self, values: Floats) -> Floats:
         """The linear last step, in place. It can wait until the rows are summed."""
@@ -57,6 +58,7 @@ def make_scale(source: Source, name: str) -> Scale:
         unit = "raw score"
     elif predictor.is_classifier:
         unit = "probability" if predictor.has_probabilities else "share of predictions"
+        return Scale(name, name, predictor.outputs(name), unit, bounds=(0, 1))
     return Scale(name, name, predictor.outputs(name), unit)
 
 

@@ -88,6 +88,12 @@ def _draw(ax: Any, curves: Sequence[Curve], view: list[int], colors: Sequence[An
         effects = curve.effect[:, view].reshape(-1, len(curve.axis))
         for effect, color in zip(effects, colors, strict=True):
             heights.append(_mean(ax, placement, curve, effect, color, dashed=layer > 0))
+    if first.margin is not None:
+        bands = (
+            values[:, view].reshape(-1, len(first.axis)) for values in (first.effect, first.margin)
+        )
+        for effect, margin, color in zip(*bands, colors, strict=True):
+            heights.append(_band(ax, placement, effect - margin, effect + margin, color))
     placement.dress(ax, "x")
     known = np.concatenate(heights, axis=None)
     return known[np.isfinite(known)]
@@ -115,6 +121,15 @@ def _mean(
     if len(gap):
         ax.plot(placement.place([placement.gap_at]), gap, "D", **style)
     return np.append(y, gap)
+
+
+def _band(ax: Any, placement: Placement, low: Floats, high: Floats, color: Any) -> Floats:
+    points, x = placement.points[placement.seen], placement.place(placement.even[placement.seen])
+    if placement.axis.kind == "level":
+        ax.vlines(x, low[points], high[points], color=color, alpha=0.45, linewidth=3)
+    else:
+        ax.fill_between(x, low[points], high[points], color=color, alpha=0.18, linewidth=0)
+    return np.append(low[points], high[points])
 
 
 def _lines(ax: Any, placement: Placement, lines: Floats) -> Floats:

@@ -35,6 +35,7 @@ class Curve:
     effect: Floats  # (subgroups, outputs, points)
     n_rows: Ints  # (subgroups, points)
     lines: Floats | None = None  # (outputs, rows, points), before averaging
+    margin: Floats | None = None  # half the width of a 95% band, like `effect`
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,7 @@ class Effects(_OnScale):
     curves: dict[str, Curve]
     by: str | None = None
     subgroups: tuple[Any, ...] = ()
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # that no effect can pass
 
     @property
     def title(self) -> str:
@@ -71,6 +72,11 @@ class Effects(_OnScale):
             "effect": np.concatenate([curve.effect.ravel() for curve in curves]),
             "n_rows": np.concatenate([c.n_rows.repeat(shape[2], axis=0).ravel() for c in curves]),
         }
+        if margins := [curve.margin.ravel() for curve in curves if curve.margin is not None]:
+            effect, margin = columns["effect"], np.concatenate(margins)
+            columns["low"], columns["high"] = np.clip(
+                [effect - margin, effect + margin], *self.bounds
+            )
         if self.by is not None:
             columns["by"] = _labels(self.subgroups).take(subgroup)
         return _frame(columns)

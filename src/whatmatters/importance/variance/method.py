@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Floats
@@ -15,6 +14,7 @@ from whatmatters.importance.variance.region import Direction, Levels, Over, Regi
 from whatmatters.importance.variance.sobol import Changes, on_grid, uniform
 from whatmatters.results.variance import VarianceImportance
 from whatmatters.source import Source, method
+from whatmatters.statistics.replicates import Replicates, jackknife_factor, spread
 
 MAX_FEATURES, MAX_PAIRED, MAX_CELLS = 10_000, 500, 1 << 24
 
@@ -92,12 +92,13 @@ def variance_importance(
 def _estimate(source: Source, region: Region, n_points: int, pairs: bool) -> tuple[Floats, Floats]:
     """The shares, and half the width of their intervals."""
     engine, table, count = source.engine, source.data.like, len(source.features)
-    folds = [fold.engine for fold in source.folds if source.origin.cross_fitted]
+    replicates = source.replicates or Replicates([], 0)
+    folds = replicates.engines
     grid = [levels for levels in region.inputs.values() if isinstance(levels, Levels)]
     size = math.prod(len(levels.mass) for levels in grid)
     if len(grid) == count and size <= n_points * min(count, 16):
         shares, *others = (on_grid(e, table, region, grid, pairs) for e in (engine, *folds))
-        return shares, _margin(others, shares)
+        return shares, _margin(others, shares, replicates.factor)
     u = uniform(count, n_points, source.seed)
     pilot = Changes.of(engine, table, region, u[..., :_FEW_POINTS])
     # The folds share the pilot's points, so that only their models tell them apart.
@@ -106,16 +107,13 @@ def _estimate(source: Source, region: Region, n_points: int, pairs: bool) -> tup
     u = u[np.argsort(-totals, kind="stable").argsort()]  # the evenest draws go where they count
     changes = Changes.of(engine, table, region, u)
     shares = changes.shares(pairs)
-    integration = _margin(changes.without_each_block(pairs), shares)
-    return shares, np.hypot(integration, _margin(others, pilot.shares(pairs)))
+    blocks = changes.without_each_block(pairs)
+    integration = _margin(blocks, shares, jackknife_factor(len(blocks)))
+    return shares, np.hypot(integration, _margin(others, pilot.shares(pairs), replicates.factor))
 
 
-def _margin(estimates: list[Floats], whole: Floats) -> Floats:
-    """The jackknife's 95% margin, from estimates that each leave out one part of the evidence."""
-    if not estimates:
-        return np.zeros(())
-    freedom = len(estimates) - 1
-    return stdtrit(freedom, 0.975) * np.sqrt(freedom * np.mean((estimates - whole) ** 2, axis=0))
+def _margin(estimates: list[Floats], whole: Floats, factor: float) -> Floats:
+    return factor * spread(estimates, whole) if estimates else np.zeros(())
 
 
 def _count_points(source: Source, n_points: Any, pairs: bool) -> int:

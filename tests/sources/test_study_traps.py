@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 import whatmatters as wm
-from tests.advice.studies import run
+from tests.advice.studies import fail, run
 
 
 def shares(explanation, column="main", **options):
@@ -95,3 +95,45 @@ def test_a_named_constraint_is_a_target_and_outranks_the_user_attribute():
 def test_a_user_attribute_that_only_describes_a_constraint_is_none():
     study = run(lambda trial, x: trial.set_user_attr("constraint", "stress < 3") or x, "x", 12)
     assert wm.read_study(study).feasible is None
+
+
+def failures(study, **options):
+    return [found for found in wm.analyze(study, **options).findings() if found.kind == "failures"]
+
+
+def test_failures_pruning_and_infeasibility_are_explained_unasked():
+    def mass(trial, span, mesh, fillet, inert):
+        if mesh < 0.2:
+            fail()
+        if trial.suggest_categorical("solver", ["fast", "safe", "slow"]) == "fast":
+            raise optuna.TrialPruned
+        trial.set_user_attr("Constraint", [0.5 - fillet])
+        return span
+
+    study = run(mass, "span mesh fillet inert")
+    found = {finding.features[0]: finding for finding in failures(study)}
+    assert [finding.features for finding in found.values()] == [["mesh"], ["fillet"], ["solver"]]
+    count = sum(trial.params["mesh"] < 0.2 for trial in study.trials)
+    assert f"all {count} trials with 'mesh' at 0.2 or less" in found["mesh"].message
+    assert "'solver' = fast were pruned" in found["solver"].message
+
+
+def test_a_clean_study_has_no_failures_and_chance_ones_blame_nothing():
+    assert not failures(run(lambda trial, x, _: x, "x inert", 30))
+    (found,) = failures(run(lambda t, x, _: fail() if t.number % 4 == 0 else x, "x inert", 40))
+    assert (found.features, found.severity) == ([], "low")
+
+
+def error(trial, inert):
+    model = trial.suggest_categorical("model", ["tree", "svm", "knn"])
+    if model == "tree":
+        return 0.8 - 0.1 * trial.suggest_int("depth", 1, 6)
+    return 0.1 + (trial.suggest_float("C", 0, 1) if model == "svm" else 0)
+
+
+@pytest.mark.parametrize("features", [None, ["inert", "model", "depth"]])
+def test_the_recipe_names_conditional_parameters_as_the_cause_of_its_few_trials(features):
+    found = wm.analyze(run(error, "inert"), recipe="tunny", features=features).findings()
+    (few,) = (finding for finding in found if finding.kind == "few_rows")
+    assert "depth" in few.features and "conditional" in few.message
+    assert not any("Collect more" in finding.advice for finding in found)

@@ -60,17 +60,23 @@ class Evidence:
         return not self.drives(j) and all(response.inert[j] for response in responses)
 
 
-def gather(trials: Trials, rng: np.random.Generator) -> Evidence:
+def bad_endings(trials: Trials, rng: np.random.Generator) -> Evidence:
+    """The evidence on all but the objectives."""
     constraints, flagged = _constraints(trials, rng)
-    first, cliff = next(iter(trials.directions)), _past_cliff(trials)
     endings = [
         ("infeasible", flagged, trials.complete),
         ("failed", trials.failed, np.ones(len(trials.rows), bool)),
         ("pruned", trials.pruned, ~trials.failed),
     ]
     hazards = [_hazard(trials, *ending, rng) for ending in endings if ending[1].any()]
+    return Evidence({}, constraints, hazards)
+
+
+def gather(trials: Trials, rng: np.random.Generator) -> Evidence:
+    evidence = bad_endings(trials, rng)
+    first, cliff = next(iter(trials.directions)), _past_cliff(trials)
     if cliff.any() and (fall := _hazard(trials, first, cliff, trials.complete, rng)).drives.any():
-        hazards.insert(0, fall)
+        evidence = replace(evidence, hazards=[fall, *evidence.hazards])
     else:
         cliff[:] = False
     rows = _sample(trials, trials.complete & ~cliff, rng)
@@ -78,7 +84,7 @@ def gather(trials: Trials, rng: np.random.Generator) -> Evidence:
         name: fit(trials.space, trials.points[rows], y[rows], is_detail=bool(cliff.any()))
         for name, y in zip(trials.directions, trials.values, strict=True)
     }
-    return Evidence(objectives, constraints, hazards)
+    return replace(evidence, objectives=objectives)
 
 
 def _constraints(trials: Trials, rng: np.random.Generator) -> tuple[list[Response], Bools]:

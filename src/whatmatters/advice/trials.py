@@ -14,7 +14,7 @@ from whatmatters.arguments import choose
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.directions import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study
-from whatmatters.errors import TooFewRows
+from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.preparation.trials import target_name
 from whatmatters.text import listed, option
 
@@ -42,6 +42,12 @@ class Trials:
     @property
     def complete(self) -> Bools:
         return ~self.failed & ~self.pruned
+
+    @property
+    def bad_endings(self) -> dict[str, Bools]:
+        """Those that some trial came to."""
+        endings = {"failed": self.failed, "pruned": self.pruned, "infeasible": self.infeasible}
+        return {name: rows for name, rows in endings.items() if rows.any()}
 
     @property
     def has_direction(self) -> bool:
@@ -92,7 +98,7 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
         raise TooFewRows(f"No trial of {study.name!r} has finished yet. Ask again when some have.")
     space, points = Space.of(study)
     if not space.axes:
-        raise ValueError(f"The trials of {study.name!r} have no parameters to advise on.")
+        raise Unavailable(f"The trials of {study.name!r} have no parameters to advise on.")
     points, values, complete = points[rows], values[:, rows], complete[rows]
 
     directions, guessed = dict(asked), {}
@@ -137,7 +143,7 @@ def _asked(study: Study, direction: Directions) -> dict[str, str | None]:
     results = study.results.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
     usable = results.count() > 0 if (study.endings == "complete").any() else results.count() >= 0
     if not usable.any():
-        raise ValueError(f"Advice needs an objective with numbers; got {listed(names) or 'none'}.")
+        raise Unavailable(f"Advice needs an objective with numbers; got {listed(names) or 'none'}.")
     return {name: word for name, word in zip(names, words, strict=True) if usable[name]}
 
 

@@ -12,7 +12,7 @@ from whatmatters.advice.response import MIN_TRIALS
 from whatmatters.advice.space import Axis
 from whatmatters.advice.trials import Trials
 from whatmatters.statistics.zones import Zone
-from whatmatters.text import listed, number, option
+from whatmatters.text import listed, number, option, quoted
 
 # For each hazard: what a parameter drives, and what became of the trials.
 _HAZARDS = {
@@ -51,7 +51,7 @@ def _where(
     """The rest of a driver's sentence."""
     axis, j = decision.axis, trials.space.names.index(decision.axis.name)
     zones = [
-        zone_words(zone, axis, _HAZARDS.get(hazard.name, ("", "were far worse"))[1])
+        _zone(zone, axis, hazard.name)
         for hazard in evidence.hazards
         for zone in hazard.zones
         if zone.column == j
@@ -76,11 +76,8 @@ def _where(
 
 
 def _on_front(axis: Axis, row: pd.Series, objectives: list[str]) -> str:
-    ends = {
-        name: row[f"best {name}"]
-        for name in objectives
-        if row[f"best {name}"] == row[f"best {name}"]
-    }
+    ends = {name: row[f"best {name}"] for name in objectives}
+    ends = {name: value for name, value in ends.items() if value is None or pd.notna(value)}
     if row["role"] == "same" and ends:
         near = "about " * (axis.labels is None)
         return f"it is {near}{_text(next(iter(ends.values())))} all along the front"
@@ -93,13 +90,37 @@ def _on_front(axis: Axis, row: pd.Series, objectives: list[str]) -> str:
     return f"it moves along the front, {way}"
 
 
-def zone_words(zone: Zone, axis: Axis, outcome: str) -> str:
+def _zone(zone: Zone, axis: Axis, ending: str, name: str = "") -> str:
     if zone.choices is not None:
-        where = f"with {_joined([_text(axis.value(place)) for place in zone.choices])}"
+        values = _joined([_text(axis.value(place)) for place in zone.choices]).replace(
+            " and ", " or "
+        )
+        where = f"with {name} = {values}" if name else f"with {values}"
     else:
         where = f"at {_text(axis.value(zone.edge))} or {'less' if zone.is_low else 'more'}"
+        where = f"with {name} {where}" if name else where
     count = "all" if zone.is_certain else f"{zone.n_bad:,} of the"
+    outcome = _HAZARDS[ending][1] if ending in _HAZARDS else "were far worse"
     return f"{count} {zone.n_trials:,} trials {where} {outcome}"
+
+
+def drivers(ending: str, trials: Trials, evidence: Evidence) -> list[str]:
+    return [name for j, name in enumerate(trials.space.names) if ending in evidence.drives(j)]
+
+
+def explanation(ending: str, trials: Trials, evidence: Evidence, n_zones: int = 3) -> str:
+    """How many trials came to a bad ending, and what is behind that."""
+    rows, axes, names = (
+        trials.bad_endings[ending],
+        trials.space.axes,
+        drivers(ending, trials, evidence),
+    )
+    start = f"{rows.sum():,} of {len(rows):,} trials {_HAZARDS[ending][1]}"
+    if not names:
+        return f"{start}, and no parameter is seen to drive that."
+    zones = [zone for h in evidence.hazards if h.name == ending for zone in h.zones][:n_zones]
+    parts = [_zone(z, axes[z.column], ending, quoted(axes[z.column].name)) for z in zones]
+    return f"{start}, which depends on {listed(names)}{': ' * bool(parts)}{'; '.join(parts)}."
 
 
 def notes(trials: Trials, evidence: Evidence) -> tuple[str, ...]:
@@ -112,16 +133,7 @@ def notes(trials: Trials, evidence: Evidence) -> tuple[str, ...]:
             f"Nothing says whether to minimise or maximise {_joined(unknown)}. Give "
             f"{option('direction')} to learn where the best lies."
         )
-    counts = {"failed": trials.failed, "pruned": trials.pruned, "infeasible": trials.infeasible}
-    for name, ended in counts.items():
-        if ended.any():
-            drivers = [n for j, n in enumerate(trials.space.names) if name in evidence.drives(j)]
-            cause = (
-                f"{_joined(drivers)} drive{'s' * (len(drivers) == 1)} that"
-                if drivers
-                else "no parameter is seen to drive that"
-            )
-            found.append(f"{ended.sum():,} of {len(ended):,} trials {_HAZARDS[name][1]}; {cause}.")
+    found += [explanation(ending, trials, evidence, 0) for ending in trials.bad_endings]
     if trials.complete.any() and not len(trials.best):
         found.append("No trial is feasible, so the advice leads to where one is most likely.")
     if trials.complete.sum() >= MIN_TRIALS and not any(

@@ -28,6 +28,7 @@ from whatmatters.io.tables import TableFile, read_table
 from whatmatters.preparation.selection import MIN_ROWS
 from whatmatters.preparation.trials import target_name
 from whatmatters.progress import say
+from whatmatters.results.advice import Advice
 from whatmatters.source import Source
 from whatmatters.text import choices, printable
 
@@ -35,10 +36,13 @@ Answers = dict[str, Source | str]  # text is the reason why nothing is ranked
 Tasks = dict[str, Callable[[], Source | str]]  # each target, checked and ready to start
 
 
-def answer(request: Request) -> Answers:
-    """Read the source, check every name, and only then do the long work."""
+def prepare(request: Request) -> tuple[Study | TableFile, Tasks]:
+    """Read the source and check every name, before any long work."""
     data = _read(request)
-    plan = _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
+    return data, _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
+
+
+def answer(data: Study | TableFile, plan: Tasks) -> Answers:
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
@@ -126,9 +130,9 @@ def _study_plan(study: Study, request: Request) -> Tasks:
     targets = [target_name(study, name) for name in request.targets]
     drop = [match_name(name, study.parameters, "parameter") for name in request.drop]
     cluster = request.cluster and match_name(request.cluster, study.parameters, "parameter")
-    complete = study.trials[study.trials["state"] == "COMPLETE"]
+    complete = study.results[study.endings == "complete"]
     if len(complete) >= MIN_ROWS:
-        _check_targets(complete, [name for name in targets if name in study.objectives], [])
+        _check_targets(complete, [name for name in targets if name in complete], [])
     features = [name for name in study.parameters if name not in drop] if drop else None
 
     def start(target: str) -> Source | str:
@@ -157,10 +161,11 @@ def _no_target(column: pd.Series) -> str | None:
     return f"{column.name!r} is {state}, so there is nothing to explain."
 
 
-def to_json(answers: Answers) -> str:
+def to_json(answers: Answers, advice: Advice | None) -> str:
     """Strict JSON: what is not a finite number is null."""
     targets = {target: _entry(source) for target, source in answers.items()}
-    return json.dumps({"targets": _strict(targets)}, indent=2, allow_nan=False)
+    rows = {} if advice is None else {"advice": advice.to_frame().to_dict("records")}
+    return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False)
 
 
 def _entry(source: Source | str) -> dict[str, Any]:

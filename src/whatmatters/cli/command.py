@@ -66,6 +66,9 @@ def whatmatters(
     study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None,
     feasible_only: Annotated[bool, _what(
         "Use only trials that meet the constraints.", "", "--feasible-only")] = False,
+    direction: Annotated[Names, _what(
+        "minimize or maximize, for a table of trials; NAME=maximize also chooses an objective.",
+        "WAY")] = None,
     recipe: Annotated[Text, _what("tunny: follow Tunny Dashboard's procedures.", "NAME")] = None,
     demo: Annotated[bool, _what("Explain a made-up table of rents.", "", "--demo")] = False,
     model: Annotated[Path | None, _model(
@@ -100,7 +103,8 @@ def whatmatters(
     # fmt: on
     """Find which inputs drive a table, a study or a model, how, and how sure you can be.
 
-    Prints the fit, the findings and the ranked features, and writes an HTML report.
+    Prints the fit, the findings and the ranked features, and writes an HTML report. For a study,
+    it first says what to keep, narrow, widen or freeze.
     """
     request = Request(
         source=context.obj.get(source, source),
@@ -111,6 +115,7 @@ def whatmatters(
         cluster=cluster,
         study=study,
         feasible_only=feasible_only,
+        directions=direction or [],
         recipe=recipe,
         model=model,
         classes=classes or [],
@@ -141,14 +146,19 @@ def whatmatters(
 
 
 def _run(request: Request, report: Path | None, as_json: bool) -> None:
-    from whatmatters.cli.answers import answer, to_json
-    from whatmatters.cli.terminal import show
+    from whatmatters.cli.advice import advice_on
+    from whatmatters.cli.answers import answer, prepare, to_json
+    from whatmatters.cli.terminal import show, show_advice
     from whatmatters.reporting.page import write_report
 
     out = sys.stdout
     # Whatever a model's library prints must not land among the results.
     with progress.announcing(), in_command(), redirect_stdout(sys.stderr):
-        answers = answer(request)
+        data, plan = prepare(request)
+        advice = advice_on(data, request)
+        if advice is not None:
+            show_advice(advice, sys.stderr if as_json else out, only_notes=as_json)
+        answers = answer(data, plan)
         if not as_json:
             show(answers, out)
         if report:
@@ -156,7 +166,7 @@ def _run(request: Request, report: Path | None, as_json: bool) -> None:
             write_report(answers, report, str(request.name))
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
-        print(to_json(answers), file=out)
+        print(to_json(answers, advice), file=out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

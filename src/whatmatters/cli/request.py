@@ -23,6 +23,7 @@ class Request:
     cluster: str | None
     study: str | None
     feasible_only: bool
+    directions: list[str]
     recipe: Any
     model: Path | None
     classes: list[str]

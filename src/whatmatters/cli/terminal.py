@@ -13,9 +13,11 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from whatmatters.cli.advice import advice_parts
 from whatmatters.cli.answers import Answers
 from whatmatters.diagnostics.findings import findings
 from whatmatters.importance.permutation import usual_importance
+from whatmatters.results.advice import Advice
 from whatmatters.source import Source
 from whatmatters.text import printable
 
@@ -27,16 +29,29 @@ _VERDICTS = {"matters": "cyan", "harmful": "red"}
 
 
 def show(answers: Answers, file: TextIO) -> None:
+    console = _console(file)
+    told: set[str] = set()  # a note that holds for every target is given once
+    for target, source in answers.items():
+        _print(console, _parts(target, source, told, console.options))
+
+
+def show_advice(advice: Advice, file: TextIO, only_notes: bool) -> None:
+    _print(_console(file), map(_line, advice.notes) if only_notes else advice_parts(advice))
+
+
+def _console(file: TextIO) -> Console:
     console = Console(file=file)
     # Squeezed any further, the table would lose its names. A file has no edge.
     console.width = max(console.width, 72) if console.is_terminal else 120
-    told: set[str] = set()  # a note that holds for every target is given once
+    return console
+
+
+def _print(console: Console, parts: Iterator[RenderableType]) -> None:
     with console:
-        for target, source in answers.items():
-            for part in _parts(target, source, told, console.options):
-                # The terminal wraps sentences by itself, and a log keeps each on one line.
-                console.print(part, soft_wrap=isinstance(part, Text))
-            console.print()
+        for part in parts:
+            # The terminal wraps sentences by itself, and a log keeps each on one line.
+            console.print(part, soft_wrap=isinstance(part, Text))
+        console.print()
 
 
 def _line(text: object, style: str = "") -> Text:

@@ -24,6 +24,7 @@ from whatmatters.diagnostics.evidence import (
     weighty_groups,
 )
 from whatmatters.diagnostics.extrapolation import extrapolation
+from whatmatters.diagnostics.failures import failures
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, number, quoted
@@ -42,8 +43,9 @@ def findings(source: Source) -> Findings:
     """What to know before trusting the ranking, each with its evidence and a next step.
 
     The kinds are ``low_fit``, ``few_rows``, ``leak``, ``memorised``, ``correlated``,
-    ``interaction`` and ``extrapolation``. ``low_fit`` and ``leak`` need y, and ``memorised`` needs
-    ``train``. While a leak is suspected, no advice is given to leave out any other feature.
+    ``interaction``, ``extrapolation`` and ``failures``. ``low_fit`` and ``leak`` need y,
+    ``memorised`` needs ``train``, and ``failures`` a study.
+    While a leak is suspected, no advice is given to leave out any other feature.
 
     Returns
     -------
@@ -52,11 +54,12 @@ def findings(source: Source) -> Findings:
         ``"low"``), message and advice, the most serious first.
     """
     leak = list(_leaks(source))
+    told = {finding.kind for finding in source.findings}  # the source knows the cause
     found = [
         *leak,
         *source.findings,
-        *_low_fit(source),
-        *_few_rows(source),
+        *failures(source),
+        *(usual for usual in (*_low_fit(source), *_few_rows(source)) if usual.kind not in told),
         *_memorised(source, bool(leak)),
     ]
     if has_skill(source):

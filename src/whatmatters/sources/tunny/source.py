@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
@@ -27,6 +28,7 @@ from whatmatters.sources.tunny.forest import Forest, Recipe, Settings, obstacle
 from whatmatters.sources.tunny.permutation import clipped_importance
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import SurrogateLearner
+from whatmatters.text import listed, option
 
 _SAMPLING_SEED, _SHUFFLING_SEED = 42, 43
 _ORIGIN = Origin(
@@ -107,6 +109,8 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
         raise ValueError("Tunny's recipe is a regression. Leave out the task or the recipe.")
     selection.task, frame = "regression", selection.features(keep_constants=True)
     unusable = [column.isna() | is_infinite(column) for _, column in frame.items()]
+    n_complete = len(selection.rows)
+    conditional = _conditional(selection, frame)
     selection.drop(np.any(unusable, axis=0), "missing or infinite feature")
     if n_usable := len(selection.rows):
         target, rows = selection.sample(frame)
@@ -117,9 +121,22 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
         )
     coding = Coding.as_listed(frame)
     train, findings = _split(rows, _PERMUTATION)[0], []
+    mend = "Mend that, and run again."
+    if conditional:
+        mend = (
+            f"Leave out {option('recipe', 'tunny')}, since the default surrogate uses every trial, "
+            "or leave out those parameters."
+        )
+        message = (
+            "The recipe drops every trial that lacks a parameter, and this study has conditional "
+            f"ones, which only some trials use: {listed(conditional)}. That leaves {n_usable:,} of "
+            f"{n_complete:,} trials."
+        )
+        selection.notes.append(message)
+        findings.append(Finding("few_rows", conditional, "high", message, mend))
     if cause := obstacle(train, coding(train.table.native)):
         selection.notes.append(_failed(cause))
-        findings.append(Finding("low_fit", [], "high", _failed(cause), "Mend that, and run again."))
+        findings.append(Finding("low_fit", [], "high", _failed(cause), mend))
     return TunnySource(
         data=rows,
         targets=(target,),
@@ -131,6 +148,12 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
         seed=seed,
         **selection.facts,
     )
+
+
+def _conditional(selection: Selection, frame: pd.DataFrame) -> list[str]:
+    """A study's features that some of the kept trials do without."""
+    lacking = frame[selection.kept].isna().any() & (selection.study is not None)
+    return list(frame.columns[lacking])
 
 
 def _failed(cause: str) -> str:

@@ -137,3 +137,31 @@ def test_the_recipe_names_conditional_parameters_as_the_cause_of_its_few_trials(
     (few,) = (finding for finding in found if finding.kind == "few_rows")
     assert "depth" in few.features and "conditional" in few.message
     assert not any("Collect more" in finding.advice for finding in found)
+
+
+@pytest.fixture(scope="module")
+def branched():
+    return wm.analyze(run(error, "inert"))
+
+
+@pytest.mark.parametrize("method", ["partial_dependence", "conditional_expectation"])
+def test_a_conditional_curve_is_drawn_where_it_applies(branched, method):
+    curves = getattr(branched, method)().to_frame().set_index("feature")
+    assert list(curves["value"]["depth"]) == [1, 2, 3, 4, 5, 6]
+    np.testing.assert_allclose(curves["effect"]["depth"], np.linspace(0.7, 0.2, 6), atol=0.03)
+    np.testing.assert_allclose(
+        curves["effect"]["C"], 0.1 + curves["value"]["C"].astype(float), atol=0.05
+    )
+
+
+def test_so_are_its_ice_and_its_subgroups(branched):
+    lines = branched.ice("depth", grid={"depth": [1, 6]})
+    np.testing.assert_allclose(lines.curves["depth"].effect.ravel(), [0.7, 0.2], atol=0.03)
+    assert lines.to_frame()["effect"].dropna().between(0.15, 0.75).all()
+    low, high = lines.plot().get_ylim()
+    assert 0 < low < 0.2 and 0.7 < high < 1
+    by = branched.partial_dependence("depth", grid={"depth": [1, 6]}, by="model")
+    assert set(by.to_frame().dropna(subset="effect")["by"]) == {"tree"}
+    by.plot()
+    local = branched.accumulated_local_effects("depth").to_frame()["effect"]
+    np.testing.assert_allclose(np.diff(local), -0.1, atol=0.03)

@@ -104,7 +104,9 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
     directions, guessed = dict(asked), {}
     for name, y in zip(asked, values, strict=True):
         if asked[name] is None:
-            if found := direction_by_trend(points[complete], y[complete]):
+            if found := _by_penalties(study, name):
+                directions[name], guessed[name] = found, "its penalties"
+            elif found := direction_by_trend(points[complete], y[complete]):
                 directions[name], guessed[name] = found, "the way the trials went"
             elif found := direction_by_name(name):
                 directions[name], guessed[name] = found, "its name"
@@ -145,6 +147,14 @@ def _asked(study: Study, direction: Directions) -> dict[str, str | None]:
     if not usable.any():
         raise Unavailable(f"Advice needs an objective with numbers; got {listed(names) or 'none'}.")
     return {name: word for name, word in zip(names, words, strict=True) if usable[name]}
+
+
+def _by_penalties(study: Study, name: str) -> str | None:
+    """A penalty is meant to look bad."""
+    if name not in study.penalised:
+        return None
+    signs = set(np.sign(study.trials[name][study.penalised[name]].astype(float)))
+    return "minimize" if signs == {1} else "maximize" if signs == {-1} else None
 
 
 def _filled(space: Space, points: Floats, complete: Bools, rng: np.random.Generator) -> Floats:

@@ -40,9 +40,11 @@ def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> 
     if grid == {}:
         raise ValueError("grid is empty. Give values for a feature, or leave grid out.")
     declared = {} if source.study is None else source.study.distributions
-    axes = {}
+    axes, sometimes_used = {}, conditional(source)
     for j in columns:
         name, column = source.features[j], sample.column(j)
+        if j in sometimes_used:
+            column = column.dropna()
         if j in given:
             axis = _given(name, column, _checked(given[j], column, sample.like, j))
         else:
@@ -51,6 +53,13 @@ def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> 
             axis = replace(axis, log=axis.kind == "number")
         axes[j] = axis
     return axes
+
+
+def conditional(source: Source) -> frozenset[int]:
+    """A study's parameters that only some trials use, and whose curves are about those trials."""
+    names = () if source.study is None else source.study.conditions
+    columns = (j for j, name in enumerate(source.features) if name in names)
+    return frozenset(j for j in columns if source.data.column(j).count())
 
 
 def automatic(name: str, column: pd.Series, size: int, n_levels: int = _MAX_LEVELS) -> Axis:

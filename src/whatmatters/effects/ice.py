@@ -59,11 +59,14 @@ def ice(
                 lines[j] = own
             else:
                 lines[j][:, rows] = own
-    share /= share.sum()
-    curves = {
-        axis.name: Curve(axis, (share @ lines[j])[None], axis.n_rows[None], lines[j])
-        for j, axis in axes.items()
-    }
+    curves = {}
+    for j, axis in axes.items():
+        unused = sample.column(j).isna().to_numpy() if j in question.conditional else np.s_[:0]
+        weight = share.copy()
+        weight[unused] = 0
+        mean = weight / weight.sum() @ lines[j]
+        lines[j][:, unused] = np.nan
+        curves[axis.name] = Curve(axis, mean[None], axis.n_rows[None], lines[j])
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
     return IndividualEffects(method=method, curves=curves, **question.describe(source))
 

@@ -14,7 +14,7 @@ from whatmatters.arguments import Features
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
-from whatmatters.effects.grids import Grid, make_axes, nearest
+from whatmatters.effects.grids import Grid, conditional, make_axes, nearest
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.effects.subgroups import Subgroups, make_subgroups
 from whatmatters.engines.base import Engine
@@ -34,6 +34,7 @@ class Question:
     axes: dict[int, Axis]
     scale: Scale
     notes: tuple[str, ...]
+    conditional: frozenset[int]  # columns that apply only to the rows that have a value
 
     def points(self, table: Table, columns: Sequence[int]) -> Table:
         return table.points({j: self.axes[j].values for j in columns})
@@ -48,6 +49,14 @@ class Question:
         for j in self.axes:
             tiers[self.tier(j)].append(j)
         return ((columns, self.points(table, columns)) for columns in tiers.values())
+
+    def where_each_applies(self, sample: Sample) -> Iterator[tuple[Question, Sample]]:
+        """The question in parts, each with no weight on the rows that it is not about."""
+        if usual := {j: axis for j, axis in self.axes.items() if j not in self.conditional}:
+            yield replace(self, axes=usual), sample
+        for j in self.conditional:
+            weight = sample.weights * sample.column(j).notna().to_numpy()
+            yield replace(self, axes={j: self.axes[j]}), replace(sample, weight=weight)
 
     def relative(self) -> Question:
         """The same question, for a method whose answers are differences."""
@@ -74,12 +83,18 @@ def ask(
     columns, chosen = source.select(features), make_scale(source, scale)
     axes = make_axes(source, columns, grid, size)
     given = set(map(str, grid)) if isinstance(grid, Mapping) else ()
+    some = conditional(source).intersection(axes)
+    counts = {j: sample.column(j).count() if j in some else len(sample) for j in axes}
     cut = [
         f"{axis.name!r} is shown at its {len(axis):,} commonest levels."
-        for axis in axes.values()
-        if axis.kind == "level" and axis.name not in given and axis.n_rows.sum() < len(sample)
+        for j, axis in axes.items()
+        if axis.kind == "level" and axis.name not in given and axis.n_rows.sum() < counts[j]
     ]
-    return Question(axes, chosen, (*chosen.notes, *cut))
+    partial_curves = [
+        f"{axes[j].name!r} is shown over the {counts[j]:,} trials that use it."
+        for j in sorted(some)
+    ]
+    return Question(axes, chosen, (*chosen.notes, *cut, *partial_curves), some)
 
 
 def check_size(n_values: int, what: str, mend: str) -> None:
@@ -172,7 +187,9 @@ def _measure_piece(
     """Each subgroup's sums, with the features side by side and the rows' counts beneath."""
     totals = {}
     for code, rows in [(0, piece)] if subgroups is None else subgroups.split(piece):
-        sums = measure(question, engine, rows)
+        sums: dict[int, Floats] = {}
+        for part, weighted in question.where_each_applies(rows):
+            sums |= measure(part, engine, weighted)
         totals[code] = np.concatenate([sums[j] for j in question.axes], axis=1)
         if subgroups is not None:
             counts = [tally(nearest(a, rows.column(j)), len(a)) for j, a in question.axes.items()]

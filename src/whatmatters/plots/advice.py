@@ -24,7 +24,7 @@ def plot_advice(
     for k, row in enumerate(summary.itertuples()):
         whole, part = searched[row.parameter], space[row.parameter]
         ax.broken_barh(_spans(whole, whole), (k - 0.25, 0.5), color=GREY, alpha=0.2, linewidth=0)
-        ax.broken_barh(_spans(whole, part), (k - 0.25, 0.5), color=_COLORS[row.action])
+        ax.broken_barh(_spans(whole, part), (k - 0.25, 0.5), color=_COLORS[row.action], linewidth=2)
         ax.text(1.03, k, label(f"{row.action}: {row.next}", 40), va="center", fontsize=9)
     ax.set_yticks(range(len(summary)), map(label, summary["parameter"]))
     ax.set_xticks([0, 1], ["low", "high"])

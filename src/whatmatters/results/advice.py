@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -120,5 +121,7 @@ class Advice(Result):
 def _spelt(space: Distribution) -> str:
     if space.choices is not None:
         return ", ".join(map(str, space.choices))
-    digits = 15 if space.integer else 4 if space.low == space.high else 6
-    return " to ".join(f"{end:.{digits}g}" for end in dict.fromkeys([space.low, space.high]))
+    ends, digits = dict.fromkeys([space.low, space.high]), 15 if space.integer else 4
+    if not space.integer and space.low < space.high:  # enough to show how wide it is
+        digits += max(0, math.floor(math.log10(abs(space.high) / (space.high - space.low) or 1)))
+    return " to ".join(f"{end:.{digits}g}" for end in ends)

@@ -1,5 +1,6 @@
 """The cache of compiled code can make a run slower, but never make it fail."""
 
+import ast
 import errno
 import os
 
@@ -89,11 +90,29 @@ def test_only_our_own_compilations_are_announced(start, monkeypatch):
     assert len(said) == 1
 
 
-def test_a_change_in_a_subfolder_outdates_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
-    (tmp_path / "shap").mkdir()
+def test_a_change_in_an_imported_module_outdates_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "_FOLDER", tmp_path)
+    (tmp_path / "simd").mkdir()
+    (tmp_path / "sweep.py").write_text("from whatmatters.kernels.simd import (\n    lanes,\n)")
     editions = set()
-    for source in "A = 1", "A = 2":
-        (tmp_path / "shap" / "path.py").write_text(source)
-        editions.add(jit._edition.__wrapped__())
+    for text in "TILE = 32", "TILE = 16":
+        (tmp_path / "simd" / "lanes.py").write_text(text)
+        editions.add(jit._edition.__wrapped__(tmp_path / "sweep.py"))
     assert len(editions) == 2
+
+
+def test_a_kernels_cache_depends_on_every_kernel_module_that_it_imports():
+    for module in jit._FOLDER.rglob("*.py"):
+        for node in ast.walk(ast.parse(module.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for name in node.names:
+                    dotted = f"{getattr(node, 'module', '')}.{name.name}".strip(".")
+                    path = jit._FOLDER.parents[1].joinpath(*dotted.split("."))
+                    files = {path.with_suffix(".py"), path.parent.with_suffix(".py")}
+                    if dotted.startswith("whatmatters.kernels"):
+                        assert files & jit._sources(module), f"{module.name} imports {dotted}"
+
+
+def test_a_kernels_cache_does_not_depend_on_the_other_kernels():
+    names = {source.name for source in jit._sources(jit._FOLDER / "tally.py")}
+    assert names == {"tally.py", "jit.py"}

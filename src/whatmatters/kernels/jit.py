@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,10 +14,13 @@ from numba.core import caching, serialize
 
 from whatmatters import progress
 
+_FOLDER = Path(__file__).parent
+_IMPORT = re.compile(r"^from whatmatters\.kernels([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the code on disk where that is possible."""
-    function.__qualname__ += _edition()  # it names the files of the cache
+    function.__qualname__ += _edition(Path(function.__code__.co_filename))  # names its cache
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _Cache(function)  # where cache=True would put Numba's own
     return compiled
@@ -29,10 +33,23 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 @functools.cache
-def _edition() -> str:
-    """Changes with any kernel. Numba alone misses a change to what one calls in other files."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return f"_{zlib.crc32(b''.join(source.read_bytes() for source in sources)):08x}"
+def _edition(module: Path) -> str:
+    """Changes with a module and the kernels that it imports, which Numba alone would miss."""
+    sources = b"".join(source.read_bytes() for source in sorted(_sources(module)))
+    return f"_{zlib.crc32(sources):08x}"
+
+
+@functools.cache
+def _sources(module: Path) -> frozenset[Path]:
+    """A module's file, if there is one, and those that it imports from this folder, in turn."""
+    if not module.is_file():
+        return frozenset()
+    found = {module}
+    for dotted, names in _IMPORT.findall(module.read_text("utf-8")):
+        parent = _FOLDER.joinpath(*dotted.split("."))
+        for path in parent, *(parent / name for name in re.findall(r"\w+", names)):
+            found |= _sources(path.with_suffix(".py"))
+    return frozenset(found)
 
 
 @functools.cache

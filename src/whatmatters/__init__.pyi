@@ -12,6 +12,7 @@ from .io.studies import read_study as read_study
 from .io.tables import TableFile as TableFile
 from .io.tables import read_table as read_table
 from .results.advice import Advice as Advice
+from .results.anova import Anova as Anova
 from .results.comparison import Comparison as Comparison
 from .results.cross_checks import CrossChecks as CrossChecks
 from .results.effects import Effects as Effects

@@ -14,6 +14,7 @@ from whatmatters.arguments import Features, Task, choose
 from whatmatters.diagnostics.cross_checks import cross_checks
 from whatmatters.diagnostics.findings import findings
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
+from whatmatters.effects.anova import anova
 from whatmatters.effects.conditional_expectation import conditional_expectation
 from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
@@ -70,6 +71,7 @@ class Explanation:
     accumulated_local_effects = _bound(accumulated_local_effects)
     conditional_expectation = _bound(conditional_expectation)
     interactions = _bound(interactions)
+    anova = _bound(anova)
     findings = _bound(findings)
 
     def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
@@ -207,7 +209,8 @@ def analyze(
     """Prepare to explain a table or a study, by fitting a surrogate model to it.
 
     Losses come from rows that each of five models has not seen. Effects, variance and SHAP use
-    one more model, fitted to all the rows.
+    one more model, fitted to all the rows. A designed experiment, or a table of under 100 rows
+    whose target is a number, gets least squares and its exact tests where they serve.
 
     Parameters
     ----------
@@ -228,18 +231,19 @@ def analyze(
     n_jobs : int, default -1
         Threads; -1 is one a core. The numbers do not depend on it.
     random_state : int, default 0
-        Seeds the folds, the donors and every draw of rows.
+        Seeds the folds, the donors and every draw of rows. A table under 100 rows ignores it.
     """
     # Imported here, so that `explain` does not wait for them.
     from whatmatters.preparation.intake import take_in
-    from whatmatters.sources.surrogate import surrogate_source
+    from whatmatters.sources.classical import table_source
     from whatmatters.sources.tunny import tunny_source
 
     choose(recipe, Recipe | None, "recipe")
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     selection = take_in(data, target, features, task, cluster, feasible_only, seed)
-    make = {None: surrogate_source, "tunny": tunny_source}[recipe]
-    return Explanation(make(selection, n_threads, seed))
+    if recipe == "tunny":
+        return Explanation(tunny_source(selection, n_threads, seed))
+    return Explanation(table_source(selection, n_threads, seed, small_seed=_seed(0)))
 
 
 def report(

@@ -51,6 +51,7 @@ class Origin:
     judged_on: str
     is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
     cross_fitted: bool = False  # the folds' models share most of their training rows
+    complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
 
 

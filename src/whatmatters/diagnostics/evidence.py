@@ -46,7 +46,11 @@ def leading(source: Source, count: int) -> list[str]:
 
 def has_skill(source: Source) -> bool:
     """False for a surrogate that has learnt nothing, or from too little to tell it from noise."""
-    if (fit := source.fit) is None or not source.origin.is_surrogate:
+    if (
+        (fit := source.fit) is None
+        or not source.origin.is_surrogate
+        or source.origin.complete_design
+    ):
         return True
     learnt = fit.score > 0 and len(source.data) >= TOO_FEW
     return learnt or bool((ranking(source)["verdict"] == "matters").any())

@@ -31,6 +31,7 @@ from whatmatters.text import listed, number, quoted
 
 _SUSPECTS = 8  # leading features that are checked for a leak
 _ENOUGH_ROWS, _ENOUGH_IN_CLASS, _ENOUGH_CLUSTERS = 100, 10, 20
+_NEAR_EXACT = 0.95  # an R² beyond which more rows have little left to show
 _MEMORISED = 0.05  # of the largest importance on the training rows
 _STRONG = 0.05  # of the prediction's variance
 _TWINS = 0.95  # an association beyond which an interaction rests only on made-up rows
@@ -42,7 +43,7 @@ _WAIT = "Settle the suspected leak first, since it distorts every other feature'
 def findings(source: Source) -> Findings:
     """What to know before trusting the ranking, each with its evidence and a next step.
 
-    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``memorised``, ``correlated``,
+    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``memorised``, ``correlated``, ``aliased``,
     ``interaction``, ``extrapolation`` and ``failures``. ``low_fit`` and ``leak`` need y,
     ``memorised`` needs ``train``, and ``failures`` a study.
     While a leak is suspected, no advice is given to leave out any other feature.
@@ -64,7 +65,8 @@ def findings(source: Source) -> Findings:
     ]
     if has_skill(source):
         found += [*_correlated(source, bool(leak)), *_switched(source), *_interactions(source)]
-        found += extrapolation(source)
+        # A plan was laid out to say what happens between its runs.
+        found += () if source.origin.complete_design else extrapolation(source)
     found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     wide = f"Groups were sought among the {GROUPED} most important features."
     return Findings(
@@ -75,8 +77,9 @@ def findings(source: Source) -> Findings:
 
 
 def _leaks(source: Source) -> Iterator[Finding]:
-    # A study's parameters are set before its outcome is known, so they cannot leak it.
-    if source.fit is None or source.study or len(source.data) < leaks.MIN_ROWS:
+    # A study's parameters and a plan's factors are set before the outcome, so they cannot leak it.
+    was_set = source.study or source.origin.complete_design
+    if source.fit is None or was_set or len(source.data) < leaks.MIN_ROWS:
         return
     names, truth = leading(source, _SUSPECTS), some_rows(source).y
     assert truth is not None
@@ -120,16 +123,21 @@ def _low_fit(source: Source) -> Iterator[Finding]:
         f"The model {result} a constant guess ({fit.measure} {number(fit.score, 2)} on "
         f"{fit.n_rows:,} {rows}), so a {column} that scores nothing here may still matter."
     )
-    yield Finding(
-        "low_fit",
-        [],
-        "high",
-        message,
-        f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the outcome.",
+    advice = (
+        f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the outcome."
     )
+    if source.origin.complete_design:
+        advice = (
+            "The verdicts allow for that. Try wider ranges, other factors or a finer measurement."
+        )
+    yield Finding("low_fit", [], "high", message, advice)
 
 
 def _few_rows(source: Source) -> Iterator[Finding]:
+    is_table = source.origin.is_surrogate and source.study is None
+    near_exact = is_table and source.fit is not None and source.fit.score >= _NEAR_EXACT
+    if source.origin.complete_design or (near_exact and not source.is_classifier):
+        return
     rows, target = nouns(source)[0], source.targets[0]
     n_rows = len(source.data) if source.fit is None else source.fit.n_rows
     clusters, classes = map(np.concatenate, zip(*source.data.map(_labels, None), strict=True))

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from whatmatters.arguments import Features, as_list
+from whatmatters.arrays import Array
 from whatmatters.importance.groups import all_groups
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Fold, Source
@@ -16,6 +19,9 @@ from whatmatters.statistics.verdicts import judge
 from whatmatters.text import listed
 
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
+
+_COLUMNS = ["low", "high", "std", "p_value", "share", "verdict", "train_importance"]
+_COLUMNS += ["rank_low", "rank_high", "few_rows"]
 
 
 def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[str, list[int]]:
@@ -67,16 +73,6 @@ def with_verdicts(
     fit, names = source.fit, list(groups)
     skilled = not source.origin.cross_fitted or (fit is not None and fit.score > 0)
     found = judge(moments, cross_fitted=source.origin.cross_fitted, skilled=skilled, order=order)
-    importance = extra.pop("importance", moments.mean)
-    columns = {
-        "low": found.pop("low").clip(max=importance),
-        "high": found.pop("high").clip(min=importance),
-        **({"std": extra.pop("std")} if "std" in extra else {}),
-        "p_value": found.pop("p_value"),
-        "share": shares(importance),
-        "verdict": found.pop("verdict"),
-    }
-    table = ranking(names, importance, **(columns | extra | found))
     notes = list(notes)
     if order is not None:
         notes.append(
@@ -90,10 +86,32 @@ def with_verdicts(
             f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
             "narrow."
         )
+    found = {"importance": moments.mean, **extra, **found}
+    return as_importance(source, measure, loss, groups, found, notes)
+
+
+def as_importance(
+    source: Source,
+    measure: str,
+    loss: Loss,
+    groups: Mapping[str, Sequence[int]],
+    found: Mapping[str, Array],
+    notes: Sequence[str] = (),
+) -> Importance:
+    """The result, with the columns of `found` in their usual order."""
+    found = dict(found)
+    importance = found.pop("importance")
+    found.setdefault("share", shares(importance))
+    found |= {"low": found["low"].clip(max=importance), "high": found["high"].clip(min=importance)}
+    low, high = found["low"], found["high"]
+    found.setdefault("rank_low", 1 + len(low) - np.searchsorted(np.sort(low), high, "right"))
+    found.setdefault("rank_high", len(low) - np.searchsorted(np.sort(high), low, "left"))
+    columns = {name: found[name] for name in _COLUMNS if name in found} | found
+    table = ranking(list(groups), importance, **columns)
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(
         table=table,
-        fit=fit,
+        fit=source.fit,
         notes=tuple(notes),
         measure=measure,
         unit=loss.unit,

@@ -2,8 +2,9 @@
 
 from whatmatters.importance.permutation.method import (
     Repeats,
+    count_repeats,
     permutation_importance,
     usual_importance,
 )
 
-__all__ = ["Repeats", "permutation_importance", "usual_importance"]
+__all__ = ["Repeats", "count_repeats", "permutation_importance", "usual_importance"]

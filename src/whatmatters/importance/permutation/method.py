@@ -81,7 +81,7 @@ def permutation_importance(
     shuffle = Shuffle(
         choose_loss(source, loss),
         list(chosen.values()),
-        _count(n_repeats, max(len(fold.data) for fold in folds), conditional),
+        count_repeats(n_repeats, max(len(fold.data) for fold in folds), conditional),
         partial(_alike, source.seed) if conditional else None,
     )
     if n_rows < 2:
@@ -94,7 +94,7 @@ def permutation_importance(
         )
     extra: dict[str, Any] = {"std": moments.repeats.std(axis=1)}
     if (train := source.train) is not None:
-        seen = replace(shuffle, n_repeats=_count(n_repeats, len(train), conditional))
+        seen = replace(shuffle, n_repeats=count_repeats(n_repeats, len(train), conditional))
         extra["train_importance"] = seen.measure([Fold(source.engine, train)], source.seed).mean
 
     drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
@@ -109,7 +109,7 @@ def usual_importance(source: Source) -> Importance:
     return permutation_importance(source)
 
 
-def _count(n_repeats: Any, n_rows: int, conditional: bool) -> int:
+def count_repeats(n_repeats: Any, n_rows: int, conditional: bool) -> int:
     if isinstance(n_repeats, str) and n_repeats == "all":
         if conditional:
             raise ValueError('n_repeats="all" is not for conditional=True. Give a number.')

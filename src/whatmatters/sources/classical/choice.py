@@ -1,0 +1,114 @@
+"""Whether least squares, the flexible surrogate or both serve a table."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from whatmatters.effects.anova import anova, anova_of
+from whatmatters.errors import Unavailable
+from whatmatters.preparation.run_sheet import leave_out_bookkeeping
+from whatmatters.preparation.selection import MIN_ROWS, Selection
+from whatmatters.results.anova import Anova
+from whatmatters.source import Origin, Source
+from whatmatters.sources.classical.findings import aliased, only_together
+from whatmatters.sources.classical.sheet import Sheet, analyse, read_sheet
+from whatmatters.sources.classical.source import ExactTests, LeastSquares
+from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
+from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
+from whatmatters.surrogate.classical.terms import order
+
+SMALL = 100  # rows; from here on, only a complete design gets the classical tests
+MAX_RUNS = 500
+_MIN_RUNS, _MIN_UNPLANNED, _MIN_DF = 6, 8, 3
+_CONTEST_ROWS, _COARSE_CONTEST_ROWS = 12, 30
+# The flexible surrogate's held-out error, as a part of that of least squares, under which it takes
+# over the model, and the tests too. Its tests need the larger lead, since they are the blunter.
+_BETTER, _FAR_BETTER = 0.8, 0.5
+_ANOVA_CELLS = 2e7  # rows x candidate terms
+_ORIGIN = Origin(
+    "least squares, fitted to these data for this report",
+    "each row in turn, by the same terms fitted to the others",
+    is_surrogate=True,
+    cross_fitted=True,
+    measures=("permutation", "grouped", "conditional", "shap"),
+)
+
+
+def table_source(selection: Selection, n_threads: int, seed: int, small_seed: int) -> Source:
+    """The source for `analyze`. A small table gets `small_seed`, so that no verdict is luck."""
+    if selection.study is not None:
+        return surrogate_source(selection, n_threads, seed)
+    n_rows = len(selection.rows)
+    seed = small_seed if n_rows < SMALL else seed
+    leave_out_bookkeeping(selection)
+    if _MIN_RUNS <= n_rows <= MAX_RUNS:
+        sheet = read_sheet(selection)
+        if sheet is not None and _serves(sheet.analysis, n_rows):
+            return _best(sheet, n_threads, seed)
+    return surrogate_source(selection, n_threads, seed)
+
+
+def _serves(analysis: Analysis, n_rows: int) -> bool:
+    design = analysis.design
+    if n_rows >= SMALL:
+        return design.complete
+    if design.planned:
+        return len(design) >= _MIN_RUNS or analysis.mains.df > 0
+    enough = len(design) >= MIN_ROWS or analysis.mains.df >= _MIN_DF
+    return len(design) >= _MIN_UNPLANNED and enough
+
+
+def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
+    analysis = sheet.analysis
+    facts = {"n_threads": n_threads, "seed": seed, **sheet.selection.facts}
+    origin = replace(_ORIGIN, complete_design=analysis.design.complete)
+    source = LeastSquares(
+        sheet=sheet, data=sheet.rows, targets=(sheet.target,), origin=origin, **facts
+    )
+    error = _flexible_error(source)
+    quadratic = analysis.model.without(term for term in analysis.model.chosen if order(term) > 2)
+    # Cubes and steps serve for testing, and for a plan's few levels, but are no curve to act on.
+    bent = len(quadratic.chosen) < len(analysis.model.chosen) and not analysis.design.planned
+    source.findings = (*aliased(analysis), *only_together(source))
+    if not error < (quadratic.held_out_error if bent else _BETTER * analysis.held_out_error):
+        return source
+    flexible = source.flexible
+    flexible.origin = replace(flexible.origin, complete_design=origin.complete_design)
+    if error < _FAR_BETTER * analysis.held_out_error:
+        flexible.findings += tuple(aliased(analysis))
+        return flexible
+    return ExactTests.beside(flexible, sheet, source.findings)
+
+
+def _flexible_error(source: ExactTests) -> float:
+    """On held-out rows; infinite where the runs could not show a shape that is worth the try."""
+    design = source.sheet.analysis.design
+    fine = any(len(factor.values) > 3 and not factor.nominal for factor in design.factors)
+    if len(design) < (_CONTEST_ROWS if fine else _COARSE_CONTEST_ROWS):
+        return np.inf
+    assert source.flexible.fit is not None
+    return (1 - source.flexible.fit.score) * source.sheet.analysis.variance
+
+
+@anova.register(SurrogateSource)
+def _anova(source: SurrogateSource) -> Anova:
+    """For a table that least squares does not otherwise serve."""
+    if source.is_classifier:
+        raise Unavailable(
+            f"The analysis of variance needs a target that is a number, and "
+            f"{source.targets[0].name!r} was taken to be classes. If it is a number, pass "
+            'task="regression".'
+        )
+    n_rows, n_features = len(source.data), len(source.features)
+    if n_rows * n_features * (100 + n_features / 2) > _ANOVA_CELLS:
+        raise Unavailable(
+            f"{n_rows:,} rows of {n_features:,} features are too many for the analysis of "
+            "variance. Use partial_dependence(), or analyze fewer of either."
+        )
+    try:
+        rows = source.data.in_memory()
+        return anova_of(analyse(rows, rows.cluster), source)
+    except Unestimable as error:
+        raise Unavailable(f"{error} Leave out a column that the others determine.") from None

@@ -1,0 +1,122 @@
+"""Telling a small table's factors from its blocks, its labels and its other responses."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Ints
+from whatmatters.data.columns import is_number
+from whatmatters.data.sample import Sample
+from whatmatters.data.target import Target
+from whatmatters.preparation.columns import looks_logarithmic
+from whatmatters.preparation.run_sheet import is_block
+from whatmatters.preparation.selection import MIN_ROWS, Selection
+from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
+from whatmatters.surrogate.classical.design import MAX_LEVELS, Design, settings
+from whatmatters.text import listed, option
+
+_RESPONDS = 0.5  # the R² on held-out runs from which a column is an outcome of the factors
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    selection: Selection
+    target: Target
+    rows: Sample  # the factors alone, and the target without the blocks' differences
+    analysis: Analysis
+
+    def for_another_model(self) -> Selection:
+        """The same rows and columns."""
+        columns = dict(self.rows.table.native.reset_index(drop=True).items())
+        y, facts = pd.Series(np.asarray(self.rows.y)[0]), self.selection
+        same = replace(facts, columns=columns, target=y, wanted=list(columns), clusters=None)
+        same.task, same.notes = "regression", list(facts.notes)
+        return same
+
+
+def read_sheet(selection: Selection) -> Sheet | None:
+    """None for classes, for clusters without a plan, or if the main effects are not determined."""
+    selection = copy.copy(selection)
+    selection.notes, selection.left_out = list(selection.notes), dict(selection.left_out)
+    selection.check_target(min(len(selection.rows), MIN_ROWS))
+    if not is_number(selection.target) and selection.task != "regression":
+        return None
+    target, rows = selection.sample(selection.features())
+    if target.classes is not None:
+        return None
+    frame = rows.table.native
+    found = _other_columns(frame) if selection.wanted is None else {}
+    kept = [j for j, name in enumerate(frame) if name not in found]
+    factors = replace(rows, table=rows.table.with_only(kept), cluster=None)
+    labels = [pd.factorize(frame[name])[0] for name, why in found.items() if why == "block"]
+    labels += [] if rows.cluster is None else [rows.cluster]
+    blocks = settings(np.array(labels, float)) if labels else None
+    try:
+        analysis = analyse(factors, blocks)
+    except Unestimable:
+        return None
+    if rows.cluster is not None and not analysis.design.planned:
+        return None
+    selection.left_out |= found
+    if blocks is not None:
+        factors = _within(factors, analysis, blocks)
+        selection.notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
+    if responses := [name for name, why in found.items() if why == "another response"]:
+        selection.notes.append(
+            f"The factors drive {listed(responses)} too, which would hide their effects. To use "
+            f"such a column as an input, name it in {option('features', flag='--feature')}."
+        )
+    return Sheet(selection, target, factors, analysis)
+
+
+def analyse(rows: Sample, blocks: Ints | None) -> Analysis:
+    assert rows.y is not None
+    return Analysis(_design(rows.table.native, rows.y[0], blocks))
+
+
+def _design(frame: pd.DataFrame, y: object = None, blocks: Ints | None = None) -> Design:
+    logged = [j for j, (_, column) in enumerate(frame.items()) if looks_logarithmic(column)]
+    y = np.arange(len(frame)) if y is None else y
+    return Design.of(frame, np.asarray(y, float), blocks, logged)
+
+
+def _other_columns(frame: pd.DataFrame) -> dict[str, str]:
+    """Those beside a plan that are not inputs, with what they are."""
+    counts = frame.nunique()
+    measured = [name for name in frame if is_number(frame[name]) and counts[name] > MAX_LEVELS]
+    found = {name: "block" for name in frame if is_block(name)}
+    plan = frame.drop(columns=[*found, *measured])
+    for name in list(plan):
+        rest = plan.drop(columns=name)
+        # A label for each treatment says nothing that the factors do not.
+        labels_all = counts[name] == len(plan.drop_duplicates()) == len(rest.drop_duplicates())
+        if labels_all and rest.shape[1] > 1 and counts[name] > rest.nunique().max():
+            found[name], plan = "run pattern", rest
+    if plan.empty or not (design := _design(plan)).planned:
+        return {}
+    if design.complete and plan.shape[1] > 1:
+        outcomes = (name for name in measured if name not in found and _responds(plan, frame[name]))
+        found |= dict.fromkeys(outcomes, "another response")
+    return found
+
+
+def _responds(plan: pd.DataFrame, column: pd.Series) -> bool:
+    """What was measured before the runs of an experiment cannot depend on its factors."""
+    known = np.isfinite(values := column.to_numpy(float, na_value=np.nan))
+    try:
+        analysis = Analysis(_design(plan[known], values[known]))
+    except Unestimable:
+        return False
+    return bool(analysis.evidence.matters.any()) and analysis.score >= _RESPONDS
+
+
+def _within(rows: Sample, analysis: Analysis, blocks: Ints) -> Sample:
+    """The rows as they would have come out in the average block."""
+    assert rows.y is not None
+    model = analysis.model
+    misses = rows.y[0] - model.rows(analysis.design.coding(rows.table.native)) @ model.coefficients
+    return replace(rows, y=rows.y - (np.bincount(blocks, misses) / np.bincount(blocks))[blocks])

@@ -1,0 +1,146 @@
+"""The source, and its own answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.arguments import Features
+from whatmatters.arrays import Floats
+from whatmatters.effects.anova import anova, anova_of
+from whatmatters.engines.base import Engine
+from whatmatters.engines.predict import PredictEngine
+from whatmatters.errors import TooFewRows, Unavailable
+from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.judging import Grouping, as_importance, choose_groups, choose_loss
+from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
+from whatmatters.models.predictor import Predictor
+from whatmatters.results.anova import Anova
+from whatmatters.results.findings import Finding
+from whatmatters.results.fit import Fit
+from whatmatters.results.importance import Importance
+from whatmatters.source import Fold, Source
+from whatmatters.sources.classical.sheet import Sheet
+from whatmatters.sources.surrogate import surrogate_source
+from whatmatters.statistics.replicates import Replicates
+from whatmatters.surrogate.classical import importance
+from whatmatters.surrogate.classical.analysis import Analysis
+from whatmatters.surrogate.classical.model import Model
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExactTests(Source):
+    """Importance and verdicts by least squares, and everything else from the flexible surrogate."""
+
+    sheet: Sheet
+
+    @classmethod
+    def beside(cls, flexible: Source, sheet: Sheet, findings: tuple[Finding, ...]) -> ExactTests:
+        facts = {fact.name: getattr(flexible, fact.name) for fact in fields(Source)}
+        source = cls(sheet=sheet, **facts)
+        source.flexible, source.fit = flexible, flexible.fit
+        source.findings += findings
+        source.notes += ("Importance is by least squares, and curves by a more flexible model.",)
+        return source
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.sheet.analysis
+
+    @cached_property
+    def flexible(self) -> Source:
+        try:
+            return surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed)
+        except TooFewRows:
+            raise Unavailable(
+                f"This needs models fitted to parts of the rows, and {len(self.data)} are too few. "
+                "Use permutation_importance() or anova()."
+            ) from None
+
+    @property
+    def replicates(self) -> Replicates | None:
+        return self.flexible.replicates
+
+    def _make_engine(self) -> Engine:
+        return self.flexible.engine
+
+    def _make_folds(self) -> Iterable[Fold]:
+        return self.flexible.folds
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LeastSquares(ExactTests):
+    """The model itself is that of least squares, too."""
+
+    def _make_engine(self) -> Engine:
+        return self._engine_with(self.analysis.model.coefficients)
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        return Fit(self.analysis.score, len(self.data), False, self.dropped)
+
+    @cached_property
+    def replicates(self) -> Replicates:
+        """The model moved by its margin of error, in each independent direction.
+
+        The moves' root sum of squares is then the exact margin of any curve.
+        """
+        model = self.analysis.model
+        moved = model.coefficients + model.error.margin * model.root.T
+        return Replicates([*map(self._engine_with, moved)], len(moved) ** 0.5)
+
+    def _engine_with(self, coefficients: Floats) -> Engine:
+        predict = partial(_predict, self.analysis.model, coefficients)
+        predictor = Predictor(
+            predict, self.targets, dict.fromkeys(("response", "raw"), predict), False
+        )
+        reason = "The model is fitted by least squares, whose tests are the sharpest on few rows."
+        return PredictEngine(predictor, reason, self.n_threads)
+
+
+def _predict(model: Model, coefficients: Floats, frame: pd.DataFrame) -> Floats:
+    return (model.rows(model.terms.design.coding(frame)) @ coefficients)[None]
+
+
+@permutation_importance.register(ExactTests)
+def _permutation(
+    source: ExactTests, *, conditional: bool = False, n_repeats: Repeats = 10, **options: Any
+) -> Importance:
+    count_repeats(n_repeats, len(source.data), conditional)  # checked, though all runs donate
+    measure = "Conditional permutation importance" if conditional else "Permutation importance"
+    alter = importance.swapped_among_alike if conditional else importance.swapped
+    return _measured(source, measure, alter, {"std": 0.0}, **options)
+
+
+@impurity_importance.register(ExactTests)
+def _impurity(source: ExactTests, **options: Any) -> Importance:
+    return impurity_importance(source.flexible, **options)
+
+
+@anova.register(ExactTests)
+def _anova(source: ExactTests) -> Anova:
+    return anova_of(source.analysis, source)
+
+
+def _measured(
+    source: ExactTests,
+    measure: str,
+    alter: importance.Alter,
+    extra: dict[str, float],
+    /,
+    *,
+    loss: Any = None,
+    features: Features = None,
+    groups: Grouping = None,
+) -> Importance:
+    """All the features are tested together, whichever are asked for."""
+    chosen, every = choose_groups(source, features, groups), choose_groups(source, None, groups)
+    loss = choose_loss(source, loss, [Fold(source.engine, source.data)])
+    found = importance.importance(source.analysis, list(every.values()), loss, alter)
+    table = pd.DataFrame(found, list(every)).loc[list(chosen)].assign(**extra, few_rows=False)
+    found = {name: column.to_numpy() for name, column in table.items()}
+    return as_importance(source, measure, loss, chosen, found)

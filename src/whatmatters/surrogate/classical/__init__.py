@@ -1,0 +1,1 @@
+"""Least squares with exact tests, for designed experiments and other small tables."""

@@ -1,0 +1,107 @@
+"""The whole classical analysis of a design: its models, its verdicts and its fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from whatmatters.surrogate.classical import evidence
+from whatmatters.surrogate.classical.design import Design
+from whatmatters.surrogate.classical.evidence import Evidence
+from whatmatters.surrogate.classical.model import Model
+from whatmatters.surrogate.classical.planned import as_planned
+from whatmatters.surrogate.classical.search import extend, weigh, with_sparse_terms
+from whatmatters.surrogate.classical.terms import Terms, factors_in, order
+
+# A term that is left out wrongly bends a curve, while one that is let in wrongly only adds noise.
+_FOR_CURVES = 0.1
+_SPARE_DF, _SPARSE_LEVEL = 12, 0.002  # with more runs to spare, inert factors cost little
+
+
+class Unestimable(ValueError):
+    """The runs do not determine every main effect."""
+
+
+class Analysis:
+    """Three nested models of one design.
+
+    `mains` has every main effect. `strict` adds the terms that are all but certain, and is the one
+    that tests are made in. `model` adds the likely ones of second order, and predicts.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.terms = design, Terms(design)
+        self.mains, self.twins = _main_effects(self.terms)
+        apart = factors_in(self.mains.chosen)
+        candidates = [*self.terms.second_order, *self.terms.beyond]
+        self.weights = weigh(self.mains, (t for t in candidates if factors_in([t]) <= apart))
+        start = self.mains
+        if start.df < min(len(design) / 2, _SPARE_DF):
+            start = with_sparse_terms(start, self.weights, _SPARSE_LEVEL)
+        self.strict = extend(start, self.weights, evidence.entry_level(start.df))
+        quadratic = {term: weight for term, weight in self.weights.items() if order(term) == 2}
+        self.model = extend(self.strict, quadratic, _FOR_CURVES)
+
+    def test(self, groups: Sequence[list[int]]) -> Evidence:
+        """Whether each group of factors has any effect."""
+        found = evidence.of_main_effects(self.strict, self.mains.chosen, groups)
+        if self.design.planned and not found.matters.all():
+            planned = as_planned(self.mains)
+            for g in np.flatnonzero(~found.matters & (planned is not self.mains)).tolist():
+                found.add(g, evidence.as_tabled(planned, groups[g], len(groups)))
+        settled = {j for g in np.flatnonzero(found.matters).tolist() for j in groups[g]}
+        unsettled = set(range(len(self.design.factors))) - settled
+        bent = factors_in(term for term in self.model.chosen if order(term) > 1)
+        for g, group in enumerate(groups):
+            if bent.intersection(group):
+                risky = unsettled.union(group)
+                found.add(g, evidence.of_other_terms(self.strict, self.weights, group, risky))
+        return found
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """For each factor alone."""
+        return self.test([[j] for j in range(len(self.design.factors))])
+
+    @cached_property
+    def held_out_error(self) -> float:
+        """Of the model, or of its part in the factors that matter if that predicts better."""
+        real = set(np.flatnonzero(self.evidence.matters))
+        lean = self.model.without(t for t in self.model.chosen if not factors_in([t]) <= real)
+        return min(self.model.held_out_error, lean.held_out_error)
+
+    @cached_property
+    def variance(self) -> float:
+        """Of the target, within blocks."""
+        return Model(self.terms, []).unexplained / len(self.design)
+
+    @property
+    def score(self) -> float:
+        """R² of each run's prediction from the others."""
+        return 1 - self.held_out_error / self.variance
+
+    def twins_of(self, group: list[int]) -> list[int]:
+        """The factors outside a group that are the same column as one in it."""
+        first = [self.twins.get(j, j) for j in range(len(self.design.factors))]
+        own = {first[j] for j in group}
+        return [j for j, one in enumerate(first) if one in own and j not in group]
+
+
+def _main_effects(terms: Terms) -> tuple[Model, dict[int, int]]:
+    """Every first-order term, and for a factor that only repeats an earlier one, which that is."""
+    model, twins = Model(terms, []), {}
+    for term in terms.first_order:
+        width = terms[term].shape[1]
+        same = [t for t in terms.aliases(term, model.chosen) if len(model.places[t]) == width]
+        if not same and model.has_room_for(term):
+            model = model.adding([term])
+        elif term[0].form != "missing":
+            if not same:
+                raise Unestimable(
+                    f"The effect of {terms.name(term)!r} cannot be told from those of the other "
+                    f"columns in these {len(terms.design)} runs."
+                )
+            twins[term[0].j] = same[0][0].j
+    return model, twins

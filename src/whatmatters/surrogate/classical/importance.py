@@ -1,0 +1,125 @@
+"""Importance in closed form: the mean square of a change that is linear in the coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtri, stdtrit
+
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.statistics.losses import Loss, checked
+from whatmatters.statistics.verdicts import LEVEL, NEGLIGIBLE
+from whatmatters.surrogate.classical.analysis import Analysis
+from whatmatters.surrogate.classical.design import settings
+from whatmatters.surrogate.classical.model import Model
+from whatmatters.surrogate.classical.terms import Term, factors_in
+
+
+class Change(NamedTuple):
+    """What becomes of the predictions for some runs: `columns @ coefficients` is added."""
+
+    runs: Ints
+    weights: Floats  # of each in the mean
+    columns: Floats
+
+
+Alter = Callable[[Model, list[int]], Change]
+
+
+def swapped(model: Model, group: list[int]) -> Change:
+    """Each run with the group's values from every other run."""
+    numbers, n_runs = model.terms.design.numbers, len(model.residuals)
+    cell = settings(numbers[group])
+    donors = np.unique(cell, return_index=True)[1]  # one for each distinct value
+    given, runs = np.indices((len(donors), n_runs)).reshape(2, -1)
+    altered = numbers[:, runs]
+    altered[group] = numbers[group][:, donors[given]]
+    columns = np.zeros((len(runs), len(model.root)))
+    for term in _involving(model, group):
+        after = model.terms.columns_at(term, altered)
+        columns[:, model.places[term]] = after - model.terms[term][runs]
+    n_donors = np.bincount(cell)[given] - (cell[runs] == given)
+    return Change(runs, n_donors / n_donors.sum(), columns)
+
+
+def dropped(model: Model, group: list[int]) -> Change:
+    """The model refitted without the group."""
+    n_runs, columns = len(model.residuals), np.zeros_like(model.basis)
+    if own := _involving(model, group):
+        directions = model.directions(model.at(own))
+        columns = -model.basis @ directions @ directions.T @ np.linalg.inv(model.root)
+    return Change(np.arange(n_runs), np.full(n_runs, 1 / n_runs), columns)
+
+
+def swapped_among_alike(model: Model, group: list[int]) -> Change:
+    """Only what the other factors do not predict of the group is swapped.
+
+    Two runs differ in that part by twice its variance, which is what dropping the group loses.
+    """
+    runs, weights, columns = dropped(model, group)
+    return Change(runs, weights, np.sqrt(2) * columns)
+
+
+def importance(
+    analysis: Analysis, groups: Sequence[list[int]], loss: Loss, alter: Alter = swapped
+) -> dict[str, Array]:
+    """The columns importance, low, high, p_value and verdict.
+
+    The lower end comes from the test that gives the verdict, so it is above 0 only where `p_value`
+    is under 5%. For a single term and squared error the interval is the exact one.
+    """
+    model, found = analysis.model, analysis.test(groups)
+    saved = analysis.variance * max(analysis.score, 0)
+    t = -stdtrit(model.error.df, np.append(found.p_values.clip(1e-30), LEVEL) / 2)
+    sure = np.square(1 - t[-1] / t[:-1].clip(t[-1]))  # the part of the estimate that is certain
+    rises, small = [], []
+    for g, group in enumerate(groups):
+        change = alter(model, group)
+        fitted, noise, most = _sizes(model, change)
+        if twins := analysis.twins_of(group):
+            most = _sizes(model, swapped(model, [*group, *twins]))[2]  # either may be the cause
+            if alter is not swapped:  # and neither adds anything to the other
+                fitted, most, found.p_values[g] = 0, 0, 1
+        size = max(fitted - noise, fitted * sure[g])
+        rise, high = _rises(model, change, loss, [size, most])
+        low = rise * (fitted * sure[g] / size) if size else 0
+        rises.append([rise, min(low, rise), max(high, rise)])
+        small.append(most < NEGLIGIBLE * saved)
+    rise, low, high = np.transpose(rises)
+    verdict = np.select([found.matters & (low > 0), small], ["matters", "negligible"], "unclear")
+    columns = {"importance": rise, "low": low, "high": high, "p_value": found.p_values}
+    return columns | {"verdict": verdict.astype(object)}
+
+
+def _involving(model: Model, group: list[int]) -> list[Term]:
+    return [term for term in model.chosen if factors_in([term]).intersection(group)]
+
+
+def _sizes(model: Model, change: Change) -> tuple[float, float, float]:
+    """A change's mean square as fitted, the part of that due to noise, and its upper limit."""
+    fitted = change.weights @ np.square(change.columns @ model.coefficients)
+    form = change.columns.T * change.weights @ change.columns
+    spread, error = model.root.T @ form @ model.root, model.error
+    if not (total := np.trace(spread)) > 0:
+        return 0, 0, 0
+    df = total**2 / np.square(spread).sum()  # Satterthwaite's
+    noise = total * error.variance
+    return fitted, noise, (np.sqrt(fitted) + np.sqrt(noise * fdtri(df, error.df, 1 - LEVEL))) ** 2
+
+
+def _rises(model: Model, change: Change, loss: Loss, sizes: list[float]) -> Floats:
+    """The rise in the loss from the change at these mean squares, averaged over its two signs.
+
+    For squared error, that is the sizes themselves.
+    """
+    if loss.name == "squared_error":
+        return np.array(sizes, float)
+    y = model.terms.design.y[change.runs]
+    shape = change.columns @ model.coefficients
+    shape = shape / np.sqrt(change.weights @ shape**2) if shape.any() else np.ones(len(y))
+    steps = np.outer([0, *np.sqrt(sizes), *-np.sqrt(sizes)], shape)
+    predictions = y - model.residuals[change.runs] + steps
+    base, *losses = checked(loss.value(y[None], change.weights, predictions[None]), loss)
+    return np.maximum(np.reshape(losses, (2, -1)).mean(axis=0) - base, 0)

@@ -165,3 +165,24 @@ def test_so_are_its_ice_and_its_subgroups(branched):
     by.plot()
     local = branched.accumulated_local_effects("depth").to_frame()["effect"]
     np.testing.assert_allclose(np.diff(local), -0.1, atol=0.03)
+
+
+DWARFED = {
+    "a cliff": lambda t, decay, x, _: 5 * (decay > 0.8) + 0.1 * (x - 0.5) ** 2,
+    "a cliff with most trials past it": lambda t, decay, x, _: 5 * (decay > 0.25) + 0.1 * x,
+    "divergence": lambda t, decay, x, _: np.exp(60 * (decay - 0.8)) + 0.1 * (x - 0.5) ** 2,
+}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("case", DWARFED)
+def test_among_the_best_when_bad_trials_dwarf_good_ones(case, sign):
+    direction = "minimize" if sign > 0 else "maximize"
+    study = run(lambda *x: sign * DWARFED[case](*x), "decay x inert", 200, direction=direction)
+    explanation = wm.analyze(study)
+    best = study.trials_dataframe().sort_values("value", ascending=sign > 0)[:20]
+    truth = DWARFED[case](None, *np.meshgrid(best["params_decay"], best["params_x"]), None)
+    share = truth.var(axis=0).mean() / truth.var()
+    assert share > 0.6
+    assert shares(explanation, "total", over="best")["x"] == pytest.approx(share, abs=0.1)
+    assert shares(explanation, "total")["decay"] > 0.95

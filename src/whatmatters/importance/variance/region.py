@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import choose
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import is_number, is_time
 from whatmatters.data.conditions import Condition
 from whatmatters.data.distribution import Distribution
@@ -19,6 +19,8 @@ from whatmatters.data.sample import Sample
 from whatmatters.source import Source
 
 _BEST_SHARE, _BEST_ROWS = 0.1, 10
+_GOOD_SHARE, _GOOD_ROWS = 0.3, 20
+_NEAR, _DWARFS = 2, 10  # times the spread of the good rows
 _FEW_STEPS = 1000
 _CELLS, _ROWS = 1 << 23, 10_000  # a table with more of both is sampled
 
@@ -86,7 +88,7 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
     if len(sample) < len(source.data):
         notes.append(f"The inputs' values come from {len(sample):,} random rows.")
     if over == "best":
-        columns, weight = _best(source, sample, columns, direction)
+        columns, weight = _best(source, sample, direction)
         notes.append(f"The inputs take the values of the best {len(columns[names[0]]):,} rows.")
 
     @cache
@@ -145,25 +147,51 @@ def _ordered(
 
 
 def _best(
-    source: Source, sample: Sample, columns: Columns, direction: str | None
+    source: Source, sample: Sample, direction: str | None
 ) -> tuple[dict[str, pd.Series], Floats | None]:
     """The columns and weights of the best tenth of the rows, ties included."""
+    columns, score, _ = _contenders(source, sample, direction)
+    rank = score.rank(method="min")
+    rows = np.flatnonzero(rank <= max(_BEST_ROWS, _BEST_SHARE * rank.count()))
+    weight = None if sample.weight is None else sample.weight[rows]
+    return {name: column.take(rows) for name, column in columns.items()}, weight
+
+
+def near_the_best(source: Source, direction: str | None) -> Bools:
+    """The rows near the good ones, if others are so bad as to dwarf them. Otherwise all."""
+    sample = source.data.in_memory()
+    _, score, sign = _contenders(source, sample, direction)
+    ordered = np.sort(score.dropna())
+    good = ordered[: max(_GOOD_ROWS, round(_GOOD_SHARE * len(ordered)))]
+    # After a cliff there may be fewer good rows than that.
+    cliffs = np.flatnonzero(np.diff(good) > _DWARFS * (good[:-1] - good[0])) + 1
+    good = good[: cliffs[cliffs >= _BEST_ROWS].min(initial=len(good))]
+    gaps = sign * np.asarray(sample.y)[0] - good[0]
+    if gaps.max() <= _DWARFS * np.ptp(good):
+        return np.ones(len(gaps), bool)
+    return gaps <= max(_NEAR * np.ptp(good), ordered[int(_BEST_SHARE * len(ordered))] - good[0])
+
+
+def _contenders(
+    source: Source, sample: Sample, direction: str | None
+) -> tuple[Columns, pd.Series, int]:
+    """Columns, and each row's value times the sign that makes less better; NaN if it is barred."""
+    choose(direction, Direction | None, "direction")
     study = source.study
     target, *others = source.targets
     if others or target.classes is not None or sample.y is None:
         raise ValueError('over="best" needs the true values of one numeric target.')
-    score, weight = pd.Series(sample.y[0]), sample.weight
+    columns = {name: sample.column(j) for j, name in enumerate(source.features)}
+    score = pd.Series(sample.y[0]).where(sample.weights > 0)
     if study and target.name in study.objectives:
         direction = direction or study.directions[study.objectives.index(target.name)]
         if study.feasible is not None:  # a trial that breaks a constraint is not among the best
             columns = {name: study.inputs[name] for name in columns}
-            allowed = study.feasible.fillna(False) & (study.trials["state"] == "COMPLETE")
+            allowed = study.feasible.fillna(False) & (study.endings == "complete")
             score = pd.to_numeric(study.trials[target.name], errors="coerce").where(allowed)
     if direction is None:
         raise ValueError('over="best" needs direction="minimize" or direction="maximize" here.')
-    score = score.where(np.isfinite(score) & (True if weight is None else weight > 0))
-    rank = score.rank(method="min", ascending=direction == "minimize")
-    rows = np.flatnonzero(rank <= max(_BEST_ROWS, _BEST_SHARE * rank.count()))
-    if len(rows) < 2:
+    if (score := score.where(np.isfinite(score))).count() < 2:
         raise ValueError('over="best" needs several feasible trials. Leave over out.')
-    return {n: c.take(rows) for n, c in columns.items()}, None if weight is None else weight[rows]
+    sign = 1 if direction == "minimize" else -1
+    return columns, sign * score, sign

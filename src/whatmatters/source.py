@@ -16,6 +16,8 @@ from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
+from whatmatters.statistics.catalogue import as_loss
+from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 
@@ -100,13 +102,19 @@ class Source(ABC):
         return Replicates.jackknife(engines) if self.origin.cross_fitted else None
 
     @cached_property
+    def yardstick(self) -> Loss:
+        """`loss`, ready for use."""
+        return as_loss(self.loss, self.folds[0].engine.predictor, self.folds[0].data)
+
+    @cached_property
     def fit(self) -> Fit | None:
         """How well the folds' models predict their rows; None without y."""
         if not self.data.has_truth:
             return None
-        score = skill([(fold.engine, fold.data) for fold in self.folds], self.seed)
+        parts = [(fold.engine, fold.data) for fold in self.folds]
+        score, kind = skill(parts, self.yardstick, self.seed)
         n_rows = sum(len(fold.data) for fold in self.folds)
-        return Fit(score, n_rows, self.is_classifier, self.dropped)
+        return Fit(score, n_rows, self.is_classifier, self.dropped, kind)
 
     @property
     def features(self) -> tuple[str, ...]:

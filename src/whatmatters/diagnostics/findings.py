@@ -120,7 +120,7 @@ def _low_fit(source: Source) -> Iterator[Finding]:
     rows, column = nouns(source)
     result = f"removes only {fit.score:.0%} of the error of" if fit.score > 0 else "does not beat"
     message = (
-        f"The model {result} a constant guess ({fit.measure} {number(fit.score, 2)} on "
+        f"The model {result} {fit.skill.rival} ({fit.measure} {number(fit.score, 2)} on "
         f"{fit.n_rows:,} {rows}), so a {column} that scores nothing here may still matter."
     )
     advice = (

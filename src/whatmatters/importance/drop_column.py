@@ -15,13 +15,14 @@ from whatmatters.engines.predict import PredictEngine
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.refits import Learner, learners, refit_all
 from whatmatters.results.importance import Importance
-from whatmatters.source import Fold, Source
+from whatmatters.source import Fold, Source, method
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments, paired, pooled
 
 _MEASURE = "Drop-column importance"
 
 
+@method
 def drop_column_importance(
     source: Source, *, loss: Any = None, features: Features = None, groups: Grouping = None
 ) -> Importance:

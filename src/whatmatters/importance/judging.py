@@ -52,6 +52,8 @@ def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[
 
 
 def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
+    if loss is None and not folds:
+        return source.yardstick
     fold = (folds or source.folds)[0]
     return as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from whatmatters.arrays import Array, Floats
 from whatmatters.data.target import Target
 from whatmatters.models.calls import compose
 from whatmatters.models.links import Link, indicators, side_by_side
+from whatmatters.models.objective import Objective
 
 Ask = Callable[[Any], Floats]
 TrialRows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
@@ -39,6 +40,7 @@ class Predictor:
     has_probabilities: bool = False
     raw_for_each_class: bool = False  # a softmax has two raw scores even for two classes
     may_change: bool = False  # part of the model is the user's own object, and not a copy
+    objective: Objective = field(default_factory=Objective)
 
     @property
     def is_classifier(self) -> bool:

@@ -32,11 +32,11 @@ def fit_sentence(source: Source) -> str:
         )
     evidence = f"on {fit.n_rows:,} held-out {rows} ({fit.measure} {fit.score:.3f})"
     if not fit.score > 0:
-        return f"The model does not beat a constant guess {evidence}."
+        return f"The model does not beat {fit.skill.rival} {evidence}."
     gain = (
         "over 99%" if fit.score > 0.99 else "under 1%" if fit.score < 0.01 else f"{fit.score:.0%}"
     )
-    return f"The model beats a constant guess, with {gain} less squared error {evidence}."
+    return f"The model beats {fit.skill.rival}, with {gain} less {fit.skill.error} {evidence}."
 
 
 @remembered

@@ -3,16 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from whatmatters.statistics.skill import BRIER_SKILL, R_SQUARED, Skill
+
 
 @dataclass(frozen=True)
 class Fit:
-    """The model against a constant guess, on the rows that judge it.
+    """The model against a guess that ignores the features, on the rows that judge it.
 
     Attributes
     ----------
-    score : R² for numbers; for classes, 1 - Brier / Brier of the base rates.
+    score : the share of that guess's loss which the model saves. In squared error this is R², and
+        for classes 1 - Brier / Brier of the base rates.
     n_rows : how many rows judged it.
-    is_classifier : which of the two scores it is.
+    is_classifier : whether the model predicts classes.
     dropped : how many rows were left out, for each reason.
     """
 
@@ -20,16 +23,23 @@ class Fit:
     n_rows: int
     is_classifier: bool = False
     dropped: dict[str, int] = field(default_factory=dict)
+    other_skill: Skill | None = field(default=None, repr=False)
+
+    @property
+    def skill(self) -> Skill:
+        """What the score is called, and where its grades begin."""
+        return self.other_skill or (BRIER_SKILL if self.is_classifier else R_SQUARED)
 
     @property
     def grade(self) -> Literal["good", "fair", "low"]:
-        """``"good"``, ``"fair"`` or ``"low"``. A useful classifier scores lower than R² would."""
-        good, fair = (0.35, 0.1) if self.is_classifier else (0.8, 0.5)
+        """``"good"``, ``"fair"`` or ``"low"``, with cuts that mean the same for every loss."""
+        good, fair = self.skill.cuts
         return "good" if self.score >= good else "fair" if self.score >= fair else "low"
 
     @property
     def measure(self) -> str:
-        return "Brier skill" if self.is_classifier else "R²"
+        """The name of the score, such as ``"R²"``."""
+        return self.skill.name
 
     def __str__(self) -> str:
         return f"{self.grade} fit ({self.measure} {self.score:.3f} on {self.n_rows:,} rows)"

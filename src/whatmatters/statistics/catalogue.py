@@ -11,8 +11,9 @@ from whatmatters.arguments import find
 from whatmatters.data.sample import Dataset
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics import losses, metrics
-from whatmatters.statistics.losses import Loss, RowLoss, per_target
+from whatmatters.statistics.losses import Loss, RowLoss, per_target, words
 from whatmatters.statistics.metrics import Metric, MetricFunction
+from whatmatters.statistics.ranking import Ndcg, discordance
 from whatmatters.statistics.scorers import Scorer
 
 _NUMBERS = {
@@ -41,6 +42,13 @@ _SKILLS = {
 }
 _RANKS = ["roc_auc", "average_precision"]
 _RANKS += [f"roc_auc_{pairs}{tail}" for pairs in ("ovr", "ovo") for tail in ("", "_weighted")]
+_BY_OBJECTIVE = ("pinball", "tweedie_deviance", "concordance", "ndcg")
+
+# The skills of models whose R² is 0.8 and 0.5 or, for classes, whose Brier skill is 0.35 and 0.1.
+_DEVIANCE_CUTS, _KENDALL_CUTS, _AUC_CUTS = (0.8, 0.5), (0.7, 0.5), (0.68, 0.36)
+_CUTS = {"log_loss": (0.28, 0.075)} | dict.fromkeys(_RANKS, _AUC_CUTS)
+_CUTS |= {"average_precision": (0.65, 0.3)}
+_CUTS |= dict.fromkeys(("poisson_deviance", "gamma_deviance"), _DEVIANCE_CUTS)
 
 
 def as_loss(loss: Any, predictor: Predictor, sample: Dataset) -> Loss:
@@ -51,6 +59,8 @@ def as_loss(loss: Any, predictor: Predictor, sample: Dataset) -> Loss:
     if loss is None:
         for_classes = "error_rate" if labels_only else "brier"
         loss = for_classes if predictor.is_classifier else "squared_error"
+    if isinstance(loss, str) and loss in _BY_OBJECTIVE:
+        return _by_objective(loss, predictor)
     if isinstance(loss, str):
         return _named(loss, predictor, sample)
     if hasattr(loss, "_score_func"):
@@ -66,16 +76,40 @@ def as_loss(loss: Any, predictor: Predictor, sample: Dataset) -> Loss:
 def as_scorer(name: str, scorer: Any, predictor: Predictor) -> Scorer:
     """A scorer that scikit-learn works out itself."""
     methods = np.atleast_1d(scorer._response_method).tolist()
-    unit = f"{'fall' if scorer._sign > 0 else 'rise'} in {_words(name)}"
+    unit = f"{'fall' if scorer._sign > 0 else 'rise'} in {words(name)}"
     scale, function = _scale(name, methods, predictor), getattr(scorer._score_func, "__name__", "")
     by_median = function in (*(f"mean_{loss}" for loss in _BY_MEDIAN), "median_absolute_error")
-    return Scorer(name, unit, scale, predictor.targets, scorer, by_median=by_median)
+    return Scorer(name, unit, scale, predictor.targets, scorer, quantiles=(0.5,) * by_median)
+
+
+def _by_objective(name: str, predictor: Predictor) -> Loss:
+    """A loss whose settings are the model's own."""
+    targets, objective = predictor.targets, predictor.objective
+    if name in ("pinball", "tweedie_deviance"):
+        if predictor.is_classifier:
+            raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+        known = name, f"rise in {words(name)}", "response", targets
+        if name == "pinball":
+            levels = objective.quantiles or (0.5,)
+            pinball = partial(losses.pinball, levels=np.array(levels))
+            return RowLoss(*known, pinball, quantiles=levels)
+        each = partial(losses.tweedie_deviance, power=objective.power)
+        return RowLoss(*known, per_target(each, [1] * len(targets)), cuts=_DEVIANCE_CUTS)
+    if len(predictor.outputs("response")) > 1:
+        raise ValueError(f"{name!r} needs one score a row, and the model gives several.")
+    known = name, f"fall in {words(name)}", "response", targets
+    censored, sign = objective.censored, -1 if objective.is_risk else 1
+    order = per_target(partial(discordance, censored=censored, sign=sign), [1])
+    if name == "ndcg":  # its own measure comes with the clusters
+        return Ndcg(*known, order, gains=objective.gains, cuts=_AUC_CUTS)
+    is_coarse = predictor.is_classifier or objective.loss in ("concordance", "ndcg")
+    return Metric(*known, order, cuts=_AUC_CUTS if is_coarse else _KENDALL_CUTS)
 
 
 def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
     targets, plain = predictor.targets, _SYNONYMS.get(name, name)
     is_score = not name.startswith("neg_") and (plain not in _ROW_LOSSES or "accuracy" in name)
-    unit = f"{'fall' if is_score else 'rise'} in {_words(name)}"
+    unit = f"{'fall' if is_score else 'rise'} in {words(name)}"
     widths = [len(target.outputs) for target in targets]
     if plain == "error_rate":
         return RowLoss(name, unit, _for_classes(name, predictor), targets, losses.error_rate)
@@ -86,7 +120,8 @@ def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
     peculiar = predictor.is_classifier and (inner in _NUMBERS or len(targets) > 1)
     if inner in _ROW_LOSSES and (not peculiar or name in ("brier", "log_loss")):
         scale, each = _row_loss(name, inner, predictor, sample)
-        traits = {"by_median": inner in _BY_MEDIAN, "is_squared": inner in _SQUARED}
+        traits: dict[str, Any] = {"quantiles": (0.5,) * (inner in _BY_MEDIAN)}
+        traits |= {"is_squared": inner in _SQUARED, "cuts": _CUTS.get(inner)}
         by_row = RowLoss(name, unit, scale, targets, per_target(each, widths), **traits)
         if inner == plain:
             return by_row
@@ -96,10 +131,11 @@ def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
         is_ratio = guess not in ("", "centred") and len(targets) == 1
         return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None, **traits)
     if len(targets) == 1 and (found := _class_metric(name, predictor)):
-        return Metric(name, unit, found[0], targets, per_target(found[1], widths))
+        measure = per_target(found[1], widths)
+        return Metric(name, unit, found[0], targets, measure, cuts=_CUTS.get(name))
     from sklearn.metrics import get_scorer, get_scorer_names
 
-    find(name, [*get_scorer_names(), *_ROW_LOSSES], "loss")
+    find(name, [*get_scorer_names(), *_ROW_LOSSES, *_BY_OBJECTIVE], "loss")
     return as_scorer(name, get_scorer(name), predictor)
 
 
@@ -171,10 +207,3 @@ def _scale(name: str, methods: list[str], predictor: Predictor) -> str:
     raise ValueError(
         f'{name!r} needs probabilities, and the model gives none. Try loss="accuracy".'
     )
-
-
-def _words(name: str) -> str:
-    words = name.removeprefix("neg_").replace("_", " ")
-    for short, long in ("roc auc", "ROC AUC"), ("r2", "R²"), ("d2", "D²"), ("f1", "F1"):
-        words = words.replace(short, long)
-    return "Brier score" if words in ("brier", "brier score") else words

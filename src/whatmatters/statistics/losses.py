@@ -8,16 +8,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
-from whatmatters.arrays import Array, Floats
+from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.target import Target
 
 EPSILON = float(np.finfo(float).eps)
+_SPELLINGS = {"roc auc": "ROC AUC", "r2": "R²", "d2": "D²", "f1": "F1", "ndcg": "NDCG"}
+_SPELLINGS |= {"poisson": "Poisson", "tweedie": "Tweedie", "pinball": "pinball loss"}
+_SPELLINGS |= {"loss loss": "loss"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,23 +31,34 @@ class Loss(ABC):
     unit: str  # what an importance counts, in words
     scale: str  # of the predictions that it takes
     targets: tuple[Target, ...]
-    by_median: bool = field(default=False, kw_only=True)  # the best constant is not the mean
-    is_squared: bool = field(default=False, kw_only=True)  # so it moves with any prediction
+    _: KW_ONLY
+    quantiles: tuple[float, ...] = ()  # the best constant, if not the mean: for each target or all
+    is_squared: bool = False  # so it moves with any prediction
+    cuts: tuple[float, float] | None = None  # the least skill of a good and of a fair fit
 
     @abstractmethod
     def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:
         """The loss of each column."""
 
+    def within(self, cluster: Ints | None) -> Loss:
+        """The loss for rows with these clusters, which only a ranking metric looks at."""
+        return self
+
     def constant(self, y: Floats, weight: Floats) -> float:
         """The loss of a guess that ignores the features."""
-        guesses = [self._guess(*pair, weight) for pair in zip(self.targets, y, strict=True)]
-        prediction = np.repeat(np.concatenate(guesses)[:, None, None], len(weight), axis=2)
+        prediction = np.repeat(self.guess(y, weight)[:, None, None], len(weight), axis=2)
         return float(self.value(y, weight, prediction)[0])
 
-    def _guess(self, target: Target, y: Floats, weight: Floats) -> Floats:
-        if target.classes is None:
-            return np.array([(median if self.by_median else mean)(y, weight)])
-        rates = class_rates(y, weight, len(target.classes))
+    def guess(self, y: Floats, weight: Floats) -> Floats:
+        """The best constant for each output."""
+        return np.concatenate([self._guess(k, values, weight) for k, values in enumerate(y)])
+
+    def _guess(self, k: int, y: Floats, weight: Floats) -> Floats:
+        if (classes := self.targets[k].classes) is None:
+            if not self.quantiles:
+                return np.array([mean(y, weight)])
+            return np.array([quantile(y, weight, self.quantiles[k % len(self.quantiles)])])
+        rates = class_rates(y, weight, len(classes))
         return np.array([rates.argmax()], float) if self.scale == "label" else rates
 
 
@@ -78,8 +92,16 @@ def mean(values: Floats, weight: Floats) -> Floats:
     return np.einsum("...i,i->...", values, weight) / weight.sum()
 
 
-def median(y: Floats, weight: Floats) -> Floats:
-    return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
+def quantile(y: Floats, weight: Floats, level: float = 0.5) -> Floats:
+    return np.asarray(np.quantile(y, level, weights=weight, method="inverted_cdf"))
+
+
+def words(name: str) -> str:
+    """A loss's name as it stands in a sentence."""
+    text = name.removeprefix("neg_").replace("_", " ")
+    for short, long in _SPELLINGS.items():
+        text = text.replace(short, long)
+    return "Brier score" if text in ("brier", "brier score") else text
 
 
 def class_rates(y: Floats, weight: Floats, n_classes: int) -> Floats:
@@ -121,6 +143,19 @@ def poisson_deviance(y: Floats, prediction: Floats) -> Floats:
 
 def gamma_deviance(y: Floats, prediction: Floats) -> Floats:
     return 2 * (np.log(prediction[0]) + y / prediction[0] - (np.log(y) + 1))
+
+
+def tweedie_deviance(y: Floats, prediction: Floats, power: float) -> Floats:
+    if power in (1, 2):
+        return (poisson_deviance if power == 1 else gamma_deviance)(y, prediction)
+    one, two = 1 - power, 2 - power
+    return 2 * (y**two / (one * two) + prediction[0] ** one * (prediction[0] / two - y / one))
+
+
+def pinball(y: Floats, prediction: Floats, levels: Floats) -> Floats:
+    """Of all the targets at once, each at its own quantile."""
+    excess = np.subtract(prediction, y[:, None], out=prediction)
+    return (excess * ((excess > 0) - levels[:, None, None])).mean(axis=0)
 
 
 def brier(y: Floats, prediction: Floats) -> Floats:

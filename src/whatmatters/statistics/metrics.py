@@ -14,7 +14,7 @@ import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.kernels.tally import count_wins, rank_scores
-from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, median
+from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, quantile
 
 # (y, prediction, weight, by_row) -> (columns, rows) if by_row, else (columns, 1)
 MetricFunction = Callable[[Floats, Floats, Floats, bool], Floats]
@@ -36,7 +36,7 @@ class Metric(Loss):
         return self.measure(y, prediction, weight, False)[:, 0]
 
 
-def _pseudo(value: Floats, influence: Floats, weight: Floats, leverage: Floats) -> Floats:
+def pseudo_values(value: Floats, influence: Floats, weight: Floats, leverage: Floats) -> Floats:
     """A row that holds much of a denominator hides its own influence; the jackknife shows it."""
     influence *= 1 / (1 - np.minimum(leverage, MAX_LEVERAGE))
     influence += value - mean(influence, weight)[:, None]
@@ -74,7 +74,7 @@ def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> MetricF
         if guess == "rates":
             constant = class_rates(y, weight, max(2, len(prediction)))
         else:
-            constant = np.array([(median if guess == "median" else mean)(y, weight)])
+            constant = np.array([(quantile if guess == "median" else mean)(y, weight)])
         null = each(y, np.repeat(constant[:, None, None], len(y), axis=2))
         offset = mean(prediction - y, weight)[..., None] if guess == "centred" else 0
         losses, total = each(y, prediction - offset), mean(null, weight)
@@ -82,7 +82,7 @@ def unexplained(each: Callable[[Floats, Floats], Floats], guess: str) -> MetricF
         if not by_row:
             return value
         leverage = weight * null[0] / (total * weight.sum())
-        return _pseudo(value, (losses - value * null) / total, weight, leverage)
+        return pseudo_values(value, (losses - value * null) / total, weight, leverage)
 
     return measure
 
@@ -113,7 +113,7 @@ def confusion(score: Margins, n_classes: int) -> MetricFunction:
         pulls = slope[:, 0, None] * np.eye(n_classes) + slope[:, 1, :, None] + slope[:, 2, None]
         pulls -= (pulls * counts).sum(axis=(1, 2), keepdims=True)
         pull = np.array([table.take(c) for table, c in zip(pulls, cell, strict=True)])
-        return 1 - _pseudo(value, pull, weight, _share_of_class(y, weight))
+        return 1 - pseudo_values(value, pull, weight, _share_of_class(y, weight))
 
     return measure
 
@@ -212,4 +212,6 @@ def _contest(
     if not rows.all():
         influence = np.zeros((len(value), len(weight)))
         influence[:, kept] = slope
-    return value[:, None], _pseudo(value[:, None], influence, weight, _share_of_class(plus, weight))
+    return value[:, None], pseudo_values(
+        value[:, None], influence, weight, _share_of_class(plus, weight)
+    )

@@ -109,7 +109,7 @@ class Tally:
         n_repeats: int,
     ) -> None:
         n_rows = y.shape[1]
-        self.loss, self.y = loss, y
+        self.loss, self.y = loss.within(cluster), y
         self.weight = np.ones(n_rows) if weight is None else np.array(weight, float)
         self.unit = np.arange(n_rows) if cluster is None else np.unique_inverse(cluster)[1]
         if isinstance(loss, Scorer):

@@ -1,12 +1,88 @@
-"""How much better than a constant guess a model is."""
+"""How much better than a guess a model is, in any loss, and what that is worth."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.engines.base import Engine
+from whatmatters.statistics.losses import Loss, checked, words
+
+Parts = Sequence[tuple[Engine, Dataset]]
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A kind of score: the share of a rival's loss that the model saves."""
+
+    name: str
+    cuts: tuple[float, float]  # where "good" and "fair" begin
+    error: str = "squared error"
+    rival: str = "a constant guess"
+
+
+R_SQUARED = Skill("R²", (0.8, 0.5))
+BRIER_SKILL = Skill("Brier skill", (0.35, 0.1))  # a useful classifier scores lower than R² would
+_CALLS = (0.5, 0.25)  # Cohen's kappa of classifiers with those Brier skills
+_SHUFFLES = 8
+
+
+def skill(parts: Parts, loss: Loss, seed: int) -> tuple[float, Skill | None]:
+    """The score, and its kind where that is neither R² nor Brier skill."""
+    for_classes = loss.targets[0].classes is not None
+    if not parts[0][0].predictor.has_probabilities and loss.name == "error_rate":
+        return _r_squared(parts, seed), None
+    if loss.is_squared and loss.scale == "response":
+        return _r_squared(parts, seed), None
+    y, weight, cluster, prediction = gather(parts, loss.scale, seed)
+    loss, rival = loss.within(cluster), "a constant guess"
+    own = float(checked(loss.value(y, weight, prediction[:, None]), loss)[0])
+    if loss.scale == "label":  # to call every row the same can be perfect, as it is for recall
+        rng, rival = np.random.default_rng(seed), "guessing"
+        shuffles = (rng.permutation(prediction, axis=1)[:, None] for _ in range(_SHUFFLES))
+        guessed = float(np.mean([loss.value(y, weight, calls) for calls in shuffles]))
+    else:
+        guessed = loss.constant(y, weight)
+    score = 1 - own / guessed if guessed > 0 else float(own <= guessed)
+    if loss.is_squared:
+        return score, None
+    cuts = loss.cuts or (_CALLS if for_classes else _matching_cuts(loss, y, weight, guessed))
+    return score, Skill(f"{words(loss.name)} skill", cuts, "loss", rival)
+
+
+def _matching_cuts(loss: Loss, y: Floats, weight: Floats, guessed: float) -> tuple[float, float]:
+    """The scores of predictions that go as far from the guess to the truth as R²'s cuts do."""
+    if loss.scale != "response" or not guessed > 0:
+        return R_SQUARED.cuts
+    left = np.sqrt(1 - np.array(R_SQUARED.cuts))[:, None]
+    prediction = y[:, None] + left * (loss.guess(y, weight)[:, None] - y)[:, None]
+    good, fair = 1 - loss.value(y, weight, prediction) / guessed
+    return (float(good), float(fair)) if good > fair > 0 else R_SQUARED.cuts
+
+
+def gather(parts: Parts, scale: str, seed: int) -> list[Any]:
+    """Every row's truth, weight, cluster (or None for them all) and prediction."""
+    columns = zip(*_each_piece(parts, partial(_answers, scale), seed), strict=True)
+    return [None if each[0] is None else np.concatenate(each, axis=-1) for each in columns]
+
+
+def _answers(scale: str, engine: Engine, piece: Sample) -> tuple[Any, ...]:
+    return piece.y, piece.weights, piece.cluster, engine.predict(piece.table, scale)
+
+
+def _each_piece(parts: Parts, work: Any, seed: int) -> list[Any]:
+    # In permutation importance's order, the engine may have these predictions already.
+    return [
+        result
+        for engine, rows in parts
+        for result in rows.map(work, engine, shuffle=seed if rows.n_pieces == 1 else None)
+    ]
 
 
 def _moments(engine: Engine, piece: Sample) -> Floats:
@@ -25,12 +101,8 @@ def _moments(engine: Engine, piece: Sample) -> Floats:
     )
 
 
-def skill(parts: Sequence[tuple[Engine, Dataset]], seed: int) -> float:
-    """R², which for classes is 1 - Brier / Brier of the base rates."""
-    pieces: list[Floats] = []
-    for engine, sample in parts:
-        # In permutation importance's order, the engine may have these predictions already.
-        pieces += sample.map(_moments, engine, shuffle=seed if sample.n_pieces == 1 else None)
-    weight, mean, spread, error = np.stack(pieces, axis=1)
+def _r_squared(parts: Parts, seed: int) -> float:
+    """Which for classes is 1 - Brier / Brier of the base rates."""
+    weight, mean, spread, error = np.stack(_each_piece(parts, _moments, seed), axis=1)
     total = spread.sum() + (weight * (mean - np.average(mean, 0, weight)) ** 2).sum()
     return float(1 - error.sum() / total) if total > 0 else float(error.sum() == 0)

@@ -114,7 +114,9 @@ def test_drop_column_importance_is_the_rise_on_refitting():
     data = with_y(frame(designs.correlated(np.random.default_rng(0), 30, 3)), "2 * A + B", 0)
     ex = wm.analyze(data, "y")
     rise = np.linalg.lstsq(np.column_stack([np.ones(30), data[["B", "C"]]]), data["y"])[1][0] / 30
-    assert ex.permutation_importance(conditional=True).table["importance"][0] == approx(2 * rise)
+    assert ex.permutation_importance(conditional=True).table["importance"][0] == approx(
+        2 * rise * 30 / 29
+    )
 
 
 def test_the_fit_is_that_of_leaving_out_each_run():

@@ -1,5 +1,7 @@
 """Run sheets as people keep them, the table of effects, and what is said about a design."""
 
+import json
+import re
 import subprocess
 import sys
 
@@ -11,7 +13,16 @@ from scipy import stats
 
 import whatmatters as wm
 from benchmarks import designs
-from tests.surrogate.runs import cube, effects, findings, frame, mattering, scattered, with_y
+from tests.surrogate.runs import (
+    cube,
+    effects,
+    findings,
+    frame,
+    mattering,
+    ranking,
+    scattered,
+    with_y,
+)
 
 CENTRED = frame(designs.centred(designs.fraction(3), 4))
 
@@ -146,6 +157,15 @@ def test_lack_of_fit_needs_replicates_and_shows_what_a_quadratic_misses():
     assert "lack of fit" not in effects(with_y(runs[:10], "6 * A**2")).index
 
 
+def test_curvature_at_the_centre_is_lack_of_fit_and_may_be_any_factors():
+    data = with_y(CENTRED, "20 * A + 4 * C**2", 0.2)
+    found = effects(data)
+    assert found["p_value"]["lack of fit"] < 0.01 and found["aliases"]["A²"] == ["B²", "C²"]
+    assert findings(data, "aliased")["features"].item() == ["A", "B", "C"]
+    true = 2 * (4 * data["C"] ** 2).var()
+    assert ranking(data).loc["C", "high"] > true and ranking(data).loc["C", "verdict"] == "unclear"
+
+
 def test_a_larger_table_has_effects_too():
     found = effects(with_y(scattered(400), "2 * A - B * C", 0.1))["effect"]
     assert found[["A", "B × C"]].tolist() == approx([4, -2], abs=0.1)
@@ -221,3 +241,6 @@ def test_the_command_on_an_exported_sheet(tmp_path):
     command = [sys.executable, "-m", "whatmatters", "runs.csv", "--target", "y"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert said.stdout.count("matters") >= 2 and "Collect more" not in said.stdout
+    assert re.search(r"^A +\+(9|10)\.\d+ .* −1 to 1", said.stdout, re.MULTILINE)
+    said = subprocess.run([*command, "--json", "--no-report"], cwd=tmp_path, capture_output=True)
+    assert json.loads(said.stdout)["targets"]["y"]["anova"][0]["effect"] == approx(10, abs=1)

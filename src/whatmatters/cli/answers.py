@@ -16,6 +16,7 @@ import pandas as pd
 import whatmatters as wm
 from whatmatters.arguments import match_name
 from whatmatters.cli import demo
+from whatmatters.cli.effects import planned_effects
 from whatmatters.cli.own_model import explain_file
 from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
@@ -171,12 +172,13 @@ def to_json(answers: Answers, advice: Advice | None) -> str:
 def _entry(source: Source | str) -> dict[str, Any]:
     if isinstance(source, str):
         return {"fit": None, "importance": [], "findings": [], "left_out": {}, "notes": [source]}
-    importance = usual_importance(source)
+    importance, effects = usual_importance(source), planned_effects(source)
     return {
         "fit": {
             k: getattr(source.fit, k) for k in ("score", "grade", "n_rows", "dropped", "measure")
         },
         "importance": importance.to_frame().to_dict("records"),
+        **({} if effects is None else {"anova": effects.to_frame().to_dict("records")}),
         "findings": findings(source).to_frame().to_dict("records"),
         "left_out": source.left_out,
         "notes": list(dict.fromkeys([*source.notes, *importance.notes])),

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from whatmatters.cli.advice import advice_parts
 from whatmatters.cli.answers import Answers
+from whatmatters.cli.effects import effect_parts, planned_effects
 from whatmatters.diagnostics.findings import findings
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.results.advice import Advice
@@ -97,6 +98,9 @@ def _parts(
     if len(table) > _ROWS:
         yield _line(f"... and {len(table) - _ROWS:,} more in the report and in --json.")
     yield from notes(importance.notes)
+    if (effects := planned_effects(source)) is not None:
+        yield from effect_parts(effects)
+        yield from notes(effects.notes)
 
 
 def _ranking(rows: pd.DataFrame, screen: ConsoleOptions) -> Table:

@@ -60,11 +60,10 @@ def anova_of(analysis: Analysis, source: Source) -> Anova:
         "Intervals and p-values are for each term alone."
     ]
     for row in table[table["term"].eq(LACK_OF_FIT) & table["effect"].isna()].itertuples():
-        verdict = "misses more than" if row.p_value < LEVEL else "is not shown to miss more than"
-        notes.append(
-            f"Lack of fit: a model of second order {verdict} the replicates' scatter explains "
-            f"(p = {number(row.p_value, 2)})."
-        )
+        said = "No lack of fit shows beside the replicates' scatter"
+        if row.p_value < LEVEL:
+            said = "Lack of fit: the runs follow a pattern that the usual terms do not capture"
+        notes.append(f"{said} (p = {number(row.p_value, 2)}).")
     if aliased := table["term"][table["aliases"].map(bool)].tolist():
         notes.append(f"The effect of {listed(aliased)} includes that of any term aliased with it.")
     return Anova(

@@ -42,7 +42,7 @@ def aliased(analysis: Analysis) -> Iterator[Finding]:
         if likely and not factors_in([term, *likely]) <= told:
             told |= factors_in([term, *likely])
             yield _finding(analysis, term, likely, _FOLD_OVER)
-    bent = [t for t in weakest_first[::-1] if order(t) == 2 and t in analysis.strict.places]
+    bent = [t for t in weakest_first[::-1] if order(t) == 2]
     for term in [term for term in bent if terms.aliases(term, others)][:_MOST]:
         advice = "Add runs in which the terms differ, before acting on either."
         if len(term) == 1:

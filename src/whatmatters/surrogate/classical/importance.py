@@ -14,7 +14,7 @@ from whatmatters.statistics.verdicts import LEVEL, NEGLIGIBLE
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.design import settings
 from whatmatters.surrogate.classical.model import Model
-from whatmatters.surrogate.classical.terms import Term, factors_in
+from whatmatters.surrogate.classical.terms import Term, factors_in, order
 
 
 class Change(NamedTuple):
@@ -56,10 +56,10 @@ def dropped(model: Model, group: list[int]) -> Change:
 def swapped_among_alike(model: Model, group: list[int]) -> Change:
     """Only what the other factors do not predict of the group is swapped.
 
-    Two runs differ in that part by twice its variance, which is what dropping the group loses.
+    Two runs differ in that part by twice its variance, and dropping the group loses it once.
     """
     runs, weights, columns = dropped(model, group)
-    return Change(runs, weights, np.sqrt(2) * columns)
+    return Change(runs, weights, np.sqrt(2 * len(runs) / (len(runs) - 1)) * columns)
 
 
 def importance(
@@ -78,10 +78,10 @@ def importance(
     for g, group in enumerate(groups):
         change = alter(model, group)
         fitted, noise, most = _sizes(model, change)
-        if twins := analysis.twins_of(group):
-            most = _sizes(model, swapped(model, [*group, *twins]))[2]  # either may be the cause
-            if alter is not swapped:  # and neither adds anything to the other
-                fitted, most, found.p_values[g] = 0, 0, 1
+        if alter is swapped:
+            most = max(most, _sizes(*_at_most(analysis, group))[2])
+        elif analysis.twins_of(group):  # neither adds anything to the other
+            fitted, most, found.p_values[g] = 0, 0, 1
         size = max(fitted - noise, fitted * sure[g])
         rise, high = _rises(model, change, loss, [size, most])
         low = rise * (fitted * sure[g] / size) if size else 0
@@ -91,6 +91,17 @@ def importance(
     verdict = np.select([found.matters & (low > 0), small], ["matters", "negligible"], "unclear")
     columns = {"importance": rise, "low": low, "high": high, "p_value": found.p_values}
     return columns | {"verdict": verdict.astype(object)}
+
+
+def _at_most(analysis: Analysis, group: list[int]) -> tuple[Model, Change]:
+    """The model in which the group has whatever its twins and its terms' aliases were given."""
+    model, terms = analysis.model, analysis.terms
+    own = [term for term in terms.second_order if factors_in([term]).intersection(group)]
+    for term in [t for t in model.chosen if order(t) == 2 and t not in own]:
+        rest = model.without([term])
+        if aliases := [alias for alias in terms.aliases(term, own) if rest.has_room_for(alias)]:
+            model = rest.adding(aliases[:1])
+    return model, swapped(model, [*group, *analysis.twins_of(group)])
 
 
 def _involving(model: Model, group: list[int]) -> list[Term]:

@@ -75,8 +75,13 @@ def _low_to_high(model: Model, j: int) -> tuple[Floats, Any, Any]:
 
 
 def _lack_of_fit(model: Model) -> list[dict[str, Any]]:
-    """Of the terms up to the second order, against the scatter between replicates."""
-    model = model.without(term for term in model.chosen if order(term) > 2)
+    """Of the terms up to the second order, against the scatter between replicates.
+
+    Centre points show that something bends, but not what, so that counts as lack of fit too.
+    """
+    squares: list[Term] = [term for term in model.terms.second_order if len(term) == 1]
+    shared = [term for term in squares if model.terms.aliases(term, squares)]
+    model = model.without(term for term in model.chosen if order(term) > 2 or term in shared)
     pure, pure_df = model.terms.design.pure_error
     if not pure_df or not (df := model.df - pure_df):
         return []

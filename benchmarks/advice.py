@@ -106,6 +106,7 @@ def measure(name, sampler, seed, cache):
         figures |= {"held": held, "coordinates": len(real), "regret": min(ratio, 1 / FLOOR)}
     else:
         figures["hypervolume"] = hypervolume_kept(problem, real[["low", "high"]], study)
+        figures["volume"] = np.prod((real["high"] - real["low"]) / np.ptp(problem.ranges, axis=1))
     return {"problem": name, "after": sampler, **figures}
 
 
@@ -117,6 +118,7 @@ def summary(runs):
     else:
         figures["Hypervolume, mean"] = f"{runs['hypervolume'].mean():.1%}"
         figures["least"] = f"{runs['hypervolume'].min():.1%}"
+        figures["Space left"] = f"{runs['volume'].median():.1%}"
     return pd.Series(figures | {"CPU seconds": f"{runs['seconds'].median():.2f}"})
 
 
@@ -124,7 +126,7 @@ def main():
     sets = {"tuned-on": TUNED_ON, "held-out": HELD_OUT, "fronts": FRONTS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=list(sets), default=list(sets))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 25))
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the first studies")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -133,7 +135,8 @@ def main():
     for title in options.sets:
         cases = [(n, s, seed) for n in sets[title] for s in SAMPLERS for seed in options.seeds]
         runs = pd.DataFrame([measure(*case, options.cache) for case in cases])
-        runs = pd.concat([runs, runs.assign(problem=f"All ({title})")])
+        every = runs.assign(problem=f"All ({title})")
+        runs = pd.concat([runs, every, every.assign(after="either")])
         print(runs.groupby(["problem", "after"], sort=False).apply(summary).to_string(), flush=True)
 
 

@@ -121,7 +121,7 @@ def bowl(centre, weights):
 
 
 UNIT = (0, 1)
-# The method's settings were chosen on these, with the seeds from 0 to 4.
+# The method's settings were chosen on these, with seeds below 20.
 TUNED_ON = {
     "Branin": Problem(
         branin, [(-5, 10), (0, 15)], [(-np.pi, 12.275), (np.pi, 2.275), (3 * np.pi, 2.475)]

@@ -23,7 +23,7 @@ def test_drivers_are_narrowed_round_the_optimum_and_the_rest_frozen_at_the_best_
     assert list(found["drives"]) == [["value"], ["value"], []]
     assert holds(found, "x", 0.3, within=0.3) and holds(found, "y", 0.7, within=0.3)
     assert found["low"]["inert"] == found["high"]["inert"]
-    assert found["low"]["inert"] == pytest.approx(study.best_params["inert"], rel=1e-12)
+    assert found["low"]["inert"] == study.best_params["inert"]
     assert holds(found, "x", study.best_params["x"]) and holds(found, "y", study.best_params["y"])
     assert list(wm.advise(study).best["number"]) == [study.best_trial.number]
 

@@ -76,3 +76,10 @@ def test_the_users_text_stays_text():
     ax = result.plot()
     ax.figure.canvas.draw()
     assert len(ax.get_yticklabels()) == 3
+
+
+@pytest.mark.parametrize(("sign", "direction"), [(1, "minimize"), (-1, "maximize")])
+def test_a_penalty_gives_the_direction(sign, direction):
+    trials = table("out:y", sign)
+    trials.loc[trials["in:layers"] == 9, "out:y"] = sign * 1e9
+    assert wm.advise(trials).directions == {"y": direction}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,7 @@ class Axis:
     range: Distribution
     labels: pd.Index | None = None
     is_declared: bool = True
+    tried: Mapping[float, float] = field(default_factory=dict)  # exact numbers, by their places
 
     @property
     def is_fixed(self) -> bool:
@@ -43,8 +45,8 @@ class Axis:
             return place
         if self.range.choices is not None:
             return self.range.choices[int(place)]
-        number = float(self.number(place))
-        return round(number) if self.range.integer else float(f"{number:.14g}")
+        number = self.tried.get(place, float(self.number(place)))
+        return round(number) if self.range.integer else number
 
     def number(self, place: Any) -> Any:
         """The number at a place, which may lie between two steps."""
@@ -103,8 +105,9 @@ class Space:
             else:
                 axis, column = _observed(name, typed(column))
             if column.count():
-                axes.append(axis)
                 places.append(axis.place(column))
+                numbers = column.tolist() if axis.labels is None else []
+                axes.append(replace(axis, tried=dict(zip(places[-1], numbers, strict=False))))
         conditions = dict(study.conditions)
         # A branch that never completes shows its parameters only in the other trials.
         done = study.inputs[study.endings == "complete"].count()

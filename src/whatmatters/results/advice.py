@@ -65,7 +65,10 @@ class Advice(Result):
             if ours.integer:
                 ends = int(ours.low), int(ours.high)
                 return distributions.IntDistribution(*ends, ours.log, int(ours.step or 1))
-            return distributions.FloatDistribution(ours.low, ours.high, ours.log, ours.step)
+            low, high = ours.low, ours.high
+            if ours.step and low < high:  # Optuna would take 0.1 + 0.2 for a part of a step
+                low, high = float(f"{low:.14g}"), float(f"{high:.14g}")
+            return distributions.FloatDistribution(low, high, ours.log, ours.step)
 
         renamed = self.study.renamed
         return {renamed.get(name, name): theirs(ours) for name, ours in self.space.items()}

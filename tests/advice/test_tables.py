@@ -83,3 +83,10 @@ def test_a_penalty_gives_the_direction(sign, direction):
     trials = table("out:y", sign)
     trials.loc[trials["in:layers"] == 9, "out:y"] = sign * 1e9
     assert wm.advise(trials).directions == {"y": direction}
+
+
+def test_a_grid_whose_last_value_is_best_is_to_be_widened():
+    C, depth = (x.ravel() for x in np.meshgrid([0.01, 0.1, 1, 10], [2, 4, 6, 8, 10]))
+    error = 1 / (1 + 10 * C) + (depth - 6) ** 2 / 100
+    found = advice(pd.DataFrame({"in:C": C, "in:depth": depth, "out:error": error}))
+    assert list(found["action"]) == ["widen", "narrow"] and holds(found, "depth", 6, within=4)

@@ -115,7 +115,7 @@ def test_failures_pruning_and_infeasibility_are_explained_unasked():
     assert [finding.features for finding in found.values()] == [["mesh"], ["fillet"], ["solver"]]
     count = sum(trial.params["mesh"] < 0.2 for trial in study.trials)
     assert f"all {count} trials with 'mesh' at 0.2 or less" in found["mesh"].message
-    assert "'solver' = fast were pruned" in found["solver"].message
+    assert "'solver' = 'fast' were pruned" in found["solver"].message
 
 
 def test_a_clean_study_has_no_failures_and_chance_ones_blame_nothing():

@@ -13,7 +13,6 @@ from whatmatters.advice.space import Axis
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Floats
 from whatmatters.data.distribution import Distribution
-from whatmatters.statistics.zones import Zone
 
 _FEW_OPTIMA = 0.1  # the share in which a conditional parameter must be in use, to be narrowed
 _ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # a bound, in parts of the range
@@ -37,7 +36,6 @@ class Decision:
     range: Distribution
     why: Why
     drives: list[str]
-    zones: tuple[Zone, ...] = ()  # that the range leaves out
     bound: int = 0  # -1 or 1, where the best lies at the low or the high one
 
 
@@ -86,7 +84,7 @@ def _decide(j: int, inert: bool, trials: Trials, evidence: Evidence, optima: Flo
     risky = any(hazard.risk and hazard.drives[j] for hazard in evidence.hazards)
     bound = _bound(axis, places, held, _VERY_NEAR if risky else _NEAR) if shapes else 0
     action = "widen" if bound else "narrow"
-    return Decision(axis, action, found, Why.DRIVER, drives, tuple(zones), bound)
+    return Decision(axis, action, found, Why.DRIVER, drives, bound)
 
 
 def _bound(axis: Axis, optima: Floats, best: Floats, near: float) -> int:
@@ -95,7 +93,10 @@ def _bound(axis: Axis, optima: Floats, best: Floats, near: float) -> int:
     if axis.labels is not None or not len(optima) or span == axis.range.step:
         return 0
     for side, end in ((-1, 0), (1, 1)):
-        if np.mean(np.abs(optima - end) < _ON) > 0.5 and (np.abs(best - end) <= near).any():
+        reach, gaps = _ON, np.abs(np.array(list(axis.tried)) - end)
+        if (best == end).any():  # the best may lie on either side of a coarse grid's last value
+            reach = max(_ON, gaps[gaps > 0].min(initial=1) - _ON)
+        if np.mean(np.abs(optima - end) < reach) > 0.5 and (np.abs(best - end) <= near).any():
             return side
     return 0
 

@@ -92,10 +92,9 @@ def _on_front(axis: Axis, row: pd.Series, objectives: list[str]) -> str:
 
 def _zone(zone: Zone, axis: Axis, ending: str, name: str = "") -> str:
     if zone.choices is not None:
-        values = _joined([_text(axis.value(place)) for place in zone.choices]).replace(
-            " and ", " or "
-        )
-        where = f"with {name} = {values}" if name else f"with {values}"
+        values = [_text(axis.value(place)) for place in zone.choices]
+        either = " or ".join(values) if len(values) < 4 else f"one of {_joined(values)}"
+        where = f"with {name} = {either}" if name else f"with {either}"
     else:
         where = f"at {_text(axis.value(zone.edge))} or {'less' if zone.is_low else 'more'}"
         where = f"with {name} {where}" if name else where
@@ -146,6 +145,8 @@ def notes(trials: Trials, evidence: Evidence) -> tuple[str, ...]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return quoted(value)
     return number(value) if isinstance(value, float) else str(value)
 
 

@@ -100,7 +100,7 @@ class Explanation:
 
     @property
     def engine(self) -> str:
-        """``"trees"`` or ``"predict"``: how the model's answers are got."""
+        """``"trees"``, ``"stages"`` or ``"predict"``: how the model's answers are got."""
         return self._source.engine.name
 
     @property
@@ -165,7 +165,7 @@ def explain(
         Labels for rows that belong together, or the column that holds them. Intervals then
         count clusters, not rows.
     engine : {"auto", "trees", "predict"}
-        By default the trees are read wherever they reproduce the model.
+        By default the model is read, as trees or as stages, wherever that reproduces it.
     n_jobs : int, default -1
         Threads; -1 is one a core. The numbers do not depend on it.
     random_state : int, default 0

@@ -106,7 +106,7 @@ def altered(X, values):
     return X
 
 
-@pytest.mark.parametrize("name", zoo.CASES)
+@pytest.mark.parametrize("name", zoo.TREES)
 @pytest.mark.slow
 def test_effects_equal_brute_force_over_the_zoo(name):
     try:

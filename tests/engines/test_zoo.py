@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,12 @@ FAMILIES = {
     "lgb": "LightGBM",
     "cat": "CatBoost",
     "wrap": "Pipelines and wrappers",
+    "linear": "Linear models",
+    "net": "Networks",
+    "kernel": "Kernel machines",
+    "ebm": "Explainable boosting",
+    "steps": "Other steps",
+    "stack": "Stacks and votes",
 }
 
 
@@ -36,21 +43,21 @@ def explained(name):
 
 
 def table():
-    read, others = {family: [] for family in FAMILIES}, []
+    read, others = defaultdict(list), []
     for name in zoo.CASES:
         (family, _, words), ex = name.partition("_"), explained(name)
         words = words.replace("_", " ")
-        if ex.engine == "trees":
-            read[family].append(words)
+        if ex.engine != "predict":
+            read[FAMILIES[family], ex.engine].append(words)
         else:
             reason = re.sub(r" by up to .*", ".", ex.engine_reason)  # figures vary with the machine
             others.append(f"| {FAMILIES[family]} | {words} | {reason} |")
     lines = [
-        f"Of {len(zoo.CASES)} test models, {len(zoo.CASES) - len(others)} run on the trees engine.",
+        f"Of {len(zoo.CASES)} test models, {len(zoo.CASES) - len(others)} run on a fast engine.",
         "",
-        "| Family | Cases on the trees engine |",
-        "|---|---|",
-        *(f"| {FAMILIES[family]} | {', '.join(sorted(read[family]))} |" for family in FAMILIES),
+        "| Family | Engine | Cases |",
+        "|---|---|---|",
+        *(f"| {' | '.join(key)} | {', '.join(sorted(cases))} |" for key, cases in read.items()),
         "",
         "| Family | Case on the predict engine | Reason given |",
         "|---|---|---|",
@@ -68,14 +75,15 @@ def test_both_engines_give_the_same_importance(name):
         each.permutation_importance(n_repeats=3).to_frame().set_index("feature").sort_index()
         for each in (ex, oracle)
     )
-    tolerance = 1e-5 if "xgb" in name else 1e-9  # XGBoost sums in float32
+    in_float32 = "xgb" in name or name in zoo.IN_FLOAT32  # the model's own sums
+    tolerance = 1e-5 if in_float32 else 1e-9
     size = max(theirs["importance"].abs().max(), 1e-3)
     np.testing.assert_allclose(ours["importance"], theirs["importance"], 0, tolerance * size)
 
 
-def test_nine_in_ten_models_run_on_the_trees_engine():
+def test_nine_in_ten_models_of_trees_run_on_their_engine():
     engines = []
-    for name in zoo.CASES:
+    for name in zoo.TREES:
         with suppress(pytest.skip.Exception):
             engines.append(explained(name).engine)
     assert engines.count("trees") >= 0.9 * len(engines)

@@ -128,7 +128,7 @@ def test_one_hot_columns_are_summed_back():
     np.testing.assert_allclose(by_name(result), [inner[:3].sum(), inner[3]])
 
 
-@pytest.mark.parametrize("name", list(zoo.CASES)[::3])
+@pytest.mark.parametrize("name", zoo.TREES[::3])
 @pytest.mark.slow
 def test_shares_sum_to_one_wherever_there_are_trees(name):
     try:

@@ -141,7 +141,7 @@ def test_values_and_interactions_equal_the_enumeration_of_coalitions(name, n_row
     close(ex.shap(background=background).values, values)
 
 
-@pytest.mark.parametrize("name", zoo.CASES)
+@pytest.mark.parametrize("name", zoo.TREES)
 @pytest.mark.slow
 def test_base_value_and_values_add_up_to_the_raw_prediction(name):
     try:

@@ -33,7 +33,7 @@ UNREADABLE = {
     "wrap_stacking": "StackingClassifier",
     "wrap_subclass": "alters RandomForestRegressor",
 }
-READABLE = [name for name in zoo.CASES if name not in UNREADABLE]
+READABLE = [name for name in zoo.TREES if name not in UNREADABLE]
 
 
 @cache

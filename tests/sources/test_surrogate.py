@@ -269,7 +269,7 @@ def test_threads_change_nothing():
 def test_smooth_data_get_the_process_and_steps_get_trees():
     u = pd.DataFrame(np.random.default_rng(0).random((150, 3)), columns=["a", "b", "c"])
     smooth = analyze(u.assign(y=np.sin(4 * u["a"]) * u["b"]))
-    assert smooth.engine == "predict" and smooth.fit.score > 0.999
+    assert smooth.engine == "stages" and smooth.fit.score > 0.999
     assert smooth.impurity_importance().to_frame()["feature"].iloc[-1] == "c"
     assert analyze(u.assign(y=3.0 * (u["a"] > 0.5) + (u["b"] > 0.3))).engine == "trees"
 

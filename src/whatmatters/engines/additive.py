@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 from whatmatters.engines.threads import run
+from whatmatters.models.feeding import DWARFS
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
 
@@ -88,11 +89,36 @@ class AdditiveEngine(Engine):
     ) -> Floats:
         if transform is not None or not self.has_paths(scale):
             return super().totals(table, weight, points, groups, scale, transform)
+        rests, given = self._apart(table, weight, points, groups)
+        return rests + np.stack([given[:, list(group)].sum(axis=1) for group in groups], axis=1)
+
+    def pair_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        pairs: Sequence[tuple[int, int]],
+        at: Ints,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        if transform is not None or not self.has_paths(scale):
+            return super().pair_totals(table, weight, points, pairs, at, scale, transform)
+        rests, given = self._apart(table, weight, points, pairs)
+        return rests + np.stack([given[:, j, at[0]] + given[:, k, at[1]] for j, k in pairs], axis=1)
+
+    def _apart(
+        self, table: Table, weight: Floats | None, points: Table, groups: Groups
+    ) -> tuple[Floats, Floats]:
+        """The rows' totals without each group, (sums, groups, 1), and with each point's terms."""
         weight = np.ones(len(table)) if weight is None else weight
-        own = self.model.terms(table) @ weight
-        change = weight.sum() * self.model.terms(points) - own[..., None]
-        whole = weight.sum() * self.model.base + own.sum(axis=1)
-        return np.stack([whole[:, None] + change[:, list(g)].sum(axis=1) for g in groups], axis=1)
+        own, base = self.model.terms(table) @ weight, weight.sum() * self.model.base
+        whole, rests = base + own.sum(axis=1), []
+        for group in map(list, groups):
+            rests.append(whole - own[:, group].sum(axis=1))
+            if (np.abs(whole) > DWARFS * np.abs(rests[-1])).any():
+                rests[-1] = base + np.delete(own, group, axis=1).sum(axis=1)
+        return np.stack(rests, axis=1)[..., None], weight.sum() * self.model.terms(points)
 
     def has_paths(self, scale: str) -> bool:
         return self.model.links[scale] is None

@@ -1,4 +1,4 @@
-"""Proving which column each input of the trees is made from, by moving columns between rows.
+"""Proving which column each input of a model is made from, by moving columns between rows.
 
 In a row pieced together from several, each input must have the value that it had in the row which
 gave its column. That takes no call of the model, and few rows: the columns move in halves, by each
@@ -7,14 +7,16 @@ bit of their number, so any column moves at least once while any other stays.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.models.trees import TreeModel, Unreadable
+from whatmatters.models.trees import Unreadable
 
 _CELLS = 1 << 20  # encoded in looking for rare values, and again in moving them
 _SEARCHED_ROWS = 1 << 14
@@ -22,31 +24,36 @@ _RANDOM_ROWS = 16  # with every column from another row, which show an input tha
 
 
 def verify_sources(
-    model: TreeModel, table: Table, pool: Table, encoded: Floats, rng: np.random.Generator
+    encode: Callable[[Any], Floats],
+    source: Ints,
+    table: Table,
+    pool: Table,
+    encoded: Floats,
+    rng: np.random.Generator,
 ) -> None:
-    """Raise `Unreadable` unless `model.source` is true. `pool` is some of the rows, `encoded`."""
-    if not ((model.source >= 0) & (model.source < len(table.names))).all():
-        raise Unreadable("The trees read a column that X does not have.")
-    width = max(len(model.source), 0 if sparse.issparse(table.native) else len(table.names))
+    """Raise `Unreadable` unless `source` is true. `pool` is some of the rows, `encoded`."""
+    if not ((source >= 0) & (source < len(table.names))).all():
+        raise Unreadable("The model reads a column that X does not have.")
+    width = max(len(source), 0 if sparse.issparse(table.native) else len(table.names))
     varies = _differ(encoded, encoded[0])
     size = min(len(table), _SEARCHED_ROWS, _CELLS // width)
     if not varies.any(axis=0).all() and size > len(pool):  # such as a rare level's indicator
         more = table.take(np.sort(rng.choice(len(table), size, replace=False)))
         with suppress(Exception):  # a row that the model refuses is for the methods to report
-            pool, encoded = more, model.encode(more.native)
+            pool, encoded = more, encode(more.native)
         varies = _differ(encoded, encoded[0])
 
-    columns, owner = np.unique(model.source, return_inverse=True)
+    columns, owner = np.unique(source, return_inverse=True)
     givers = _design(varies.argmax(axis=0), owner, _CELLS // width)
     givers = np.vstack([givers, rng.integers(len(pool), size=(_RANDOM_ROWS, len(columns) + 1))])
     try:
-        moved = model.encode(_pieced(pool, givers[:, -1], columns, givers[:, :-1]))
+        moved = encode(_pieced(pool, givers[:, -1], columns, givers[:, :-1]))
     except Exception as error:
         raise Unreadable(f"Rows with moved columns could not be encoded: {error}") from error
     wrong = _differ(moved, encoded[givers[:, owner], np.arange(len(owner))]).any(axis=0)
     if wrong.any():
-        name = table.names[model.source[wrong.argmax()]]
-        raise Unreadable(f"An input of the trees does not follow {name!r} alone, as we read it to.")
+        name = table.names[source[wrong.argmax()]]
+        raise Unreadable(f"An input of the model does not follow {name!r} alone, as we read it to.")
 
 
 def _differ(a: Floats, b: Floats) -> Bools:

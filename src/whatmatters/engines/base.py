@@ -47,7 +47,7 @@ class Engine(ABC):
 
     def __init__(self, predictor: Predictor, reason: str, n_threads: int) -> None:
         self.predictor = predictor
-        self.reason = reason
+        self.reason = self.why_no_trees = reason
         self.n_threads = n_threads
 
     @property
@@ -58,7 +58,7 @@ class Engine(ABC):
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:
             raise Unavailable(
-                f"{what} needs the model's trees. {self.reason} "
+                f"{what} needs the model's trees. {self.why_no_trees} "
                 "Permutation importance and the effects work with any model."
             )
         return self.trees

@@ -30,7 +30,7 @@ def verify(engine: TreesEngine, table: Table) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about rows that the user never made
         encoded = _encoded(engine, pool)
-        verify_sources(model, table, pool, encoded, rng)
+        verify_sources(model.encode, model.source, table, pool, encoded, rng)
         probes, answers = _accepted(engine, real, encoded[: len(real)], rng)
         forest = engine.forest(probes)
         exact = not forest.is_coarse
@@ -49,7 +49,7 @@ def verify(engine: TreesEngine, table: Table) -> bool:
             ours = _with_ties_broken(engine, sums, ours, theirs)
         least = np.abs(engine.link(sums + reach, scale) - ours).max() if reach else 0.0
         bounded = engine.predictor.is_classifier and scale in ("response", "label")
-        excess = np.abs(ours - theirs) - _allowed(theirs, least, bounded)
+        excess = np.abs(ours - theirs) - allowed(theirs, least, bounded)
         if (excess <= 0).all():
             continue
         if bounded or not (excess <= np.abs(engine.link(sums + rounding, scale) - ours)).all():
@@ -62,18 +62,18 @@ def verify(engine: TreesEngine, table: Table) -> bool:
     return exact
 
 
-def _allowed(theirs: Floats, least: float, bounded: bool) -> Floats:
+def allowed(theirs: Floats, least: float, bounded: bool) -> Floats:
     """How far each answer may be off. An outlier widens its own margin, and not the others'."""
     whole = max(np.ptp(theirs, axis=1).max(), least)
-    allowed = np.full(theirs.shape, _TOLERANCE * whole if whole else 1e-6 * np.abs(theirs).max())
+    limits = np.full(theirs.shape, _TOLERANCE * whole if whole else 1e-6 * np.abs(theirs).max())
     if bounded:
-        return allowed + 1e-12
-    for margins, values in zip(allowed, theirs, strict=True):
+        return limits + 1e-12
+    for margins, values in zip(limits, theirs, strict=True):
         if len(distinct := np.unique(values)) > 2:
             low, high = distinct[(len(distinct) - 1) * np.array([1, 3]) // 4]
             own = max(100 * (high - low), least) + np.abs(values - low)
             np.minimum(margins, _TOLERANCE * own, out=margins)
-    return allowed
+    return limits
 
 
 def _walked(trees: Trees, inputs: Floats) -> Floats:

@@ -7,6 +7,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.check import verify
 from whatmatters.engines.predict import PredictEngine
+from whatmatters.engines.stages.check import checked_stages
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models.predictor import Predictor
@@ -22,9 +23,9 @@ EngineName = Literal["auto", "trees", "predict"]
 
 
 def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_threads: int) -> Engine:
-    """The trees engine where it reproduces the model on rows like `table`'s, else `predict`."""
+    """The quickest engine that reproduces the model on rows like `table`'s."""
     choose(engine, EngineName, "engine")
-    reason, checked = 'engine="predict" was asked for.', None
+    reason, model, checked = 'engine="predict" was asked for.', None, None
     if engine != "predict":
         try:
             model = read_trees(predictor, table)
@@ -36,5 +37,12 @@ def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_thre
             reason = str(why)
     if engine == "trees":
         raise ValueError(f'engine="trees" cannot be used. {reason} Use engine="auto".')
+    if engine == "auto" and model is None:
+        try:
+            stages = checked_stages(predictor, table, n_threads)
+            stages.why_no_trees = reason
+            return stages
+        except Unreadable as why:
+            reason = str(why)
     witness = Witness(predictor, table) if predictor.may_change else None
     return PredictEngine(predictor, reason, n_threads, witness, checked)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from whatmatters.engines.base import Block, Engine, Groups, check_donors
 from whatmatters.engines.witness import Witness
 from whatmatters.kernels.memory import plain
 from whatmatters.kernels.swap.changes import list_changes
+from whatmatters.models.feeding import Swaps
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -47,7 +48,7 @@ class PredictEngine(Engine):
     def predict(self, table: Table, scale: str) -> Floats:
         if self._witness is not None:
             self._witness.check(scale)
-        ask, runs = self.predictor.scales[scale], table.runs(_call_rows(table))
+        ask, runs = self.predictor.scales[scale], table.runs(call_rows(len(table.names)))
         # Always a copy, in case the model writes to its input.
         copies = (run.take(np.arange(len(run))) if run is table else run for run in runs)
         return np.concatenate([ask(copy.native) for copy in copies], axis=1)
@@ -62,59 +63,65 @@ class PredictEngine(Engine):
         fold: Callable[[Block], T],
     ) -> Iterator[T]:
         check_donors(index, donors)
-        n_rows, n_donors = len(table), index.shape[2]
-        base = self.predict(table, scale)
-        pool, offset = (table, 0) if donors is table else (table.stack(donors), n_rows)
-        index = np.broadcast_to(index, (len(groups), n_rows, n_donors))
-        size = _call_rows(table)
-        height = min(n_rows, max(1, size // n_donors))
-        width = max(1, size // (height * n_donors))
-        jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, n_rows, height)]
-        codes: list[Ints] = []
-        for g, i in progress.track(jobs, len(jobs), "Asking the model"):
-            chosen, rows = slice(g, min(g + width, len(groups))), slice(i, min(i + height, n_rows))
-            if i == 0:
-                codes = [_codes(pool, group) for group in groups[chosen]]
-            places = np.empty((len(codes), rows.stop - i, n_donors), np.int64)
-            pairs, stops = np.empty((2, places.size + 1), np.int64), [0]
-            for code, own, place in zip(codes, index[chosen, rows], places, strict=True):
-                givers = plain(own + offset, np.int64)
-                stops.append(list_changes(code, givers, i, stops[-1], pairs, place))
-            answers = base[:, rows]
-            if stops[-1]:
-                mixed = _mix(
-                    pool, pairs[0, : stops[-1]], pairs[1, : stops[-1]], groups[chosen], stops
-                )
-                answers = np.hstack([answers, self.predictor.scales[scale](mixed.native)])
-            yield fold(Block(rows, chosen, base[:, rows], answers.take(places, axis=1)))
+        base, ask = self.predict(table, scale), self.predictor.scales[scale]
+        pool, offset = (table, 0) if donors is table else (table.stack(donors), len(table))
+        blocks = ask_where_changed(
+            lambda swaps: ask(swaps.of_table(pool).native),
+            partial(value_codes, pool),
+            base,
+            index + offset,
+            groups,
+            call_rows(len(table.names)),
+        )
+        yield from map(fold, blocks)
 
 
-def _call_rows(table: Table) -> int:
-    return max(1024, _CALL_CELLS // len(table.names))
+def ask_where_changed(
+    ask: Callable[[Swaps], Floats],
+    codes_of: Callable[[Sequence[int]], Ints],
+    base: Floats,
+    index: Ints,
+    groups: Groups,
+    size: int,
+    first: int = 0,
+) -> Iterator[Block]:
+    """The swaps of the rows from `first`, whose answers are `base`, in calls of `size` rows."""
+    n_rows, n_donors = base.shape[1], index.shape[2]
+    index = np.broadcast_to(index, (len(groups), n_rows, n_donors))
+    height = min(n_rows, max(1, size // n_donors))
+    width = max(1, size // (height * n_donors))
+    jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, n_rows, height)]
+    codes: list[Ints] = []
+    for g, i in progress.track(jobs, len(jobs), "Asking the model"):
+        chosen, rows = slice(g, min(g + width, len(groups))), slice(i, min(i + height, n_rows))
+        if i == 0:
+            codes = [codes_of(group) for group in groups[chosen]]
+        places = np.empty((len(codes), rows.stop - i, n_donors), np.int64)
+        pairs, stops = np.empty((2, places.size + 1), np.int64), [0]
+        for code, own, place in zip(codes, index[chosen, rows], places, strict=True):
+            givers = plain(own, np.int64)
+            stops.append(list_changes(code, givers, first + i, stops[-1], pairs, place))
+        answers = base[:, rows]
+        if stops[-1]:
+            takers, givers = pairs[:, : stops[-1]]
+            answers = np.hstack([answers, ask(Swaps(takers, givers, groups[chosen], stops))])
+        yield Block(rows, chosen, base[:, rows], answers.take(places, axis=1))
 
 
-def _codes(pool: Table, group: Sequence[int]) -> Ints:
+def call_rows(n_columns: int) -> int:
+    return max(1024, _CALL_CELLS // n_columns)
+
+
+def value_codes(pool: Table, group: Sequence[int]) -> Ints:
     """Equal for rows that agree on all the group's columns, which need no new prediction."""
     if len(group) > 4:  # so many seldom agree
         return np.arange(len(pool))
     codes = np.zeros(len(pool), np.int64)
     for j in group:
         try:
-            column = pd.factorize(pool.values(j))[0] + 1
+            is_plain = isinstance(pool.dtype(j), np.dtype)  # categories need not be spelt out
+            column = pd.factorize(pool.values(j) if is_plain else pool.column(j))[0] + 1
         except TypeError:  # cells that cannot be hashed, such as lists
             return np.arange(len(pool))
         codes = pd.factorize(codes * (len(pool) + 1) + column)[0] if codes.any() else column
     return codes
-
-
-def _mix(pool: Table, takers: Ints, givers: Ints, groups: Groups, stops: list[int]) -> Table:
-    """One run of rows for each group, with that group's columns from the givers."""
-    if len(groups) == 1:
-        return pool.take(takers, dict.fromkeys(groups[0], givers))
-    swaps: dict[int, Ints] = {}
-    for group, (start, stop) in zip(groups, pairwise(stops), strict=True):
-        for j in group:
-            if j not in swaps:
-                swaps[j] = takers.copy()
-            swaps[j][start:stop] = givers[start:stop]
-    return pool.take(takers, swaps)

@@ -11,7 +11,7 @@ from whatmatters.models.calls import compose
 
 
 class Unreadable(Exception):
-    """The model is not a sum of trees that we know. The message is a sentence that says why."""
+    """The model is not one that we can read. The message is a sentence that says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +63,11 @@ class TreeModel:
     # For each of the predictor's scales, sums (outputs, ...) -> that scale (outputs, ...), of any
     # trailing shape and without changing the sums. None where the scale is the sums themselves.
     links: Mapping[str, Callable[[Floats], Floats] | None]
+
+    @property
+    def width(self) -> int:
+        """The number of sums."""
+        return len(self.trees.base)
 
     def after(self, prepare: Callable[[Any], Any], source: Ints) -> TreeModel:
         """The same model, for rows that must first go through `prepare`."""

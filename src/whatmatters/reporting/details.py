@@ -118,7 +118,8 @@ def side_by_side(source: Source) -> View:
 
 
 def _shows_shap(source: Source) -> bool:
-    return not source.engine.calls_model  # which would take longer than all the rest of the page
+    """Only where it is quick, since sampling would take longer than all the rest of the page."""
+    return source.engine.affordable_rows(100) == 100
 
 
 def swarm(source: Source) -> View | None:

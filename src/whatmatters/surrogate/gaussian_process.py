@@ -11,7 +11,9 @@ from scipy.linalg import cho_solve, lapack
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine, Transform
-from whatmatters.engines.predict import PredictEngine
+from whatmatters.engines.stages import StagesEngine
+from whatmatters.models.chain import MIXED, Chain, Feed, Terms, Units
+from whatmatters.models.readers.machines import MATERN_CURVES
 from whatmatters.surrogate.model import Surrogate
 
 MAX_ROWS = 1000
@@ -36,6 +38,7 @@ class GaussianProcess(Surrogate):
     def _fit(
         self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[GaussianProcess]
     ) -> None:
+        self.names = list(train.names)
         self._learn_columns(numbers)
         inputs = self._inputs(numbers)
         lengths = (0.4, 1.5) if len(y) <= _FEW_ROWS else (0.5,)
@@ -89,7 +92,7 @@ class GaussianProcess(Surrogate):
         return np.concatenate(self._blocks(numbers)).T
 
     def sums(self, frame: pd.DataFrame) -> Floats:
-        rows = _lifted(self._inputs(self.problem.coding(frame)) * self.stretch)
+        rows = _lifted(self._stretched(frame))
         points, weights = _lowered(self.points), self.spread * self.weights
         sums, size = np.empty(len(rows)), max(16, _CHUNK_CELLS // len(weights))
         for i in range(0, len(rows), size):
@@ -103,10 +106,24 @@ class GaussianProcess(Surrogate):
 
     def engine(self, n_threads: int) -> Engine:
         reason = f"The surrogate is {self.description}, which predicted better than trees."
-        return _ProcessEngine(self.predictor, reason, n_threads)
+        output = Terms((self.spread * self.weights)[:, None], np.array([self.centre]))
+        units = Units(self._feed(), Terms.distances(self.points), MATERN_CURVES[2.5], output)
+        heads = {scale: Chain(units, self.links).on(scale, 1) for scale in self.links}
+        return _ProcessEngine(self.predictor, heads, reason, n_threads)
+
+    def _stretched(self, frame: pd.DataFrame) -> Floats:
+        return self._inputs(self.problem.coding(frame)) * self.stretch
+
+    def _feed(self) -> Feed:
+        """A conditional parameter's inputs are made from its parents too."""
+        conditions, rows = self.problem.coding.conditions, Feed.of_rows(len(self.names))
+        parents = [parent for condition, _ in conditions.values() for parent in condition.parents]
+        own = np.isin(self.source, [self.names.index(name) for name in conditions])
+        mixed = frozenset(map(self.names.index, [*conditions, *parents]))
+        return Feed(rows, self._stretched, np.where(own, MIXED, self.source), mixed)
 
 
-class _ProcessEngine(PredictEngine):
+class _ProcessEngine(StagesEngine):
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         cost = len(self.predictor.model.points) * n_features * (n_features + 1) / 2
         return int(np.clip((_PAIR_CELLS / cost) ** 0.5, 30, super().pair_rows(n_features, scale)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines.shap.protocol import ShapRequest, ShapValues
@@ -55,8 +55,8 @@ class CoalitionShap:
                 else self._sample(piece, self.n_repeats)
             )
 
-    def _worth(self, table: Table, donors: Table, unknown: Groups) -> Floats:
-        """Sums over the donors with each group unknown, less the row's own prediction.
+    def _worth(self, table: Table, hand: Ints, unknown: Groups) -> Floats:
+        """Sums over a hand of the background with each group unknown, less the row's own answer.
 
         The shape is (groups, rows, outputs).
         """
@@ -66,15 +66,15 @@ class CoalitionShap:
             return block.groups, block.rows, sums.transpose(1, 2, 0)
 
         worth = np.empty((len(unknown), len(table), len(self.engine.predictor.outputs(self.scale))))
-        index = np.arange(len(donors))[None, None]
+        donors, index = self.background, hand[None, None]
         for groups, rows, sums in self.engine.swap(table, donors, index, unknown, self.scale, fold):
             worth[groups, rows] = sums
         return worth
 
     def _enumerate(self, table: Table) -> ShapValues:
-        p = len(table.names)
+        p, m = len(table.names), len(self.background)
         unknown = [[j for j in range(p) if not known >> j & 1] for known in range((1 << p) - 1)]
-        worth = self._worth(table, self.background, unknown) / len(self.background)
+        worth = self._worth(table, np.arange(m), unknown) / m
         shape = worth.shape[1:]
         # Axis j says whether feature j is known.
         cube = np.concatenate([worth, np.zeros((1, *shape))]).reshape((2,) * p + shape, order="F")
@@ -107,7 +107,7 @@ class CoalitionShap:
                 order = rng.permutation(p)
                 orders = order.tolist(), order[::-1].tolist()
                 unknown = [chain[k:] for chain in orders for k in range(1, p)]
-                worth = self._worth(table, self.background.take(hand), unknown)
+                worth = self._worth(table, hand, unknown)
                 start = others[hand].sum(axis=0) - len(hand) * own
                 for chain, path in zip(orders, np.split(worth, 2), strict=True):
                     repeat[chain] += np.diff(path, axis=0, prepend=start[None], append=0) / (2 * m)

@@ -1,25 +1,28 @@
-"""Several tree models as one."""
+"""Several tree models, or several chains, as one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from whatmatters.arrays import Array, Floats
+from whatmatters.models.chain import Chain, Joined, Linked, Terms
 from whatmatters.models.links import Link, apply, side_by_side
 from whatmatters.models.readers.inputs import starts
 from whatmatters.models.trees import Growth, TreeModel, Trees
 
+Model = TypeVar("Model", TreeModel, Chain)
 
-def stack(members: Sequence[TreeModel]) -> TreeModel:
+
+def stack(members: Sequence[Model]) -> Model:
     """The members' outputs side by side, on every scale that they all have."""
     if len(members) == 1:
         return members[0]
-    widths = [len(member.trees.base) for member in members]
+    widths = [member.width for member in members]
     scales = {
         scale: side_by_side([member.links[scale] for member in members], widths)
         for scale in members[0].links
@@ -28,7 +31,7 @@ def stack(members: Sequence[TreeModel]) -> TreeModel:
     return replace(_join(members, np.ones(len(members)), summed=False), links=scales)
 
 
-def average(members: Sequence[TreeModel], weights: Sequence[float] | None = None) -> TreeModel:
+def average(members: Sequence[Model], weights: Sequence[float] | None = None) -> Model:
     """The weighted mean of the members' responses, and of their decisions if they all have them."""
     given = np.ones(len(members)) if weights is None else np.asarray(weights, float)
     members = [member for member, weight in zip(members, given, strict=True) if weight]
@@ -36,7 +39,7 @@ def average(members: Sequence[TreeModel], weights: Sequence[float] | None = None
     names = [s for s in ("response", "decision") if all(s in member.links for member in members)]
     if not any(member.links[scale] for member in members for scale in names):
         return replace(_join(members, given, summed=True), links=dict.fromkeys(names))
-    first = starts([len(member.trees.base) for member in members])
+    first = starts([member.width for member in members])
 
     def mean(scale: str) -> Link:
         parts = [(m.links[scale], slice(first[i], first[i + 1])) for i, m in enumerate(members)]
@@ -51,8 +54,20 @@ def _mean(parts: list[tuple[Link, slice]], weights: Floats, sums: Floats) -> Flo
     return sum(terms) / weights.sum()
 
 
-def _join(members: Sequence[TreeModel], weights: Floats, summed: bool) -> TreeModel:
-    """All the trees: `summed` into the same outputs by `weights`, or each member's into its own."""
+def _join(members: Sequence[Any], weights: Floats, summed: bool) -> Any:
+    """All the sums: `summed` into the same outputs by `weights`, or each member's into its own."""
+    return (_join_chains if isinstance(members[0], Chain) else _join_trees)(
+        members, weights, summed
+    )
+
+
+def _join_chains(members: Sequence[Chain], weights: Floats, summed: bool) -> Chain:
+    head, width = Joined([member.head for member in members]), members[0].width
+    mean = Terms(np.kron(weights[:, None] / weights.sum(), np.eye(width)), np.zeros(width))
+    return Chain(Linked(head, mean, width) if summed else head, {})
+
+
+def _join_trees(members: Sequence[TreeModel], weights: Floats, summed: bool) -> TreeModel:
     parts = [member.trees for member in members]
     shares, bases = weights / weights.sum(), [part.base for part in parts]
     base = shares @ np.array(bases) if summed else np.concatenate(bases)

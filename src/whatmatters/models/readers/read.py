@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,7 +36,7 @@ _READERS: dict[str, Callable[[Any], TreeModel]] = {
     **dict.fromkeys(lightgbm.KINDS, lightgbm.read),
     **dict.fromkeys(catboost.KINDS, catboost.read),
 }
-_WRAPPERS: dict[str, Callable[[Any, wrappers.Read], TreeModel]] = {
+WRAPPERS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(_both("Voting"), wrappers.read_voting),
     **dict.fromkeys(_both("Bagging"), wrappers.read_bagging),
     **dict.fromkeys(_both("MultiOutput"), wrappers.read_multioutput),
@@ -48,7 +48,7 @@ _WRAPPERS: dict[str, Callable[[Any, wrappers.Read], TreeModel]] = {
 }
 
 
-def read_trees(predictor: Predictor, table: Table) -> TreeModel:
+def read_trees(predictor: Predictor, table: Table, joint: bool = False) -> TreeModel:
     """The model's trees, for rows with `table`'s columns and dtypes. Raises `Unreadable`."""
     try:
         found = _read(predictor.model)
@@ -57,18 +57,24 @@ def read_trees(predictor: Predictor, table: Table) -> TreeModel:
         raise Unreadable(f"The model is stored in a way that we do not know: {error!r}.") from error
     if (order := match_columns(predictor.model, table)) is not None:
         found = found.after(partial(reorder, order), order[found.source])
-    scales = dict(found.links)
+    return replace(
+        found, encode=configured(found.encode), links=with_scales(found.links, predictor)
+    )
+
+
+def with_scales(known: Mapping[str, links.Link], predictor: Predictor) -> dict[str, links.Link]:
+    """A link for each of the predictor's scales, from those that a reader knows."""
+    scales = dict(known)
     if predictor.has_probabilities and "label" not in scales:  # a regressor, asked for classes
         counts = [len(target.classes or ()) for target in predictor.targets]
         scales["label"] = links.chain(scales["response"], links.likeliest(counts))
     if unknown := [scale for scale in predictor.scales if scale not in scales]:
-        raise Unreadable(f"We do not know how the model's {unknown[0]} follows from its trees.")
+        raise Unreadable(f"We do not know how the model's {unknown[0]} follows from its sums.")
     if predictor.is_classifier and not predictor.has_probabilities:
         scales["response"] = links.chain(scales["label"], certainty(predictor.targets))
     if predictor.scales["raw"] is predictor.scales["response"]:
         scales["raw"] = scales["response"]
-    wanted = {scale: scales[scale] for scale in predictor.scales}
-    return replace(found, encode=configured(found.encode), links=wanted)
+    return {scale: scales[scale] for scale in predictor.scales}
 
 
 def _read(model: Any) -> TreeModel:
@@ -78,8 +84,8 @@ def _read(model: Any) -> TreeModel:
         found = _READERS[name](last)
         if "label" not in found.links:  # votes stay as they are, so that ties do
             found = replace(found, trees=_centred(found.trees))
-    elif name in _WRAPPERS:
-        found = _WRAPPERS[name](last, _read)
+    elif name in WRAPPERS:
+        found = WRAPPERS[name](last, _read)
     else:
         raise Unreadable(_refusal(last))
     return found.after(partial(transform, steps), trace(steps, found.source)) if steps else found
@@ -112,6 +118,6 @@ def _refusal(model: Any) -> str:
     if kind(model) == "sklearn.AdaBoostRegressor":
         return "AdaBoostRegressor takes the median of its trees, not their sum."
     for base in type(model).__mro__:
-        if f"{base.__module__.partition('.')[0]}.{base.__name__}" in {*_READERS, *_WRAPPERS}:
+        if f"{base.__module__.partition('.')[0]}.{base.__name__}" in {*_READERS, *WRAPPERS}:
             return f"{name} alters {base.__name__}, so it may not predict what its trees say."
     return f"{name} is not a sum of trees that we can read."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from whatmatters.arrays import Ints
+from whatmatters.models.chain import MIXED
 from whatmatters.models.kinds import kind, stages
 from whatmatters.models.readers.inputs import starts
 from whatmatters.models.trees import Unreadable
@@ -14,7 +16,9 @@ from whatmatters.models.trees import Unreadable
 _ONE_TO_ONE = {
     *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
     *("PowerTransformer", "QuantileTransformer", "OrdinalEncoder"),
+    "skrub.SquashingScaler",
 }
+_SKRUB_BY_COLUMN = {"skrub.TableVectorizer", "skrub.ApplyToCols"}
 _SELECTORS = {
     *("SelectKBest", "SelectPercentile", "SelectFpr", "SelectFdr", "SelectFwe", "RFE", "RFECV"),
     *("GenericUnivariateSelect", "VarianceThreshold", "SelectFromModel"),
@@ -27,6 +31,27 @@ def trace(steps: list[Any], outputs: Ints) -> Ints:
     for step in reversed(steps):
         outputs = _trace(step, outputs)
     return outputs
+
+
+def is_column_wise(step: Any) -> bool:
+    """Whether a step is of a kind that keeps columns apart, whatever its settings and parts."""
+    name = kind(step).removeprefix("sklearn.")
+    return name in (*_ONE_TO_ONE, *_SELECTORS, "SimpleImputer", "OneHotEncoder")
+
+
+def follow(steps: list[Any], n_outputs: int, n_columns: int) -> tuple[Ints, Ints]:
+    """As `trace` for every output, with MIXED where it fails; and the columns behind those.
+
+    Only the first step may mix columns.
+    """
+    first, outputs = steps[0], trace(steps[1:], np.arange(n_outputs))
+    mixed: list[int] = []
+    try:
+        if kind(first) == "sklearn.ColumnTransformer":
+            return _by_columns(first, outputs, mixed), np.array(mixed, int)
+        return _trace(first, outputs), outputs[:0]
+    except Unreadable:
+        return np.full(n_outputs, MIXED), np.arange(n_columns)
 
 
 def _trace(step: Any, outputs: Ints) -> Ints:
@@ -60,6 +85,10 @@ def _trace(step: Any, outputs: Ints) -> Ints:
             return _by_columns(step, outputs)
         case "FeatureUnion":
             return _by_union(step, outputs)
+        case name if name.startswith("category_encoders.") and not _combines(step):
+            return _by_names(step, step.feature_names_out_, _encoded_names(step))[outputs]
+        case name if name in _SKRUB_BY_COLUMN and hasattr(step, "output_to_input_"):
+            return _by_names(step, step.all_outputs_, step.output_to_input_)[outputs]
     raise Unreadable(f"The pipeline's {type(step).__name__} step may mix several columns.")
 
 
@@ -75,15 +104,43 @@ def _runs(widths: Any, outputs: Ints) -> Ints:
     return np.searchsorted(starts(widths), outputs, side="right") - 1
 
 
-def _by_columns(step: Any, outputs: Ints) -> Ints:
+def _by_names(step: Any, names: Any, made_from: Mapping[Any, Any]) -> Ints:
+    """For outputs that have their columns' names, unless `made_from` gives those."""
+    position = {name: j for j, name in enumerate(step.feature_names_in_)}
+    columns = np.array([position.get(made_from.get(name, name), MIXED) for name in names])
+    if (columns == MIXED).any():
+        raise Unreadable(f"The pipeline's {type(step).__name__} step may mix several columns.")
+    return columns
+
+
+def _combines(encoder: Any) -> bool:
+    return "Hashing" in kind(encoder) or bool(getattr(encoder, "composite_members_", None))
+
+
+def _encoded_names(step: Any) -> dict[Any, Any]:
+    """The column behind each output of an encoder that makes several from one."""
+    made_from: dict[Any, Any] = {}
+    for entry in step.mapping if isinstance(getattr(step, "mapping", None), list) else ():
+        made_from |= dict.fromkeys(getattr(entry["mapping"], "columns", ()), entry["col"])
+    return made_from
+
+
+def _by_columns(step: Any, outputs: Ints, mixed: list[int] | None = None) -> Ints:
+    """Given `mixed`, a part that may mix its columns is no error, and they are added to it."""
     source = np.zeros_like(outputs)
     for name, part, _ in step.transformers_:
         span = step.output_indices_[name]
         if (inside := (span.start <= outputs) & (outputs < span.stop)).any():
             columns = np.array(step._transformer_to_input_indices[name])
-            # Whatever is made of a single column, such as a text's words, comes from it.
-            own = trace(stages(part), outputs[inside] - span.start) if len(columns) > 1 else 0
-            source[inside] = columns[own]
+            try:
+                # Whatever is made of a single column, such as a text's words, comes from it.
+                own = trace(stages(part), outputs[inside] - span.start) if len(columns) > 1 else 0
+                source[inside] = columns[own]
+            except Unreadable:
+                if mixed is None:
+                    raise
+                source[inside] = MIXED
+                mixed += columns.tolist()
     return source
 
 

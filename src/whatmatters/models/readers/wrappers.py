@@ -15,13 +15,13 @@ from whatmatters.models import links
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link, chain
 from whatmatters.models.readers import scikit
-from whatmatters.models.readers.join import average, stack
+from whatmatters.models.readers.join import Model, average, stack
 from whatmatters.models.trees import TreeModel, Unreadable
 
-Read = Callable[[Any], TreeModel]
+Read = Callable[[Any], Model]
 
 
-def read_voting(model: Any, read: Read) -> TreeModel:
+def read_voting(model: Any, read: Read[Model]) -> Model:
     members = [read(member) for member in model.estimators_]
     if getattr(model, "voting", None) == "hard":
         vote = partial(links.indicators, n_classes=len(model.classes_))
@@ -29,7 +29,7 @@ def read_voting(model: Any, read: Read) -> TreeModel:
     return _labelled(model, average(members, model._weights_not_none))
 
 
-def read_bagging(model: Any, read: Read) -> TreeModel:
+def read_bagging(model: Any, read: Read[TreeModel]) -> TreeModel:
     if kind(model.estimators_[0]) in scikit.TREES:
         return scikit.read_bagged_trees(model)
     members = []
@@ -47,7 +47,7 @@ def _select(model: Any, columns: Ints, X: Any) -> Any:
     return validate_data(model, X, reset=False, **options)[:, columns]
 
 
-def read_calibrated(model: Any, read: Read) -> TreeModel:
+def read_calibrated(model: Any, read: Read[Model]) -> Model:
     members = []
     for calibrated in model.calibrated_classifiers_:
         found = read(calibrated.estimator)
@@ -60,13 +60,13 @@ def read_calibrated(model: Any, read: Read) -> TreeModel:
     return _labelled(model, members[0] if len(members) == 1 else average(members))
 
 
-def read_transformed_target(model: Any, read: Read) -> TreeModel:
+def read_transformed_target(model: Any, read: Read[Model]) -> Model:
     found = read(model.regressor_)
     response = chain(found.links["response"], _by_rows(model.transformer_.inverse_transform))
     return replace(found, links={"response": response, "raw": found.links["raw"]})
 
 
-def read_threshold(model: Any, read: Read) -> TreeModel:
+def read_threshold(model: Any, read: Read[Model]) -> Model:
     inner = getattr(model, "estimator_", model.estimator)
     found = read(inner)
     by_decision = model.response_method == "decision_function"
@@ -86,7 +86,7 @@ def _first_below(cut: float, total: int, scores: Floats) -> Floats:
     return (total - scores < cut).astype(float)
 
 
-def read_one_vs_rest(model: Any, read: Read) -> TreeModel:
+def read_one_vs_rest(model: Any, read: Read[Model]) -> Model:
     found = stack([read(member) for member in model.estimators_])
     response, score = found.links["response"], _score(model, found)
     if model.multilabel_ or len(model.estimators_) == 1:
@@ -96,16 +96,16 @@ def read_one_vs_rest(model: Any, read: Read) -> TreeModel:
     return replace(found, links={**found.links, "response": response, "label": chain(score, label)})
 
 
-def read_elimination(model: Any, read: Read) -> TreeModel:
+def read_elimination(model: Any, read: Read[TreeModel]) -> TreeModel:
     found = read(model.estimator_)
     return found.after(model.transform, model.get_support(indices=True)[found.source])
 
 
-def read_multioutput(model: Any, read: Read) -> TreeModel:
+def read_multioutput(model: Any, read: Read[Model]) -> Model:
     return stack([read(member) for member in model.estimators_])
 
 
-def _labelled(model: Any, found: TreeModel) -> TreeModel:
+def _labelled(model: Any, found: Model) -> Model:
     """With the scales that follow from the response."""
     response = found.links["response"]
     scales = {"raw": _score(model, found), **found.links}
@@ -114,7 +114,7 @@ def _labelled(model: Any, found: TreeModel) -> TreeModel:
     return replace(found, links=scales)
 
 
-def _score(model: Any, found: TreeModel) -> Link:
+def _score(model: Any, found: Model) -> Link:
     """scikit-learn takes a decision function where there is one."""
     return found.links["decision" if hasattr(model, "decision_function") else "response"]
 
@@ -136,9 +136,9 @@ def _turned(method: Callable[[Floats], Any], first: int, sums: Floats) -> Floats
 
 
 class _OnSums:
-    """Stands in for a classifier, and takes the sums of its trees as rows."""
+    """Stands in for a classifier, and takes its sums as rows."""
 
-    def __init__(self, classifier: Any, found: TreeModel) -> None:
+    def __init__(self, classifier: Any, found: Model) -> None:
         self.classifier, self.links = classifier, found.links
         self.classes_ = classifier.classes_
 

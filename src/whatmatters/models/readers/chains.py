@@ -1,0 +1,168 @@
+"""Reading a model as a chain of stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from whatmatters.data.table import as_table
+from whatmatters.models.adapters.columns import match_columns, reorder
+from whatmatters.models.adapters.estimators import describe
+from whatmatters.models.calls import configured
+from whatmatters.models.chain import MIXED, Called, Chain, Feed, Forest, Head, Joined, Linked, Terms
+from whatmatters.models.feeding import Inputs, take
+from whatmatters.models.kinds import kind, stages, transform
+from whatmatters.models.predictor import Predictor
+from whatmatters.models.readers import ebm, linear, machines, wrappers
+from whatmatters.models.readers.read import WRAPPERS, read_trees, with_scales
+from whatmatters.models.readers.steps import follow, is_column_wise
+from whatmatters.models.trees import Unreadable
+
+_READERS: dict[str, Callable[[Any, Feed], Chain]] = {
+    **{f"sklearn.{name}": linear.read for name in linear.KINDS},
+    **{f"sklearn.MLP{task}": linear.read_network for task in ("Regressor", "Classifier")},
+    **{f"sklearn.{n}": machines.read_support_vectors for n in ("SVC", "SVR", "NuSVC", "NuSVR")},
+    "sklearn.KernelRidge": machines.read_kernel_ridge,
+    "sklearn.GaussianProcessRegressor": machines.read_process,
+    **dict.fromkeys(ebm.KINDS, ebm.read),
+}
+_STACK_SCALES = {"predict_proba": "response", "decision_function": "decision"}
+
+
+def read_chain(predictor: Predictor, rows: Inputs) -> Mapping[str, Head]:
+    """The head for each of the predictor's scales, for rows like these. Raises `Unreadable`."""
+    feed = Feed.of_rows(len(rows.table.names), sparse.issparse(rows.table.native))
+    if (order := match_columns(predictor.model, rows.table)) is not None:
+        feed = Feed(None, partial(reorder, order), order[order >= 0])
+    reader = _Reader(rows)
+    last, feed = reader.front(predictor.model, feed)
+    try:
+        found = reader.last(last, feed)
+    except Unreadable:
+        if feed.before is None or (feed.before.before is None and _is_all_mixed(feed)):
+            raise  # nothing is left to gain
+        return reader.called(last, feed)
+    found = Chain(found.head, with_scales(found.links, predictor))
+    return {scale: found.on(scale, len(predictor.outputs(scale))) for scale in predictor.scales}
+
+
+class _Reader:
+    """It has a few rows at hand, which show what each step gives."""
+
+    def __init__(self, rows: Inputs) -> None:
+        self.rows = rows
+
+    def front(self, model: Any, feed: Feed) -> tuple[Any, Feed]:
+        """A Pipeline's last stage, and the feed that its steps make."""
+        *steps, last = stages(model)
+        if kind(last) in ("sklearn.RFE", "sklearn.RFECV"):
+            return self.front(last.estimator_, self._through([*steps, last], feed))
+        return last, self._through(steps, feed)
+
+    def _through(self, steps: list[Any], feed: Feed) -> Feed:
+        """Each run of steps that keep the columns apart is a feed, and so is each other step."""
+        while steps:
+            terms = linear.projection(steps[0])
+            if terms is None and isinstance(feed.transform, Terms):
+                terms = linear.scaling(steps[0])
+            if terms is not None and _gives_arrays(steps[0]):
+                feed, steps = feed.project(terms), steps[1:]
+                continue
+            count = 1
+            while count < len(steps) and is_column_wise(steps[count]):
+                count += 1
+            feed, steps = self._called_steps(steps[:count], feed), steps[count:]
+        return feed
+
+    def _called_steps(self, steps: list[Any], before: Feed) -> Feed:
+        function = configured(partial(transform, steps))
+        made = function(self.rows.copied(before))
+        if len(getattr(made, "shape", ())) != 2:
+            raise Unreadable(f"The pipeline's {type(steps[-1]).__name__} step gives no table.")
+        inputs, mixed = follow(steps, made.shape[1], len(before.source))
+        source = np.where(inputs == MIXED, MIXED, before.source[inputs])
+        columns = set(before.source[mixed].tolist())
+        if MIXED in columns or (source[inputs != MIXED] == MIXED).any():
+            columns |= before.mixed
+        feed = Feed(before, function, source, frozenset(columns - {MIXED}), sparse.issparse(made))
+        self.rows.keep(feed, made)
+        return feed
+
+    def read(self, model: Any, feed: Feed) -> Chain:
+        return self.last(*self.front(model, feed))
+
+    def last(self, model: Any, feed: Feed) -> Chain:
+        name = kind(model)
+        if name in _READERS:
+            return _READERS[name](model, feed)
+        if name in ("sklearn.StackingClassifier", "sklearn.StackingRegressor"):
+            return self._stack(model, feed)
+        try:
+            predictor = self._predictor(model, feed)
+            trees = read_trees(predictor, as_table(self.rows.native(feed)), joint=True)
+            return Chain(Forest(feed, trees, predictor), trees.links)
+        except Unreadable:
+            if WRAPPERS.get(name) in (None, wrappers.read_bagging, wrappers.read_elimination):
+                raise
+        if WRAPPERS[name] is wrappers.read_voting:
+            scale = "label" if getattr(model, "voting", "") == "hard" else "response"
+            return wrappers.read_voting(
+                model, lambda member: Chain(self._member(member, feed, scale), {scale: None})
+            )
+        return WRAPPERS[name](model, partial(self.read, feed=feed))
+
+    def called(self, model: Any, feed: Feed) -> dict[str, Head]:
+        predictor = self._predictor(model, feed)
+        scales = predictor.scales.items()
+        heads = {ask: Called(feed, ask, len(predictor.outputs(scale))) for scale, ask in scales}
+        return {scale: heads[ask] for scale, ask in scales}
+
+    def _predictor(self, model: Any, feed: Feed) -> Predictor:
+        if not hasattr(model, "predict"):
+            raise Unreadable("The model is a function, whose inside we cannot see.")
+        return describe(model, lambda: take(self.rows.native(feed), np.zeros(2, int))).wrapped(
+            configured
+        )
+
+    def _member(self, model: Any, feed: Feed, scale: str) -> Head:
+        """A member of an ensemble on one scale: read if it can be, and else called."""
+        last, feed = self.front(model, feed)
+        n_classes = 0 if scale == "label" else len(getattr(last, "classes_", ()))
+        with suppress(Unreadable):
+            found = self.last(last, feed)
+            if scale in found.links:
+                return found.on(scale, n_classes if n_classes > 2 else 1)
+        return self.called(last, feed)[scale]
+
+    def _stack(self, model: Any, feed: Feed) -> Chain:
+        if model.passthrough:
+            raise Unreadable("The stack passes its columns through to its last estimator.")
+        own = "label" if hasattr(model, "classes_") else "response"
+        pairs = zip(model.estimators_, model.stack_method_, strict=True)
+        head = Joined([self._member(m, feed, _STACK_SCALES.get(how, own)) for m, how in pairs])
+        final = model.final_estimator_
+        if _READERS.get(kind(final)) is linear.read:
+            terms, scales = linear.coefficients(final)
+            return Chain(Linked(head, terms, len(terms.bias)), scales)
+        asks = describe(final, lambda: np.zeros((2, head.width))).wrapped(configured).scales
+        return Chain(head, {scale: partial(_asked, ask) for scale, ask in asks.items()})
+
+
+def _asked(ask: Callable[[Any], Any], sums: Any) -> Any:
+    return ask(sums.reshape(len(sums), -1).T.copy()).reshape(-1, *sums.shape[1:])
+
+
+def _is_all_mixed(feed: Feed) -> bool:
+    return bool((feed.source == MIXED).all()) and not isinstance(feed.transform, Terms)
+
+
+def _gives_arrays(step: Any) -> bool:
+    from sklearn import get_config
+
+    chosen: Sequence[str] = list(getattr(step, "_sklearn_output_config", {}).values())
+    return (chosen or [get_config()["transform_output"]])[0] == "default"

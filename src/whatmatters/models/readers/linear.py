@@ -1,0 +1,133 @@
+"""scikit-learn's linear models, projections and networks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from whatmatters.arrays import Floats
+from whatmatters.kernels import units
+from whatmatters.models import links
+from whatmatters.models.chain import Called, Chain, Feed, Head, Terms, Units, linear
+from whatmatters.models.kinds import kind
+from whatmatters.models.links import Link, chain
+
+_TUNED = (
+    *("Ridge", "Lasso", "ElasticNet", "Lars", "LassoLars", "OrthogonalMatchingPursuit"),
+    *("MultiTaskLasso", "MultiTaskElasticNet", "LogisticRegression", "RidgeClassifier"),
+)
+_REGRESSORS = ("Huber", "Quantile", "TheilSen", "Poisson", "Gamma", "Tweedie")
+KINDS = (
+    *(name + suffix for name in _TUNED for suffix in ("", "CV")),
+    *(f"{name}Regressor" for name in (*_REGRESSORS, "SGD", "PassiveAggressive")),
+    *("LinearRegression", "LassoLarsIC", "BayesianRidge", "ARDRegression", "PLSRegression"),
+    *("LinearSVR", "LinearSVC", "SGDClassifier", "PassiveAggressiveClassifier", "Perceptron"),
+    "LinearDiscriminantAnalysis",
+)
+_CURVES = {"relu": units.RELU, "tanh": units.TANH, "logistic": units.SIGMOID}
+
+
+def dense(array: Any) -> Floats:
+    return np.asarray(array.toarray() if sparse.issparse(array) else array, float)
+
+
+def layer(matrix: Any, bias: Any) -> Terms:
+    """From weights (inputs, sums) or (inputs,), and a bias for each sum or for all."""
+    matrix = dense(matrix)
+    matrix = np.ascontiguousarray(matrix.reshape(len(matrix), -1))
+    return Terms(matrix, np.zeros(matrix.shape[1]) + np.ravel(bias))
+
+
+def read(model: Any, feed: Feed) -> Chain:
+    terms, scales = coefficients(model)
+    return Chain(linear(feed, terms), scales)
+
+
+def coefficients(model: Any) -> tuple[Terms, dict[str, Link]]:
+    """A linear model's sums, and its links."""
+    terms = layer(model.coef_.T, model.intercept_)
+    if kind(model) == "sklearn.PLSRegression":
+        terms = Terms(terms.matrix, terms.bias - model._x_mean @ terms.matrix)
+    if not hasattr(model, "classes_"):
+        logged = hasattr(model, "_base_loss") and type(model._base_loss.link).__name__ == "LogLink"
+        return terms, {"raw": None, "response": np.exp if logged else None}
+    label = links.winner(len(terms.bias), 0)
+    response = _probabilities(model, len(terms.bias)) if hasattr(model, "predict_proba") else None
+    return terms, classifier_links(model, None, label, response)
+
+
+def classifier_links(model: Any, decision: Link, label: Link, response: Link) -> dict[str, Link]:
+    """`response` is None for a classifier without probabilities."""
+    certain = chain(label, partial(links.indicators, n_classes=len(model.classes_)))
+    return {"raw": decision, "decision": decision, "label": label, "response": response or certain}
+
+
+def _probabilities(model: Any, n_sums: int) -> Link:
+    chances = _clipped if getattr(model, "loss", "") == "modified_huber" else links.sigmoid
+    if n_sums == 1:
+        return chances
+    one_against_all = hasattr(model, "loss") or getattr(model, "solver", "") == "liblinear"
+    if one_against_all or getattr(model, "multi_class", "") == "ovr":
+        return chain(chances, _shares)
+    return links.softmax
+
+
+def _clipped(sums: Floats) -> Floats:
+    return (sums.clip(-1, 1) + 1) / 2
+
+
+def _shares(chances: Floats) -> Floats:
+    """Of the total; equal ones where it is 0."""
+    return links.normalise(chances + ~chances.any(axis=0))
+
+
+def projection(step: Any) -> Terms | None:
+    """A step as a linear map, if it is one that mixes its columns."""
+    match kind(step).removeprefix("sklearn."):
+        case "TruncatedSVD":
+            return layer(step.components_.T, 0)
+        case "PCA" | "IncrementalPCA":
+            spread = np.sqrt(step.explained_variance_)
+            if spread.min() <= 1e-6 * spread.max():  # such a component is mostly rounding
+                return None
+            matrix = dense(step.components_.T) / (spread if step.whiten else 1)
+            return layer(matrix, -(np.ravel(step.mean_) @ matrix))
+    return None
+
+
+def scaling(step: Any) -> Terms | None:
+    """A standard scaler as a linear map, which a projection before it can take in."""
+    if kind(step) != "sklearn.StandardScaler":
+        return None
+    factors = np.ones(step.n_features_in_) / (step.scale_ if step.with_std else 1)
+    return layer(np.diag(factors), -step.mean_ * factors if step.with_mean else 0)
+
+
+def read_network(model: Any, feed: Feed) -> Chain:
+    first, *rest = map(layer, model.coefs_, model.intercepts_)
+    head: Head
+    if not rest or model.activation == "identity":
+        head = linear(feed, reduce(Terms.then, rest, first))
+    elif len(rest) == 1:
+        start = linear(feed, first)
+        head = Units(start.feed, start.terms, units.Curve(_CURVES[model.activation]), rest[0])
+    else:  # the further layers are matrix products, whatever was swapped
+        from sklearn.neural_network._base import ACTIVATIONS
+
+        ask = partial(_layers, ACTIVATIONS[model.activation], rest)
+        head = Called(feed.project(first), ask, model.n_outputs_)
+    outputs = {"identity": None, "exp": np.exp, "logistic": links.sigmoid, "softmax": links.softmax}
+    response = outputs[model.out_activation_]
+    label = links.largest if response is links.softmax else links.above(0)
+    return Chain(head, {"raw": response, "response": response, "label": label})
+
+
+def _layers(bend: Callable[[Floats], None], layers: Sequence[Terms], sums: Floats) -> Floats:
+    for each in layers:
+        bend(sums)  # in place
+        sums = each.sums(sums)
+    return sums.T

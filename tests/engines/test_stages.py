@@ -1,0 +1,186 @@
+"""The stages engine against calling the model."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVR
+
+import whatmatters as wm
+from tests import zoo
+from tests.walk import case_of
+from whatmatters.engines.stages import engine as stages
+from whatmatters.models.readers import chains, linear
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+OTHERS = {
+    **dict.fromkeys(("kernel_ridge_laplacian", "stack_passthrough"), "predict"),
+    **{
+        name: "trees"
+        for name in zoo.CASES
+        if name.startswith("steps_") and name.endswith("_encoder")
+    },
+    "steps_skrub_boosting": "trees",
+}
+NEW = [name for name in zoo.CASES if name not in zoo.TREES]
+STAGED = [name for name in NEW if name not in OTHERS]
+STAGED += ["wrap_pca", "wrap_normalizer", "wrap_polynomial", "wrap_stacking"]
+ADDITIVE = [
+    *("linear_logistic", "linear_softmax", "linear_poisson", "linear_after_pca", "linear_sparse"),
+    *("linear_words", "linear_transformed_target", "net_identity", "ebm_pairs"),
+    *("ebm_binary", "ebm_multiclass", "stack_linear_and_trees", "stack_mean"),
+]
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["signal", "a", "b"])
+Y = 3 * X["signal"] + X["a"]
+
+
+def both(name, **options):
+    case = case_of(name)
+    return [wm.explain(case.model, case.X, engine=e, **options) for e in ("auto", "predict")]
+
+
+def assert_close(ours, theirs, name):
+    tolerance = 1e-5 if name in zoo.IN_FLOAT32 else 1e-8
+    np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_the_other_new_cases_take_the_engine_that_suits_them(name):
+    assert both(name)[0].engine == OTHERS[name]
+
+
+@pytest.mark.parametrize("name", STAGED)
+@pytest.mark.slow
+def test_every_kind_of_swap_gives_the_models_own_answers(name):
+    ex, oracle = both(name, n_jobs=2)
+    assert ex.engine == "stages", ex.engine_reason
+    fast, plain = pickle.loads(pickle.dumps(ex._source.engine)), oracle._source.engine
+    table, rng = ex._source.data.table, np.random.default_rng(1)
+    rows, points = table.take(np.arange(30)), table.take(np.arange(140, 152))
+    groups = [[0], [1], [2], [3], [4], [2, 3], [0, 2, 4], [0, 1, 2, 3, 4]]
+    questions = [
+        (rows, rows, rng.integers(30, size=(1, 30, 3))),
+        (rows, points, rng.integers(12, size=(len(groups), 30, 2))),
+        (rows, points, np.arange(12)[None, None]),
+    ]
+    for scale in plain.predictor.scales:
+        assert_close(fast.predict(table, scale), plain.predict(table, scale), name)
+        for question in questions:
+            assert_close(*(e.swapped(*question, groups, scale) for e in (fast, plain)), name)
+        itself = fast.swapped(rows, rows, np.arange(30)[None, :, None], groups, scale)[..., 0]
+        assert (itself == fast.predict(rows, scale)[:, None]).all()
+    weight, at = rng.random(30), rng.integers(12, size=(2, 5))
+    for method, given in (
+        ("totals", [groups]),
+        ("pair_totals", [[(0, 2), (3, 1)], at]),
+        ("rest_totals", [[1, 2]]),
+    ):
+        ours, theirs = (
+            getattr(e, method)(rows, weight, points, *given, "raw") for e in (fast, plain)
+        )
+        assert_close(ours, theirs, name)
+
+
+@pytest.mark.parametrize("name", ADDITIVE)
+@pytest.mark.slow
+def test_shap_of_an_additive_score_is_exact_without_coalitions(name, monkeypatch):
+    ex, oracle = both(name)
+    options = {"background": case_of(name).X[:7], "interactions": True, "max_rows": 9}
+    theirs = oracle.shap(**options)
+    monkeypatch.setattr("whatmatters.engines.base.CoalitionShap", None)
+    ours = ex.shap(**options)
+    for field in "values", "interaction_values", "base_values":
+        assert_close(getattr(ours, field), getattr(theirs, field), name)
+    assert ex.shap(max_rows=3).method == "interventional"
+
+
+@pytest.mark.parametrize(
+    "name", ["linear_softmax", "net_relu", "stack_behind_steps", "steps_ratio_boosting"]
+)
+@pytest.mark.slow
+def test_the_numbers_are_the_same_in_little_room(name, monkeypatch):
+    case = case_of(name)
+
+    def numbers():
+        ex = wm.explain(case.model, case.X, case.y)
+        ex._source.engine._room = min(ex._source.engine._room, stages._JOB_CELLS)
+        results = ex.permutation_importance(n_repeats=2), ex.partial_dependence("x0", grid=3)
+        return np.r_[results[0].to_frame()["importance"], results[1].to_frame()["effect"]]
+
+    roomy = numbers()
+    for limit, size in ("_JOB_CELLS", 150), ("_BLOCK_CELLS", 60), ("_JOB_ROWS", 16):
+        monkeypatch.setattr(stages, limit, size)
+    np.testing.assert_allclose(numbers(), roomy, atol=1e-12)
+
+
+def test_column_wise_steps_run_once_before_a_model_that_is_called():
+    seen = []
+
+    def note(column):
+        seen.append(len(column))
+        return column
+
+    steps = make_column_transformer((FunctionTransformer(note), ["a"]), remainder=StandardScaler())
+    ex = wm.explain(make_pipeline(steps, KNeighborsRegressor()).fit(X, Y), X, Y)
+    seen.clear()
+    ex.permutation_importance(n_repeats=20)
+    assert ex.engine == "stages" and [n for n in seen if n > 64] == [len(X)]
+
+
+def test_a_column_with_no_weight_is_unused():
+    found = wm.explain(Lasso(0.3).fit(X, Y), X, Y).permutation_importance().to_frame()
+    assert found.set_index("feature").loc["b", ["importance", "verdict"]].tolist() == [0, "unused"]
+
+
+def test_inputs_credited_to_other_columns_cost_speed_and_not_the_answer(monkeypatch):
+    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([0, 2, 1]), np.array([], int)))
+    ex = wm.explain(make_pipeline(StandardScaler(), Lasso(5)).fit(X, Y), X, Y)
+    assert ex.engine == "predict" and "does not follow" in ex.engine_reason
+
+
+def test_a_mixed_input_that_reads_a_further_column_is_caught(monkeypatch):
+    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([-1]), np.array([0, 1])))
+    total = FunctionTransformer(lambda rows: rows.sum(axis=1).to_frame())
+    assert wm.explain(make_pipeline(total, Ridge()).fit(X, Y), X, Y).engine == "predict"
+
+
+def test_a_misread_weight_is_caught(monkeypatch):
+    def layer(*given, right=linear.layer):
+        return replace(terms := right(*given), matrix=terms.matrix * 1.001)
+
+    monkeypatch.setattr(linear, "layer", layer)
+    ex = wm.explain(LogisticRegression().fit(X, Y > 0), X)
+    assert ex.engine == "predict" and "differ from the model's own" in ex.engine_reason
+
+
+def test_a_subclass_is_called():
+    class Capped(Ridge):
+        def predict(self, X):
+            return np.minimum(super().predict(X), 100)
+
+    assert wm.explain(Capped().fit(X, Y), X).engine == "predict"
+
+
+@pytest.mark.parametrize("model", [Ridge(), SVR()])
+def test_a_value_that_the_model_refuses_is_refused(model):
+    rows = pd.concat([X] * 10, ignore_index=True)
+    rows.loc[1234, "a"] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        wm.explain(model.fit(X, Y), rows, np.tile(Y, 10)).permutation_importance()
+
+
+def test_a_refit_afterwards_changes_nothing():
+    model = make_pipeline(StandardScaler(), SVR()).fit(X, Y)
+    ex = wm.explain(model, X, Y)
+    before = ex.permutation_importance().to_frame()
+    model.fit(2 * X, X["b"])
+    pd.testing.assert_frame_equal(ex.permutation_importance().to_frame(), before)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
@@ -44,7 +45,13 @@ Recipe = Literal["tunny"]
 def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Explanation, P], T]:
     @wraps(method, updated=())
     def ask(self: Explanation, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return method(source_of(self), *args, **kwargs)
+        source = source_of(self)
+        if source.dummies is None:
+            return method(source, *args, **kwargs)
+        call = signature(method).bind(source, *args, **kwargs)
+        for name in call.arguments.keys() & {"features", "feature", "other", "by"}:
+            call.arguments[name] = source.named(call.arguments[name])
+        return method(*call.args, **call.kwargs)
 
     return ask
 
@@ -133,7 +140,12 @@ def explain(
     X: Any,
     y: Any = None,
     *,
-    train: tuple[Any, Any] | None = None,
+    train: tuple[Any, ...] | None = None,
+    loss: Any = None,
+    offset: Any = None,
+    positive: Any = None,
+    feature_names: Sequence[str] | None = None,
+    dummies: bool = True,
     task: Task | None = None,
     classes: Sequence[Any] | None = None,
     sample_weight: Any = None,
@@ -154,7 +166,21 @@ def explain(
     y : array-like, optional
         The true values, which permutation importance and the fit need.
     train : (X, y), optional
-        The training rows, for the methods that refit or that look for memorising.
+        The training rows, for the methods that refit or that look for memorising, and for SHAP's
+        background. Where `offset` is no column, theirs is a third item.
+    loss : str, scorer or callable, optional
+        The yardstick of the fit, the verdicts, the findings and the report; the choices are those
+        of `permutation_importance`. By default it suits the model's objective.
+    offset : array-like or str, optional
+        One number a row, or the column that holds it, which is added to the raw score before the
+        link: ``base_margin``, ``init_score``, ``baseline``, or the logarithm of an exposure.
+    positive : label, optional
+        Which of two classes is the output, for curves, SHAP and metrics such as recall. By
+        default the model's second.
+    feature_names : list of str, optional
+        Names for an array's columns.
+    dummies : bool, default True
+        Take dummy columns, such as ``kind_p`` and ``kind_q``, as the one feature ``kind``.
     task : {"regression", "classification"}, optional
         For a function or a Booster that leaves it open.
     classes : list, optional
@@ -183,6 +209,11 @@ def explain(
         X,
         y,
         train=train,
+        loss=loss,
+        offset=offset,
+        positive=positive,
+        feature_names=feature_names,
+        dummies=dummies,
         task=task,
         classes=classes,
         sample_weight=sample_weight,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import joblib
@@ -13,13 +13,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from whatmatters import progress
+from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
+from whatmatters.data.survival import as_records
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import choose_engine
+from whatmatters.engines.predict import PredictEngine
+from whatmatters.engines.view import View
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
+from whatmatters.models.kinds import PIPELINES, kind, stages
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics.losses import as_labels
 
@@ -27,6 +32,8 @@ if TYPE_CHECKING:
     from whatmatters.source import Source
 
 T = TypeVar("T")
+
+_OFFSETS = {"xgboost": "base_margin", "lightgbm": "init_score", "catboost": "baseline"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,10 @@ class Learner(ABC):
     def engine(self, predictor: Predictor, table: Table, n_threads: int) -> Engine:
         """The quickest engine for what `fit` gave."""
         return choose_engine(predictor, table, "auto", n_threads)
+
+    def predict(self, predictor: Predictor, table: Table, scale: str) -> Floats:
+        """One call of what `fit` gave, which is quicker than choosing an engine."""
+        return PredictEngine(predictor, "", 1).predict(table, scale)
 
     def prepared(self, what: str) -> Learner:
         """A learner that is known to be able to refit."""
@@ -70,6 +81,7 @@ class EstimatorLearner(Learner):
     model: Any
     targets: tuple[Target, ...]
     seed: int
+    view: View = field(default_factory=View)  # `train` is seen through it, and `targets` are not
     own_classes: tuple[Any, ...] | None = None  # the model's labels, where the user gave others
 
     def prepared(self, what: str) -> Learner:
@@ -78,6 +90,11 @@ class EstimatorLearner(Learner):
             raise _NoEstimator(
                 f"{what} refits the model, so it needs an estimator with scikit-learn's interface, "
                 f"not a {type(model).__name__}. Permutation importance works with any model."
+            )
+        if self.train.y is None:
+            raise Unavailable(
+                f"{what} refits the model, so it needs the training rows' offset too. "
+                "Pass train=(X_train, y_train, offset_train)."
             )
         from sklearn.base import clone
         from sklearn.frozen import FrozenEstimator
@@ -101,10 +118,15 @@ class EstimatorLearner(Learner):
 
         assert self.train.y is not None
         targets = (Target("", self.own_classes),) if self.own_classes else self.targets
+        table = self.view.own_rows(table)
         # On a copy, in case the model writes to its input.
-        X, y = table.take(np.arange(len(table))).native, as_labels(self.train.y, targets)
+        X = table.take(np.arange(len(table))).native
+        y = as_labels(1 - self.train.y if self.view.is_flipped else self.train.y, targets)
+        if kind(stages(self.model)[-1]).startswith("sksurv."):
+            y = as_records(y)
+        offset = {} if table.offset is None else {_offset_argument(self.model): table.offset}
         try:
-            model = clone(self.model).fit(X, y)
+            model = clone(self.model).fit(X, y, **offset)
         except Exception as error:  # each library has exceptions of its own
             raise Unavailable(
                 f"The model could not be refitted with fit(X, y) alone: {error}"
@@ -113,6 +135,14 @@ class EstimatorLearner(Learner):
         if [t.classes for t in predictor.targets] != [t.classes for t in targets]:
             raise ValueError("train lacks some of the model's classes. Pass all the training rows.")
         return replace(predictor, targets=self.targets)
+
+    def engine(self, predictor: Predictor, table: Table, n_threads: int) -> Engine:
+        own = self.view.own_rows(table)
+        return self.view.engine(super().engine(predictor, own, n_threads), own, table.names)
+
+    def predict(self, predictor: Predictor, table: Table, scale: str) -> Floats:
+        inner, own = PredictEngine(predictor, "", 1), self.view.own_rows(table)
+        return self.view.engine(inner, own, table.names).predict(table, scale)
 
     def without(self, table: Table, columns: Sequence[int]) -> Table:
         """The columns are removed, unless the model refers to columns by name or place."""
@@ -131,7 +161,7 @@ class EstimatorLearner(Learner):
         from sklearn.compose import make_column_transformer
         from sklearn.pipeline import Pipeline
 
-        own = len(self.train.table.names)
+        own = len(self.view.own_rows(self.train.table).names)
         both = make_column_transformer(
             (Pipeline(steps[:stop]), list(range(own))),
             ("passthrough", list(range(own, own + n_added))),
@@ -139,6 +169,13 @@ class EstimatorLearner(Learner):
         model = copy.copy(self.model)
         model.steps = [("beside noise", both), *steps[stop:]]
         return replace(self, model=model)
+
+
+def _offset_argument(model: Any) -> str:
+    """What the model's `fit` calls an offset."""
+    if kind(model) in PIPELINES:
+        return f"{model.steps[-1][0]}__{_offset_argument(model.steps[-1][1])}"
+    return _OFFSETS.get(kind(stages(model)[-1]).partition(".")[0], "offset")
 
 
 def _refers_to_columns(model: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from whatmatters.arguments import Features, select
+from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
@@ -18,6 +19,7 @@ from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.recalibration import recalibrated
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 
@@ -52,6 +54,7 @@ class Origin:
     model: str  # in words, as is the next
     judged_on: str
     is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
+    held_out: bool = True  # False where the rows were found among the training rows
     cross_fitted: bool = False  # the folds' models share most of their training rows
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
@@ -66,6 +69,7 @@ class Source(ABC):
     origin: Origin
     train: Sample | None = None  # other rows, on which the one model was fitted
     loss: Any = None  # the yardstick where a call names none; None takes the usual one
+    dummies: Dummies | None = None  # the user's columns that count as one feature
     study: Study | None = None  # the declared space and directions, where there are any
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
@@ -73,6 +77,10 @@ class Source(ABC):
     findings: tuple[Finding, ...] = ()  # what making the source brought to light
     n_threads: int = 1
     seed: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loss may hold closures, and is quickly made again."""
+        return {name: value for name, value in vars(self).items() if name != "yardstick"}
 
     @abstractmethod
     def _make_engine(self) -> Engine: ...
@@ -103,8 +111,12 @@ class Source(ABC):
 
     @cached_property
     def yardstick(self) -> Loss:
-        """`loss`, ready for use."""
-        return as_loss(self.loss, self.folds[0].engine.predictor, self.folds[0].data)
+        """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
+        predictor = self.folds[0].engine.predictor
+        loss = as_loss(self.loss, predictor, self.folds[0].data)
+        if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
+            return recalibrated(loss, [(fold.engine, fold.data) for fold in self.folds], self.seed)
+        return loss
 
     @cached_property
     def fit(self) -> Fit | None:
@@ -125,7 +137,16 @@ class Source(ABC):
         return self.targets[0].classes is not None
 
     def select(self, features: Features) -> list[int]:
-        return select(features, self.features)
+        return select(self.named(features), self.features)
+
+    def named(self, features: Any) -> Any:
+        """One name or several, with a dummy column's replaced by that of its feature."""
+        if self.dummies is None or features is None:
+            return features
+        owners = self.dummies.owners
+        if isinstance(features, str) or not isinstance(features, Iterable):
+            return owners.get(features, features)
+        return [owners.get(name, name) if isinstance(name, str) else name for name in features]
 
     def map(self, work: Callable[[Engine, Sample], T]) -> Iterator[T]:
         """`work` on the one model and each piece of the rows."""
@@ -151,6 +172,8 @@ class Source(ABC):
         folds = [Fold(fold.engine, fold.data.draw(each, self.seed)) for fold in self.folds]
         fewer = self.with_models(self.engine, folds, data=self.data.draw(n_rows, self.seed))
         fewer.fit = self.fit
+        if self.fit is not None:
+            fewer.yardstick = self.yardstick
         return fewer
 
 

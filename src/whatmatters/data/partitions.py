@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.arguments import find
 from whatmatters.arrays import Ints
+from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.target import Target
-from whatmatters.data.truth import as_sample, as_weights, beside
+from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
 
 T = TypeVar("T")
 
@@ -46,6 +49,24 @@ def some_labels(y: Any) -> Any:
     return _gather(_parts(y), lambda part: part.drop_duplicates().head(_PREVIEW_ROWS).copy())
 
 
+def fold_partitions(X: Any, dummies: Dummies, table: Table) -> tuple[Any, Dummies | None]:
+    """`X` with the sets folded that are dummies in all its rows, as they are in its preview."""
+    holds = _gather(_parts(X), partial(_hold, dummies)).all()
+    if not holds.any():
+        return X, None
+    dummies = replace(dummies, sets=tuple(compress(dummies.sets, holds)))
+    meta = dummies.fold(table).native.iloc[:0]
+    return X.map_partitions(partial(_folded, dummies, meta), meta=meta), dummies
+
+
+def _hold(dummies: Dummies, part: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame([[part.empty or s.codes(as_table(part)) is not None for s in dummies.sets]])
+
+
+def _folded(dummies: Dummies, empty: pd.DataFrame, part: pd.DataFrame) -> pd.DataFrame:
+    return empty if part.empty else dummies.fold(as_table(part)).native
+
+
 def _gather(parts: Sequence[Any], choose: Callable[[Any], Any]) -> Any:
     """Something from each partition, joined here. Dask would join them on one worker."""
     import dask
@@ -57,13 +78,18 @@ class Partitions(Dataset):
     """A Dask frame with its truth, weights and clusters. `table` is its preview."""
 
     def __init__(
-        self, X: Any, table: Table, y: Any, targets: Sequence[Target], weight: Any, cluster: Any
+        self,
+        X: Any,
+        table: Table,
+        y: Any,
+        targets: Sequence[Target],
+        weight: Any,
+        cluster: Any,
+        offset: Any = None,
     ) -> None:
         import dask
 
-        if isinstance(cluster, str):
-            cluster = X[X.columns[find(cluster, table.names)]]
-        extras = {"y": y, "sample_weight": weight, "cluster": cluster}
+        extras = {"y": y, "sample_weight": weight, "cluster": cluster, "offset": offset}
         for name, values in extras.items():
             if values is not None and getattr(values, "npartitions", None) != X.npartitions:
                 raise ValueError(
@@ -73,8 +99,10 @@ class Partitions(Dataset):
         given = [[None] * X.npartitions if v is None else _parts(v) for v in (X, *extras.values())]
         parts = [dask.delayed(_flatten)(*part, tuple(targets)) for part in zip(*given, strict=True)]
         summaries = dask.compute(*map(dask.delayed(_summary), parts))
-        sizes = [size for size, _ in summaries]
-        empty = next(empty for size, empty in summaries if size)
+        sizes, empties, offsets = zip(*summaries, strict=True)
+        empty = empties[np.flatnonzero(sizes)[0]]
+        if offset is not None:
+            table = table.with_offset(np.full(len(table), sum(offsets) / sum(sizes)))
         self._X, self._like, self._empty, self._has_truth = X, table, empty, y is not None
         self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
         self._starts = np.cumsum([0, *filter(None, sizes)])
@@ -143,7 +171,7 @@ def _parts(collection: Any) -> list[Any]:
 
 
 def _flatten(
-    X: pd.DataFrame, y: Any, weight: Any, cluster: Any, targets: Sequence[Target]
+    X: pd.DataFrame, y: Any, weight: Any, cluster: Any, offset: Any, targets: Sequence[Target]
 ) -> pd.DataFrame:
     """One partition, checked, with all that belongs to a row in one frame."""
     flat = X.set_axis([f"x{j}" for j in range(X.shape[1])], axis=1).reset_index(drop=True)
@@ -153,6 +181,8 @@ def _flatten(
     columns = {f"y{k}": values for k, values in enumerate([] if sample.y is None else sample.y)}
     if weight is not None:
         columns["weight"] = as_weights(table, weight)
+    if offset is not None:
+        columns["offset"] = as_offset(table, offset)
     if cluster is not None:  # by label, so that partitions agree
         columns["cluster"] = (
             pd.util.hash_pandas_object(beside(table, cluster, "cluster"), index=False)
@@ -165,14 +195,14 @@ def _flatten(
 def _restore(flat: pd.DataFrame, columns: pd.Index) -> Sample:
     X = flat.iloc[:, : len(columns)].set_axis(columns, axis=1).reset_index(drop=True)
     y = flat.filter(regex="^y").to_numpy(float).T.copy()
-    weight, cluster = (
-        flat[name].to_numpy() if name in flat else None for name in ("weight", "cluster")
+    weight, cluster, offset = (
+        flat[name].to_numpy() if name in flat else None for name in ("weight", "cluster", "offset")
     )
-    return Sample(as_table(X), y if len(y) else None, weight, cluster)
+    return Sample(as_table(X).with_offset(offset), y if len(y) else None, weight, cluster)
 
 
-def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame]:
-    return len(flat), flat.iloc[:0].copy()
+def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame, float]:
+    return len(flat), flat.iloc[:0].copy(), flat["offset"].sum() if "offset" in flat else 0.0
 
 
 def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:

@@ -22,9 +22,10 @@ _COPIED_CELLS = 1 << 23
 class Table(ABC):
     """Rows that are never changed; every operation makes a new table."""
 
-    def __init__(self, native: Any, names: tuple[str, ...]) -> None:
+    def __init__(self, native: Any, names: tuple[str, ...], offset: Floats | None = None) -> None:
         self.native = native
         self.names = names
+        self.offset = offset  # (rows,) no column, so it stays with its row in every swap
 
     def __len__(self) -> int:
         return int(self.native.shape[0])
@@ -37,9 +38,17 @@ class Table(ABC):
         """One column to read, as a NumPy array."""
         return self.column(j).to_numpy()
 
+    def array(self, j: int) -> Any:
+        """One column to read, as a NumPy array or, where its type needs that, as one of pandas'."""
+        return _bare(self.column(j).array)
+
+    def with_offset(self, offset: Floats | None) -> Table:
+        return self if offset is self.offset else type(self)(self.native, self.names, offset)
+
     def take(self, rows: Ints, swaps: Mapping[int, Ints] | None = None) -> Table:
         """The given rows; column j comes from the rows `swaps[j]` instead."""
-        return type(self)(self._take(rows, swaps or {}), self.names)
+        offset = None if self.offset is None else self.offset[rows]
+        return type(self)(self._take(rows, swaps or {}), self.names, offset)
 
     def runs(self, size: int) -> Iterator[Table]:
         """The rows in order, at most `size` at a time."""
@@ -49,7 +58,9 @@ class Table(ABC):
 
     def stack(self, other: Table) -> Table:
         """These rows, then those of a table with the same columns."""
-        return type(self)(self._stack(other.native), self.names)
+        offsets = [table.offset for table in (self, other) if table.offset is not None]
+        offset = np.concatenate(offsets) if len(offsets) == 2 else None
+        return type(self)(self._stack(other.native), self.names, offset)
 
     @abstractmethod
     def copy(self, deep: bool) -> Table:
@@ -60,24 +71,31 @@ class Table(ABC):
         return {}
 
     def with_only(self, columns: list[int]) -> Table:
-        return type(self)(self._select(columns), tuple(self.names[j] for j in columns))
+        return type(self)(self._select(columns), tuple(self.names[j] for j in columns), self.offset)
 
     def with_more(self, names: Sequence[str], values: Floats) -> Table:
         """These columns, then those of `values`."""
-        return type(self)(self._append(names, values), (*self.names, *names))
+        return type(self)(self._append(names, values), (*self.names, *names), self.offset)
 
     def points(self, values: Mapping[int, Sequence[Any] | Any]) -> Table:
         """A table like this one whose column j holds `values[j]`.
 
         It is as long as the longest of them, and shorter ones repeat their last value. The
-        other columns go round this table's rows.
+        other columns go round this table's rows, and every row has the mean offset.
         """
         length = max(map(len, values.values()))
         columns = {}
         for j, given in values.items():
             column = _cast(given, self.dtype(j), self.names[j])
             columns[j] = column.take(np.minimum(np.arange(length), len(column) - 1))
-        return type(self)(self.take(np.arange(length) % len(self))._assign(columns), self.names)
+        offset = None if self.offset is None else np.full(length, self.offset.mean())
+        native = self.take(np.arange(length) % len(self))._assign(columns)
+        return type(self)(native, self.names, offset)
+
+    def holding(self, columns: Sequence[Any]) -> Table:
+        """A table of this kind with these arrays, which have its types, for its columns."""
+        rows = self.take(np.zeros(len(columns[0]), int))
+        return type(self)(rows._assign(dict(enumerate(columns))), self.names)
 
     def dtype(self, j: int) -> Any:
         """A column's type, as NumPy or pandas has it."""
@@ -238,6 +256,12 @@ class _Pandas(Table):
     def values(self, j: int) -> Array:
         return array if isinstance(array := self._arrays[j], np.ndarray) else super().values(j)
 
+    def array(self, j: int) -> Any:
+        return self._arrays[j]
+
+    def holding(self, columns: Sequence[Any]) -> Table:
+        return _Pandas(frame_of(columns, self.native.columns), self.names)
+
     def dtype(self, j: int) -> Any:
         return self._dtypes[j]
 
@@ -277,9 +301,13 @@ class _Pandas(Table):
         return pd.DataFrame(cells, columns=self.native.columns, copy=False)
 
     def _build(self, arrays: list[Any]) -> pd.DataFrame:
-        # Left to itself, pandas would turn a column of objects into its own string type.
-        kept = (pd.Series(a, dtype=object) if a.dtype == np.object_ else a for a in arrays)
-        return pd.DataFrame(dict(enumerate(kept)), copy=False).set_axis(self.native.columns, axis=1)
+        return frame_of(arrays, self.native.columns)
+
+
+def frame_of(arrays: Sequence[Any], labels: Any) -> pd.DataFrame:
+    # Left to itself, pandas would turn a column of objects into its own string type.
+    kept = (pd.Series(a, dtype=object) if a.dtype == np.object_ else a for a in arrays)
+    return pd.DataFrame(dict(enumerate(kept)), copy=False).set_axis(labels, axis=1)
 
 
 class _Narwhals(Table):

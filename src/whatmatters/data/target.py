@@ -1,7 +1,10 @@
 """What is predicted."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from whatmatters.arguments import spelling
+from whatmatters.text import choices, option
 
 MAX_CLASSES = 2000
 
@@ -16,6 +19,8 @@ class Target:
 
     name: str
     classes: tuple[Any, ...] | None = None
+    censored: bool = False  # a time to an event, negative where the row outlived it
+    positive_is_named: bool = False  # the user put the second of two classes there
 
     def __post_init__(self) -> None:
         if self.classes is not None and len(self.classes) > MAX_CLASSES:
@@ -30,3 +35,28 @@ class Target:
         if self.classes is None:
             return (self.name,)
         return self.classes[1:] if len(self.classes) == 2 else self.classes
+
+    def with_positive(self, label: Any) -> Self:
+        """With that one of two classes second, where it is the output. None changes nothing."""
+        if label is None:
+            return self
+        if self.classes is None or len(self.classes) != 2:
+            has = "is a number" if self.classes is None else f"has {len(self.classes)}"
+            raise ValueError(
+                f"{option('positive')} chooses one of two classes, and {self.name!r} {has}. "
+                "Leave it out."
+            )
+        named = [c for c in self.classes if c == label]
+        # The command has only text, in which 1, 1.0 and True are spelt apart.
+        named = named or [c for c in self.classes if spelling(label) in _spellings(c)]
+        if len(named) != 1:
+            raise ValueError(
+                f"{option('positive')} must be one of the classes {choices(self.classes)}; "
+                f"got {label!r}."
+            )
+        classes = self.classes if named[0] == self.classes[1] else self.classes[::-1]
+        return replace(self, classes=classes, positive_is_named=True)
+
+
+def _spellings(label: Any) -> set[str]:
+    return {spelling(label), f"{label:g}" if isinstance(label, int | float) else spelling(label)}

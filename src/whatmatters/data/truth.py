@@ -1,4 +1,4 @@
-"""Checking what comes with each row: y, weights and clusters."""
+"""Checking what comes with each row: y, weights, clusters and offsets."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import pandas as pd
 from whatmatters.arguments import find
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
+from whatmatters.data.survival import signed_times
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 
@@ -81,6 +82,8 @@ def _numbers(column: pd.Series, argument: str, mend: str = "") -> Floats:
 
 
 def _truth(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats:
+    if targets[0].censored:
+        frame = pd.DataFrame(signed_times(frame))
     columns = [column for _, column in frame.items()]
     if len(columns) == 1 and targets[0].classes is None:
         columns *= len(targets)  # several estimates of one quantity, such as its quantiles
@@ -108,6 +111,13 @@ def as_weights(table: Table, weight: Any) -> Floats:
     if frame.shape[1] > 1 or weight.min() < 0:
         raise ValueError("sample_weight must be one number a row, and none negative.")
     return weight
+
+
+def as_offset(table: Table, offset: Any, argument: str = "offset") -> Floats:
+    frame = beside(table, offset, argument)
+    if frame.shape[1] > 1:
+        raise ValueError(f"{argument} must be one number a row, or the name of a column.")
+    return _numbers(frame.iloc[:, 0], argument).copy()
 
 
 def _clusters(table: Table, cluster: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
-from whatmatters.diagnostics.evidence import leading, some_columns, weighty_groups
+from whatmatters.diagnostics.evidence import TOO_FEW, leading, ranking, some_columns, weighty_groups
 from whatmatters.preparation.trials import crowd
 from whatmatters.results.findings import Finding
 from whatmatters.source import Source
@@ -20,7 +20,8 @@ _ENOUGH_TRIALS = 20
 
 
 def extrapolation(source: Source) -> list[Finding]:
-    return [*_unseen(source), *_impossible(source), *_crowded(source)]
+    unseen = list(_unseen(source))
+    return [*unseen, *_out_of_reach(source, unseen), *_impossible(source), *_crowded(source)]
 
 
 def _unseen(source: Source) -> Iterator[Finding]:
@@ -43,6 +44,23 @@ def _unseen(source: Source) -> Iterator[Finding]:
             f"{percent(shares[beyond[0]])} of the rows lie outside the training data"
             f"{f' in {quoted(beyond[0])}' * (len(beyond) > 1)}.",
             "Distrust predictions and curves there, or train again on rows that cover them.",
+        )
+
+
+def _out_of_reach(source: Source, told: list[Finding]) -> Iterator[Finding]:
+    """Features that the model uses, and on which it takes all these rows to be the same."""
+    table = ranking(source)
+    still = (table["verdict"] == "unclear") & (table["low"] == 0) & (table["high"] == 0)
+    known = {name for finding in told for name in finding.features}
+    names = [name for name in table["feature"][still] if name not in known]
+    if names and len(source.data) >= TOO_FEW and not source.origin.is_surrogate:
+        yield Finding(
+            "extrapolation",
+            names,
+            "medium",
+            f"The model uses {listed(names)}, but treats all the values in these rows alike, as "
+            "trees do with dates after their training. So a score of 0 says nothing.",
+            "Judge on rows that span the training range. For a trend, model the change instead.",
         )
 
 

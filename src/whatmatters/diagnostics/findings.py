@@ -10,6 +10,7 @@ import pandas as pd
 from whatmatters.arrays import Array
 from whatmatters.data.sample import Sample
 from whatmatters.diagnostics import leaks
+from whatmatters.diagnostics.calibration import miscalibrated
 from whatmatters.diagnostics.evidence import (
     GROUPED,
     TOO_FEW,
@@ -43,7 +44,8 @@ _WAIT = "Settle the suspected leak first, since it distorts every other feature'
 def findings(source: Source) -> Findings:
     """What to know before trusting the ranking, each with its evidence and a next step.
 
-    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``memorised``, ``correlated``, ``aliased``,
+    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``miscalibrated``,
+    ``training_rows``, ``memorised``, ``correlated``, ``aliased``,
     ``interaction``, ``extrapolation`` and ``failures``. ``low_fit`` and ``leak`` need y,
     ``memorised`` needs ``train``, and ``failures`` a study.
     While a leak is suspected, no advice is given to leave out any other feature.
@@ -60,6 +62,7 @@ def findings(source: Source) -> Findings:
         *leak,
         *source.findings,
         *failures(source),
+        *miscalibrated(source),
         *(usual for usual in (*_low_fit(source), *_few_rows(source)) if usual.kind not in told),
         *_memorised(source, bool(leak)),
     ]

@@ -11,7 +11,6 @@ from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Groups
-from whatmatters.engines.predict import PredictEngine
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.refits import Learner, learners, refit_all
 from whatmatters.results.importance import Importance
@@ -85,4 +84,4 @@ def _predict_without(learner: Learner, table: Table, group: Sequence[int], scale
     train = learner.train.table
     if group:
         train, table = learner.without(train, group), learner.without(table, group)
-    return PredictEngine(learner.fit(train), "", 1).predict(table, scale)
+    return learner.predict(learner.fit(train), table, scale)

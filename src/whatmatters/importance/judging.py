@@ -15,6 +15,7 @@ from whatmatters.source import Fold, Source
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
+from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.statistics.verdicts import judge
 from whatmatters.text import listed
 
@@ -74,6 +75,7 @@ def with_verdicts(
     """
     fit, names = source.fit, list(groups)
     skilled = not source.origin.cross_fitted or (fit is not None and fit.score > 0)
+    skilled &= source.origin.held_out
     found = judge(moments, cross_fitted=source.origin.cross_fitted, skilled=skilled, order=order)
     notes = list(notes)
     if order is not None:
@@ -82,7 +84,10 @@ def with_verdicts(
             "are in the objective's units."
         )
     elif not skilled:
-        notes.append("The model does not beat a constant guess, so no effect is established.")
+        why = "does not beat a constant guess" if source.origin.held_out else "has seen these rows"
+        notes.append(f"The model {why}, so no effect is established.")
+    if isinstance(loss, Recalibrated):
+        notes.append("The probabilities were off in level or slope, and were corrected first.")
     if few := [name for name, marked in zip(names, found["few_rows"], strict=True) if marked]:
         notes.append(
             f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "

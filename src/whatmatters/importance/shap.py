@@ -17,6 +17,7 @@ from whatmatters.data.sample import Sample, drawn
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import ShapRequest, ShapValues
+from whatmatters.errors import Unavailable
 from whatmatters.results.importance import ranking
 from whatmatters.results.shap import Shap
 from whatmatters.source import Source, method, remembered
@@ -54,7 +55,7 @@ def shap(
         the proportions of the training rows. ``"interventional"`` takes its values from the
         background. ``"auto"`` is the first for trees with no `background`, else the second.
     background : rows with X's columns, all of which are used. The default for
-        ``"interventional"`` is 100 random rows of X.
+        ``"interventional"`` is 100 random rows of ``train`` where that was given, and else of X.
     interactions : also split the values into main effects and pairs.
     scale : ``"raw"``, the model's sum before its link, or ``"response"``.
     n_repeats : passes over the background, where values are sampled: that is, where the scale is
@@ -102,10 +103,11 @@ def shap(
 
     donors = None
     if background is not None:
-        donors = _conform(as_table(background, "background"), data.draw(1, 0).table)
+        donors = as_features(source, background, "background")
     elif method == "interventional":
-        donors = source.data.draw(_BACKGROUND_ROWS, source.seed).table
-        notes.append(f"The background is {len(donors):,} rows of X; pass background= to choose it.")
+        donors = _background(source, notes)
+    if data.like.offset is not None:
+        notes.append("The values are at an offset of 0: each row's own adds to its raw score.")
     request = ShapRequest(donors, scale, interactions, n_repeats, len(data), source.seed)
     work = partial(_explain, request, keep_values)
     sample = data.in_memory() if keep_values else None
@@ -154,22 +156,50 @@ def _explain(request: ShapRequest, keep: bool, engine: Engine, sample: Sample) -
     return _Part(sizes, float(weight.sum()), explainer.base, block.errors is not None, kept)
 
 
-def _conform(given: Table, like: Table) -> Table:
-    """The background in X's kind of table, with its columns and their categories."""
+def _background(source: Source, notes: list[str]) -> Table:
+    rows, name = (source.data, "X") if source.train is None else (source.train, "train")
+    if len(rows) < 2:
+        raise Unavailable(
+            "SHAP sets a row against others, and there is only this one. Pass background=, or "
+            "train= to explain()."
+        )
+    donors = rows.draw(_BACKGROUND_ROWS, source.seed).table
+    notes.append(
+        f"The background is {len(donors):,} rows of {name}; pass background= to choose it."
+    )
+    return _conform(donors, source.data.like, name)
+
+
+def as_features(source: Source, rows: Any, argument: str) -> Table:
+    """Other rows that the user gives with X's columns, as the engine takes them."""
+    given, dummies = as_table(rows, argument), source.dummies
+    if dummies is not None and not {one.name for one in dummies.sets} <= set(given.names):
+        if not hasattr(given.native, "columns") and len(given.names) == len(dummies.like.names):
+            given = type(given)(given.native, dummies.like.names)
+        if lacking := [name for name in dummies.owners if name not in given.names]:
+            raise ValueError(f"{argument} has no column {lacking[0]!r}. It needs all of X's.")
+        given = dummies.fold(given, argument)
+    return _conform(given, source.data.like, argument)
+
+
+def _conform(given: Table, like: Table, argument: str) -> Table:
+    """The rows in X's kind of table, with its columns and their categories."""
     if type(given.native) is type(like.native) and given.names == like.names:
         frames = isinstance(like.native, pd.DataFrame)
         dtypes = zip(given.native.dtypes, like.native.dtypes, strict=True) if frames else ()
         if all(a == b or (a.kind in "iuf" and b.kind in "iuf") for a, b in dtypes):
             return given
     if all(hasattr(table.native, "columns") for table in (given, like)):
-        if lacking := [name for name in like.names if name not in given.names]:
-            raise ValueError(f"background has no column {lacking[0]!r}. It needs all of X's.")
-        columns = select(like.names, given.names)
+        own = as_table(like.native).names  # which `feature_names` may have replaced
+        wanted = own if set(own) <= set(given.names) else like.names
+        if lacking := [name for name in wanted if name not in given.names]:
+            raise ValueError(f"{argument} has no column {lacking[0]!r}. It needs all of X's.")
+        columns = select(wanted, given.names)
     elif len(given.names) == len(like.names):
         columns = select(None, given.names)
     else:
         raise ValueError(
-            f"background has {len(given.names):,} columns, but X has {len(like.names):,}."
+            f"{argument} has {len(given.names):,} columns, but X has {len(like.names):,}."
         )
     return like.points({j: given.column(k) for j, k in enumerate(columns)})
 

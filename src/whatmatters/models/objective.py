@@ -18,11 +18,12 @@ class Objective:
     intercept: float = 0.0  # the part of the raw score whose place an offset takes
 
 
+MEDIAN = Objective("absolute_error")
 RISK = Objective("concordance", censored=True, is_risk=True)
 LIFETIME = Objective("concordance", censored=True)
 
 
-def of_quantiles(*levels: float) -> Objective:
+def of_quantiles(*levels: float | str) -> Objective:
     return Objective("pinball", quantiles=tuple(map(float, levels)))
 
 

@@ -41,6 +41,8 @@ class Predictor:
     raw_for_each_class: bool = False  # a softmax has two raw scores even for two classes
     may_change: bool = False  # part of the model is the user's own object, and not a copy
     objective: Objective = field(default_factory=Objective)
+    link: Link = None  # from "raw" to "response", where it is none of the usual ones
+    own_rows: Callable[[Any], Any] | None = None  # to what `model` takes, where rows differ
 
     @property
     def is_classifier(self) -> bool:

@@ -30,7 +30,8 @@ def fit_sentence(source: Source) -> str:
             f"No true values came with these {len(source.data):,} {rows}, so the model's "
             "accuracy is unknown. This page shows what its predictions respond to."
         )
-    evidence = f"on {fit.n_rows:,} held-out {rows} ({fit.measure} {fit.score:.3f})"
+    which = "held-out" if source.origin.held_out else "already seen"
+    evidence = f"on {fit.n_rows:,} {which} {rows} ({fit.measure} {fit.score:.3f})"
     if not fit.score > 0:
         return f"The model does not beat {fit.skill.rival} {evidence}."
     gain = (

@@ -23,7 +23,7 @@ class Fit:
     n_rows: int
     is_classifier: bool = False
     dropped: dict[str, int] = field(default_factory=dict)
-    other_skill: Skill | None = field(default=None, repr=False)
+    other_skill: Skill | None = field(default=None, repr=False, compare=False)
 
     @property
     def skill(self) -> Skill:

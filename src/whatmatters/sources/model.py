@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from whatmatters.arguments import Task
-from whatmatters.data.partitions import Partitions, is_partitioned, preview, some_labels
+from whatmatters.data.dummies import find_dummies
+from whatmatters.data.overlap import share_seen
+from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.snapshot import RowSnapshot
-from whatmatters.data.table import Table, as_table
-from whatmatters.data.target import Target
-from whatmatters.data.truth import as_sample, target_names
+from whatmatters.data.survival import is_survival
+from whatmatters.data.truth import as_offset, as_sample, target_names
 from whatmatters.engines.choose import EngineName, choose_engine
+from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
+from whatmatters.models.objective import RISK
+from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
+from whatmatters.results.findings import Finding
 from whatmatters.source import Fitted, Fold, Origin
-from whatmatters.text import listed
+from whatmatters.sources.given import Given, given_rows, training_rows
+from whatmatters.statistics.catalogue import as_loss, suitable_loss
+from whatmatters.text import percent
+
+_COMPARED_ROWS = 5000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,30 +49,65 @@ def model_source(
     classes: Sequence[Any] | None,
     sample_weight: Any,
     cluster: Any,
+    loss: Any = None,
+    offset: Any = None,
+    positive: Any = None,
+    feature_names: Sequence[str] | None = None,
+    dummies: bool = True,
     engine: EngineName,
     n_threads: int,
     seed: int,
 ) -> ModelSource:
     """The arguments are those of `explain`."""
-    partitioned, snapshot = is_partitioned(X), RowSnapshot()
-    X, table = preview(X) if partitioned else (X, snapshot.of(as_table(X), "X"))
-    labels = some_labels(y) if is_partitioned(y) else y
-    predictor = as_predictor(
-        model, table, names=target_names(y), task=task, classes=classes, y=labels
-    )
-    given = table, y, predictor.targets, sample_weight, cluster
-    data: Dataset = Partitions(X, *given) if partitioned else as_sample(*given)
-    chosen = choose_engine(predictor, table, engine, 1 if partitioned else n_threads)
-    learner = None
-    if train is not None:
-        train = _training(train, table, predictor.targets, snapshot)
-        learner = EstimatorLearner(train, predictor.model, predictor.targets, seed)
+    snapshot = RowSnapshot()
+    rows = given_rows(model, X, y, feature_names, offset, cluster, snapshot)
+    old = None if train is None else training_rows(train, rows, snapshot)
+    predictor, is_flipped = _predictor(model, rows, task, classes, loss, positive)
+    inner = choose_engine(predictor, rows.table, engine, n_threads if rows.dask is None else 1)
+
+    sets = find_dummies(rows.table, *[old.table] if old else ()) if dummies else None
+    if sets and rows.dask is not None:
+        rows.dask, sets = fold_partitions(rows.dask, sets, rows.table)
+    view = View(offset is not None, is_flipped, sets)
+    features = view.features(rows.table)
+    chosen = view.engine(inner, rows.table, features.names)
+    targets = chosen.predictor.targets
+
+    data: Dataset
+    if rows.dask is None:
+        features = features.with_offset(
+            None if offset is None else as_offset(features, rows.offset)
+        )
+        data = as_sample(features, rows.y, targets, sample_weight, rows.cluster)
+    else:
+        given = rows.y, targets, sample_weight, rows.cluster, rows.offset
+        data = Partitions(rows.dask, features, *given)
+    learner, seen = None, 0.0
+    if old is not None:
+        train = as_sample(view.features(old.table), old.y, targets)
+        if data.has_truth:
+            seen = share_seen(data.draw(_COMPARED_ROWS, seed), train, len(data))
+        if view.has_offset:
+            train = _with_offset(train, old.offset)
+        learner = EstimatorLearner(train, predictor.model, predictor.targets, seed, view)
+
+    if loss is None:
+        loss = suitable_loss(chosen.predictor, data, has_queries=cluster is not None)
+    else:  # so that a mistake shows at once
+        as_loss(loss, chosen.predictor, data).within(None if cluster is None else [0])  # type: ignore[arg-type]
     name = getattr(model, "__name__", type(model).__name__)
+    judged_on = "the rows given, taken to be new to the model"
     return ModelSource(
         data=data,
-        targets=predictor.targets,
-        origin=Origin(name, "the rows given, taken to be new to the model"),
+        targets=targets,
+        origin=Origin(
+            name, "rows that it was trained on" if seen else judged_on, held_out=not seen
+        ),
         train=train,
+        loss=loss,
+        dummies=sets,
+        notes=() if sets is None else (sets.note,),
+        findings=(_training_rows(seen),) if seen else (),
         whole=chosen,
         held_out=(Fold(chosen, data, learner),),
         snapshot=snapshot,
@@ -72,12 +116,41 @@ def model_source(
     )
 
 
-def _training(train: Any, like: Table, targets: Sequence[Target], snapshot: RowSnapshot) -> Sample:
-    if not isinstance(train, tuple | list) or len(train) != 2 or train[1] is None:
-        raise ValueError("train must be the pair (X_train, y_train).")
-    table = snapshot.of(as_table(train[0], "train's X"), "train's X")
-    if table.names != like.names:
-        raise ValueError(
-            f"train's X must have the columns of X, in the same order: {listed(like.names, 10)}."
-        )
-    return as_sample(table, train[1], targets)
+def _predictor(
+    model: Any, rows: Given, task: Task | None, classes: Any, loss: Any, positive: Any
+) -> tuple[Predictor, bool]:
+    """The model as it sees itself, and whether `positive` is the class that it puts first."""
+    labels = some_labels(rows.y) if is_partitioned(rows.y) else rows.y
+    found = as_predictor(
+        model, rows.table, names=target_names(rows.y), task=task, classes=classes, y=labels
+    )
+    target, *others = found.targets
+    if others and positive is not None:
+        raise ValueError("positive is for one target, and the model has several. Leave it out.")
+    is_order = isinstance(loss, str) and loss == "concordance"
+    if is_order and is_survival(labels) and not (target.censored or others):
+        return replace(found, objective=RISK, targets=(replace(target, censored=True),)), False
+    if positive is None:
+        return found, False
+    is_flipped = target.with_positive(positive).classes != target.classes
+    return replace(found, targets=(replace(target, positive_is_named=True),)), is_flipped
+
+
+def _with_offset(train: Sample, offset: Any) -> Sample:
+    """Without their offset, the training rows' truth cannot be set against any prediction."""
+    if offset is None:
+        return Sample(train.table)
+    return replace(
+        train, table=train.table.with_offset(as_offset(train.table, offset, "train's offset"))
+    )
+
+
+def _training_rows(share: float) -> Finding:
+    return Finding(
+        "training_rows",
+        [],
+        "high",
+        f"{'All' if share == 1 else percent(share)} of the rows are among the training rows. There "
+        "the fit flatters the model and memorised noise scores too, so nothing is said to matter.",
+        "Pass rows that the model was not fitted on.",
+    )

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from whatmatters.arguments import find
-from whatmatters.data.sample import Dataset
+from whatmatters.data.sample import Dataset, Sample
+from whatmatters.data.target import Target
+from whatmatters.models.links import apply
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics import losses, metrics
 from whatmatters.statistics.losses import Loss, RowLoss, per_target, words
 from whatmatters.statistics.metrics import Metric, MetricFunction
 from whatmatters.statistics.ranking import Ndcg, discordance
 from whatmatters.statistics.scorers import Scorer
+from whatmatters.text import quoted
 
 _NUMBERS = {
     "squared_error": losses.squared_error,
@@ -73,8 +78,31 @@ def as_loss(loss: Any, predictor: Predictor, sample: Dataset) -> Loss:
     return RowLoss(name, f"rise in {name}", scale, predictor.targets, each)
 
 
+def suitable_loss(predictor: Predictor, rows: Dataset, has_queries: bool) -> str | None:
+    """The name of the loss that suits the model's objective, if y is of the kind that it takes."""
+    objective, name = predictor.objective, predictor.objective.loss
+    if name is None or predictor.is_classifier or not rows.has_truth:
+        return None
+    if name != "ndcg" and not name.endswith("deviance"):
+        return name
+    least, most, fractions = np.array(list(rows.map(_range_of_truth, None))).T
+    if name == "ndcg":
+        graded = not objective.gains or (most.max() < len(objective.gains) and not fractions.any())
+        return name if has_queries and graded and least.min() >= 0 else "concordance"
+    return name if least.min() > 0 or (least.min() == 0 and objective.power < 2) else None
+
+
+def _range_of_truth(_: None, piece: Sample) -> tuple[float, float, bool]:
+    assert piece.y is not None
+    return piece.y.min(), piece.y.max(), bool((piece.y % 1).any())
+
+
 def as_scorer(name: str, scorer: Any, predictor: Predictor) -> Scorer:
     """A scorer that scikit-learn works out itself."""
+    target = predictor.targets[0]
+    if target.positive_is_named and "pos_label" in signature(scorer._score_func).parameters:
+        scorer = copy(scorer)
+        scorer._kwargs = {"pos_label": target.outputs[0], **scorer._kwargs}
     methods = np.atleast_1d(scorer._response_method).tolist()
     unit = f"{'fall' if scorer._sign > 0 else 'rise'} in {words(name)}"
     scale, function = _scale(name, methods, predictor), getattr(scorer._score_func, "__name__", "")
@@ -131,7 +159,10 @@ def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
         is_ratio = guess not in ("", "centred") and len(targets) == 1
         return Metric(name, unit, scale, targets, measure, by_row if is_ratio else None, **traits)
     if len(targets) == 1 and (found := _class_metric(name, predictor)):
-        measure = per_target(found[1], widths)
+        measure, classes = per_target(found[1], widths), targets[0].classes or ()
+        is_of_one_class = name in (*metrics.CLASS_SCORES, "average_precision")
+        if is_of_one_class and (targets[0].positive_is_named or set(classes) != {0, 1}):
+            unit += f" of {quoted(classes[_positive(targets[0])])}"
         return Metric(name, unit, found[0], targets, measure, cuts=_CUTS.get(name))
     from sklearn.metrics import get_scorer, get_scorer_names
 
@@ -149,23 +180,24 @@ def _row_loss(name: str, plain: str, predictor: Predictor, sample: Dataset) -> t
         return _scale(name, ["predict_proba"], predictor), losses.brier
     if plain == "log_loss":
         scale = _scale(name, ["predict_proba"], predictor)
-        return scale, partial(losses.log_loss, epsilon=_epsilon(predictor.model, sample))
+        return scale, partial(losses.log_loss, epsilon=_epsilon(predictor, sample))
     return "response", _NUMBERS[plain]
 
 
-def _epsilon(model: Any, sample: Dataset) -> float:
+def _epsilon(predictor: Predictor, sample: Dataset) -> float:
     """scikit-learn clips probabilities at the precision that they come in."""
-    if not hasattr(model, "predict_proba"):
+    if not hasattr(model := predictor.model, "predict_proba"):
         single = type(model).__module__.startswith("xgboost")
     else:
-        single = np.asarray(model.predict_proba(sample.draw(2, 0).table.native)[0]).dtype == "f4"
+        rows = apply(predictor.own_rows, sample.draw(2, 0).table.native)
+        single = np.asarray(model.predict_proba(rows)[0]).dtype == "f4"
     return float(np.finfo(np.float32 if single else float).eps)
 
 
 def _class_metric(name: str, predictor: Predictor) -> tuple[str, MetricFunction] | None:
     """The scale and measure of a function of the confusion matrix or of the scores' order."""
     classes = predictor.targets[0].classes or ()
-    positive = classes.index(1) if 1 in classes else 1  # scikit-learn's default is the label 1
+    positive = _positive(predictor.targets[0])
     family, _, average = name.partition("_")
     if (name == "roc_auc" or name in metrics.CLASS_SCORES) and len(classes) > 2:
         mend = name + ("_ovr" if name == "roc_auc" else "_macro")
@@ -186,6 +218,12 @@ def _class_metric(name: str, predictor: Predictor) -> tuple[str, MetricFunction]
     else:
         return None
     return _for_classes(name, predictor), metrics.confusion(score, len(classes))
+
+
+def _positive(target: Target) -> int:
+    """The class that recall and its kin are about: as named, else scikit-learn's label 1."""
+    classes = target.classes or ()
+    return classes.index(1) if 1 in classes and not target.positive_is_named else 1
 
 
 def _for_classes(name: str, predictor: Predictor) -> str:

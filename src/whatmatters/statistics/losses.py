@@ -35,6 +35,7 @@ class Loss(ABC):
     quantiles: tuple[float, ...] = ()  # the best constant, if not the mean: for each target or all
     is_squared: bool = False  # so it moves with any prediction
     cuts: tuple[float, float] | None = None  # the least skill of a good and of a fair fit
+    skill_name: str = ""  # of the fit's score, where the loss is not plainly what `name` says
 
     @abstractmethod
     def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -31,15 +31,17 @@ R_SQUARED = Skill("R²", (0.8, 0.5))
 BRIER_SKILL = Skill("Brier skill", (0.35, 0.1))  # a useful classifier scores lower than R² would
 _CALLS = (0.5, 0.25)  # Cohen's kappa of classifiers with those Brier skills
 _SHUFFLES = 8
+_LUCK = 20  # over the rows: a Brier skill that chance does not reach
 
 
-def skill(parts: Parts, loss: Loss, seed: int) -> tuple[float, Skill | None]:
-    """The score, and its kind where that is neither R² nor Brier skill."""
+def skill(parts: Parts, loss: Loss, seed: int) -> tuple[float, Skill]:
+    """The score and its kind."""
     for_classes = loss.targets[0].classes is not None
-    if not parts[0][0].predictor.has_probabilities and loss.name == "error_rate":
-        return _r_squared(parts, seed), None
-    if loss.is_squared and loss.scale == "response":
-        return _r_squared(parts, seed), None
+    usual = BRIER_SKILL if for_classes else R_SQUARED
+    is_brier = loss.name == "error_rate" and not parts[0][0].predictor.has_probabilities
+    if is_brier or (loss.is_squared and loss.scale == "response" and not loss.skill_name):
+        score, means = _r_squared(parts, seed)
+        return score, _for_rate(usual, means, parts) if for_classes else usual
     y, weight, cluster, prediction = gather(parts, loss.scale, seed)
     loss, rival = loss.within(cluster), "a constant guess"
     own = float(checked(loss.value(y, weight, prediction[:, None]), loss)[0])
@@ -51,9 +53,19 @@ def skill(parts: Parts, loss: Loss, seed: int) -> tuple[float, Skill | None]:
         guessed = loss.constant(y, weight)
     score = 1 - own / guessed if guessed > 0 else float(own <= guessed)
     if loss.is_squared:
-        return score, None
+        usual = _for_rate(usual, loss.guess(y, weight), parts) if for_classes else usual
+        return score, replace(usual, name=loss.skill_name or usual.name)
     cuts = loss.cuts or (_CALLS if for_classes else _matching_cuts(loss, y, weight, guessed))
-    return score, Skill(f"{words(loss.name)} skill", cuts, "loss", rival)
+    return score, Skill(loss.skill_name or f"{words(loss.name)} skill", cuts, "loss", rival)
+
+
+def _for_rate(brier: Skill, rates: Floats, parts: Parts) -> Skill:
+    """At one ROC AUC, the Brier skill shrinks with the rate of a rare class. So does "fair"."""
+    if len(rates) > 1:
+        return brier
+    (good, fair), n_rows = brier.cuts, sum(len(rows) for _, rows in parts)
+    least = max(min(rates[0], 1 - rates[0]), _LUCK / n_rows)
+    return replace(brier, cuts=(good, float(min(fair, least))))
 
 
 def _matching_cuts(loss: Loss, y: Floats, weight: Floats, guessed: float) -> tuple[float, float]:
@@ -101,8 +113,9 @@ def _moments(engine: Engine, piece: Sample) -> Floats:
     )
 
 
-def _r_squared(parts: Parts, seed: int) -> float:
-    """Which for classes is 1 - Brier / Brier of the base rates."""
+def _r_squared(parts: Parts, seed: int) -> tuple[float, Floats]:
+    """Which for classes is 1 - Brier / Brier of the base rates; and each output's true mean."""
     weight, mean, spread, error = np.stack(_each_piece(parts, _moments, seed), axis=1)
-    total = spread.sum() + (weight * (mean - np.average(mean, 0, weight)) ** 2).sum()
-    return float(1 - error.sum() / total) if total > 0 else float(error.sum() == 0)
+    means = np.average(mean, 0, weight)
+    total = spread.sum() + (weight * (mean - means) ** 2).sum()
+    return float(1 - error.sum() / total if total > 0 else error.sum() == 0), means

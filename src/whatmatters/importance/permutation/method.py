@@ -15,9 +15,11 @@ from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.importance.permutation.donors import alike
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS, Shuffle
+from whatmatters.importance.reach import with_reach
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Source, method, remembered
 from whatmatters.statistics.losses import RowLoss
+from whatmatters.statistics.ranking import Ndcg
 
 MAX_REPEATS = 50_000
 
@@ -43,9 +45,10 @@ def permutation_importance(
     Parameters
     ----------
     loss : str, scorer or callable, optional
-        ``"squared_error"`` (the default for numbers), ``"brier"`` (for classes; the error rate
-        where there are no probabilities), ``"log_loss"``, ``"absolute_error"``,
-        ``"poisson_deviance"``, ``"gamma_deviance"``, a scikit-learn scorer or its name, or
+        By default the explanation's own. Otherwise ``"squared_error"``, ``"absolute_error"``,
+        ``"brier"``, ``"log_loss"``, ``"poisson_deviance"``, ``"gamma_deviance"``,
+        ``"tweedie_deviance"``, ``"pinball"``, ``"concordance"``, ``"ndcg"`` (within
+        ``cluster``), a scikit-learn scorer or its name, or
         ``f(y, prediction)`` giving one loss a row. Larger always means more important.
     features : str or list of str, optional
         The features or groups to measure; all by default.
@@ -93,14 +96,16 @@ def permutation_importance(
             ranked, source.seed
         )
     extra: dict[str, Any] = {"std": moments.repeats.std(axis=1)}
-    if (train := source.train) is not None:
+    train = source.train  # which has no queries to rank within
+    if train is not None and train.has_truth and not isinstance(shuffle.loss, Ndcg):
         seen = replace(shuffle, n_repeats=count_repeats(n_repeats, len(train), conditional))
         extra["train_importance"] = seen.measure([Fold(source.engine, train)], source.seed).mean
 
     drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
     notes = [f"This metric was measured on {POOLED_ROWS:,} random rows."] * drawn
     measure = "Conditional permutation importance" if conditional else "Permutation importance"
-    return with_verdicts(source, measure, shuffle.loss, chosen, moments, order, notes, **extra)
+    result = with_verdicts(source, measure, shuffle.loss, chosen, moments, order, notes, **extra)
+    return with_reach(source, result)
 
 
 @remembered

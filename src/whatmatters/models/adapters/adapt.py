@@ -69,6 +69,7 @@ def as_predictor(
     if order is not None:
         found = found.after(partial(reorder, order))
     targets = _named(found.targets, names)
+    targets = tuple(replace(t, censored=found.objective.censored) for t in targets)
     return replace(
         found.wrapped(configured), model=kept, targets=targets, may_change=called.may_change
     )

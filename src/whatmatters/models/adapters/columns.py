@@ -24,6 +24,8 @@ def match_columns(model: Any, table: Table) -> Ints | None:
     takers, given = _takers(stages(model)), table.names
     if not takers:
         return None
+    if isinstance(table.native, pd.DataFrame):  # its features may have been given other names
+        given = tuple(map(str, table.native.columns))
     fitted, count = fitted_columns(takers[0], given)
     if fitted and hasattr(table.native, "columns"):
         # LightGBM writes an underscore for each space.
@@ -41,6 +43,15 @@ def match_columns(model: Any, table: Table) -> Ints | None:
             "Pass the same columns."
         )
     return None
+
+
+def takes_column(model: Any, name: str, names: Sequence[str]) -> bool | None:
+    """Whether the model was fitted on that one of a table's columns; None if nothing says."""
+    takers = _takers(stages(model))
+    fitted, count = fitted_columns(takers[0], names) if takers else ([], None)
+    if set(fitted) & {*names, *(n.replace(" ", "_") for n in names)}:
+        return name in fitted or name.replace(" ", "_") in fitted
+    return count >= len(names) if count else None
 
 
 def _takers(steps: list[Any]) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.models.adapters.objectives import objective_of, shared_objective
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.links import largest, side_by_side
 from whatmatters.models.predictor import (
@@ -47,7 +48,9 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
         return describe(model, cache(lambda: prepare(rows()))).after(prepare)
     name = kind(model)
     if name in LIBRARIES:
-        return LIBRARIES[name].describe(model, rows)
+        described = LIBRARIES[name].describe(model, rows)
+        is_known = LIBRARIES[name] is not catboost
+        return described if is_known else replace(described, objective=objective_of(model))
     if name in THRESHOLDS:
         inner = describe(getattr(model, "estimator_", model.estimator), rows)
         return inner.with_scales(label=labels(model.predict, inner.targets))
@@ -61,8 +64,10 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     if members := [describe(member, rows) for member in _before_link(model)]:
         asks = [member.scales["raw"] for member in members]
         described = described.with_scales(raw=partial(_ask_each, asks))
-        return replace(described, raw_for_each_class=members[0].raw_for_each_class)
-    return described
+        objective = shared_objective(model, [member.objective for member in members])
+        twice = members[0].raw_for_each_class
+        return replace(described, raw_for_each_class=twice, objective=objective)
+    return replace(described, objective=objective_of(model))
 
 
 def _mean_path(typical: Floats, score: Floats) -> Floats:

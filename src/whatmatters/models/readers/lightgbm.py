@@ -16,6 +16,7 @@ from scipy import sparse
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
 from whatmatters.models.links import Link
+from whatmatters.models.objective import DOUBLING_GAINS, MEDIAN, Objective, of_power, of_quantiles
 from whatmatters.models.predictor import (
     Predictor,
     TrialRows,
@@ -112,6 +113,24 @@ def _label(objective: list[str], n_sums: int) -> Link:
     return links.chain(_link(*objective), links.above(0.5))
 
 
+def _purpose(name: str, booster: Any) -> Objective:
+    def setting(key: str) -> str:
+        """From the end of the model's text, which is there for a saved model too."""
+        return (
+            booster.model_to_string(num_iteration=1).partition(f"\n[{key}: ")[2].partition("]")[0]
+        )
+
+    if name in ("lambdarank", "rank_xendcg"):
+        gains = tuple(float(gain) for gain in setting("label_gain").split(",") if gain)
+        return Objective("ndcg", gains=gains or DOUBLING_GAINS)
+    if name == "quantile":
+        return of_quantiles(setting("alpha") or 0.9)
+    if name == "tweedie":
+        return of_power(float(setting("tweedie_variance_power") or 1.5))
+    plain = {"poisson": of_power(1), "gamma": of_power(2), "regression_l1": MEDIAN}
+    return plain.get(name, Objective())
+
+
 def describe(model: Any, rows: TrialRows) -> Predictor:
     booster = _booster(model)
     header = _lines(booster, 1)
@@ -122,6 +141,7 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     if not _gives_classes(model, objective[0]):
         response = numeric(model.predict)
         described = regressor(model, response, [""] * n_sums)
+        described = replace(described, objective=_purpose(objective[0], booster))
         has_link = _LINKS.get(objective[0], True) or "sqrt" in objective
         return described.with_scales(raw=raw) if has_link else described
     targets = class_targets(getattr(model, "classes_", range(max(2, n_sums))))

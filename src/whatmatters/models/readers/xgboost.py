@@ -14,6 +14,15 @@ import pandas as pd
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
 from whatmatters.models.links import Link
+from whatmatters.models.objective import (
+    DOUBLING_GAINS,
+    LIFETIME,
+    MEDIAN,
+    RISK,
+    Objective,
+    of_power,
+    of_quantiles,
+)
 from whatmatters.models.predictor import (
     Predictor,
     TrialRows,
@@ -41,6 +50,8 @@ _PLAIN = (
     *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
     *("reg:quantileerror", "rank:ndcg", "rank:map", "rank:pairwise"),
 )
+_PURPOSES = {"count:poisson": of_power(1), "reg:gamma": of_power(2), "reg:absoluteerror": MEDIAN}
+_PURPOSES |= {"survival:cox": RISK, "survival:aft": LIFETIME}
 
 
 def _expectiles(sums: Floats) -> Floats:
@@ -88,8 +99,33 @@ def _gives_classes(model: Any, objective: str) -> bool:
     )
 
 
+def _levels(settings: dict[str, Any], word: str) -> list[str]:
+    """A model's quantiles or expectiles."""
+    return settings.get(f"{word}_loss_param", {}).get(f"{word}_alpha", "").strip("[]()").split(",")
+
+
+def _purpose(settings: dict[str, Any]) -> Objective:
+    name = settings["name"]
+    if name.startswith("rank:"):
+        doubles = settings.get("lambdarank_param", {}).get("ndcg_exp_gain", "1") in ("1", "true")
+        return Objective("ndcg", gains=DOUBLING_GAINS * doubles)
+    if name == "reg:quantileerror":
+        return of_quantiles(*_levels(settings, "quantile"))
+    if name == "reg:tweedie":
+        return of_power(float(settings["tweedie_regression_param"]["tweedie_variance_power"]))
+    return _PURPOSES.get(name, Objective())
+
+
 def describe(model: Any, rows: TrialRows) -> Predictor:
     learner = json.loads(_booster(model).save_config())["learner"]
+    settings = learner["objective"]
+    # A base_margin is used in place of the base score, and not on top of it.
+    intercept = float(_base(learner["learner_model_param"], settings["name"])[0])
+    objective = replace(_purpose(settings), intercept=intercept)
+    return replace(_describe(model, learner), objective=objective)
+
+
+def _describe(model: Any, learner: dict[str, Any]) -> Predictor:
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
     n_classes, n_targets = int(shape["num_class"]), int(shape["num_target"])
     predict = partial(_predict, model)
@@ -97,8 +133,7 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     if not _gives_classes(model, objective):
         names = [""] * n_targets
         for word in ("quantile", "expectile"):
-            levels = learner["objective"].get(f"{word}_loss_param", {}).get(f"{word}_alpha", "")
-            if n_targets > 1 and len(levels := levels.strip("[]()").split(",")) == n_targets:
+            if n_targets > 1 and len(levels := _levels(learner["objective"], word)) == n_targets:
                 names = [f"{word} {float(level):.6g}" for level in levels]
         has_link = objective not in _PLAIN or names[0]  # several quantiles may be sorted
         return regressor(model, response, names).with_scales(raw=raw if has_link else response)

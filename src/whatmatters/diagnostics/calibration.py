@@ -1,0 +1,85 @@
+"""Predictions that are off as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from whatmatters.results.findings import Finding
+from whatmatters.source import Source
+from whatmatters.statistics.losses import mean
+from whatmatters.statistics.recalibration import Recalibrated, corrections
+from whatmatters.statistics.skill import Parts, gather
+from whatmatters.text import number, option, percent, quoted, value_texts
+
+_ROWS = 100_000
+_ERRORS = 4  # standard errors between the means
+_FAR = 0.25  # of the target's standard deviation, or of its mean under a deviance
+_OF_MEANS = (None, "poisson_deviance", "gamma_deviance", "tweedie_deviance")
+
+
+def miscalibrated(source: Source) -> Iterator[Finding]:
+    if source.fit is None or source.origin.is_surrogate:
+        return
+    parts = [(fold.engine, fold.data) for fold in source.folds]
+    predictor = parts[0][0].predictor
+    if predictor.has_probabilities:
+        yield from _probabilities(source, parts)
+    elif not predictor.is_classifier and predictor.objective.loss in _OF_MEANS:
+        yield from _means(source, parts)
+
+
+def _probabilities(source: Source, parts: Parts) -> Iterator[Finding]:
+    loss = source.yardstick
+    found = loss.corrections if isinstance(loss, Recalibrated) else corrections(parts, source.seed)
+    done = (
+        "They were corrected in level and slope before the fit and the ranking were measured."
+        if isinstance(loss, Recalibrated)
+        else f"They were used as they are, since {option('loss')} names the loss."
+    )
+    off = [(target, one) for target, one in zip(source.targets, found, strict=True) if one]
+    for target, one in off[:1]:
+        assert target.classes is not None
+        k = 1 if len(target.classes) == 2 else int(np.argmax(one.predicted - one.observed))
+        evidence = (
+            f"the model gives {quoted(target.classes[k])} a mean chance of "
+            f"{percent(one.predicted[k])}, but {percent(one.observed[k])} of the rows have it. "
+            f"Class weights, resampling or a missing {option('offset')} do that"
+            if one.is_of_level
+            else f"the model is too {'sure' if one.slope < 1 else 'timid'}, and its log-odds "
+            f"should be {number(one.slope, 2)} times as large"
+        )
+        yield Finding(
+            "miscalibrated",
+            [],
+            "medium",
+            f"The probabilities are off: {evidence}. {done}",
+            "Curves and SHAP show the model's own probabilities. Recalibrate it before you read "
+            "them as chances.",
+        )
+
+
+def _means(source: Source, parts: Parts) -> Iterator[Finding]:
+    some = [(engine, rows.draw(_ROWS // len(parts), source.seed)) for engine, rows in parts]
+    y, weight, _, prediction = gather(some, "response", source.seed)
+    true, predicted = mean(y, weight), mean(prediction, weight)
+    size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
+    if parts[0][0].predictor.objective.loss:  # sparse counts spread far more widely than their mean
+        size = np.minimum(size, np.abs(true))
+    scatter = mean((y - prediction - (true - predicted)[:, None]) ** 2, weight)
+    error = np.sqrt(scatter * (weight @ weight)) / weight.sum()
+    for k in np.flatnonzero(np.abs(true - predicted) > np.maximum(_FAR * size, _ERRORS * error))[
+        :1
+    ]:
+        said, real = value_texts([predicted[k], true[k]])
+        yield Finding(
+            "miscalibrated",
+            [],
+            "high",
+            f"The model predicts a mean of {said}, but {quoted(source.targets[k].name)} has a mean "
+            f"of {real} here. That distorts the fit and the ranking.",
+            "If it was trained with an offset (an exposure, base_margin, init_score or baseline), "
+            f"pass that as {option('offset')}, on the scale of the raw score. Otherwise check the "
+            "target's units, and whether these rows are like those that it learnt from.",
+        )

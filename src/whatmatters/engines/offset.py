@@ -1,0 +1,156 @@
+"""Each row's own offset, added to the raw score before the link."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.table import Table
+from whatmatters.engines.base import Block, Engine, Groups, Transform
+from whatmatters.engines.shap.protocol import Explainer, ShapRequest
+from whatmatters.engines.wrapped import WrappedEngine, WrappedShap, total_weight
+from whatmatters.models.links import Link, above, apply, chain, sigmoid
+from whatmatters.text import option
+
+T = TypeVar("T")
+
+_PROBE_ROWS = 32
+
+
+class OffsetEngine(WrappedEngine):
+    """The offset is the table's, so it stays with its row whatever is swapped."""
+
+    def __init__(self, inner: Engine, table: Table) -> None:
+        super().__init__(inner, inner.predictor)
+        link = _link(inner, table)
+        self.links = {"raw": None, "decision": None, "response": link}
+        self.links["label"] = chain(link, above(0.5))
+        self.ignores_rows = False
+
+    def _shift(self, table: Table) -> Floats:
+        own = np.zeros(len(table)) if table.offset is None or self.ignores_rows else table.offset
+        return own - self.predictor.objective.intercept
+
+    def _adds(self, scale: str, transform: Transform) -> bool:
+        return transform is None and self.links[scale] is None
+
+    def predict(self, table: Table, scale: str) -> Floats:
+        return apply(self.links[scale], self.inner.predict(table, "raw") + self._shift(table))
+
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        shift, link = self._shift(table), self.links[scale]
+
+        def shifted(block: Block) -> T:
+            own = shift[block.rows]
+            values = np.add(block.values, own[:, None], out=block.values)
+            return fold(
+                replace(block, base=apply(link, block.base + own), values=apply(link, values))
+            )
+
+        return self.inner.swap(table, donors, index, groups, "raw", shifted)
+
+    def _total(self, table: Table, weight: Floats | None) -> float:
+        return float(np.average(self._shift(table), weights=weight)) * total_weight(table, weight)
+
+    def totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        groups: Groups,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        if not self._adds(scale, transform):
+            return super().totals(table, weight, points, groups, scale, transform)
+        return self.inner.totals(table, weight, points, groups, "raw") + self._total(table, weight)
+
+    def pair_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        pairs: Sequence[tuple[int, int]],
+        at: Ints,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        if not self._adds(scale, transform):
+            return super().pair_totals(table, weight, points, pairs, at, scale, transform)
+        sums = self.inner.pair_totals(table, weight, points, pairs, at, "raw")
+        return sums + self._total(table, weight)
+
+    def rest_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        columns: Sequence[int],
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        """The offset is among the rest, and so comes from the point."""
+        if self._adds(scale, transform):
+            sums = self.inner.rest_totals(table, weight, points, columns, "raw")
+            return sums + total_weight(table, weight) * self._shift(points)
+        weights = np.ones(len(table)) if weight is None else weight
+
+        def fold(block: Block) -> tuple[slice, slice, Floats]:
+            return block.groups, block.rows, apply(transform, block.values) @ weights
+
+        sums = np.empty((len(self.predictor.outputs(scale)), len(columns), len(points)))
+        index, groups = np.arange(len(table))[None, None], [[j] for j in columns]
+        for chosen, rows, part in self.swap(points, table, index, groups, scale, fold):
+            sums[:, chosen, rows] = part
+        return sums
+
+    def has_paths(self, scale: str) -> bool:
+        return self.links[scale] is None and self.inner.has_paths("raw")
+
+    def shap(self, request: ShapRequest, n_features: int) -> Explainer:
+        """Of the model at an offset of 0, so that all the rows have one base value."""
+        if self.links[request.scale] is None:
+            explainer = self.inner.shap(replace(request, scale="raw"), n_features)
+            return WrappedShap(explainer, explainer.base - self.predictor.objective.intercept)
+        at_zero = copy(self)
+        at_zero.ignores_rows = True
+        return Engine.shap(at_zero, request, n_features)
+
+    def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
+        if self._adds(scale, transform):
+            return self.inner.pair_rows(n_features, "raw")
+        return Engine.pair_rows(self, n_features, scale)
+
+
+def _link(engine: Engine, table: Table) -> Link:
+    """What takes this model's raw score to its response."""
+    predictor = engine.predictor
+    known: list[Link] = [sigmoid] if predictor.is_classifier else [None, np.exp, sigmoid]
+    if predictor.link is not None:
+        known = [predictor.link]
+    elif engine.trees is not None and engine.trees.links["raw"] is None:
+        known += filter(None, [engine.trees.links["response"]])
+    probe = table.take(np.linspace(0, len(table) - 1, min(_PROBE_ROWS, len(table)), dtype=int))
+    raw, response = engine.predict(probe, "raw"), engine.predict(probe, "response")
+    if len(raw) == len(predictor.targets):  # an offset would cancel in a softmax
+        for link in known:
+            with np.errstate(over="ignore"):
+                if np.allclose(apply(link, raw), response, rtol=1e-5, atol=1e-12):
+                    return link
+    raise ValueError(
+        f"{option('offset')} is added to a raw score before its link, and this model has no one "
+        "such score a row. Leave it out, or pass a function that reads the offset from a column."
+    )

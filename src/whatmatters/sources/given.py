@@ -1,0 +1,103 @@
+"""The rows that come with a model, parted into its own columns and what stands beside them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.arguments import find
+from whatmatters.data.partitions import is_partitioned, preview
+from whatmatters.data.snapshot import RowSnapshot
+from whatmatters.data.table import Table, as_table
+from whatmatters.models.adapters.columns import takes_column
+from whatmatters.text import listed
+
+
+@dataclass(eq=False)
+class Given:
+    table: Table  # the model's columns; of a Dask frame, only some rows
+    y: Any
+    offset: Any = None
+    cluster: Any = None
+    dask: Any = None
+    names: Sequence[str] | None = None  # the user's, in place of the table's own
+    offset_column: str | None = None
+    set_aside: tuple[str, ...] = ()  # columns that are no input of the model
+
+
+def given_rows(
+    model: Any, X: Any, y: Any, names: Any, offset: Any, cluster: Any, snapshot: RowSnapshot
+) -> Given:
+    """`offset` and `cluster` may name a column, which is a feature only if the model takes it."""
+    if is_partitioned(X):
+        dask, table = preview(X)
+        if names is not None and tuple(map(str, names)) != table.names:
+            raise ValueError("feature_names is not for a Dask frame. Rename its columns instead.")
+    else:
+        dask, table = None, snapshot.of(_named(as_table(X), names), "X")
+
+    def values(given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        j = find(given, table.names, "column")
+        return table.values(j) if dask is None else dask[dask.columns[j]]
+
+    rows = Given(table, y, values(offset), values(cluster), dask, names)
+    if isinstance(offset, str):
+        rows.offset_column = offset
+        rows.set_aside += () if takes_column(model, offset, table.names) else (offset,)
+    if isinstance(cluster, str):
+        others = [name for name in table.names if name not in rows.set_aside]
+        rows.set_aside += (cluster,) * (takes_column(model, cluster, others) is False)
+    rows.table = _without(table, rows.set_aside)
+    if dask is not None and rows.set_aside:
+        rows.dask = dask[list(rows.table.native.columns)]
+    return rows
+
+
+def training_rows(train: Any, like: Given, snapshot: RowSnapshot) -> Given:
+    sizes = (2,) if like.offset is None else (2, 3)
+    if not isinstance(train, tuple | list) or len(train) not in sizes or train[1] is None:
+        raise ValueError(
+            "train must be the pair (X_train, y_train)"
+            + ("." if like.offset is None else ", or (X_train, y_train, offset_train).")
+        )
+    table = snapshot.of(_named(as_table(train[0], "train's X"), like.names), "train's X")
+    offset = train[2] if len(train) == 3 else None
+    if offset is None and like.offset_column in table.names:
+        offset = table.values(find(like.offset_column, table.names))
+    table = _without(table, like.set_aside)
+    if table.names != like.table.names:
+        raise ValueError(
+            "train's X must have the columns of X, in the same order: "
+            f"{listed(like.table.names, 10)}."
+        )
+    return Given(table, train[1], offset)
+
+
+def _without(table: Table, names: Sequence[str]) -> Table:
+    kept = [j for j, name in enumerate(table.names) if name not in names]
+    return table if len(kept) == len(table.names) else table.with_only(kept)
+
+
+def _named(table: Table, names: Any) -> Table:
+    """The model still gets the rows as they came."""
+    if names is None:
+        return table
+    names = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(names) != len(table.names):
+        raise ValueError(
+            f"feature_names has {len(names):,} names, but X has {len(table.names):,} columns."
+        )
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"feature_names holds {repeated[0]!r} more than once. Rename one.")
+    is_other_frame = hasattr(table.native, "columns") and not isinstance(table.native, pd.DataFrame)
+    if is_other_frame and names != table.names:
+        raise ValueError(
+            "feature_names is for arrays and pandas frames. Rename X's columns instead."
+        )
+    return type(table)(table.native, names)

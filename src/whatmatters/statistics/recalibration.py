@@ -1,0 +1,143 @@
+"""Correcting probabilities that are off in level or slope, before a loss is taken of them.
+
+Class weights, resampling and overfitting leave a model's order of the rows intact, but in a loss
+on its own probabilities a shuffle can then help. The correction is Platt's: an intercept for each
+class and one slope, on the logarithms. So few numbers can be fitted on the rows that judge.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtri
+
+from whatmatters.arrays import Floats
+from whatmatters.models import links
+from whatmatters.statistics.losses import Loss, RowLoss, mean
+from whatmatters.statistics.skill import BRIER_SKILL, Parts, gather
+
+_LEVEL = 0.001  # of the test that the probabilities are off at all
+_OFF_LEVEL = 0.02  # of Brier skill, lost to the mean alone
+_OFF_SLOPE, _OFF_SHARE = 0.03, 0.25  # of Brier skill lost in all; of the skill when corrected
+_CELLS = 1 << 20  # rows x outputs that are looked at
+_MAX_CLASSES = 200
+_PRIOR = 0.1  # keeps the numbers finite where the classes are separated or one is absent
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """For one target's probabilities."""
+
+    intercepts: Floats  # (classes,)
+    slope: float
+    floor: float
+    predicted: Floats  # (classes,) the mean probabilities before it
+    observed: Floats
+
+    @property
+    def is_of_level(self) -> bool:
+        spread = self.observed @ (1 - self.observed)
+        return bool(np.sum((self.predicted - self.observed) ** 2) > _OFF_LEVEL * spread)
+
+    def __call__(self, chance: Floats) -> Floats:
+        if len(chance) > 1:
+            logs = self.slope * np.log(np.maximum(chance, self.floor))
+            return links.softmax((logs.T + self.intercepts).T)
+        chance = np.clip(chance, self.floor, 1 - self.floor)
+        logit = np.log(chance / (1 - chance))
+        return links.sigmoid(self.slope * logit + (self.intercepts[1] - self.intercepts[0]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recalibrated(RowLoss):
+    """A loss of the corrected probabilities."""
+
+    plain: RowLoss
+    corrections: tuple[Correction | None, ...]  # for each target
+
+    def constant(self, y: Floats, weight: Floats) -> float:
+        return self.plain.constant(y, weight)
+
+
+def recalibrated(loss: Loss, parts: Parts, seed: int) -> Loss:
+    """`loss`, which is the Brier score, of corrected probabilities if they are clearly off."""
+    assert isinstance(loss, RowLoss)
+    if not any(found := corrections(parts, seed)):
+        return loss
+    correct = links.side_by_side(found, [len(target.outputs) for target in loss.targets])
+    kept = {field.name: getattr(loss, field.name) for field in fields(loss)}
+    kept |= {"each": partial(_each, correct, loss), "unit": f"{loss.unit}, recalibrated"}
+    kept |= {"skill_name": f"recalibrated {BRIER_SKILL.name}"}
+    return Recalibrated(**kept, plain=loss, corrections=found)
+
+
+def _each(correct: links.Link, loss: RowLoss, y: Floats, prediction: Floats) -> Floats:
+    return loss.each(y, links.apply(correct, prediction))
+
+
+def corrections(parts: Parts, seed: int) -> tuple[Correction | None, ...]:
+    """For each target, None unless its probabilities are off beyond chance and by much."""
+    targets = parts[0][0].predictor.targets
+    widths = [len(target.outputs) for target in targets]
+    size = max(1000, _CELLS // (max(10, sum(widths)) * len(parts)))
+    some = [(engine, rows.draw(size, seed)) for engine, rows in parts]
+    y, weight, _, chance = gather(some, "response", seed)
+    weight = weight * weight.sum() / (weight @ weight or 1)  # its sum is the effective count
+    by_target = zip(y, np.split(chance, np.cumsum(widths)[:-1]), strict=True)
+    return tuple(_correction(*pair, weight) for pair in by_target)
+
+
+def _correction(y: Floats, chance: Floats, weight: Floats) -> Correction | None:
+    if len(chance) > _MAX_CLASSES or not np.ptp(y) or not np.isfinite(chance).all():
+        return None
+    every = _every_class(chance)
+    truth = 1.0 * (y == np.arange(len(every))[:, None])
+    # A forest's 0 means less than its smallest vote, and a rounded 0 less than any number.
+    floor = float(np.clip(every[every > 0].min(initial=1) / 2, 1e-12, 0.01))
+    if (fitted := _platt(np.log(np.maximum(every, floor)), truth, weight)) is None:
+        return None
+    observed = mean(truth, weight)
+    found = Correction(fitted[:-1], fitted[-1], floor, mean(every, weight), observed)
+    before, after = (
+        mean((answer - truth) ** 2, weight).sum() / (observed @ (1 - observed) or np.inf)
+        for answer in (every, _every_class(found(chance)))
+    )
+    is_much = found.is_of_level or before - after > max(_OFF_SLOPE, _OFF_SHARE * (1 - after))
+    # A slope below 0 would turn a model that is the wrong way round into a good one.
+    return found if is_much and found.slope > 0 else None
+
+
+def _every_class(chance: Floats) -> Floats:
+    return np.concatenate([1 - chance, chance]) if len(chance) == 1 else chance
+
+
+def _platt(logs: Floats, truth: Floats, weight: Floats) -> Floats | None:
+    """The intercepts and then the slope, by Newton's method; None if they could be 0 and 1."""
+    start = np.append(np.zeros(len(logs)), 1)
+
+    def at(numbers: Floats) -> tuple[float, Floats]:
+        scores = numbers[:-1, None] + numbers[-1] * logs
+        scores -= scores.max(axis=0)
+        total = (odds := np.exp(scores)).sum(axis=0)
+        cost = (np.log(total) - (truth * scores).sum(axis=0)) @ weight
+        return cost + _PRIOR * np.sum((numbers - start) ** 2) / 2, odds / total
+
+    numbers, (cost, chance) = start, at(start)
+    first_cost, needed = cost, chdtri(len(logs), _LEVEL) / 2
+    for _ in range(50):
+        centred, mass = logs - (chance * logs).sum(axis=0), chance * weight
+        slopes = np.append((chance - truth) @ weight, -(truth * centred).sum(axis=0) @ weight)
+        slopes += _PRIOR * (numbers - start)
+        curvature = _PRIOR * np.eye(len(start))
+        curvature[:-1, :-1] += np.diag(mass.sum(axis=1)) - mass @ chance.T
+        curvature[-1, :-1] = curvature[:-1, -1] = (mass * centred).sum(axis=1)
+        curvature[-1, -1] += (mass * centred**2).sum()
+        step = np.linalg.solve(curvature, slopes)
+        if step @ slopes < (needed if numbers is start else 1e-6):  # twice the gain in sight
+            break
+        while (trial := at(numbers - step))[0] > cost and np.abs(step).max() > 1e-9:
+            step /= 2
+        numbers, (cost, chance) = numbers - step, trial
+    return numbers if first_cost - cost > needed else None

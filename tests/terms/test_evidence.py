@@ -1,0 +1,73 @@
+"""What is no evidence: training rows, a range never split, a refit's luck, a row against itself."""
+
+import numpy as np
+import pytest
+from lightgbm import LGBMRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
+from xgboost import XGBRegressor
+
+import whatmatters as wm
+from tests.terms.common import LGBM, TEST, TRAIN, XGB, X, kinds, ranking
+
+rng = np.random.default_rng(5)
+y = X["a"] + rng.normal(size=len(X))
+
+
+@pytest.mark.parametrize("rows", [slice(400), slice(399, 100, -1), slice(200, 600)])
+def test_training_rows_are_noticed(rows):
+    model = RandomForestRegressor(10, random_state=0).fit(X[:400], y[:400])
+    ex = wm.explain(model, X[rows], y[rows], train=(X[:400], y[:400]))
+    assert "training_rows" in kinds(ex) and "matters" not in set(ranking(ex)["verdict"])
+
+
+@pytest.mark.parametrize("levels", [1, 3, 10])
+def test_rows_that_repeat_by_chance_are_not_training_rows(levels):
+    rows, classes = (X * levels / 2).round(), y > 0
+    model = LogisticRegression().fit(rows[TRAIN], classes[TRAIN])
+    for judged, seen in (TEST, False), (TRAIN, True):
+        ex = wm.explain(model, rows[judged], classes[judged], train=(rows[TRAIN], classes[TRAIN]))
+        assert ("training_rows" in kinds(ex)) == seen
+
+
+@pytest.mark.parametrize("knows_train", [True, False])
+@pytest.mark.parametrize(
+    "model", [LGBMRegressor(**LGBM), XGBRegressor(**XGB), HistGradientBoostingRegressor(max_iter=9)]
+)
+def test_a_trend_beyond_the_splits_is_not_unused(model, knows_train):
+    rows = X.assign(day=np.arange(len(X)), same=1.0)
+    trend = X["a"] + rows["day"] / 500
+    train = rows[TRAIN], trend[TRAIN]
+    ex = wm.explain(
+        model.fit(*train), rows[TEST], trend[TEST], train=train if knows_train else None
+    )
+    assert ranking(ex)["verdict"][["day", "same"]].tolist() == ["unclear", "unused"]
+    assert [f.features for f in ex.findings() if f.kind == "extrapolation"] == [["day"]]
+
+
+def test_a_feature_that_is_constant_only_here_is_not_unused():
+    train = X[TRAIN], y[TRAIN]
+    ex = wm.explain(LinearRegression().fit(*train), X[TEST].assign(a=1.0), y[TEST], train=train)
+    assert ranking(ex)["verdict"]["a"] == "unclear"
+
+
+def test_the_background_is_the_training_rows_and_never_the_row_alone():
+    model = LogisticRegression().fit(X, X["a"] > 1)
+    one = X.nlargest(1, "a")
+    values = wm.explain(model, one, train=(X, X["a"] > 1)).shap().values[0, :, 0]
+    assert values[0] == pytest.approx(model.coef_[0, 0] * X["a"].max(), rel=0.1)
+    with pytest.raises(ValueError, match="background="):
+        wm.explain(model, one).shap()
+
+
+@pytest.mark.slow
+def test_a_constant_column_scores_0_in_an_unseeded_refit():
+    rows = X.assign(shop=rng.integers(400, size=len(X)).astype(str), same=1.0)
+    encode = make_column_transformer((TargetEncoder(), ["shop"]), remainder="passthrough")
+    model = make_pipeline(encode, LGBMRegressor(**LGBM)).fit(rows[TRAIN], y[TRAIN])
+    ex = wm.explain(model, rows[TEST], y[TEST], train=(rows[TRAIN], y[TRAIN]))
+    found = ex.drop_column_importance(features=["a", "same"]).to_frame()
+    assert found["verdict"].tolist() == ["matters", "unused"] and found["importance"][1] == 0

@@ -58,6 +58,10 @@ class Learner(ABC):
         """A learner that is known to be able to refit."""
         return self
 
+    def reseeded(self, step: int) -> Learner:
+        """A learner with other seeds, wherever the user left them open."""
+        return self
+
     def without(self, table: Table, columns: Sequence[int]) -> Table:
         """`table` with nothing to learn from these columns: here they are held at one value."""
         known = {j: int(self.train.column(j).notna().argmax()) for j in columns}
@@ -83,6 +87,7 @@ class EstimatorLearner(Learner):
     seed: int
     view: View = field(default_factory=View)  # `train` is seen through it, and `targets` are not
     own_classes: tuple[Any, ...] | None = None  # the model's labels, where the user gave others
+    open_seeds: tuple[str, ...] = ()  # the settings that `prepared` seeded
 
     def prepared(self, what: str) -> Learner:
         """With a clone, seeded where it was not, so that refits differ by their columns alone."""
@@ -111,7 +116,15 @@ class EstimatorLearner(Learner):
         own, known = getattr(self.model, "classes_", ()), self.targets[0].classes
         renamed = len(self.targets) == 1 and known and len(own) and set(own) != set(known)
         model = model.set_params(**seeds) if seeds else model
-        return replace(self, model=model, own_classes=tuple(own) if renamed else None)
+        own_classes = tuple(own) if renamed else None
+        return replace(self, model=model, own_classes=own_classes, open_seeds=tuple(seeds))
+
+    def reseeded(self, step: int) -> Learner:
+        from sklearn.base import clone
+
+        if not (seeds := dict.fromkeys(self.open_seeds, (self.seed + step) % (1 << 31))):
+            return self
+        return replace(self, model=clone(self.model).set_params(**seeds))
 
     def fit(self, table: Table) -> Predictor:
         from sklearn.base import clone

@@ -71,3 +71,20 @@ def test_a_constant_column_scores_0_in_an_unseeded_refit():
     ex = wm.explain(model, rows[TEST], y[TEST], train=(rows[TRAIN], y[TRAIN]))
     found = ex.drop_column_importance(features=["a", "same"]).to_frame()
     assert found["verdict"].tolist() == ["matters", "unused"] and found["importance"][1] == 0
+
+
+class Lucky(LinearRegression):
+    """Each fit is off by a draw that no setting can seed."""
+
+    draws = np.random.default_rng(0)
+
+    def fit(self, X, y):
+        return super().fit(X, y + self.draws.normal(0, 0.4))
+
+
+def test_the_luck_of_a_refit_is_in_the_interval():
+    train, verdicts = (X[TRAIN], y[TRAIN]), []
+    for _ in range(12):
+        ex = wm.explain(Lucky().fit(*train), X[TEST], y[TEST], train=train, n_jobs=1)
+        verdicts += list(ex.drop_column_importance(features=["b", "c"]).to_frame()["verdict"])
+    assert verdicts.count("matters") + verdicts.count("harmful") <= 2

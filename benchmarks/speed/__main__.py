@@ -1,8 +1,10 @@
 """Run families of cases, check that the numbers agree, and print the ratios, worst first."""
 
 import argparse
+import importlib
 import os
 import sys
+import time
 import warnings
 from contextlib import redirect_stdout
 from statistics import geometric_mean
@@ -14,20 +16,25 @@ def main():
     parser.add_argument("--only", default="", help="the cases whose labels hold this")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--limit", type=float, default=60, help="seconds that a peer is given")
+    parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
     for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS":  # read when the libraries load
         os.environ[name] = str(options.threads)
     os.environ["TQDM_DISABLE"] = "1"
     warnings.simplefilter("ignore")
+    clock = time.process_time if options.cpu else time.perf_counter
 
-    from benchmarks.speed import effects, others, permutation, shapley, studies
+    from benchmarks.speed import timing
     from benchmarks.speed.tables import DATA
-    from benchmarks.speed.timing import race
 
     if not (DATA / "california.parquet").exists():
         parser.error("Set WHATMATTERS_DATA to the folder of tables listed in docs/speed.md.")
-    families = permutation.FAMILIES | effects.FAMILIES | shapley.FAMILIES | studies.FAMILIES
-    families |= others.FAMILIES
+    families = {}
+    for name in "permutation", "effects", "shapley", "stages", "studies", "others":
+        try:
+            families |= importlib.import_module(f"benchmarks.speed.{name}").FAMILIES
+        except ModuleNotFoundError as error:
+            print(f"Leaving out the families in {name}.py: {error}.", file=sys.stderr)
     for family, (build, settings) in families.items():
         if options.families and not any(word in family for word in options.families):
             continue
@@ -35,7 +42,7 @@ def main():
         for setting in (s for s in settings if options.only in str(s)):
             case = build(setting, options.threads)
             with redirect_stdout(sys.stderr):  # some peers chatter
-                ours, peer, theirs, finished = race(case, options.limit)
+                ours, peer, theirs, finished = timing.race(case, options.limit, clock)
             over = "" if finished else "over "
             times = f"{ours:.4f} | {peer} | {over}{theirs:.3f} | {over}{theirs / ours:.1f}x"
             line = f"| {case.label} | {times} |"

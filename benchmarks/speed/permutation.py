@@ -41,12 +41,12 @@ UNREAD = [
 
 def _peer(model, X, y, **options):
     if hasattr(model, "get_cat_feature_indices"):  # CatBoost takes every core unless told
-        model = _OnThreads(model, options["threads"])
+        model = OnThreads(model, options["threads"])
     del options["threads"]
     return {"scikit-learn": lambda: inspection.permutation_importance(model, X, y, **options)}
 
 
-class _OnThreads:
+class OnThreads:
     def __init__(self, model, threads):
         self._model, self._threads = model, threads
 

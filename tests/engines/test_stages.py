@@ -28,7 +28,7 @@ OTHERS = {
         for name in zoo.CASES
         if name.startswith("steps_") and name.endswith("_encoder")
     },
-    "steps_skrub_boosting": "trees",
+    **dict.fromkeys(("steps_skrub_boosting", "combined_depthwise"), "trees"),
 }
 NEW = [name for name in zoo.CASES if name not in zoo.TREES]
 STAGED = [name for name in NEW if name not in OTHERS]
@@ -120,6 +120,31 @@ def test_the_numbers_are_the_same_in_little_room(name, monkeypatch):
     for limit, size in ("_JOB_CELLS", 150), ("_BLOCK_CELLS", 60), ("_JOB_ROWS", 16):
         monkeypatch.setattr(stages, limit, size)
     np.testing.assert_allclose(numbers(), roomy, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "name", ["combined_regression", "combined_binary", "combined_multiclass", "cat_categorical_ctr"]
+)
+@pytest.mark.slow
+def test_catboosts_statistics_give_its_own_shap_values_and_importance(name):
+    case, ex = case_of(name), both(name)[0]
+    rows = pytest.importorskip("catboost").Pool(
+        case.X, cat_features=case.model.get_cat_feature_indices()
+    )
+    theirs = case.model.get_feature_importance(rows, type="ShapValues")
+    theirs = theirs.reshape(len(case.X), -1, 6).swapaxes(1, 2)
+    ours = ex.shap(interactions=True)
+    np.testing.assert_allclose(ours.values, theirs[:, :-1], atol=1e-9)
+    np.testing.assert_allclose(ours.base_values, theirs[0, -1], atol=1e-9)
+    np.testing.assert_allclose(ours.interaction_values.sum(axis=2), ours.values, atol=1e-9)
+    shares = ex.impurity_importance().to_frame().sort_values("feature")["share"]
+    np.testing.assert_allclose(100 * shares, case.model.feature_importances_, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_against_a_background_combined_columns_are_players_of_their_own():
+    name, rows = "combined_regression", case_of("combined_regression").X[:6]
+    assert_close(*(ex.shap(background=rows, max_rows=5).values for ex in both(name)), name)
 
 
 def test_column_wise_steps_run_once_before_a_model_that_is_called():

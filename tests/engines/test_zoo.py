@@ -31,6 +31,7 @@ FAMILIES = {
     "net": "Networks",
     "kernel": "Kernel machines",
     "ebm": "Explainable boosting",
+    "combined": "CatBoost's combined categories",
     "steps": "Other steps",
     "stack": "Stacks and votes",
 }

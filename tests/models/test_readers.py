@@ -26,7 +26,6 @@ UNREADABLE = {
     "xgb_gblinear": "no trees",
     "lgb_linear_tree": "linear models",
     "lgb_pred_early_stop": "pred_early_stop",
-    "cat_categorical_ctr": "target statistics",
     "wrap_normalizer": "Normalizer step may mix",
     "wrap_pca": "PCA step may mix",
     "wrap_polynomial": "PolynomialFeatures step may mix",

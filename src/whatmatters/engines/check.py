@@ -30,7 +30,8 @@ def verify(engine: TreesEngine, table: Table) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about rows that the user never made
         encoded = _encoded(engine, pool)
-        verify_sources(model.encode, model.source, table, pool, encoded, rng)
+        if model.credit is None:  # or else the stages prove the inputs' columns
+            verify_sources(model.encode, model.source, table, pool, encoded, rng)
         probes, answers = _accepted(engine, real, encoded[: len(real)], rng)
         forest = engine.forest(probes)
         exact = not forest.is_coarse

@@ -14,7 +14,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.kernels.impurity import add_to_leaves
 from whatmatters.kernels.memory import plain
 from whatmatters.kernels.shap.plan import split_arrays
-from whatmatters.models.trees import TreeModel
+from whatmatters.models.trees import TreeModel, equal_shares
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Fold, Source, method
 
@@ -99,7 +99,8 @@ class _Splits:
             nodes, tree = np.concatenate([left, right]), np.tile(tree, 2)
         self.levels = levels
         self.node, self.left, self.right, self.tree = map(np.concatenate, zip(*levels, strict=True))
-        self.column: Ints = model.source[trees.feature[self.node]]
+        self.credit, inputs = model.credit, trees.feature[self.node]
+        self.owner: Ints = inputs if self.credit else model.source[inputs]
 
     def contrast(self, weight: Floats, means: Floats) -> tuple[Floats, Floats]:
         """Each split's weight and gap, whose `weight * gap ** 2` is its drop in variance.
@@ -118,8 +119,10 @@ class _Splits:
     def by_sum(self, scores: Floats, n_features: int) -> Floats:
         """Add up (splits, width) to (the model's sums, features)."""
         output = self.trees.output[self.tree, None].astype(np.intp) + np.arange(scores.shape[1])
-        cell, size = output * n_features + self.column[:, None], len(self.trees.base) * n_features
-        return np.bincount(cell.ravel(), scores.ravel(), size).reshape(-1, n_features).astype(float)
+        n_owners = len(self.credit.by_gain) if self.credit else n_features
+        cell, size = output * n_owners + self.owner[:, None], len(self.trees.base) * n_owners
+        sums = np.bincount(cell.ravel(), scores.ravel(), size).reshape(-1, n_owners).astype(float)
+        return sums @ equal_shares(self.credit.by_gain, n_features) if self.credit else sums
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:

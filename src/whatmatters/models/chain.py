@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.kernels.statistics import Levels, Lookups
 from whatmatters.kernels.units import Curve
 from whatmatters.models.links import Link
 from whatmatters.models.predictor import Ask, Predictor
@@ -158,6 +159,20 @@ class Forest:
 
 
 @dataclass(frozen=True, eq=False)
+class Statistics:
+    """Symmetric trees over the feed's inputs, and over values looked up by several of those."""
+
+    feed: Feed
+    lookups: Lookups
+    levels: Levels
+    forest: Forest  # the same trees, for the methods that are defined on them
+
+    @property
+    def width(self) -> int:
+        return self.forest.width
+
+
+@dataclass(frozen=True, eq=False)
 class Called:
     """A function of the feed's rows."""
 
@@ -186,7 +201,7 @@ class Linked:
     width: int
 
 
-Head = Linear | Units | Tables | Forest | Called | Joined | Linked
+Head = Linear | Units | Tables | Forest | Statistics | Called | Joined | Linked
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.models.calls import compose
@@ -52,6 +54,24 @@ class Trees:
 
 
 @dataclass(frozen=True, eq=False)
+class Credit:
+    """For inputs that are made from several columns: those that share each one's score equally."""
+
+    by_gain: Sequence[tuple[int, ...]]
+    by_shap: Sequence[tuple[int, ...]]
+
+    def through(self, source: Ints) -> Credit:
+        """With each column in turn traced to its own `source`."""
+        both = self.by_gain, self.by_shap
+        return Credit(*([tuple(source[list(own)].tolist()) for own in each] for each in both))
+
+
+def equal_shares(owners: Sequence[tuple[int, ...]], n_columns: int) -> Floats:
+    """(owners, columns), whose rows sum to 1."""
+    return np.array([np.bincount(own, minlength=n_columns) / len(own) for own in owners])
+
+
+@dataclass(frozen=True, eq=False)
 class TreeModel:
     """A model as: encode each column on its own, add up the trees, apply a link."""
 
@@ -63,6 +83,7 @@ class TreeModel:
     # For each of the predictor's scales, sums (outputs, ...) -> that scale (outputs, ...), of any
     # trailing shape and without changing the sums. None where the scale is the sums themselves.
     links: Mapping[str, Callable[[Floats], Floats] | None]
+    credit: Credit | None = None  # if given, `source` has only the first of an input's columns
 
     @property
     def width(self) -> int:

@@ -19,6 +19,7 @@ from whatmatters.kernels.shap.path import add_path
 from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
 from whatmatters.kernels.shap.symmetric import add_symmetric, is_symmetric
 from whatmatters.kernels.simd.lanes import TILE
+from whatmatters.models.trees import equal_shares
 
 if TYPE_CHECKING:
     from whatmatters.engines.base import Engine
@@ -46,7 +47,14 @@ class TreeShap:
         background, scale, pairs = request.background, request.scale, request.pairs
         self.model = model = engine.need_trees("SHAP")
         self.n_threads, self.pairs, self.background = engine.n_threads, pairs, background
-        self.plan, means, self.inputs, self.columns = lay_out(model.trees, model.source)
+        source, self.teams = model.source, None
+        if (
+            model.credit is not None
+        ):  # columns that act as one input play as one, and share its value
+            teams = [tuple(sorted(own)) for own in model.credit.by_shap]
+            number = {team: k for k, team in enumerate(dict.fromkeys(teams))}
+            source, self.teams = np.array([number[team] for team in teams]), list(number)
+        self.plan, means, self.inputs, self.columns = lay_out(model.trees, source)
         self.base = model.trees.base + means / model.trees.divisor
         if background is not None:
             self.base = engine.predict(background, scale).mean(axis=1)
@@ -54,7 +62,8 @@ class TreeShap:
     def __call__(self, table: Table) -> Iterator[ShapValues]:
         """Values for consecutive runs of the rows."""
         n_features = len(table.names)
-        widest = max(len(self.model.source), len(self.base) * n_features ** (1 + self.pairs))
+        n_players = max(n_features, len(self.columns))
+        widest = max(len(self.model.source), len(self.base) * n_players ** (1 + self.pairs))
         size = max(1, PIECE_CELLS // widest)
         if not len(self.plan.splits):
             for piece in table.runs(size):
@@ -115,6 +124,15 @@ class TreeShap:
 
     def _spread(self, sums: Sums, n_rows: int, n_features: int) -> ShapValues:
         """From the kernels' cells to all of the user's columns."""
+        if self.teams is None:
+            return self._by_player(sums, n_rows, n_features)
+        values, pairs, _ = self._by_player(sums, n_rows, len(self.teams))
+        shares = equal_shares(self.teams, n_features)
+        if pairs is not None:
+            pairs = np.einsum("ijkl,ja,kb->iabl", pairs, shares, shares, optimize=True)
+        return ShapValues(np.tensordot(values, shares, (1, 0)).swapaxes(1, 2), pairs)
+
+    def _by_player(self, sums: Sums, n_rows: int, n_features: int) -> ShapValues:
         n_others = 1 if self.background is None else len(self.background)
         cells = sums.by_row()[:n_rows] / (self.model.trees.divisor * n_others)
         player: Ints = np.full(n_features, len(self.columns))

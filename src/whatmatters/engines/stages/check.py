@@ -16,8 +16,8 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.engines import check
 from whatmatters.engines.attribution import verify_sources
 from whatmatters.engines.stages.engine import StagesEngine
-from whatmatters.engines.stages.members import ForestRunner
 from whatmatters.engines.stages.pool import Job, Pool
+from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
 from whatmatters.models.feeding import Inputs, Swaps
@@ -32,6 +32,7 @@ _PARTS = {
     chain.Units: "a layer of units",
     chain.Tables: "tables of scores",
     chain.Forest: "trees",
+    chain.Statistics: "trees over target statistics",
     chain.Called: "a part that is called",
 }
 
@@ -63,9 +64,10 @@ def verify(engine: StagesEngine, table: Table, pool: Pool, rng: np.random.Genera
         source = np.concatenate([feed.source[feed.source != chain.MIXED] for feed in feeds])
         encode = partial(_encode, feeds)
         verify_sources(encode, source, table, pool.table, _unmixed(feeds, pool), rng)
-    for runner in engine.fed:
-        if isinstance(runner, ForestRunner) and not check.verify(
-            runner.trees, pool.fed(runner.feed)
+    for head in (runner.head for runner in engine.fed):
+        head = head.forest if isinstance(head, chain.Statistics) else head
+        if isinstance(head, chain.Forest) and not check.verify(
+            TreesEngine(head.predictor, head.model, "", 1), pool.fed(head.feed)
         ):
             raise Unreadable("The trees' values span too many digits for fast sums.")
     _verify_swaps(engine, pool, rng)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, ref
@@ -14,17 +14,20 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
+from whatmatters.engines.shap.coalitions import CoalitionShap
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.stages.ensembles import JoinedRunner, LinkedRunner
 from whatmatters.engines.stages.members import CalledRunner, ForestRunner
 from whatmatters.engines.stages.pool import Job, Pool, in_parts, spans
 from whatmatters.engines.stages.runner import SUMS, FedRunner, Runner, breadth, feeds
+from whatmatters.engines.stages.statistics import StatisticsRunner
 from whatmatters.engines.stages.sums import LinearRunner, UnitsRunner
 from whatmatters.engines.stages.tables import TablesRunner
 from whatmatters.engines.threads import run
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
 from whatmatters.models.predictor import Predictor
+from whatmatters.models.trees import TreeModel
 
 T = TypeVar("T")
 
@@ -59,6 +62,22 @@ class StagesEngine(Engine):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _pools=WeakKeyDictionary())
+
+    @property
+    def trees(self) -> TreeModel | None:
+        return self._trees
+
+    @cached_property
+    def _trees(self) -> TreeModel | None:
+        """Where the whole model is one CatBoost model, through links."""
+        only, links = self.fed[0], {}
+        if not isinstance(only, StatisticsRunner) or (model := only.trees) is None:
+            return None
+        for scale, runner in self.runners.items():
+            if runner is not only and runner.members != (only,):
+                return None
+            links[scale] = runner.link if isinstance(runner, LinkedRunner) else None
+        return replace(model, links=links)
 
     def _pool(self, table: Table, donors: Table | None = None) -> Pool:
         """The rows' latest pool serves again, if it has these donors or none are needed."""
@@ -181,8 +200,10 @@ class StagesEngine(Engine):
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:
         runner = self._runner(request.scale)
-        if request.background is None or not runner.has_shap:
+        if request.background is None:
             return super().shap(request, n_features)
+        if not runner.has_shap:
+            return CoalitionShap(self, request, n_features)
         return runner.shap(replace(request, scale=SUMS), n_features)
 
     def affordable_rows(self, n_rows: int) -> int:
@@ -209,6 +230,8 @@ def _runners(
                 return TablesRunner(head, n_threads)
             case chain.Forest():
                 return ForestRunner(head, n_threads)
+            case chain.Statistics():
+                return StatisticsRunner(head, n_threads)
             case chain.Called():
                 return CalledRunner(head, n_threads)
             case chain.Joined():

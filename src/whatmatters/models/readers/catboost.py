@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.table import as_table
 from whatmatters.models import links
 from whatmatters.models.links import Link
@@ -91,20 +91,61 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     return replace(described, raw_for_each_class=n_sums == 2 and len(targets) == 1)
 
 
-def read(model: Any) -> TreeModel:
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """A model's bytes, and what every reading of them needs."""
+
+    raw: bytes
+    forest: Record
+    leaves: Floats
+    base: Floats
+    scales: dict[str, Link]
+
+    @cached_property
+    def floats(self) -> list[Record]:
+        return self.forest.records(_FLOATS)
+
+    @cached_property
+    def one_hot(self) -> list[Record]:
+        return self.forest.records(_ONE_HOT)
+
+    @cached_property
+    def statistics(self) -> list[Record]:
+        return self.forest.records(_STATISTICS)
+
+    @property
+    def category_columns(self) -> dict[int, int]:
+        return {
+            feature.number(_CATEGORY_INDEX, "i", -1): feature.number(_CATEGORY_COLUMN, "i", -1)
+            for feature in self.forest.records(_CATEGORIES)
+        }
+
+    @property
+    def nan_right(self) -> Ints:
+        """The columns whose missing values count as above every border."""
+        right = (f for f in self.floats if f.number(_NAN_TREATMENT, "b", 0) == _NAN_GOES_RIGHT)
+        return np.array([f.number(_FLOAT_COLUMN, "i", -1) for f in right], int)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return not len(self.forest.array(_STEPS, "u4"))
+
+    @property
+    def depths_and_splits(self) -> tuple[Ints, Ints]:
+        return self.forest.array(_SIZES, "i4"), self.forest.array(_SPLITS, "i4")
+
+
+def opened(model: Any) -> Opened:
     raw, loss = bytes(model._serialize_model()), _loss(model)[0]
     if not raw.startswith(b"CBM1"):
         raise Unreadable("This version of CatBoost has a model format that we do not know.")
     forest = Record.behind(raw, 8).record(1)
-    if forest.records(_STATISTICS):
-        raise Unreadable("CatBoost splits on target statistics, which can mix several columns.")
     if forest.records(_ESTIMATED):
         raise Unreadable("CatBoost splits on features that it estimates from texts or embeddings.")
     scale, bias = model.get_scale_and_bias()
     width = forest.number(_WIDTH, "i", 0)
     n_sums = 1 if loss == _UNCERTAINTY else width
     leaves = scale * forest.array(_VALUES, "f8").reshape(-1, width)[:, :n_sums]
-    trees, vocabulary, hashed = _trees(forest, leaves, np.resize(bias or 0.0, n_sums))
     scales: dict[str, Link] = {"raw": None, "response": np.exp if loss in _LOGARITHMIC else None}
     if _gives_classes(model, loss):
         if loss not in _MULTILABEL and len(model.classes_) > max(2, n_sums):
@@ -115,18 +156,13 @@ def read(model: Any) -> TreeModel:
             scales["response"] = links.chain(links.only(slice(1, None)), links.sigmoid)
         elif n_sums > 1 and loss not in (*_MULTILABEL, "MultiClassOneVsAll"):
             scales["response"] = links.softmax
-    encode = partial(_encode, hashed=hashed, hashes=partial(_hashes, {}))
-    return tree_model(trees, encode, scales, vocabulary)
+    return Opened(raw, forest, leaves, np.resize(bias or 0.0, n_sums).astype(float), scales)
 
 
-def _trees(forest: Record, leaves: Floats, base: Floats) -> tuple[Trees, Array, Ints]:
-    """The trees, their vocabulary, and the columns that hold labels."""
+def read_plain(model: Opened) -> TreeModel:
+    """A model without target statistics."""
     # A split is a position among every border of every number, and then every one-hot level.
-    floats, one_hot = forest.records(_FLOATS), forest.records(_ONE_HOT)
-    column = {
-        feature.number(_CATEGORY_INDEX, "i", -1): feature.number(_CATEGORY_COLUMN, "i", -1)
-        for feature in forest.records(_CATEGORIES)
-    }
+    floats, one_hot, column = model.floats, model.one_hot, model.category_columns
     hashed = [column[feature.number(_CATEGORY_INDEX, "i", -1)] for feature in one_hot]
     tests = [f.array(_BORDERS, "f4") for f in floats] + [f.array(_HASHES, "i4") for f in one_hot]
     counts = [len(each) for each in tests]
@@ -134,30 +170,37 @@ def _trees(forest: Record, leaves: Floats, base: Floats) -> tuple[Trees, Array, 
     if not len(operand):
         raise Unreadable("The model has no splits.")
     feature = np.repeat([f.number(_FLOAT_COLUMN, "i", -1) for f in floats] + hashed, counts)
-    nan_left = [f.number(_NAN_TREATMENT, "b", 0) != _NAN_GOES_RIGHT for f in floats]
     n_levels = len(operand) - n_borders
     goes_right, vocabulary = level_table(n_levels, np.arange(n_levels), operand[n_borders:])
+    level_set = np.maximum(np.arange(len(operand)) - n_borders, -1)
+    found = trees(model, feature, operand, ~np.isin(feature, model.nan_right), level_set)
+    coded = partial(encode, hashed=np.array(hashed, int), hashes=hasher())
+    return tree_model(replace(found, levels=~goes_right), coded, model.scales, vocabulary)
 
-    symmetric = not len(forest.array(_STEPS, "u4"))
+
+def trees(
+    model: Opened, feature: Ints, operand: Floats, nan_left: Bools, level_set: Ints | None = None
+) -> Trees:
+    """The trees, given what each of the model's distinct splits tests."""
+    forest, symmetric = model.forest, model.is_symmetric
     start, left, right, split, leaf = (_symmetric if symmetric else _uneven)(forest)
-    left, right, value = left.astype(np.int32), right.astype(np.int32), leaves[leaf]
-    trees = Trees(
+    left, right, value = left.astype(np.int32), right.astype(np.int32), model.leaves[leaf]
+    weights = forest.array(_WEIGHTS, "f8")
+    return Trees(
         start=start,
         output=np.zeros(len(start) - 1, np.int32),
         left=left,
         right=right,
         feature=feature.astype(np.int32)[split],
-        threshold=operand[split],
-        missing_left=np.repeat(nan_left + [True] * len(hashed), counts)[split],
+        threshold=operand.astype(float)[split],
+        missing_left=nan_left[split],
         value=value,
-        base=base,
-        growth=partial(
-            _growth, start, left, right, value, forest.array(_WEIGHTS, "f8"), leaf, symmetric
-        ),
-        level_set=np.where((split >= n_borders) & (left >= 0), split - n_borders, -1).astype("i4"),
-        levels=~goes_right,
+        base=model.base,
+        growth=partial(_growth, start, left, right, value, weights, leaf, symmetric),
+        level_set=None
+        if level_set is None
+        else np.where(left < 0, -1, level_set[split]).astype("i4"),
     )
-    return trees, vocabulary, np.array(hashed, int)
 
 
 def _symmetric(forest: Record) -> tuple[Ints, ...]:
@@ -226,7 +269,7 @@ def _growth(
     return Growth(cover, gain / (len(start) - 1))
 
 
-def _encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]]) -> Floats:
+def encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]]) -> Floats:
     is_label = np.isin(columns, hashed)
     if not is_label.any():
         return numbers(X, columns, np.float32)
@@ -238,6 +281,11 @@ def _encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]
     for i, (codes, labels) in zip(np.flatnonzero(is_label), found, strict=True):
         inputs[:, i] = np.array(hashes(labels.tolist()))[codes]
     return inputs
+
+
+def hasher() -> Callable[[list[Any]], list[int]]:
+    """A function from labels to their hashes, which remembers those that it has met."""
+    return partial(_hashes, {})
 
 
 def _hashes(known: dict[str, int], labels: list[Any]) -> list[int]:

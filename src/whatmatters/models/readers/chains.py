@@ -18,7 +18,8 @@ from whatmatters.models.chain import MIXED, Called, Chain, Feed, Forest, Head, J
 from whatmatters.models.feeding import Inputs, take
 from whatmatters.models.kinds import kind, stages, transform
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.readers import ebm, linear, machines, wrappers
+from whatmatters.models.readers import catboost, ebm, linear, machines, wrappers
+from whatmatters.models.readers.catboost_statistics import read_combined
 from whatmatters.models.readers.read import WRAPPERS, read_trees, with_scales
 from whatmatters.models.readers.steps import follow, is_column_wise
 from whatmatters.models.trees import Unreadable
@@ -102,11 +103,13 @@ class _Reader:
             return _READERS[name](model, feed)
         if name in ("sklearn.StackingClassifier", "sklearn.StackingRegressor"):
             return self._stack(model, feed)
+        predictor = self._predictor(model, feed)
         try:
-            predictor = self._predictor(model, feed)
-            trees = read_trees(predictor, as_table(self.rows.native(feed)), joint=True)
+            trees = read_trees(predictor, as_table(self.rows.native(feed)))
             return Chain(Forest(feed, trees, predictor), trees.links)
         except Unreadable:
+            if name in catboost.KINDS and (found := read_combined(model, feed, predictor)):
+                return found
             if WRAPPERS.get(name) in (None, wrappers.read_bagging, wrappers.read_elimination):
                 raise
         if WRAPPERS[name] is wrappers.read_voting:

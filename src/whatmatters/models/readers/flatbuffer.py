@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from struct import unpack_from
+from struct import calcsize, iter_unpack, unpack_from
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,10 @@ class Record:
     def array(self, field: int, dtype: str) -> Array:
         at, count = self._vector(field)
         return np.frombuffer(self.raw, f"<{dtype}", count, at).copy()  # which aligns it
+
+    def structs(self, field: int, codes: str) -> list[tuple[Any, ...]]:
+        at, count = self._vector(field)
+        return list(iter_unpack(f"<{codes}", self.raw[at : at + count * calcsize(f"<{codes}")]))
 
     def records(self, field: int) -> list[Record]:
         at, count = self._vector(field)

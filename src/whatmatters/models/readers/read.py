@@ -17,7 +17,15 @@ from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.calls import configured
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.predictor import Predictor, certainty
-from whatmatters.models.readers import catboost, histogram, lightgbm, scikit, wrappers, xgboost
+from whatmatters.models.readers import (
+    catboost,
+    catboost_statistics,
+    histogram,
+    lightgbm,
+    scikit,
+    wrappers,
+    xgboost,
+)
 from whatmatters.models.readers.steps import trace
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
@@ -34,7 +42,7 @@ _READERS: dict[str, Callable[[Any], TreeModel]] = {
     "sklearn.IsolationForest": scikit.read_isolation,
     **dict.fromkeys(xgboost.KINDS, xgboost.read),
     **dict.fromkeys(lightgbm.KINDS, lightgbm.read),
-    **dict.fromkeys(catboost.KINDS, catboost.read),
+    **dict.fromkeys(catboost.KINDS, catboost_statistics.read),
 }
 WRAPPERS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(_both("Voting"), wrappers.read_voting),
@@ -48,7 +56,7 @@ WRAPPERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def read_trees(predictor: Predictor, table: Table, joint: bool = False) -> TreeModel:
+def read_trees(predictor: Predictor, table: Table) -> TreeModel:
     """The model's trees, for rows with `table`'s columns and dtypes. Raises `Unreadable`."""
     try:
         found = _read(predictor.model)

@@ -1,0 +1,206 @@
+"""CatBoost's target statistics: numbers looked up by a category, or by several columns at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from struct import unpack_from
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.kernels.memory import plain
+from whatmatters.kernels.statistics import EMPTY, Levels, Lookups, make_inputs
+from whatmatters.models.calls import compose
+from whatmatters.models.chain import Chain, Feed, Forest, Statistics
+from whatmatters.models.predictor import Predictor
+from whatmatters.models.readers import catboost
+from whatmatters.models.readers.catboost import Opened
+from whatmatters.models.readers.flatbuffer import Record
+from whatmatters.models.readers.inputs import starts
+from whatmatters.models.trees import Credit, TreeModel, Unreadable
+
+_MULTIPLIER = 0x4906BA494954CB65  # a hash takes in a value v as M * (hash + M * v)
+_BORDERS, _BUCKETS, _BINARIZED_MEAN, _MEAN, _COUNTER, _FREQUENCY = range(6)
+_SLOT = np.dtype([("key", "<u8"), ("entry", "<u4")])
+_NUMBER, _ABOVE, _HASH, _EQUAL = range(4)  # what a cell makes of its column
+
+
+class _Cell(NamedTuple):
+    column: int
+    kind: int
+    operand: float = 0.0
+
+
+def read(model: Any) -> TreeModel:
+    """Any CatBoost model whose inputs are each made from one column."""
+    opened = catboost.opened(model)
+    if not opened.statistics:
+        return catboost.read_plain(opened)
+    columns = _Columns(opened)
+    if any(len({c.column for c in columns.cells(_base(s))}) > 1 for s in opened.statistics):
+        raise Unreadable("CatBoost splits on target statistics of several columns at once.")
+    return replace(_Reading(opened).model, credit=None)
+
+
+def read_combined(model: Any, feed: Feed, predictor: Predictor) -> Chain | None:
+    """A model with statistics of several columns, as a chain; None if it has no statistics."""
+    opened = catboost.opened(model)
+    if not opened.statistics or not opened.is_symmetric:
+        return None
+    found = _Reading(opened)
+    cells = Feed(feed, found.encode, feed.source[[cell.column for cell in found.cells]], feed.mixed)
+    trees = Forest(feed, found.model, predictor)
+    return Chain(Statistics(cells, found.lookups, found.levels(), trees), opened.scales)
+
+
+class _Columns:
+    """The columns behind CatBoost's own numbers for its features."""
+
+    def __init__(self, opened: Opened) -> None:
+        self.numbers = {f.number(1, "i", -1): f.number(2, "i", -1) for f in opened.floats}
+        self.categories = opened.category_columns
+
+    def cells(self, base: Record) -> tuple[_Cell, ...]:
+        """Those that a statistic's hash takes in, in order."""
+        parts = base.record(0)
+        return (
+            *(_Cell(self.categories[j], _HASH) for (j,) in parts.structs(0, "i")),
+            *(_Cell(self.numbers[j], _ABOVE, border) for j, border in parts.structs(1, "if")),
+            *(_Cell(self.categories[j], _EQUAL, level) for j, level in parts.structs(2, "ii")),
+        )
+
+    def name(self, base: Record) -> tuple[tuple[_Cell, ...], int]:
+        """What tells a table from the others: its cells, and its kind of statistic."""
+        return self.cells(base), base.number(1, "b", 0)
+
+
+def _base(statistic: Record) -> Record:
+    return statistic.record(0).record(0)
+
+
+class _Reading:
+    """The trees' inputs are the numbers, then the one-hot levels, and then the statistics."""
+
+    def __init__(self, opened: Opened) -> None:
+        self.opened, columns = opened, _Columns(opened)
+        borders = [f.array(3, "f4") for f in opened.floats]
+        cells = [
+            _Cell(j, _NUMBER)
+            for j, b in zip(columns.numbers.values(), borders, strict=True)
+            if len(b)
+        ]
+        borders = [each for each in borders if len(each)]
+        for feature in opened.one_hot:
+            column = columns.categories[feature.number(0, "i", -1)]
+            cells += [_Cell(column, _EQUAL, level) for level in feature.array(1, "i4").tolist()]
+        n_plain = len(cells)
+        borders += [np.array([0.5])] * (n_plain - len(borders))
+        borders += [statistic.array(1, "f4") for statistic in opened.statistics]
+
+        users: dict[Any, list[int]] = {}
+        for s, statistic in enumerate(opened.statistics):
+            users.setdefault(columns.name(_base(statistic)), []).append(s)
+        self.cells = list(dict.fromkeys([*cells, *(cell for own, _ in users for cell in own)]))
+        stored = {columns.name(table.record(0)): table for table in _tables(opened.raw)}
+        self.lookups = self._lookups(n_plain, users, stored)
+        order = np.r_[:n_plain, n_plain + np.argsort(np.concatenate(list(users.values())))]
+        self.input = np.repeat(order, [len(each) for each in borders])
+        self.border = np.concatenate(borders, dtype=np.float32)
+
+        self.encode = partial(_cells, self.cells, opened.nan_right, catboost.hasher())
+        made_of = [(cell,) for cell in cells] + [own for (own, _), s in users.items() for _ in s]
+        credit = Credit(
+            by_gain=[tuple(cell.column for cell in own) for own in made_of],
+            by_shap=[tuple(c.column for c in own if c.kind == own[0].kind) for own in made_of],
+        )
+        trees = catboost.trees(opened, self.input, self.border, np.ones(len(self.input), bool))
+        encode = compose(self.encode, partial(_inputs, self.lookups))
+        source = np.array([own[0].column for own in made_of])
+        self.model = TreeModel(trees, encode, source, opened.scales, credit)
+
+    def _lookups(
+        self, n_plain: int, users: dict[Any, list[int]], stored: dict[Any, Record]
+    ) -> Lookups:
+        place = {cell: i for i, cell in enumerate(self.cells)}
+        slots, entries, values = [], [], []
+        for name, statistics in users.items():
+            table, used = stored[name], [self.opened.statistics[s].record(0) for s in statistics]
+            values += _values(table, name[1], used)
+            slots.append(table.array(1, "u1").view(_SLOT))
+            entries.append(
+                np.where(slots[-1]["key"] == EMPTY, len(values[-1]) - 1, slots[-1]["entry"])
+            )
+            # The kernel trusts these, and would search a full table for ever.
+            if len(slots[-1]).bit_count() != 1 or entries[-1].max() != len(values[-1]) - 1:
+                raise Unreadable("CatBoost has a table of statistics that we cannot search.")
+        powers = [len(own) + 1 - k for own, _ in users for k in range(len(own))]
+        return Lookups(
+            n_plain=n_plain,
+            first_part=starts([len(own) for own, _ in users]),
+            cell=np.array([place[cell] for own, _ in users for cell in own], np.int64),
+            factor=np.array([pow(_MULTIPLIER, power, 2**64) for power in powers], np.uint64),
+            first_slot=starts([len(each) for each in slots]),
+            key=np.concatenate([each["key"] for each in slots]),
+            entry=np.concatenate(entries).astype(np.int32),
+            first_statistic=starts([len(each) for each in users.values()]),
+            first_value=starts([len(each) for each in values]),
+            value=np.concatenate(values),
+        )
+
+    def levels(self) -> Levels:
+        depths, splits = self.opened.depths_and_splits
+        leaves = plain(self.opened.leaves.T, float)
+        inputs = plain(self.input[splits], np.int64)
+        return Levels(starts(depths), inputs, self.border[splits], starts(2**depths), leaves)
+
+
+def _tables(raw: bytes) -> list[Record]:
+    """They follow the trees, each after its length."""
+    at, tables = 8 + unpack_from("<I", raw, 4)[0] + 4, []
+    for _ in range(unpack_from("<I", raw, at - 4)[0]):
+        tables.append(Record.behind(raw, at + 4))
+        at += 4 + unpack_from("<I", raw, at)[0]
+    return tables
+
+
+def _values(table: Record, kind: int, statistics: list[Record]) -> list[Floats]:
+    """Each statistic for each entry, then for an unknown key, in single precision as CatBoost."""
+    blob, f4 = table.array(2, "u1").view("<i4"), np.float32
+    width = 1 if kind >= _COUNTER else 2 if kind >= _BINARIZED_MEAN else table.number(4, "i", 0)
+    counts = np.zeros((width, len(blob) // width + 1), np.int32)
+    counts[:, :-1] = blob.reshape(-1, width).T
+    whole: Array = counts.sum(axis=0) if kind <= _BUCKETS else counts[-1]
+    whole = np.array(table.number(3, "i", 0) if kind >= _COUNTER else whole, f4)
+    values = []
+    for statistic in statistics:
+        border = statistic.number(1, "i", 0)
+        if kind <= _BUCKETS:
+            part = counts[border] if kind == _BUCKETS else counts[border + 1 :].sum(axis=0)
+        else:
+            part = counts[0] if kind >= _COUNTER else counts[0].view(f4)
+        prior, weight, shift, scale = (statistic.number(2 + k, "f", k % 2) for k in range(4))
+        values.append(((part.astype(f4) + prior) / (whole + weight) + shift) * scale)
+    return values
+
+
+def _cells(cells: list[_Cell], nan_right: Ints, hashes: Callable[..., list[int]], X: Any) -> Floats:
+    """(rows, cells), each cell's rows side by side in memory."""
+    column, kind, operand = map(np.array, zip(*cells, strict=True))
+    columns, at = np.unique(column, return_inverse=True)
+    given = catboost.encode(X, columns, column[kind >= _HASH], hashes).T.astype(float, order="C")
+    missing = np.where(np.isin(columns, nan_right), np.inf, -np.inf)[:, None]
+    np.copyto(given, missing, where=np.isnan(given))
+    made = np.empty((len(cells), given.shape[1]))
+    for out, values, how, limit in zip(made, (given[i] for i in at), kind, operand, strict=True):
+        out[:] = values > limit if how == _ABOVE else values == limit if how == _EQUAL else values
+    return made.T
+
+
+def _inputs(lookups: Lookups, cells: Floats) -> Floats:
+    n_inputs, rows = lookups.n_plain + lookups.first_statistic[-1], np.arange(len(cells))
+    inputs, every = np.empty((n_inputs, len(rows)), np.float32), np.ones(cells.shape[1], bool)
+    make_inputs(lookups, plain(cells.T, float), every, rows, rows, inputs, np.empty(n_inputs, bool))
+    return inputs.T

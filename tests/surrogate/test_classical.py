@@ -11,6 +11,7 @@ from scipy import stats
 import whatmatters as wm
 from benchmarks import designs
 from tests.surrogate.runs import cube, effects, frame, mattering, ranking, scattered, with_y
+from whatmatters.explanation import source_of
 from whatmatters.surrogate.classical.evidence import _smallest
 
 SCREEN, COMPOSITE = frame(designs.plackett_burman(12, 11)), frame(designs.composite(3, 6))
@@ -114,6 +115,7 @@ def test_drop_column_importance_is_the_rise_on_refitting():
     data = with_y(frame(designs.correlated(np.random.default_rng(0), 30, 3)), "2 * A + B", 0)
     ex = wm.analyze(data, "y")
     rise = np.linalg.lstsq(np.column_stack([np.ones(30), data[["B", "C"]]]), data["y"])[1][0] / 30
+    assert ex.drop_column_importance().table["importance"][0] == approx(rise)
     assert ex.permutation_importance(conditional=True).table["importance"][0] == approx(
         2 * rise * 30 / 29
     )
@@ -127,6 +129,10 @@ def test_the_fit_is_that_of_leaving_out_each_run():
         for i in range(15)
     ]
     assert wm.analyze(data, "y").fit.score == approx(1 - np.mean(np.square(misses)) / y.var())
+    absolute = 1 - np.abs(misses).mean() / np.abs(y - np.median(y)).mean()
+    source = source_of(wm.analyze(data, "y"))
+    source.loss = "absolute_error"
+    assert source.fit.score == approx(absolute)
 
 
 @pytest.mark.parametrize("df", [1, 4, 30])
@@ -167,6 +173,25 @@ def test_a_stepped_or_wavy_truth_goes_to_the_flexible_surrogate(formula):
         formula
     )
     assert np.ptp(misses) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_far_better_flexible_model_loses_no_verdict(seed):
+    assert "A" in mattering(with_y(scattered(15, 3, seed), "exp(4 * A)", 0))
+
+
+def test_a_clear_effect_in_a_dozen_trials_is_ranked():
+    optuna = pytest.importorskip("optuna")
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(
+        lambda t: (
+            np.log(t.suggest_float("rate", 1e-2, 1, log=True)) + 0 * t.suggest_float("x", 0, 1)
+        ),
+        12,
+    )
+    ex = wm.analyze(study)
+    assert ex.permutation_importance().table["verdict"].tolist() == ["matters", "negligible"]
+    assert ex.variance_importance().table["main"][0] == approx(1, abs=0.01)
 
 
 def test_a_large_table_gets_least_squares_only_if_it_is_a_complete_design():
@@ -238,7 +263,7 @@ def test_a_curves_band_is_the_exact_one():
 
 def test_every_method_answers_on_eight_runs(tmp_path):
     ex = pickle.loads(pickle.dumps(wm.analyze(with_y(cube(3), "6 * A - 2 * B", 0.2), "y")))
-    for method in ex.shap, ex.variance_importance, ex.compare:
+    for method in ex.drop_column_importance, ex.shap, ex.variance_importance, ex.compare:
         assert list(method()) == ["A", "B", "C"]
     for method in ex.impurity_importance, ex.noise_probe:
         with pytest.raises(wm.Unavailable, match="8 are too few"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from whatmatters.effects.anova import anova, anova_of
 from whatmatters.errors import Unavailable
+from whatmatters.importance.permutation import permutation_importance
 from whatmatters.preparation.run_sheet import leave_out_bookkeeping
 from whatmatters.preparation.selection import MIN_ROWS, Selection
 from whatmatters.results.anova import Anova
@@ -21,6 +22,7 @@ from whatmatters.surrogate.classical.terms import order
 
 SMALL = 100  # rows; from here on, only a complete design gets the classical tests
 MAX_RUNS = 500
+_SMALL_STUDY = 30  # trials; beyond, an optimiser has crowded them where a quadratic is no use
 _MIN_RUNS, _MIN_UNPLANNED, _MIN_DF = 6, 8, 3
 _CONTEST_ROWS, _COARSE_CONTEST_ROWS = 12, 30
 # The flexible surrogate's held-out error, as a part of that of least squares, under which it takes
@@ -38,12 +40,12 @@ _ORIGIN = Origin(
 
 def table_source(selection: Selection, n_threads: int, seed: int, small_seed: int) -> Source:
     """The source for `analyze`. A small table gets `small_seed`, so that no verdict is luck."""
-    if selection.study is not None:
-        return surrogate_source(selection, n_threads, seed)
-    n_rows = len(selection.rows)
+    n_rows, study = len(selection.rows), selection.study
     seed = small_seed if n_rows < SMALL else seed
-    leave_out_bookkeeping(selection)
-    if _MIN_RUNS <= n_rows <= MAX_RUNS:
+    fewest, most = (_MIN_RUNS, MAX_RUNS) if study is None else (MIN_ROWS, _SMALL_STUDY - 1)
+    if fewest <= n_rows <= most and not (study and study.conditional):
+        if study is None:
+            leave_out_bookkeeping(selection)
         sheet = read_sheet(selection)
         if sheet is not None and _serves(sheet.analysis, n_rows):
             return _best(sheet, n_threads, seed)
@@ -76,10 +78,15 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
         return source
     flexible = source.flexible
     flexible.origin = replace(flexible.origin, complete_design=origin.complete_design)
-    if error < _FAR_BETTER * analysis.held_out_error:
+    far_better = error < _FAR_BETTER * analysis.held_out_error
+    if far_better and _n_established(flexible) >= analysis.evidence.matters.sum():
         flexible.findings += tuple(aliased(analysis))
         return flexible
     return ExactTests.beside(flexible, sheet, source.findings)
+
+
+def _n_established(source: Source) -> int:
+    return int(permutation_importance(source).table["verdict"].eq("matters").sum())
 
 
 def _flexible_error(source: ExactTests) -> float:
@@ -109,6 +116,6 @@ def _anova(source: SurrogateSource) -> Anova:
         )
     try:
         rows = source.data.in_memory()
-        return anova_of(analyse(rows, rows.cluster), source)
+        return anova_of(analyse(rows, rows.cluster, source.study), source)
     except Unestimable as error:
         raise Unavailable(f"{error} Leave out a column that the others determine.") from None

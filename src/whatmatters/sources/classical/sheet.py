@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import is_number
 from whatmatters.data.sample import Sample
+from whatmatters.data.study import Study
 from whatmatters.data.target import Target
 from whatmatters.preparation.columns import looks_logarithmic
 from whatmatters.preparation.run_sheet import is_block
@@ -28,6 +29,11 @@ class Sheet:
     target: Target
     rows: Sample  # the factors alone, and the target without the blocks' differences
     analysis: Analysis
+
+    @property
+    def truth(self) -> Floats:
+        """Each run's target."""
+        return self.analysis.design.y
 
     def for_another_model(self) -> Selection:
         """The same rows and columns."""
@@ -49,14 +55,14 @@ def read_sheet(selection: Selection) -> Sheet | None:
     if target.classes is not None:
         return None
     frame = rows.table.native
-    found = _other_columns(frame) if selection.wanted is None else {}
+    found = _other_columns(frame) if selection.wanted is None and not selection.study else {}
     kept = [j for j, name in enumerate(frame) if name not in found]
     factors = replace(rows, table=rows.table.with_only(kept), cluster=None)
     labels = [pd.factorize(frame[name])[0] for name, why in found.items() if why == "block"]
     labels += [] if rows.cluster is None else [rows.cluster]
     blocks = settings(np.array(labels, float)) if labels else None
     try:
-        analysis = analyse(factors, blocks)
+        analysis = analyse(factors, blocks, selection.study)
     except Unestimable:
         return None
     if rows.cluster is not None and not analysis.design.planned:
@@ -73,15 +79,25 @@ def read_sheet(selection: Selection) -> Sheet | None:
     return Sheet(selection, target, factors, analysis)
 
 
-def analyse(rows: Sample, blocks: Ints | None) -> Analysis:
+def analyse(rows: Sample, blocks: Ints | None, study: Study | None) -> Analysis:
     assert rows.y is not None
-    return Analysis(_design(rows.table.native, rows.y[0], blocks))
+    return Analysis(_design(rows.table.native, rows.y[0], blocks, study))
 
 
-def _design(frame: pd.DataFrame, y: object = None, blocks: Ints | None = None) -> Design:
-    logged = [j for j, (_, column) in enumerate(frame.items()) if looks_logarithmic(column)]
+def _design(
+    frame: pd.DataFrame, y: object = None, blocks: Ints | None = None, study: Study | None = None
+) -> Design:
     y = np.arange(len(frame)) if y is None else y
-    return Design.of(frame, np.asarray(y, float), blocks, logged)
+    return Design.of(frame, np.asarray(y, float), blocks, logged_columns(frame, study))
+
+
+def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:
+    declared = {} if study is None else study.distributions
+    return [
+        j
+        for j, (name, column) in enumerate(frame.items())
+        if (declared[name].log if name in declared else looks_logarithmic(column))
+    ]
 
 
 def _other_columns(frame: pd.DataFrame) -> dict[str, str]:

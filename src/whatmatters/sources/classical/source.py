@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import Features
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
+from whatmatters.data.table import as_table
 from whatmatters.effects.anova import anova, anova_of
 from whatmatters.engines.base import Engine
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.errors import TooFewRows, Unavailable
+from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping, as_importance, choose_groups, choose_loss
 from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
@@ -26,7 +30,9 @@ from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Source
 from whatmatters.sources.classical.sheet import Sheet
 from whatmatters.sources.surrogate import surrogate_source
+from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.replicates import Replicates
+from whatmatters.statistics.skill import skill
 from whatmatters.surrogate.classical import importance
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.model import Model
@@ -42,7 +48,7 @@ class ExactTests(Source):
     def beside(cls, flexible: Source, sheet: Sheet, findings: tuple[Finding, ...]) -> ExactTests:
         facts = {fact.name: getattr(flexible, fact.name) for fact in fields(Source)}
         source = cls(sheet=sheet, **facts)
-        source.flexible, source.fit = flexible, flexible.fit
+        source.flexible = flexible
         source.findings += findings
         source.notes += ("Importance is by least squares, and curves by a more flexible model.",)
         return source
@@ -80,8 +86,19 @@ class LeastSquares(ExactTests):
         return self._engine_with(self.analysis.model.coefficients)
 
     @cached_property
+    def yardstick(self) -> Loss:
+        return choose_loss(self, None, [Fold(self.engine, self.data)])
+
+    @cached_property
     def fit(self) -> Fit | None:
-        return Fit(self.analysis.score, len(self.data), False, self.dropped)
+        if _is_own(self.yardstick):
+            return Fit(self.analysis.score, len(self.data), False, self.dropped)
+        misses = self.analysis.judged.held_out_residuals
+        known = ~np.isnan(misses)
+        predictions = (self.analysis.design.y - misses)[known]
+        rows = Sample(as_table(predictions[:, None]), self.sheet.truth[None, known])
+        score, kind = skill([(self._engine_of(np.transpose), rows)], self.yardstick, self.seed)
+        return Fit(score, len(self.data), False, self.dropped, kind)
 
     @cached_property
     def replicates(self) -> Replicates:
@@ -94,10 +111,10 @@ class LeastSquares(ExactTests):
         return Replicates([*map(self._engine_with, moved)], len(moved) ** 0.5)
 
     def _engine_with(self, coefficients: Floats) -> Engine:
-        predict = partial(_predict, self.analysis.model, coefficients)
-        predictor = Predictor(
-            predict, self.targets, dict.fromkeys(("response", "raw"), predict), False
-        )
+        return self._engine_of(partial(_predict, self.analysis.model, coefficients))
+
+    def _engine_of(self, predict: Callable[[Any], Floats]) -> Engine:
+        predictor = Predictor(predict, self.targets, {"response": predict, "raw": predict}, False)
         reason = "The model is fitted by least squares, whose tests are the sharpest on few rows."
         return PredictEngine(predictor, reason, self.n_threads)
 
@@ -116,6 +133,11 @@ def _permutation(
     return _measured(source, measure, alter, {"std": 0.0}, **options)
 
 
+@drop_column_importance.register(ExactTests)
+def _drop_column(source: ExactTests, **options: Any) -> Importance:
+    return _measured(source, "Drop-column importance", importance.dropped, {}, **options)
+
+
 @impurity_importance.register(ExactTests)
 def _impurity(source: ExactTests, **options: Any) -> Importance:
     return impurity_importance(source.flexible, **options)
@@ -124,6 +146,15 @@ def _impurity(source: ExactTests, **options: Any) -> Importance:
 @anova.register(ExactTests)
 def _anova(source: ExactTests) -> Anova:
     return anova_of(source.analysis, source)
+
+
+def _is_own(loss: Loss) -> bool:
+    """Whether it is the loss that least squares makes least."""
+    return loss.name == "squared_error"
+
+
+def _losses(sheet: Sheet, loss: Loss, runs: Ints, weights: Floats, fitted: Floats) -> Floats:
+    return checked(loss.value(sheet.truth[None, runs], weights, fitted[None]), loss)
 
 
 def _measured(
@@ -140,7 +171,8 @@ def _measured(
     """All the features are tested together, whichever are asked for."""
     chosen, every = choose_groups(source, features, groups), choose_groups(source, None, groups)
     loss = choose_loss(source, loss, [Fold(source.engine, source.data)])
-    found = importance.importance(source.analysis, list(every.values()), loss, alter)
+    losses = None if _is_own(loss) else partial(_losses, source.sheet, loss)
+    found = importance.importance(source.analysis, list(every.values()), losses, alter)
     table = pd.DataFrame(found, list(every)).loc[list(chosen)].assign(**extra, few_rows=False)
     found = {name: column.to_numpy() for name, column in table.items()}
     return as_importance(source, measure, loss, chosen, found)

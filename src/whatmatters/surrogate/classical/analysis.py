@@ -66,11 +66,15 @@ class Analysis:
         return self.test([[j] for j in range(len(self.design.factors))])
 
     @cached_property
-    def held_out_error(self) -> float:
-        """Of the model, or of its part in the factors that matter if that predicts better."""
+    def judged(self) -> Model:
+        """The model, or its part in the factors that matter if that predicts better."""
         real = set(np.flatnonzero(self.evidence.matters))
         lean = self.model.without(t for t in self.model.chosen if not factors_in([t]) <= real)
-        return min(self.model.held_out_error, lean.held_out_error)
+        return min(self.model, lean, key=lambda model: model.held_out_error)
+
+    @property
+    def held_out_error(self) -> float:
+        return self.judged.held_out_error
 
     @cached_property
     def variance(self) -> float:

@@ -27,6 +27,7 @@ class Design:
     numbers: Floats  # (factors, runs)
     y: Floats
     blocks: Ints  # each run's, from 0
+    runs: Ints  # the run that each of the table's rows belongs to
     was_set: tuple[int, ...]  # the factors of a plan; none, if the table had no plan
     skew: float  # the largest correlation between two of those, or else between any two
 
@@ -54,7 +55,8 @@ class Design:
         run = _runs(np.vstack([numbers, blocks]), y, replicable)
         first = np.unique(run, return_index=True)[1]
         y = np.bincount(run, y) / np.bincount(run)
-        return cls(coding, tuple(factors), numbers[:, first], y, blocks[first], (*was_set,), skew)
+        numbers, blocks = numbers[:, first], blocks[first]
+        return cls(coding, tuple(factors), numbers, y, blocks, run, tuple(was_set), skew)
 
     def __len__(self) -> int:
         return len(self.y)

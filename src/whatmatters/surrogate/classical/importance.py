@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import fdtri, stdtrit
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.verdicts import LEVEL, NEGLIGIBLE
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.design import settings
@@ -26,6 +25,8 @@ class Change(NamedTuple):
 
 
 Alter = Callable[[Model, list[int]], Change]
+# (runs, their weights, sets of predictions) -> each set's loss. Without it, the squared error.
+Losses = Callable[[Ints, Floats, Floats], Floats]
 
 
 def swapped(model: Model, group: list[int]) -> Change:
@@ -63,7 +64,7 @@ def swapped_among_alike(model: Model, group: list[int]) -> Change:
 
 
 def importance(
-    analysis: Analysis, groups: Sequence[list[int]], loss: Loss, alter: Alter = swapped
+    analysis: Analysis, groups: Sequence[list[int]], losses: Losses | None, alter: Alter = swapped
 ) -> dict[str, Array]:
     """The columns importance, low, high, p_value and verdict.
 
@@ -83,7 +84,7 @@ def importance(
         elif analysis.twins_of(group):  # neither adds anything to the other
             fitted, most, found.p_values[g] = 0, 0, 1
         size = max(fitted - noise, fitted * sure[g])
-        rise, high = _rises(model, change, loss, [size, most])
+        rise, high = _rises(model, change, losses, [size, most])
         low = rise * (fitted * sure[g] / size) if size else 0
         rises.append([rise, min(low, rise), max(high, rise)])
         small.append(most < NEGLIGIBLE * saved)
@@ -120,17 +121,13 @@ def _sizes(model: Model, change: Change) -> tuple[float, float, float]:
     return fitted, noise, (np.sqrt(fitted) + np.sqrt(noise * fdtri(df, error.df, 1 - LEVEL))) ** 2
 
 
-def _rises(model: Model, change: Change, loss: Loss, sizes: list[float]) -> Floats:
-    """The rise in the loss from the change at these mean squares, averaged over its two signs.
-
-    For squared error, that is the sizes themselves.
-    """
-    if loss.name == "squared_error":
+def _rises(model: Model, change: Change, losses: Losses | None, sizes: list[float]) -> Floats:
+    """The rise in the loss from the change at these mean squares, averaged over its two signs."""
+    if losses is None:
         return np.array(sizes, float)
-    y = model.terms.design.y[change.runs]
     shape = change.columns @ model.coefficients
-    shape = shape / np.sqrt(change.weights @ shape**2) if shape.any() else np.ones(len(y))
+    shape = shape / np.sqrt(change.weights @ shape**2) if shape.any() else np.ones(len(shape))
     steps = np.outer([0, *np.sqrt(sizes), *-np.sqrt(sizes)], shape)
-    predictions = y - model.residuals[change.runs] + steps
-    base, *losses = checked(loss.value(y[None], change.weights, predictions[None]), loss)
-    return np.maximum(np.reshape(losses, (2, -1)).mean(axis=0) - base, 0)
+    fitted = (model.terms.design.y - model.residuals)[change.runs]
+    base, *risen = losses(change.runs, change.weights, fitted + steps)
+    return np.maximum(np.reshape(risen, (2, -1)).mean(axis=0) - base, 0)

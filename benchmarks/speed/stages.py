@@ -127,16 +127,17 @@ def _shap(model, X, threads, **options):
 
 def linear_shap(setting, threads):
     model, X, _ = setting.load(threads)
+    background = fitted(setting.table, setting.model)[1][-100:]
 
     def peer():
-        encoded = model[:-1].transform(X)
-        return shap.LinearExplainer(model[-1], encoded[:100]).shap_values(encoded)
+        explainer = shap.LinearExplainer(model[-1], model[:-1].transform(background))
+        return explainer.shap_values(model[:-1].transform(X))
 
     def agree(ours, theirs):
         names = [name.split("__")[1].split("_")[0] for name in model[0].get_feature_names_out()]
         np.testing.assert_allclose(ours, theirs @ (np.c_[names] == np.array(X.columns)), atol=1e-9)
 
-    ours = partial(_shap, model, X, threads, background=X[:100])
+    ours = partial(_shap, model, X, threads, background=background)
     return Case(f"{setting}, {len(X):,} rows", ours, {"LinearExplainer": peer}, agree)
 
 

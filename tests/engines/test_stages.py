@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
 
 import whatmatters as wm
@@ -161,6 +163,18 @@ def test_column_wise_steps_run_once_before_a_model_that_is_called():
     assert ex.engine == "stages" and [n for n in seen if n > 64] == [len(X)]
 
 
+@pytest.mark.slow
+def test_rows_that_a_projection_puts_on_thresholds_go_where_the_model_sends_them():
+    rows = np.random.default_rng(0).integers(4, size=(3000, 5)) / 3  # so swaps make training rows
+    y = np.sin(9 * rows).sum(axis=1)
+    model = make_pipeline(PCA(3), HistGradientBoostingRegressor(max_iter=30)).fit(rows, y)
+    ours, theirs = (
+        wm.explain(model, rows, y, engine=engine).permutation_importance().to_frame()["importance"]
+        for engine in ("auto", "predict")
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-10)
+
+
 def test_a_column_with_no_weight_is_unused():
     found = wm.explain(Lasso(0.3).fit(X, Y), X, Y).permutation_importance().to_frame()
     assert found.set_index("feature").loc["b", ["importance", "verdict"]].tolist() == [0, "unused"]
@@ -170,6 +184,15 @@ def test_inputs_credited_to_other_columns_cost_speed_and_not_the_answer(monkeypa
     monkeypatch.setattr(chains, "follow", lambda *_: (np.array([0, 2, 1]), np.array([], int)))
     ex = wm.explain(make_pipeline(StandardScaler(), Lasso(5)).fit(X, Y), X, Y)
     assert ex.engine == "predict" and "does not follow" in ex.engine_reason
+
+
+def test_a_rare_level_credited_to_another_column_is_caught(monkeypatch):
+    rows = pd.DataFrame({"town": ["Ayr"] * 3000, "door": ["red", "blue"] * 1500})
+    rows.loc[1234, "town"] = "Rye"
+    model = make_pipeline(OneHotEncoder(), Ridge()).fit(rows, rows["door"] == "red")
+    assert wm.explain(model, rows).engine == "stages"
+    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([0, 1, 1, 1]), np.array([], int)))
+    assert "does not follow" in wm.explain(model, rows).engine_reason
 
 
 def test_a_mixed_input_that_reads_a_further_column_is_caught(monkeypatch):

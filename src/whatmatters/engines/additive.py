@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from whatmatters.models.predictor import Predictor
 
 T = TypeVar("T")
 
+_FEW_ROWS = 1 << 13
 _BLOCK_CELLS = 1 << 16  # predictions that stay in the cache
 
 
@@ -133,17 +134,35 @@ class _AdditiveShap:
     """A feature's value is its term less that term's mean: in the background, or in training."""
 
     def __init__(self, model: AdditiveModel, request: ShapRequest, n_features: int) -> None:
-        self.model, self.pairs = model, request.pairs
-        self.means = np.zeros((len(model.base), n_features))
-        if (rows := request.background) is not None:
-            self.means += sum(model.terms(run).sum(axis=2) for run in _runs(model, rows)) / len(
-                rows
-            )
-        self.base = model.base + self.means.sum(axis=1)
+        self.model, self.pairs, self.background = model, request.pairs, request.background
+        self._means: Any = None
+        if self.background is None:
+            self._means = np.zeros((len(model.base), n_features))
+
+    @property
+    def means(self) -> Floats:
+        if self._means is None:
+            assert self.background is not None
+            sums = [self.model.terms(run).sum(axis=2) for run in _runs(self.model, self.background)]
+            self._means = np.sum(sums, axis=0) / len(self.background)
+        return self._means
+
+    @property
+    def base(self) -> Floats:
+        return self.model.base + self.means.sum(axis=1)
+
+    def _terms(self, rows: Table) -> Floats:
+        """Few rows take the background along, since a Pipeline's steps cost much for each call."""
+        background = self.background
+        if self._means is not None or background is None or len(rows) + len(background) > _FEW_ROWS:
+            return self.model.terms(rows)
+        terms = self.model.terms(rows.stack(background))
+        self._means = terms[..., len(rows) :].mean(axis=2)
+        return terms[..., : len(rows)]
 
     def __call__(self, table: Table) -> Iterator[ShapValues]:
         for part in _runs(self.model, table):
-            values = (self.model.terms(part) - self.means[..., None]).T
+            values = (self._terms(part) - self.means[..., None]).T
             if self.pairs:
                 n_rows, n_features, n_outputs = values.shape
                 none = np.zeros((n_rows, n_features, n_features, n_outputs))

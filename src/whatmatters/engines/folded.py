@@ -54,7 +54,7 @@ class FoldedEngine(WrappedEngine):
     @cached_property
     def trees(self) -> TreeModel | None:
         model = self.inner.trees
-        return model and model.after(self.dummies.unfold_frame, self.owner[model.source])
+        return model and model.through(self.dummies.unfold_frame, self.owner)
 
     def predict(self, table: Table, scale: str) -> Floats:
         return self.inner.predict(self._own(table), scale)

@@ -17,6 +17,7 @@ class WrappedEngine(Engine):
     def __init__(self, inner: Engine, predictor: Predictor) -> None:
         super().__init__(predictor, inner.reason, inner.n_threads)
         self.inner, self.name, self.calls_model = inner, inner.name, inner.calls_model
+        self.why_no_trees = inner.why_no_trees
 
     @property
     def trees(self) -> TreeModel | None:

@@ -13,6 +13,7 @@ from scipy import sparse
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.statistics import Levels, Lookups
 from whatmatters.kernels.units import Curve
+from whatmatters.models.calls import compose
 from whatmatters.models.links import Link
 from whatmatters.models.predictor import Ask, Predictor
 from whatmatters.models.trees import TreeModel
@@ -66,15 +67,16 @@ class Feed:
     """Rows as some steps leave them: an array, a sparse matrix or a frame."""
 
     before: Feed | None  # None stands for the user's rows
-    transform: Callable[[Any], Any] | Terms
+    transform: Callable[[Any], Any] | None  # None where the rows stay as they are, or for `terms`
     source: Ints  # (inputs,) the user's column that each input is made from, or MIXED
     mixed: frozenset[int] = frozenset()  # the columns that the mixed inputs may be made from
     is_sparse: bool = False
+    terms: Terms | None = None  # the steps as a linear map, if they are one
 
     @classmethod
     def of_rows(cls, n_columns: int, is_sparse: bool = False) -> Feed:
         """The user's rows as they are."""
-        return cls(None, _same, np.arange(n_columns), is_sparse=is_sparse)
+        return cls(None, None, np.arange(n_columns), is_sparse=is_sparse)
 
     @cached_property
     def by_column(self) -> dict[int, Ints]:
@@ -96,16 +98,18 @@ class Feed:
         parts = [self.by_column[j] for j in dict.fromkeys(group) if j in self.by_column]
         return np.concatenate(parts) if parts else self.source[:0]
 
-    def project(self, terms: Terms) -> Feed:
-        """The sums of `terms` as inputs."""
-        if isinstance(self.transform, Terms) and self.before is not None:
-            return self.before.project(self.transform.then(terms))
+    @property
+    def is_opaque(self) -> bool:
+        """Whether its steps mix columns in a way that only calling them tells."""
+        return bool(self.mixed) and self.terms is None
+
+    def project(self, terms: Terms, transform: Callable[[Any], Any] | None = None) -> Feed:
+        """The sums of `terms` as inputs. `transform` is the step that they describe, if any."""
+        if self.terms is not None and self.before is not None:
+            both = self.transform and transform and compose(self.transform, transform)
+            return self.before.project(self.terms.then(terms), both)
         columns = self.mixed.union(self.by_column) - {MIXED}
-        return Feed(self, terms, np.full(len(terms.bias), MIXED), columns)
-
-
-def _same(rows: Any) -> Any:
-    return rows
+        return Feed(self, transform, np.full(len(terms.bias), MIXED), columns, terms=terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +226,6 @@ class Chain:
 
 def linear(feed: Feed, terms: Terms) -> Linear:
     """A linear head, into which a projection before it is folded."""
-    if isinstance(feed.transform, Terms) and feed.before is not None:
-        terms, feed = feed.transform.then(terms), feed.before
+    if feed.terms is not None and feed.before is not None:
+        terms, feed = feed.terms.then(terms), feed.before
     return Linear(feed, terms)

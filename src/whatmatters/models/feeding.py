@@ -28,6 +28,11 @@ class Swaps(NamedTuple):
     def runs(self) -> list[tuple[Sequence[int], slice]]:
         return list(zip(self.groups, (slice(*ends) for ends in pairwise(self.stops)), strict=True))
 
+    def only(self, chosen: Ints) -> Swaps:
+        """Some of the altered rows, in order."""
+        stops = np.searchsorted(chosen, self.stops).tolist()
+        return Swaps(self.takers[chosen], self.givers[chosen], self.groups, stops)
+
     def of_table(self, table: Table) -> Table:
         if len(self.groups) == 1:
             return table.take(self.takers, dict.fromkeys(self.groups[0], self.givers))
@@ -75,12 +80,8 @@ class Inputs:
     def native(self, feed: Feed) -> Any:
         """The feed's rows, in the kind of object that the next stage expects."""
         if feed not in self._natives:
-            if feed.before is None:
-                self.keep(feed, feed.transform(self.table.native))
-            elif isinstance(feed.transform, Terms):
-                self.keep(feed, feed.transform.sums(self.numbers(feed.before)))
-            else:
-                self.keep(feed, feed.transform(self.copied(feed.before)))
+            given = self.table.native if feed.before is None else self.copied(feed.before)
+            self.keep(feed, _made(feed, given))
         return self._natives[feed]
 
     def copied(self, feed: Feed) -> Any:
@@ -96,15 +97,19 @@ class Inputs:
     def altered(self, feed: Feed, swaps: Swaps) -> Any:
         """The feed's rows after swaps. Its steps are called only if a group splits an input."""
         if feed.before is None:
-            return feed.transform(swaps.of_table(self.table).native)
+            return _made(feed, swaps.of_table(self.table).native)
         if (inputs := _inputs(feed, swaps)) is not None:
             return swaps._replace(groups=inputs).of(self.native(feed))
-        if not isinstance(terms := feed.transform, Terms):
-            made = terms(self.altered(feed.before, swaps))
-            return made.tocsr() if sparse.issparse(made) else made
-        if (inputs := _inputs(feed.before, swaps)) is None:
-            return terms.sums(as_floats(self.altered(feed.before, swaps)))
-        x, sums = self.numbers(feed.before), self.native(feed)
+        if feed.transform is None and (made := self.updated(feed, swaps)) is not None:
+            return made
+        return _made(feed, self.altered(feed.before, swaps))
+
+    def updated(self, feed: Feed, swaps: Swaps) -> Floats | None:
+        """As `altered` but for rounding, by replacing the terms of a linear feed; or None."""
+        terms, before = feed.terms, feed.before
+        if terms is None or before is None or (inputs := _inputs(before, swaps)) is None:
+            return None
+        x, sums = self.numbers(before), self.numbers(feed)
         made = np.empty((len(swaps.takers), sums.shape[1]))
         for moved, (_, run) in zip(inputs, swaps.runs(), strict=True):
             if run.stop > run.start:
@@ -114,6 +119,14 @@ class Inputs:
                 rest.take(takers - rows.start, axis=0, out=made[run], mode="clip")
                 made[run] += terms.of(take(x, givers, moved), moved)
         return made
+
+
+def _made(feed: Feed, rows: Any) -> Any:
+    """The feed's rows, from those before it."""
+    if feed.transform is None:
+        return rows if feed.terms is None else feed.terms.sums(as_floats(rows))
+    made = feed.transform(rows)
+    return made.tocsr() if sparse.issparse(made) else made
 
 
 def _inputs(feed: Feed, swaps: Swaps) -> list[Any] | None:

@@ -65,21 +65,31 @@ class Predictor:
 
     def answers(self, X: Any) -> dict[str, Floats]:
         """Every scale at once, from as few calls of the model as give them all."""
-        ask_once = cache(lambda ask: ask(X))
-        return {
-            scale: ask.link(ask_once(ask.source)) if isinstance(ask, _Derived) else ask_once(ask)
-            for scale, ask in self.scales.items()
-        }
+        made: dict[tuple[int, int], Any] = {}
+
+        def once(call: Callable[[Any], Any], given: Any) -> Any:
+            if isinstance(call, _Derived):
+                return call.link(once(call.source, given))
+            if isinstance(call, _Prepared):
+                return once(call.ask, once(call.prepare, given))
+            if (key := (id(call), id(given))) not in made:
+                made[key] = call(given)
+            return made[key]
+
+        return {scale: once(ask, X) for scale, ask in self.scales.items()}
 
     def after(self, prepare: Callable[[Any], Any]) -> Predictor:
         """The same answers, for rows that must first go through `prepare`."""
-        return self.wrapped(partial(compose, prepare))
+        prepared = cache(partial(_Prepared, prepare))  # scales that shared a call still do
+        return self.with_scales(**{scale: prepared(ask) for scale, ask in self.scales.items()})
 
     def wrapped(self, wrap: Callable[[Ask], Ask]) -> Predictor:
         """With each call of the model made through `wrap`."""
 
         @cache  # scales that shared a call still do
         def made(ask: Ask) -> Ask:
+            if isinstance(ask, _Prepared):
+                return _Prepared(made(ask.prepare), made(ask.ask))
             return _Derived(made(ask.source), ask.link) if isinstance(ask, _Derived) else wrap(ask)
 
         return self.with_scales(**{scale: made(ask) for scale, ask in self.scales.items()})
@@ -92,6 +102,15 @@ class _Derived:
 
     def __call__(self, X: Any) -> Floats:
         return self.link(self.source(X))
+
+
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    prepare: Callable[[Any], Any]
+    ask: Ask
+
+    def __call__(self, X: Any) -> Floats:
+        return self.ask(self.prepare(X))
 
 
 def then(ask: Ask, link: Link) -> Ask:

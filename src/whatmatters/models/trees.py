@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,3 +93,8 @@ class TreeModel:
     def after(self, prepare: Callable[[Any], Any], source: Ints) -> TreeModel:
         """The same model, for rows that must first go through `prepare`."""
         return TreeModel(self.trees, compose(prepare, self.encode), source, self.links)
+
+    def through(self, prepare: Callable[[Any], Any], origin: Ints) -> TreeModel:
+        """As `after`, where `prepare` makes the model's column j from the rows' `origin[j]`."""
+        credit = self.credit and self.credit.through(origin)
+        return replace(self.after(prepare, origin[self.source]), credit=credit)

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines import check
-from whatmatters.engines.attribution import verify_sources
+from whatmatters.engines.attribution import differ, pieced, telling_rows
 from whatmatters.engines.stages.engine import StagesEngine
-from whatmatters.engines.stages.pool import Job, Pool
+from whatmatters.engines.stages.pool import Job, Pool, spans
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
-from whatmatters.models.feeding import Inputs, Swaps
+from whatmatters.models.feeding import Swaps
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers.chains import read_chain
 from whatmatters.models.trees import Unreadable
 
 _ROWS = 24  # that are predicted as they are, and with each of a few groups swapped
-_POOL_ROWS = 128
+_POOL_ROWS = 96
+_CELLS = 1 << 20  # compared at once
 _PARTS = {
     chain.Linear: "a linear model",
     chain.Units: "a layer of units",
@@ -40,13 +40,13 @@ _PARTS = {
 def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> StagesEngine:
     """The engine, if it reproduces the model on rows like these. Raises `Unreadable`."""
     rng = np.random.default_rng(0)
-    some = table.take(rng.choice(len(table), min(len(table), _POOL_ROWS), replace=False))
-    pool = Pool(some)
-    pool.n_rows = min(len(some), _ROWS)
     try:
         with warnings.catch_warnings(action="ignore"):  # about rows that the user never made
+            pool, givers = _probes(table, rng)
             engine = StagesEngine(predictor, read_chain(predictor, pool), "", n_threads)
-            verify(engine, table, pool, rng)
+            _verify_sources(engine, pool, givers)
+            _verify_trees(engine, pool)
+            _verify_swaps(engine, pool, rng)
     except Unreadable:
         raise
     except Exception as error:  # the model's own code ran, and the predict engine will report it
@@ -57,20 +57,43 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
     return engine
 
 
-def verify(engine: StagesEngine, table: Table, pool: Pool, rng: np.random.Generator) -> None:
-    """Raise `Unreadable` unless the inputs follow their columns, and the answers are right."""
-    feeds = [f for f in engine.feeds if f.before is not None and (f.source != chain.MIXED).any()]
-    if feeds:
-        source = np.concatenate([feed.source[feed.source != chain.MIXED] for feed in feeds])
-        encode = partial(_encode, feeds)
-        verify_sources(encode, source, table, pool.table, _unmixed(feeds, pool), rng)
+def _probes(table: Table, rng: np.random.Generator) -> tuple[Pool, Ints]:
+    """Real rows, then as many again with each column in an order of its own; and those orders.
+
+    Each call of a Pipeline's steps takes milliseconds, so all of these go through them together.
+    """
+    size = np.clip(_CELLS // len(table.names), _ROWS, _POOL_ROWS)
+    drawn = rng.choice(len(table), min(len(table), size), replace=False)
+    rows = np.r_[drawn, np.setdiff1d(telling_rows(table, rng), drawn)]
+    real, n_columns = table.take(rows), len(table.names)
+    order = rng.permuted(np.tile(np.arange(len(rows))[:, None], n_columns), axis=0)
+    givers = np.vstack([np.tile(np.arange(len(rows))[:, None], n_columns), order])
+    pool = Pool(as_table(pieced(real, givers[:, 0], np.arange(n_columns), givers)))
+    pool.n_rows = min(len(rows), _ROWS)
+    return pool, order
+
+
+def _verify_sources(engine: StagesEngine, pool: Pool, givers: Ints) -> None:
+    """In a row pieced together, each input has the value that it had where its column came from."""
+    for feed in engine.feeds:
+        own = np.flatnonzero(feed.source != chain.MIXED)
+        for part in spans(len(own) * (feed.before is not None), _CELLS // len(pool.table)):
+            inputs, columns = _comparable(pool.native(feed), own[part]), feed.source[own[part]]
+            expected = np.take_along_axis(inputs, givers[:, columns], axis=0)
+            if (wrong := differ(inputs[len(givers) :], expected).any(axis=0)).any():
+                name = pool.table.names[columns[wrong.argmax()]]
+                raise Unreadable(
+                    f"An input of the model does not follow {name!r} alone, as we read it to."
+                )
+
+
+def _verify_trees(engine: StagesEngine, pool: Pool) -> None:
     for head in (runner.head for runner in engine.fed):
         head = head.forest if isinstance(head, chain.Statistics) else head
         if isinstance(head, chain.Forest) and not check.verify(
             TreesEngine(head.predictor, head.model, "", 1), pool.fed(head.feed)
         ):
             raise Unreadable("The trees' values span too many digits for fast sums.")
-    _verify_swaps(engine, pool, rng)
 
 
 def _verify_swaps(engine: StagesEngine, pool: Pool, rng: np.random.Generator) -> None:
@@ -110,29 +133,15 @@ def _compare(ours: Floats, theirs: Floats, scale: str, predictor: Predictor) -> 
         )
 
 
-def _encode(feeds: Sequence[chain.Feed], rows: Any) -> Floats:
-    return _unmixed(feeds, Inputs(as_table(rows)))
-
-
-def _unmixed(feeds: Sequence[chain.Feed], rows: Inputs) -> Floats:
-    """The inputs that are said to be made from one column each."""
-    parts = [_comparable(rows.native(feed))[:, feed.source != chain.MIXED] for feed in feeds]
-    narrowest = np.float32 if any(part.dtype == np.float32 for part in parts) else float
-    return np.hstack(parts, dtype=narrowest, casting="unsafe")
-
-
-def _comparable(rows: Any) -> Floats:
-    """Rows as numbers that are equal where their cells are."""
-    if sparse.issparse(rows):
-        return rows.toarray()
-    if isinstance(rows, pd.DataFrame) and all(
-        isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in rows.dtypes
-    ):
-        return rows.to_numpy(np.float32 if (rows.dtypes == np.float32).any() else float)
-    if isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub":
-        return rows
+def _comparable(rows: Any, inputs: Ints) -> Floats:
+    """Some inputs, as numbers that are equal where their cells are."""
+    if isinstance(rows, pd.DataFrame) and set(rows.dtypes) == {np.dtype(float)}:
+        rows = rows.to_numpy()
+    if sparse.issparse(rows) or (isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub"):
+        cells = rows[:, inputs].toarray() if sparse.issparse(rows) else rows[:, inputs]
+        return cells if cells.dtype.kind == "f" else cells.astype(float)
     table = as_table(rows)
-    return np.column_stack([_fingerprints(table, j) for j in range(len(table.names))])
+    return np.column_stack([_fingerprints(table, j) for j in inputs])
 
 
 def _fingerprints(table: Table, j: int) -> Floats:
@@ -144,6 +153,6 @@ def _fingerprints(table: Table, j: int) -> Floats:
 
 def _reason(engine: StagesEngine) -> str:
     parts: Mapping[str, None] = dict.fromkeys(_PARTS[type(runner.head)] for runner in engine.fed)
-    calls = any(f.mixed and not isinstance(f.transform, chain.Terms) for f in engine.feeds)
+    calls = any(f.is_opaque for f in engine.feeds)
     steps = " A step that may mix columns is called for each altered row." * calls
     return f"The model, read as {' and '.join(parts)}, reproduces its own predictions.{steps}"

@@ -51,7 +51,7 @@ class StagesEngine(Engine):
         self.fed = [runner for runner in every if isinstance(runner, FedRunner)]
         self.feeds = list(dict.fromkeys(feed for runner in self.fed for feed in feeds(runner.feed)))
         self.calls_model = any(isinstance(runner, CalledRunner) for runner in self.fed) or any(
-            feed.mixed and not isinstance(feed.transform, chain.Terms) for feed in self.feeds
+            feed.is_opaque for feed in self.feeds
         )
         self.witness: Witness | None = None
         self._room = max(256, _POOL_CELLS // max(map(breadth, self.feeds)))

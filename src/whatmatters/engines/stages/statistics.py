@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,10 +30,8 @@ class StatisticsRunner(FedRunner):
     def trees(self) -> TreeModel | None:
         """The trees of the user's rows, unless a step before them mixes columns."""
         feed, model = self.head.forest.feed, self.head.forest.model
-        if MIXED in self.feed.by_column or model.credit is None:
-            return None
-        whole = model.after(partial(fed, feed), feed.source[model.source])
-        return replace(whole, credit=model.credit.through(feed.source))
+        is_mixed = MIXED in self.feed.by_column
+        return None if is_mixed else model.through(partial(fed, feed), feed.source)
 
     def evaluate(self, rows: Any) -> Floats:
         return self._evaluate(plain(rows.T, float), len(rows))

@@ -27,7 +27,7 @@ from whatmatters.models.chain import MIXED, Feed, Linear, Terms, Units
 from whatmatters.models.feeding import Inputs, as_floats, take, without
 from whatmatters.models.predictor import Predictor
 
-_BLOCK_CELLS = 1 << 16  # rows x units that stay in the cache
+_BLOCK_CELLS = 1 << 17  # rows x units that stay in the cache
 _GIVEN_CELLS = 1 << 21  # donors' values x units
 
 

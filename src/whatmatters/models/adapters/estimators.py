@@ -26,13 +26,13 @@ from whatmatters.models.predictor import (
     regressor,
     then,
 )
-from whatmatters.models.readers import catboost, lightgbm, xgboost
+from whatmatters.models.readers import catboost, lightgbm, linear, xgboost
 from whatmatters.models.readers.scikit import path_length
 
 LIBRARIES = {name: library for library in (xgboost, lightgbm, catboost) for name in library.KINDS}
 _ONE_TARGET = (
     *("GradientBoosting", "HistGradientBoosting", "AdaBoost", "Bagging", "Voting"),
-    "CalibratedClassifierCV",
+    *("CalibratedClassifierCV", "LogisticRegression", "LinearSV", "SV", "NuSV", "SGD"),
 )
 _FORESTS = ("DecisionTree", "ExtraTree", "RandomForest")
 _LOG_LINKED = tuple(
@@ -103,6 +103,10 @@ def _count_targets(model: Any, rows: TrialRows) -> int:
         return 1
     if _is_among(model, _FORESTS):
         return model.n_outputs_
+    if _is_among(model, ("MLP",)):
+        return 1 if model.out_activation_ == "softmax" else model.n_outputs_
+    if _is_among(model, linear.KINDS) and not hasattr(model, "classes_"):
+        return len(np.atleast_2d(model.coef_))
     return len(by_output(model.predict(rows()), rows()))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from whatmatters.data.table import as_table
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import describe
 from whatmatters.models.calls import configured
-from whatmatters.models.chain import MIXED, Called, Chain, Feed, Forest, Head, Joined, Linked, Terms
+from whatmatters.models.chain import MIXED, Called, Chain, Feed, Forest, Head, Joined, Linked
 from whatmatters.models.feeding import Inputs, take
 from whatmatters.models.kinds import kind, stages, transform
 from whatmatters.models.predictor import Predictor
@@ -69,10 +69,10 @@ class _Reader:
         """Each run of steps that keep the columns apart is a feed, and so is each other step."""
         while steps:
             terms = linear.projection(steps[0])
-            if terms is None and isinstance(feed.transform, Terms):
+            if terms is None and feed.terms is not None:
                 terms = linear.scaling(steps[0])
-            if terms is not None and _gives_arrays(steps[0]):
-                feed, steps = feed.project(terms), steps[1:]
+            if terms is not None:
+                feed, steps = feed.project(terms, configured(steps[0].transform)), steps[1:]
                 continue
             count = 1
             while count < len(steps) and is_column_wise(steps[count]):
@@ -161,11 +161,4 @@ def _asked(ask: Callable[[Any], Any], sums: Any) -> Any:
 
 
 def _is_all_mixed(feed: Feed) -> bool:
-    return bool((feed.source == MIXED).all()) and not isinstance(feed.transform, Terms)
-
-
-def _gives_arrays(step: Any) -> bool:
-    from sklearn import get_config
-
-    chosen: Sequence[str] = list(getattr(step, "_sklearn_output_config", {}).values())
-    return (chosen or [get_config()["transform_output"]])[0] == "default"
+    return bool((feed.source == MIXED).all()) and feed.is_opaque

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.arrays import Array, Floats, Ints, from_tensor
 
 MAX_FEATURES = 100_000
 _COPIED_CELLS = 1 << 23
@@ -368,7 +368,9 @@ def as_table(X: Any, argument: str = "X") -> Table:
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame. Collect it into memory first.")
     else:
-        kind, X = (_Sparse, X.tocsr()) if sparse.issparse(X) else (_Dense, np.asarray(X))
+        kind, X = (
+            (_Sparse, X.tocsr()) if sparse.issparse(X) else (_Dense, np.asarray(from_tensor(X)))
+        )
         if X.ndim != 2:
             raise ValueError(
                 f"{argument} must be a table of rows and columns; got the shape {X.shape}. "

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import find
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, from_tensor
 from whatmatters.data.sample import Sample
 from whatmatters.data.survival import signed_times
 from whatmatters.data.table import Table
@@ -43,6 +43,7 @@ def as_sample(
 
 def beside(table: Table, values: Any, argument: str) -> pd.DataFrame:
     """`values` as columns with one row for each of the table's."""
+    values = from_tensor(values)
     foreign = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(values, pd.Series | pd.DataFrame):
         frame = pd.DataFrame(values)

@@ -13,6 +13,8 @@ class Objective:
     quantiles: tuple[float, ...] = ()  # one for each target, or one for all
     power: float = 1.5  # of a Tweedie model's variance
     gains: tuple[float, ...] = ()  # a ranker's, for the grades 0, 1, 2, ...
+    gives_chances: bool = False  # its response is probabilities, though it names no classes
+    counts_first: bool = False  # they are of the first class in sorted order, not the second
     censored: bool = False  # it predicts a time to an event, or the risk of one
     is_risk: bool = False  # a higher prediction means a shorter time
     intercept: float = 0.0  # the part of the raw score whose place an offset takes

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from whatmatters.arguments import Task
+from whatmatters.arrays import from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
@@ -17,6 +18,7 @@ from whatmatters.data.truth import as_offset, as_sample, target_names
 from whatmatters.engines.choose import EngineName, choose_engine
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
+from whatmatters.models.adapters.networks import as_network
 from whatmatters.models.objective import RISK
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
@@ -59,7 +61,7 @@ def model_source(
     seed: int,
 ) -> ModelSource:
     """The arguments are those of `explain`."""
-    snapshot = RowSnapshot()
+    model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot()
     rows = given_rows(model, X, y, feature_names, offset, cluster, snapshot)
     old = None if train is None else training_rows(train, rows, snapshot)
     predictor, is_flipped = _predictor(model, rows, task, classes, loss, positive)

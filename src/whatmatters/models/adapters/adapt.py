@@ -15,7 +15,9 @@ from whatmatters.data.target import Target
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import LIBRARIES, describe
 from whatmatters.models.adapters.functions import as_classifier, suggests_classes
+from whatmatters.models.adapters.networks import Network, gives_classes, network_classifier
 from whatmatters.models.adapters.snapshot import ModelSnapshot
+from whatmatters.models.adapters.statistical import DESCRIBERS
 from whatmatters.models.calls import compose, configured
 from whatmatters.models.kinds import THRESHOLDS, kind, stages
 from whatmatters.models.predictor import (
@@ -61,8 +63,10 @@ def as_predictor(
         taken = table.take(np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)).native
         return taken if order is None else reorder(order, taken)
 
-    if hasattr(model, "predict"):
+    if _is_estimator(model):
         found = describe(model, cache(partial(rows, 2)))
+        if found.objective.gives_chances and task is None and not _are_shares(y):
+            task = "classification"
         found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
     else:
         found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
@@ -75,6 +79,15 @@ def as_predictor(
     )
 
 
+def _is_estimator(model: Any) -> bool:
+    return hasattr(model, "predict") or kind(model).partition(".")[0] in DESCRIBERS
+
+
+def _are_shares(y: Any) -> bool:
+    values = np.asarray(y)
+    return values.dtype.kind == "f" and bool((values % 1 > 0).any())
+
+
 def _check_classes(classes: list[Any], task: Task | None) -> None:
     if task == "regression":
         raise ValueError('classes has no meaning with task="regression". Leave one of them out.')
@@ -83,7 +96,7 @@ def _check_classes(classes: list[Any], task: Task | None) -> None:
 
 
 def _check_fitted(model: Any) -> None:
-    if isinstance(model, type) or not (hasattr(model, "predict") or callable(model)):
+    if isinstance(model, type) or not (_is_estimator(model) or callable(model)):
         got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise TypeError(
             "model must be a fitted estimator with a predict method, or a function from rows to "
@@ -112,6 +125,12 @@ def _function(
     function: Any, X: Any, task: Task | None, classes: list[Any] | None, y: Any
 ) -> Predictor:
     answer = by_output(function(X), X)
+    if (
+        isinstance(function, Network)
+        and task != "regression"
+        and (task or gives_classes(answer, y))
+    ):
+        return network_classifier(function, answer, classes, y)
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
     if task != "regression" and classes is None and name in ("predict", "predict_proba"):
@@ -145,16 +164,19 @@ def _settle(
         if kind(last) == "sklearn.IsolationForest":
             targets = class_targets((-1, 1))
             made = classifier(model, targets, labels(model.predict, targets), None)
-        elif kind(last) in LIBRARIES:
+        elif kind(last) in LIBRARIES or kind(last).partition(".")[0] in DESCRIBERS:
             response = found.scales["response"]
             made = _function(compose(response, np.transpose), rows(), task, classes, y)
+            made = replace(made, objective=replace(found.objective, loss=None))
+            if found.objective.counts_first and classes is None:
+                made = replace(made, targets=class_targets((made.targets[0].classes or ())[::-1]))
         else:
             made = _function(
                 getattr(model, "predict_proba", model.predict), rows(), task, classes, y
             )
         if found.scales["raw"] is found.scales["response"]:
             return made
-        return made.with_scales(raw=found.scales["raw"])
+        return replace(made.with_scales(raw=found.scales["raw"]), link=found.link)
     known = found.targets[0].classes
     if classes is None or known is None or (hasattr(last, "fit") and set(classes) == set(known)):
         return found

@@ -112,6 +112,9 @@ def fitted_columns(model: Any, given: Sequence[str] = ()) -> tuple[list[str], in
             names, count = model.feature_name(), model.num_feature()
         case name if name.startswith("catboost."):
             names, count = model.feature_names_, len(model.feature_names_ or ())
+        case name if name.startswith("glum."):  # it names the column of each coefficient
+            names, count = list(dict.fromkeys(getattr(model, "column_names_", ()))), None
+            names = names if set(names) == set(given) and model.formula is None else None
         case _:
             names = getattr(model, "feature_names_in_", None)
             if names is None:  # as in LightGBM before 4.5

@@ -10,6 +10,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.models.adapters.objectives import objective_of, shared_objective
+from whatmatters.models.adapters.statistical import DESCRIBERS
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.links import largest, side_by_side
 from whatmatters.models.predictor import (
@@ -51,6 +52,8 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
         described = LIBRARIES[name].describe(model, rows)
         is_known = LIBRARIES[name] is not catboost
         return described if is_known else replace(described, objective=objective_of(model))
+    if library := DESCRIBERS.get(name.partition(".")[0]):
+        return library(model, rows)
     if name in THRESHOLDS:
         inner = describe(getattr(model, "estimator_", model.estimator), rows)
         return inner.with_scales(label=labels(model.predict, inner.targets))

@@ -21,7 +21,7 @@ from whatmatters.models.predictor import (
 )
 
 
-def _are_probabilities(answer: Array) -> bool:
+def are_probabilities(answer: Array) -> bool:
     return answer.dtype.kind == "f" and bool(((answer >= 0) & (answer <= 1)).all())
 
 
@@ -29,14 +29,14 @@ def suggests_classes(answer: Array) -> bool:
     """Whether an answer, (outputs, rows), is words, or shares that sum to 1 in each row."""
     if len(answer) == 1:
         return isinstance(answer[0, 0], str)
-    return _are_probabilities(answer) and np.allclose(answer.sum(axis=0), 1, atol=1e-4)
+    return are_probabilities(answer) and np.allclose(answer.sum(axis=0), 1, atol=1e-4)
 
 
 def as_classifier(
     function: Callable[[Any], Any], answer: Array, classes: Sequence[Any] | None, y: Any
 ) -> Predictor:
     """`answer` is what the function gave for some rows; y's labels stand in for `classes`."""
-    seen, soft = set(answer.ravel().tolist()), _are_probabilities(answer)
+    seen, soft = set(answer.ravel().tolist()), are_probabilities(answer)
     if classes is None:
         classes = range(max(2, len(answer)))
         told = set() if y is None else set(pd.Series(np.asarray(y).ravel()).dropna().tolist())

@@ -16,7 +16,7 @@ import whatmatters as wm
 
 SIZES = (100, 500, 2000)
 POPULATION = 100_000
-CLUSTER = 5
+CLUSTER, QUERY = 5, 10
 NOISE = 2
 
 
@@ -42,6 +42,41 @@ def clustered(rng, n):
     return X, _signal(X) + 0.5 * shared[:, 2] + 0.5 * rng.normal(size=n)
 
 
+def claims(rng, n):
+    """Amounts that are mostly 0."""
+    X = rng.normal(size=(n, 5))
+    return X, rng.gamma(2 * rng.poisson(np.exp(0.6 * _signal(X) - 1)))
+
+
+def lifetimes(rng, n):
+    """Times that are negative where they are censored, as about a third are."""
+    X = rng.normal(size=(n, 5))
+    life, end = rng.exponential(np.exp(-_signal(X))), rng.exponential(2.5, n)
+    return X, np.where(life < end, life, -end)
+
+
+def grades(rng, n):
+    X = rng.normal(size=(n, 5))
+    return X, np.digitize(_signal(X) + 0.7 * rng.normal(size=n), [0, 1, 2])
+
+
+def trained_for(objective, **options):
+    """A model whose own loss is the one to measure."""
+
+    def fit(X, y):
+        import lightgbm
+        import xgboost
+
+        size = {"n_estimators": 40, "max_depth": 4, "learning_rate": 0.2, "n_jobs": 1}
+        if ":" in objective:
+            return xgboost.XGBRegressor(objective=objective, **size).fit(X, y)
+        kind = lightgbm.LGBMClassifier if objective == "binary" else lightgbm.LGBMModel
+        queries = {"group": [QUERY] * (len(y) // QUERY)} if objective == "lambdarank" else {}
+        return kind(objective=objective, verbose=-1, **size, **options).fit(X, y, **queries)
+
+    return fit
+
+
 def real(file, target, drop=()):
     def load(rng, n):
         table = pd.read_parquet(Path(os.environ["WHATMATTERS_DATA"]) / file)
@@ -54,13 +89,20 @@ def real(file, target, drop=()):
     return load
 
 
-CASES = {  # the table, the loss, and the rows in a cluster
+CASES = {  # the table, the loss, the rows in a cluster, and perhaps how to fit
     "Skewed regression": (skewed, "squared_error", 1),
     "Skewed regression, R²": (skewed, "r2", 1),
     "Rare class": (rare, "brier", 1),
     "Rare class, log loss": (rare, "log_loss", 1),
     "Rare class, AUC": (rare, "roc_auc", 1),
     "Clustered rows": (clustered, "squared_error", CLUSTER),
+    "Own loss: class weights": (rare, None, 1, trained_for("binary", is_unbalance=True)),
+    "Own loss: Poisson": (claims, None, 1, trained_for("poisson")),
+    "Own loss: Tweedie": (claims, None, 1, trained_for("tweedie")),
+    "Own loss: gamma": (skewed, None, 1, trained_for("gamma")),
+    "Own loss: pinball at 0.9": (skewed, None, 1, trained_for("quantile", alpha=0.9)),
+    "Own loss: concordance": (lifetimes, None, 1, trained_for("survival:cox")),
+    "Own loss: NDCG": (grades, None, QUERY, trained_for("lambdarank")),
     "California": (real("california.parquet", "MedHouseVal"), "squared_error", 1),
     "Diamonds": (real("diamonds.parquet", "price"), "squared_error", 1),
     "Adult": (real("adult.parquet", "income", ["test"]), "brier", 1),
@@ -72,17 +114,18 @@ CASES = {  # the table, the loss, and the rows in a cluster
 class Case:
     """A fitted model, its population, and its true importances."""
 
-    def __init__(self, make, loss, cluster, population=POPULATION):
+    def __init__(self, make, loss, cluster, fit=None, population=POPULATION):
         rng = np.random.default_rng(0)
         X, y = make(rng, population)
         self.loss, self.cluster, self.X, self.y = loss, cluster, X[2000:], y[2000:]
         numbers = loss in ("squared_error", "r2")
         learner = HistGradientBoostingRegressor if numbers else HistGradientBoostingClassifier
-        self.model = learner(max_iter=40, max_depth=4, learning_rate=0.2, random_state=0)
-        self.model.fit(self._with_noise(X[:2000], rng), y[:2000])
+        fit = fit or learner(max_iter=40, max_depth=4, learning_rate=0.2, random_state=0).fit
+        self.model = fit(self._with_noise(X[:2000], rng), y[:2000])
         # Fresh noise on copies of a small table, so that its importance is truly 0.
         rows = np.resize(np.arange(len(self.y)), max(population, len(self.y)))
-        self.truth = self.measure(rows, rng, None)["importance"].to_numpy().copy()
+        queries = np.arange(len(rows)) // QUERY if cluster == QUERY else None
+        self.truth = self.measure(rows, rng, queries)["importance"].to_numpy().copy()
         self.truth[-NOISE:] = 0
 
     def _with_noise(self, X, rng):

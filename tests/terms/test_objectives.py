@@ -110,6 +110,8 @@ def test_survival_is_judged_by_concordance_however_y_is_written(name):
     first, *others = (wm.explain(model, X[TEST], y[TEST]) for y in forms)
     assert_a_drives(first)
     assert first.engine == "trees" and first.fit.measure == "concordance skill"
+    gains = first.impurity_importance(debiased=True).to_frame().set_index("feature")["importance"]
+    assert gains["a"] > 20 * gains[["b", "c"]].abs().max()
     assert {ex.fit.score for ex in others} == {first.fit.score}
     with pytest.raises(ValueError, match="time and event"):
         wm.explain(model, X, np.c_[TIME, TIME + 1])

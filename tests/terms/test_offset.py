@@ -122,6 +122,15 @@ def test_refits_are_given_the_training_rows_offset():
         without.drop_column_importance()
 
 
+def test_debiased_impurity_gives_a_stand_in_for_the_offset_no_credit():
+    rows, y = X.assign(c=OFFSET), 5 * OFFSET + X["a"] + rng.normal(size=len(X))
+    model = LGBMRegressor(**LGBM).fit(
+        rows[TRAIN], (y + 0.3 * OFFSET)[TRAIN], init_score=5 * OFFSET[TRAIN]
+    )
+    ex = wm.explain(model, rows[TEST], y[TEST], offset=5 * OFFSET[TEST])
+    assert ex.impurity_importance(debiased=True).to_frame()["share"][0] > 0.95
+
+
 def test_bad_offsets_are_refused():
     forest = RandomForestClassifier(2).fit(X[:50], EVENT[:50])
     with pytest.raises(ValueError, match="no one such score"):

@@ -11,6 +11,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines import threads
 from whatmatters.engines.base import Engine
+from whatmatters.importance.signal import signal
 from whatmatters.kernels.impurity import add_to_leaves
 from whatmatters.kernels.memory import plain
 from whatmatters.kernels.shap.plan import split_arrays
@@ -200,7 +201,7 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     """For each leaf, the weight of its rows and then their weighted truth."""
     assert sample.y is not None
     model = engine.need_trees(_WHAT)
-    trees, truth = model.trees, _truth(engine, sample.y)
+    trees, truth = model.trees, signal(engine, sample, _truth(engine, sample.y))
     weight = sample.weights
     sums, first = np.zeros((len(trees.left), 1 + trees.value.shape[1])), 0
     for piece in sample.table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):

@@ -88,6 +88,8 @@ def with_verdicts(
         notes.append(f"The model {why}, so no effect is established.")
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
+        found["low"], found["high"] = loss.widened(found["low"], found["high"])
+        found = {name: column for name, column in found.items() if not name.startswith("rank_")}
     if few := [name for name, marked in zip(names, found["few_rows"], strict=True) if marked]:
         notes.append(
             f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "

@@ -23,6 +23,7 @@ _OFF_LEVEL = 0.02  # of Brier skill, lost to the mean alone
 _OFF_SLOPE, _OFF_SHARE = 0.03, 0.25  # of Brier skill lost in all; of the skill when corrected
 _CELLS = 1 << 20  # rows x outputs that are looked at
 _MAX_CLASSES = 200
+_MAX_ERROR = 0.5  # beyond it, the importance itself is lost in its own error
 _PRIOR = 0.1  # keeps the numbers finite where the classes are separated or one is absent
 
 
@@ -33,6 +34,7 @@ class Correction:
     intercepts: Floats  # (classes,)
     slope: float
     floor: float
+    error: float  # the standard error that it gives an importance, as a part of its size
     predicted: Floats  # (classes,) the mean probabilities before it
     observed: Floats
 
@@ -59,6 +61,14 @@ class Recalibrated(RowLoss):
 
     def constant(self, y: Floats, weight: Floats) -> float:
         return self.plain.constant(y, weight)
+
+    def widened(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Intervals with the correction's own error, which scales an importance but keeps its sign.
+
+        It comes from the same rows as the rest of the error, so the two add up in full.
+        """
+        factor = np.exp(2 * max(one.error for one in self.corrections if one))
+        return np.minimum(low * factor, low / factor), np.maximum(high * factor, high / factor)
 
 
 def recalibrated(loss: Loss, parts: Parts, seed: int) -> Loss:
@@ -96,13 +106,20 @@ def _correction(y: Floats, chance: Floats, weight: Floats) -> Correction | None:
     truth = 1.0 * (y == np.arange(len(every))[:, None])
     # A forest's 0 means less than its smallest vote, and a rounded 0 less than any number.
     floor = float(np.clip(every[every > 0].min(initial=1) / 2, 1e-12, 0.01))
-    if (fitted := _platt(np.log(np.maximum(every, floor)), truth, weight)) is None:
+    logs = np.log(np.maximum(every, floor))
+    if (fitted := _platt(logs, truth, weight)) is None:
         return None
-    observed = mean(truth, weight)
-    found = Correction(fitted[:-1], fitted[-1], floor, mean(every, weight), observed)
+    (numbers, curvature, mended), observed = fitted, mean(truth, weight)
+    # Importances scale with the covariance of the truth and the corrected probabilities.
+    apart = truth - observed[:, None]
+    pulls = mended * (apart - (shared := (mended * apart).sum(axis=0)))
+    slopes = np.append(pulls @ weight, (pulls * logs).sum(axis=0) @ weight)
+    error = np.sqrt(slopes @ np.linalg.solve(curvature, slopes)) / (abs(shared @ weight) or np.inf)
+    means = mean(every, weight), observed
+    found = Correction(numbers[:-1], numbers[-1], floor, min(float(error), _MAX_ERROR), *means)
     before, after = (
         mean((answer - truth) ** 2, weight).sum() / (observed @ (1 - observed) or np.inf)
-        for answer in (every, _every_class(found(chance)))
+        for answer in (every, mended)
     )
     is_much = found.is_of_level or before - after > max(_OFF_SLOPE, _OFF_SHARE * (1 - after))
     # A slope below 0 would turn a model that is the wrong way round into a good one.
@@ -113,8 +130,11 @@ def _every_class(chance: Floats) -> Floats:
     return np.concatenate([1 - chance, chance]) if len(chance) == 1 else chance
 
 
-def _platt(logs: Floats, truth: Floats, weight: Floats) -> Floats | None:
-    """The intercepts and then the slope, by Newton's method; None if they could be 0 and 1."""
+def _platt(logs: Floats, truth: Floats, weight: Floats) -> tuple[Floats, Floats, Floats] | None:
+    """The intercepts and the slope, their information, and the corrected probabilities.
+
+    None if the intercepts could be 0 and the slope 1.
+    """
     start = np.append(np.zeros(len(logs)), 1)
 
     def at(numbers: Floats) -> tuple[float, Floats]:
@@ -140,4 +160,4 @@ def _platt(logs: Floats, truth: Floats, weight: Floats) -> Floats | None:
         while (trial := at(numbers - step))[0] > cost and np.abs(step).max() > 1e-9:
             step /= 2
         numbers, (cost, chance) = numbers - step, trial
-    return numbers if first_cost - cost > needed else None
+    return (numbers, curvature, chance) if first_cost - cost > needed else None

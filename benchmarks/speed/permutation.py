@@ -50,6 +50,9 @@ class OnThreads:
     def __init__(self, model, threads):
         self._model, self._threads = model, threads
 
+    def __sklearn_is_fitted__(self):
+        return True
+
     def __getattr__(self, name):
         found = getattr(self._model, name)
         if not name.startswith("predict"):

@@ -132,6 +132,7 @@ def test_swapping_equals_the_definition(shape, n_rows, n_donors, sweep, monkeypa
         ([[j] for j in range(7)], (1, n_rows)),
         ([[0, 4, 1], [6], [5]], (3, n_rows)),
         ([[0, 1], [1, 2], [3]], (1, 1)),
+        ([[0, 1, 2, 4], [0, 1, 2], [1, 2, 4], [2]], (1, 1)),  # as SHAP's coalitions overlap
     ]:
         index = rng.integers(50, size=(*leading, n_donors))
         expected = by_definition(model, X, donors, index, groups)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import product
 from typing import TypeVar
 
 import joblib
@@ -21,6 +22,18 @@ def count_threads(n_jobs: int | None) -> int:
     if not hasattr(n_jobs, "__index__") or n_jobs == 0:
         raise ValueError(f"n_jobs must be a whole number other than 0; got {n_jobs!r}.")
     return int(n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs))
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Runs of up to `size` that cover so many things."""
+    size = max(1, size)
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def tiles(n_groups: int, n_rows: int, height: int, room: int) -> list[tuple[slice, slice]]:
+    """Runs of groups and of up to `height` rows, with about `room` pairs of the two in each."""
+    height = min(n_rows, max(1, height))
+    return list(product(spans(n_groups, room // height), spans(n_rows, height)))
 
 
 def run(work: Callable[[S], T], jobs: Sequence[S], n_threads: int, label: str) -> Iterator[T]:

@@ -1,8 +1,7 @@
-"""Symmetric trees over statistics of combined columns, as CatBoost grows them.
+"""Statistics of combined columns, as CatBoost's trees take them.
 
 A row's cells are each made from one column. An input of the trees is a cell, or a statistic that
-is looked up by a hash of several cells. A swap redoes only the inputs that it moves, and then only
-those bits of each leaf's number.
+is looked up by a hash of several cells. A swap redoes only the inputs that it moves.
 """
 
 from typing import NamedTuple
@@ -11,11 +10,18 @@ import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import kernel
+from whatmatters.kernels.simd.lifetime import keep_until_here
 from whatmatters.kernels.simd.scalar import pointer, shifted
+from whatmatters.kernels.swap.levels import (
+    RUN,
+    STRIDE,
+    Levels,
+    add_trees,
+    choose_trees,
+    find_leaves,
+)
 
 EMPTY = np.uint64(2**64 - 1)  # the hash in a free slot
-
-_TILE = 512  # rows whose inputs stay in the cache while the trees go by
 
 
 class Lookups(NamedTuple):
@@ -25,7 +31,7 @@ class Lookups(NamedTuple):
     first_part: Ints  # (tables + 1,)
     cell: Ints  # (parts,)
     factor: Array  # (parts,) uint64
-    first_slot: Ints  # (tables + 1,); a power of two each, searched from the key's last bits on
+    first_slot: Ints  # (tables + 1,); a power of two each, searched from the key's upper half on
     key: Array  # (slots,) uint64
     entry: Ints  # (slots,) int32; a free slot has the entry for unknown keys
     first_statistic: Ints  # (tables + 1,)
@@ -33,14 +39,16 @@ class Lookups(NamedTuple):
     value: Floats  # float32, one for each statistic and entry
 
 
-class Levels(NamedTuple):
-    """A tree's d-th level sets bit d of its leaf's number where the input is above the border."""
-
-    first: Ints  # (trees + 1,)
-    input: Ints  # (levels,)
-    border: Floats  # (levels,) float32
-    first_leaf: Ints  # (trees,)
-    value: Floats  # (outputs, leaves)
+@kernel
+def fill_tables(model: Lookups, first_key: Ints, keys: Array, entries: Ints) -> None:
+    """Put each table's keys and their entries into its slots, which are all free at first."""
+    for t in range(len(first_key) - 1):
+        first, last = model.first_slot[t], model.first_slot[t + 1] - model.first_slot[t] - 1
+        for k in range(first_key[t], first_key[t + 1]):
+            slot = np.int64(keys[k]) >> 32 & last
+            while model.key[first + slot] != EMPTY:
+                slot = (slot + 1) & last
+            model.key[first + slot], model.entry[first + slot] = keys[k], entries[k]
 
 
 @kernel
@@ -50,11 +58,13 @@ def make_inputs(
     moves: Bools,  # (cells,): those that come from the givers
     takers: Ints,
     givers: Ints,
-    inputs: Floats,  # out (inputs, pairs) float32; only those that move are written
+    inputs: Floats,  # out (inputs, pairs or more) float32; only those that move are written
     moved: Bools,  # out (inputs,)
+    gathered: Array,  # scratch (cells, pairs or more) uint64
 ) -> None:
     n = len(takers)
     keys, entries = np.empty(n, np.uint64), np.empty(n, np.int32)
+    is_gathered = np.zeros(len(cells), np.bool_)
     key, entry, giver = pointer(keys), pointer(entries), pointer(givers)
     for j in range(model.n_plain):
         moved[j] = moves[j]
@@ -74,14 +84,19 @@ def make_inputs(
         for i in range(n):
             key[i] = 0
         for p in parts:
-            cell, factor = pointer(cells[model.cell[p]]), model.factor[p]
-            row = pointer(givers if moves[model.cell[p]] else takers)
+            j, factor = model.cell[p], model.factor[p]
+            part = pointer(gathered[j])
+            if not is_gathered[j]:
+                cell, row = pointer(cells[j]), pointer(givers if moves[j] else takers)
+                for i in range(n):
+                    part[i] = np.int64(cell[row[i]])
+                is_gathered[j] = True
             for i in range(n):
-                key[i] += factor * np.uint64(np.int64(cell[row[i]]))
+                key[i] += factor * part[i]
         first, last = model.first_slot[t], model.first_slot[t + 1] - model.first_slot[t] - 1
         known, found = shifted(pointer(model.key), first), shifted(pointer(model.entry), first)
         for i in range(n):
-            slot = np.int64(key[i]) & last
+            slot = np.int64(key[i]) >> 32 & last
             while (known[slot] != key[i]) & (known[slot] != EMPTY):
                 slot = (slot + 1) & last
             entry[i] = found[slot]
@@ -90,59 +105,56 @@ def make_inputs(
             out = pointer(inputs[model.n_plain + s])
             for i in range(n):
                 out[i] = value[entry[i]]
+    keep_until_here(keys, entries)
 
 
 @kernel
-def find_leaves(trees: Levels, inputs: Floats, leaves: Array, sums: Floats) -> None:
-    """Each row's leaves, (trees, rows) uint16 and 0 at first; they are added to `sums`."""
-    n = leaves.shape[1]
-    for t in range(len(leaves)):
-        leaf = pointer(leaves[t])
-        for level in range(trees.first[t], trees.first[t + 1]):
-            x, border = pointer(inputs[trees.input[level]]), trees.border[level]
-            bit = np.uint16(1 << (level - trees.first[t]))
-            for i in range(n):
-                leaf[i] |= bit if x[i] > border else np.uint16(0)
-        for k in range(len(sums)):
-            value, total = shifted(pointer(trees.value[k]), trees.first_leaf[t]), pointer(sums[k])
-            for i in range(n):
-                total[i] += value[leaf[i]]
-
-
-@kernel
-def add_changes(
+def place_rows(
+    model: Lookups,
     trees: Levels,
-    inputs: Floats,  # (inputs, pairs), as `make_inputs` leaves them
-    moved: Bools,
-    leaves: Array,  # (trees, rows)
-    takers: Ints,  # (pairs,) among those rows
-    sums: Floats,  # (outputs, pairs), to which the changes are added
+    cells: Floats,
+    rows: Ints,
+    inputs: Floats,
+    leaves: Array,
+    sums: Ints,
 ) -> None:
-    masks, room = np.zeros(len(leaves), np.int64), np.empty(_TILE, np.uint32)
-    for t in range(len(leaves)):
-        for level in range(trees.first[t], trees.first[t + 1]):
-            masks[t] |= moved[trees.input[level]] << (level - trees.first[t])
-    bits = pointer(room)
-    for first in range(0, len(takers), _TILE):
-        n, taker = min(_TILE, len(takers) - first), shifted(pointer(takers), first)
-        for t in range(len(leaves)):
-            if not masks[t]:
-                continue
-            for i in range(n):
-                bits[i] = 0
-            for level in range(trees.first[t], trees.first[t + 1]):
-                bit = np.uint32(1 << (level - trees.first[t]))
-                if masks[t] & bit:
-                    x = shifted(pointer(inputs), trees.input[level] * inputs.shape[1] + first)
-                    border = trees.border[level]
-                    for i in range(n):
-                        bits[i] |= bit if x[i] > border else np.uint32(0)
-            own, kept = shifted(pointer(leaves), t * leaves.shape[1]), ~masks[t]
-            for k in range(len(sums)):
-                value = shifted(
-                    pointer(trees.value), k * trees.value.shape[1] + trees.first_leaf[t]
-                )
-                total = shifted(pointer(sums), k * sums.shape[1] + first)
-                for i in range(n):
-                    leaf = np.int64(own[taker[i]])
-                    total[i] += value[leaf & kept | np.int64(bits[i])] - value[leaf]
+    """Fill in some rows' `leaves`, and add those to `sums`. `inputs` is scratch."""
+    every, moved = np.ones(len(cells), np.bool_), np.ones(len(inputs), np.bool_)
+    gathered, own = np.empty((len(cells), STRIDE), np.uint64), np.arange(len(rows))
+    chosen, tests = choose_trees(trees, moved, ~moved)
+    for first in range(0, len(rows), RUN):
+        run = rows[first : first + RUN]
+        make_inputs(model, cells, every, run, run, inputs, moved, gathered)
+        find_leaves(trees, inputs, first, len(run), leaves)
+        add_trees(trees, chosen, tests, leaves, inputs, own[first : first + RUN], sums, first)
+
+
+@kernel
+def swap_cells(
+    model: Lookups,
+    trees: Levels,
+    cells: Floats,
+    moves: Bools,
+    takers: Ints,  # in order, among the placed rows
+    givers: Ints,
+    first_row: int,  # of those that were placed
+    inputs: Floats,  # scratch (inputs, STRIDE)
+    leaves: Array,
+    changes: Ints,  # (outputs, pairs), 0 at first
+) -> None:
+    """How each pair's sums differ from its taker's."""
+    moved, gathered = np.empty(len(inputs), np.bool_), np.empty((len(cells), STRIDE), np.uint64)
+    make_inputs(model, cells, moves, takers[:0], givers[:0], inputs, moved, gathered)
+    own, rows = takers - first_row, np.arange(takers[0] - first_row, takers[-1] + 1 - first_row)
+    before = np.zeros((len(changes), len(rows)), np.int64)
+    chosen, tests = choose_trees(trees, moved, np.zeros_like(moved))
+    for first in range(0, len(rows), RUN):
+        add_trees(trees, chosen, tests, leaves, inputs, rows[first : first + RUN], before, first)
+    chosen, tests = choose_trees(trees, moved, moved)
+    for first in range(0, len(takers), RUN):
+        run = slice(first, first + RUN)
+        make_inputs(model, cells, moves, takers[run], givers[run], inputs, moved, gathered)
+        add_trees(trees, chosen, tests, leaves, inputs, own[run], changes, first)
+    for k in range(len(changes)):
+        for i in range(len(own)):
+            changes[k, i] -= before[k, own[i] - own[0]]

@@ -8,6 +8,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.simd.curves import at_least, exp, reciprocal, root, total
 from whatmatters.kernels.simd.lanes import TILE, fill, load, store
+from whatmatters.kernels.simd.lifetime import keep_until_here
 from whatmatters.kernels.simd.scalar import pointer
 
 RELU, TANH, SIGMOID, POWER, DECAY, MATERN = range(6)
@@ -76,3 +77,4 @@ def read_out(
                 for h in range(0, n_units, TILE):
                     sums = sums + load(bent, h) * load(weight, k * n_units + h)
                 out[k, i, r] = total(sums) + bias[k]
+    keep_until_here(room)

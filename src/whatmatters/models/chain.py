@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.kernels.statistics import Levels, Lookups
+from whatmatters.kernels.statistics import Lookups
+from whatmatters.kernels.swap.levels import Levels
 from whatmatters.kernels.units import Curve
 from whatmatters.models.calls import compose
 from whatmatters.models.links import Link
@@ -169,6 +170,7 @@ class Statistics:
     feed: Feed
     lookups: Lookups
     levels: Levels
+    unit: float  # what 1 is worth in the levels' values
     forest: Forest  # the same trees, for the methods that are defined on them
 
     @property

@@ -15,7 +15,8 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.engines import check
 from whatmatters.engines.attribution import differ, pieced, telling_rows
 from whatmatters.engines.stages.engine import StagesEngine
-from whatmatters.engines.stages.pool import Job, Pool, spans
+from whatmatters.engines.stages.pool import Job, Pool
+from whatmatters.engines.threads import spans
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from itertools import product
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, ref
 
@@ -18,12 +17,12 @@ from whatmatters.engines.shap.coalitions import CoalitionShap
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.stages.ensembles import JoinedRunner, LinkedRunner
 from whatmatters.engines.stages.members import CalledRunner, ForestRunner
-from whatmatters.engines.stages.pool import Job, Pool, in_parts, spans
+from whatmatters.engines.stages.pool import Job, Pool, in_parts
 from whatmatters.engines.stages.runner import SUMS, FedRunner, Runner, breadth, feeds
 from whatmatters.engines.stages.statistics import StatisticsRunner
 from whatmatters.engines.stages.sums import LinearRunner, UnitsRunner
 from whatmatters.engines.stages.tables import TablesRunner
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import run, tiles
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
 from whatmatters.models.predictor import Predictor
@@ -135,10 +134,10 @@ class StagesEngine(Engine):
             )
 
         height = min(max(_JOB_ROWS, _JOB_CELLS // (cells * n_groups)), _JOB_CELLS // cells)
-        for chosen, rows in _tiles(n_groups, n_rows, height, _JOB_CELLS // cells):
+        for chosen, rows in tiles(n_groups, n_rows, height, _JOB_CELLS // cells):
             job = whole.only(chosen, rows)
             values = (last.inner if last else runner).swapped(job)
-            parts = _tiles(*job.shape[:2], _BLOCK_CELLS // cells, _BLOCK_CELLS // cells)
+            parts = tiles(*job.shape[:2], _BLOCK_CELLS // cells, _BLOCK_CELLS // cells)
             each = partial(work, values, job, chosen.start)
             yield from run(each, parts, n_threads, "Going through the rows")
 
@@ -208,12 +207,6 @@ class StagesEngine(Engine):
 
     def affordable_rows(self, n_rows: int) -> int:
         return n_rows if self.runners["raw"].has_shap or self.has_paths("raw") else n_rows // 6
-
-
-def _tiles(n_groups: int, n_rows: int, height: int, room: int) -> list[tuple[slice, slice]]:
-    """Runs of groups and of up to `height` rows, with about `room` pairs of the two in each."""
-    height = min(n_rows, max(1, height))
-    return list(product(spans(n_groups, room // height), spans(n_rows, height)))
 
 
 def _runners(

@@ -13,6 +13,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines.base import Groups
 from whatmatters.engines.predict import value_codes
+from whatmatters.engines.threads import spans
 from whatmatters.models.chain import Feed
 from whatmatters.models.feeding import Inputs
 
@@ -73,11 +74,6 @@ class Job:
     def donors(self, g: int) -> Ints:
         """(rows or 1, donors) for one group."""
         return self.index[min(g, len(self.index) - 1)]
-
-
-def spans(count: int, size: int) -> list[slice]:
-    size = max(1, size)
-    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 def in_parts(

@@ -13,7 +13,8 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Engine
 from whatmatters.engines.predict import ask_where_changed, call_rows
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
-from whatmatters.engines.stages.pool import Job, Pool, spans
+from whatmatters.engines.stages.pool import Job, Pool
+from whatmatters.engines.threads import spans
 from whatmatters.models.chain import Feed
 from whatmatters.models.feeding import DENSE_WIDTH, take
 

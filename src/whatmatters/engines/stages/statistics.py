@@ -10,17 +10,18 @@ import numpy as np
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.predict import ask_where_changed
 from whatmatters.engines.stages.members import fed
-from whatmatters.engines.stages.pool import Job, Pool, spans
+from whatmatters.engines.stages.pool import Job, Pool
 from whatmatters.engines.stages.runner import FedRunner
-from whatmatters.engines.threads import run
-from whatmatters.kernels.memory import plain
-from whatmatters.kernels.statistics import add_changes, find_leaves, make_inputs
+from whatmatters.engines.threads import run, spans
+from whatmatters.kernels.memory import aligned, plain
+from whatmatters.kernels.statistics import place_rows, swap_cells
+from whatmatters.kernels.swap.levels import MARGIN, STRIDE
 from whatmatters.models.chain import MIXED, Statistics
 from whatmatters.models.feeding import Swaps
 from whatmatters.models.trees import TreeModel
 
-_ROWS = 1024  # whose leaves are held at once
-_PAIRS = 4096  # whose inputs are
+_ROWS = 2048  # whose leaves are held at once
+_PAIRS = 1 << 16  # that are listed at once
 
 
 class StatisticsRunner(FedRunner):
@@ -40,44 +41,48 @@ class StatisticsRunner(FedRunner):
         return self._evaluate(plain(pool.native(self.feed).T, float), pool.n_rows)
 
     def _evaluate(self, cells: Floats, n_rows: int) -> Floats:
-        blocks = run(
-            partial(self._leaves, cells), spans(n_rows, _ROWS), self.n_threads, "Predicting"
-        )
-        return np.hstack([sums for _, sums in blocks])
+        blocks = run(partial(self._own, cells), spans(n_rows, _ROWS), self.n_threads, "Predicting")
+        return self._as_floats(np.hstack([sums for _, sums in blocks]))
 
-    def _leaves(self, cells: Floats, rows: slice) -> tuple[Array, Floats]:
-        """The rows' leaves and their sums."""
-        own, levels = np.arange(rows.start, rows.stop), self.head.levels
-        leaves = np.zeros((len(levels.first) - 1, len(own)), np.uint16)
-        sums = self.head.forest.model.trees.base[:, None].repeat(len(own), axis=1)
-        find_leaves(levels, self._inputs(cells, slice(None), own, own)[0], leaves, sums)
+    def _as_floats(self, sums: Ints) -> Floats:
+        return sums * self.head.unit + self.head.forest.model.trees.base[:, None]
+
+    def _own(self, cells: Floats, rows: slice) -> tuple[Array, Ints]:
+        """The rows' leaves, and their sums in fixed point."""
+        own, head = np.arange(rows.start, rows.stop), self.head
+        leaves = aligned(
+            (len(head.levels.first) - 1, (len(own) + 2 * MARGIN) // 64 * 64 + 32), np.uint16
+        )
+        sums = np.zeros((self.width, len(own)), np.int64)
+        place_rows(head.lookups, head.levels, cells, own, self._scratch(), leaves, sums)
         return leaves, sums
 
-    def _inputs(self, cells: Floats, moving: Any, takers: Ints, givers: Ints) -> tuple[Any, Any]:
-        """The inputs that some cells move, and which those are."""
-        n_inputs, moves = len(self.head.forest.model.source), np.zeros(len(cells), bool)
-        inputs, moved = np.empty((n_inputs, len(takers)), np.float32), np.empty(n_inputs, bool)
-        moves[moving] = True
-        make_inputs(self.head.lookups, cells, moves, takers, givers, inputs, moved)
-        return inputs, moved
+    def _scratch(self) -> Floats:
+        return aligned((len(self.head.forest.model.source), STRIDE), np.float32, clear=False)
 
     def moved(self, job: Job, inputs: list[Ints]) -> Floats:
         cells, base = plain(job.pool.native(self.feed).T, float), self.sums(job.pool)
         codes = {tuple(group): job.pool.codes(group) for group in job.groups}
+        moves = {
+            tuple(g): np.bincount(i, minlength=len(cells)) > 0
+            for g, i in zip(job.groups, inputs, strict=True)
+        }
         out = np.empty((self.width, *job.shape))
 
         def work(span: slice) -> None:
             own = job.only(rows=span)
-            leaves, first = self._leaves(cells, own.rows)[0], own.rows.start
+            (leaves, whole), first = self._own(cells, own.rows), own.rows.start
+            model, scratch = (self.head.lookups, self.head.levels, cells), self._scratch()
 
             def ask(swaps: Swaps) -> Floats:
-                sums = []
+                sums = whole.take(swaps.takers - first, axis=1)
                 for group, pairs in swaps.runs():
-                    takers, moving = swaps.takers[pairs], self.feed.inputs(group)
-                    changed = self._inputs(cells, moving, takers, swaps.givers[pairs])
-                    sums.append(base.take(takers, axis=1))
-                    add_changes(self.head.levels, *changed, leaves, takers - first, sums[-1])
-                return np.hstack(sums)
+                    if len(takers := swaps.takers[pairs]):
+                        changes = np.zeros((self.width, len(takers)), np.int64)
+                        swap = moves[tuple(group)], takers, swaps.givers[pairs], first
+                        swap_cells(*model, *swap, scratch, leaves, changes)
+                        sums[:, pairs] += changes
+                return self._as_floats(sums)
 
             given = base[:, own.rows], own.index, own.groups, _PAIRS, first
             for block in ask_where_changed(ask, lambda group: codes[tuple(group)], *given):

@@ -16,9 +16,9 @@ from whatmatters.data.table import Table
 from whatmatters.engines.additive import AdditiveEngine, AdditiveModel
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
-from whatmatters.engines.stages.pool import Job, Pool, spans
+from whatmatters.engines.stages.pool import Job, Pool
 from whatmatters.engines.stages.runner import SUMS, FedRunner, breadth
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import run, spans
 from whatmatters.kernels.memory import plain
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.kernels.swap.terms import swap_terms

@@ -12,16 +12,19 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import run, spans, tiles
 from whatmatters.engines.trees.counting import Counter
+from whatmatters.engines.trees.crossing import Crosser, crossing_pays, predicts_quickest
 from whatmatters.engines.trees.packing import Forest, KeyedRows
 from whatmatters.engines.trees.swappers import Swapper
 from whatmatters.engines.trees.swapping import batches, swapper
+from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
 T = TypeVar("T")
 
+_CROSSED_CELLS = 1 << 18  # sums in one job
 _ENCODE_CELLS = 1 << 22  # encoded at once, so that sparse rows are never all dense
 
 
@@ -75,6 +78,10 @@ class TreesEngine(Engine):
         if table in self._sums:
             return self._sums[table].copy()
         forest, rows = self._load(table)
+        if predicts_quickest(forest, rows.size):
+            crosser, blocks = Crosser(forest, rows, rows, np.zeros(1, int)), spans(rows.size, ROWS)
+            parts = run(partial(crosser.sums, groups=[()]), blocks, self.n_threads, "Predicting")
+            return np.concatenate([part[:, 0, :, 0] for part in parts], axis=1)
         way = swapper(forest, rows, rows, np.zeros((1, 1, 1), int), [()])
         firsts = range(0, rows.size, way.height)
         sums = run(lambda first: way.block(first)[0], firsts, self.n_threads, "Predicting")
@@ -91,6 +98,11 @@ class TreesEngine(Engine):
     ) -> Iterator[T]:
         (forest, rows), given = self._load(table), self._load(donors)[1]
         check_donors(index, donors)
+        if crossing_pays(forest, index, groups):
+            yield from self._cross(
+                table, Crosser(forest, rows, given, index[0, 0]), groups, scale, fold
+            )
+            return
         own = np.empty((len(forest.base), rows.size))
 
         def work(way: Swapper, offset: int, first: int) -> list[T]:
@@ -109,6 +121,21 @@ class TreesEngine(Engine):
             for results in run(job, firsts, self.n_threads, "Going through the trees"):
                 yield from results
         self._sums[table] = own
+
+    def _cross(
+        self, table: Table, way: Crosser, groups: Groups, scale: str, fold: Callable[[Block], T]
+    ) -> Iterator[T]:
+        self._sums[table] = sums = self.sums(table)
+        base = self.link(sums, scale)
+
+        def work(job: tuple[slice, slice]) -> T:
+            chosen, rows = job
+            values = self.link(way.sums(rows, groups[chosen]), scale)
+            return fold(Block(rows, chosen, base[:, rows], values))
+
+        height = min(ROWS, max(32, _CROSSED_CELLS // (len(sums) * way.n_donors)))
+        jobs = tiles(len(groups), len(table), height, _CROSSED_CELLS // (len(sums) * way.n_donors))
+        return run(work, jobs, self.n_threads, "Going through the trees")
 
     def _counter(
         self, table: Table, weight: Floats | None, points: Table, groups: Groups

@@ -6,7 +6,7 @@ import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -294,15 +294,23 @@ def _hashes(known: dict[str, int], labels: list[Any]) -> list[int]:
         raise ValueError(f"CatBoost takes only texts and integers as levels; got {bad[0]!r}.")
     texts = [label if isinstance(label, str) else str(int(label)) for label in labels]
     if new := [[0, text] for text in texts if text not in known]:
-        from catboost import CatBoost, Pool
-
-        pool = partial(Pool, cat_features=[1], thread_count=1)
-        quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
-        stump = CatBoost({"iterations": 1, "depth": 1, **quiet})
-        stump.fit(pool([[0, ""], [1, ""]], [0, 1]))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.json")
-            stump.save_model(str(path), format="json", pool=pool(new))
+            _stump().save_model(str(path), format="json", pool=_pool(new))
             table = json.loads(path.read_bytes())["features_info"]["cat_features_hash"]
         known.update({row["value"]: (row["hash"] + 2**31) % 2**32 - 2**31 for row in table})
     return [known[text] for text in texts]
+
+
+def _pool(*given: Any) -> Any:
+    from catboost import Pool
+
+    return Pool(*given, cat_features=[1], thread_count=1)
+
+
+@cache
+def _stump() -> Any:
+    from catboost import CatBoost
+
+    quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+    return CatBoost({"iterations": 1, "depth": 1, **quiet}).fit(_pool([[0, ""], [1, ""]], [0, 1]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.kernels.memory import plain
-from whatmatters.kernels.statistics import EMPTY, Levels, Lookups, make_inputs
+from whatmatters.kernels.memory import aligned, plain
+from whatmatters.kernels.statistics import EMPTY, Lookups, fill_tables, make_inputs
+from whatmatters.kernels.swap.levels import MARGIN, MAX_TREES, VALUE_BITS, Levels
 from whatmatters.models.calls import compose
 from whatmatters.models.chain import Chain, Feed, Forest, Statistics
 from whatmatters.models.predictor import Predictor
@@ -39,21 +41,26 @@ def read(model: Any) -> TreeModel:
     opened = catboost.opened(model)
     if not opened.statistics:
         return catboost.read_plain(opened)
-    columns = _Columns(opened)
-    if any(len({c.column for c in columns.cells(_base(s))}) > 1 for s in opened.statistics):
+    if _combines(opened):
         raise Unreadable("CatBoost splits on target statistics of several columns at once.")
     return replace(_Reading(opened).model, credit=None)
 
 
 def read_combined(model: Any, feed: Feed, predictor: Predictor) -> Chain | None:
-    """A model with statistics of several columns, as a chain; None if it has no statistics."""
+    """A model with statistics of several columns, as a chain; None for any other."""
     opened = catboost.opened(model)
-    if not opened.statistics or not opened.is_symmetric:
+    is_small = len(opened.depths_and_splits[0]) <= MAX_TREES
+    if not (_combines(opened) and opened.is_symmetric and is_small):
         return None
     found = _Reading(opened)
     cells = Feed(feed, found.encode, feed.source[[cell.column for cell in found.cells]], feed.mixed)
     trees = Forest(feed, found.model, predictor)
-    return Chain(Statistics(cells, found.lookups, found.levels(), trees), opened.scales)
+    return Chain(Statistics(cells, found.lookups, *found.levels(), trees), opened.scales)
+
+
+def _combines(opened: Opened) -> bool:
+    columns = _Columns(opened)
+    return any(len({c.column for c in columns.cells(_base(s))}) > 1 for s in opened.statistics)
 
 
 class _Columns:
@@ -62,6 +69,7 @@ class _Columns:
     def __init__(self, opened: Opened) -> None:
         self.numbers = {f.number(1, "i", -1): f.number(2, "i", -1) for f in opened.floats}
         self.categories = opened.category_columns
+        self._names: dict[int, tuple[tuple[_Cell, ...], int]] = {}
 
     def cells(self, base: Record) -> tuple[_Cell, ...]:
         """Those that a statistic's hash takes in, in order."""
@@ -74,7 +82,9 @@ class _Columns:
 
     def name(self, base: Record) -> tuple[tuple[_Cell, ...], int]:
         """What tells a table from the others: its cells, and its kind of statistic."""
-        return self.cells(base), base.number(1, "b", 0)
+        if base.at not in self._names:  # statistics share their record
+            self._names[base.at] = self.cells(base), base.number(1, "b", 0)
+        return self._names[base.at]
 
 
 def _base(statistic: Record) -> Record:
@@ -125,36 +135,55 @@ class _Reading:
         self, n_plain: int, users: dict[Any, list[int]], stored: dict[Any, Record]
     ) -> Lookups:
         place = {cell: i for i, cell in enumerate(self.cells)}
-        slots, entries, values = [], [], []
+        known, values, unknown = [], [], []
         for name, statistics in users.items():
             table, used = stored[name], [self.opened.statistics[s].record(0) for s in statistics]
             values += _values(table, name[1], used)
-            slots.append(table.array(1, "u1").view(_SLOT))
-            entries.append(
-                np.where(slots[-1]["key"] == EMPTY, len(values[-1]) - 1, slots[-1]["entry"])
-            )
-            # The kernel trusts these, and would search a full table for ever.
-            if len(slots[-1]).bit_count() != 1 or entries[-1].max() != len(values[-1]) - 1:
-                raise Unreadable("CatBoost has a table of statistics that we cannot search.")
+            slots = table.array(1, "u1").view(_SLOT)
+            known.append(slots[slots["key"] != EMPTY])
+            unknown.append(len(values[-1]) - 1)
+        counts, (keys, entries) = [len(each) for each in known], _fields(known)
+        if (entries >= np.repeat(unknown, counts)).any():  # which the kernel would trust
+            raise Unreadable("CatBoost has a table of statistics that we cannot read.")
+        # Nearly empty tables are searched in one step, without a branch that is guessed wrong.
+        sizes = [(8 if count < 4096 else 2) << count.bit_length() for count in counts]
         powers = [len(own) + 1 - k for own, _ in users for k in range(len(own))]
-        return Lookups(
+        lookups = Lookups(
             n_plain=n_plain,
             first_part=starts([len(own) for own, _ in users]),
             cell=np.array([place[cell] for own, _ in users for cell in own], np.int64),
             factor=np.array([pow(_MULTIPLIER, power, 2**64) for power in powers], np.uint64),
-            first_slot=starts([len(each) for each in slots]),
-            key=np.concatenate([each["key"] for each in slots]),
-            entry=np.concatenate(entries).astype(np.int32),
+            first_slot=starts(sizes),
+            key=np.full(sum(sizes), EMPTY),
+            entry=np.repeat(np.array(unknown, np.int32), sizes),
             first_statistic=starts([len(each) for each in users.values()]),
             first_value=starts([len(each) for each in values]),
             value=np.concatenate(values),
         )
+        fill_tables(lookups, starts(counts), keys, entries)
+        return lookups
 
-    def levels(self) -> Levels:
-        depths, splits = self.opened.depths_and_splits
-        leaves = plain(self.opened.leaves.T, float)
-        inputs = plain(self.input[splits], np.int64)
-        return Levels(starts(depths), inputs, self.border[splits], starts(2**depths), leaves)
+    def levels(self) -> tuple[Levels, float]:
+        """The trees with their leaves in fixed point, and what 1 is worth there."""
+        (depths, splits), leaves = self.opened.depths_and_splits, self.opened.leaves.T
+        unit = math.ldexp(1, math.frexp(np.abs(leaves).max())[1] + 1 - VALUE_BITS)
+        value = plain(np.floor(leaves / unit + 0.5).clip(max=2 ** (VALUE_BITS - 1) - 1), np.int64)
+        first = starts(np.maximum(2**depths, 32))
+        place = np.arange(value.shape[1]) + np.repeat(
+            first[:-1] - starts(2**depths)[:-1], 2**depths
+        )
+        spaced = np.zeros((len(value), first[-1] + MARGIN), np.int64)
+        spaced[:, place] = value + (1 << (VALUE_BITS - 1))
+        parts = aligned((len(value), 3, spaced.shape[1]), np.uint16)
+        for p in range(3):
+            parts[:, p] = spaced >> 16 * p
+        tests = plain(self.input[splits], np.int64), self.border[splits]
+        return Levels(starts(depths), *tests, first, spaced, parts), unit
+
+
+def _fields(tables: list[Array]) -> tuple[Array, Ints]:
+    slots = np.frombuffer(b"".join(table.tobytes() for table in tables), _SLOT)
+    return plain(slots["key"], np.uint64), plain(slots["entry"], np.int64)
 
 
 def _tables(raw: bytes) -> list[Record]:
@@ -202,5 +231,6 @@ def _cells(cells: list[_Cell], nan_right: Ints, hashes: Callable[..., list[int]]
 def _inputs(lookups: Lookups, cells: Floats) -> Floats:
     n_inputs, rows = lookups.n_plain + lookups.first_statistic[-1], np.arange(len(cells))
     inputs, every = np.empty((n_inputs, len(rows)), np.float32), np.ones(cells.shape[1], bool)
-    make_inputs(lookups, plain(cells.T, float), every, rows, rows, inputs, np.empty(n_inputs, bool))
+    scratch = np.empty(n_inputs, bool), np.empty(cells.T.shape, np.uint64)
+    make_inputs(lookups, plain(cells.T, float), every, rows, rows, inputs, *scratch)
     return inputs.T

@@ -40,7 +40,7 @@ def read_chain(predictor: Predictor, rows: Inputs) -> Mapping[str, Head]:
     feed = Feed.of_rows(len(rows.table.names), sparse.issparse(rows.table.native))
     if (order := match_columns(predictor.model, rows.table)) is not None:
         feed = Feed(None, partial(reorder, order), order[order >= 0])
-    reader = _Reader(rows)
+    reader = _Reader(rows, predictor)
     last, feed = reader.front(predictor.model, feed)
     try:
         found = reader.last(last, feed)
@@ -55,8 +55,8 @@ def read_chain(predictor: Predictor, rows: Inputs) -> Mapping[str, Head]:
 class _Reader:
     """It has a few rows at hand, which show what each step gives."""
 
-    def __init__(self, rows: Inputs) -> None:
-        self.rows = rows
+    def __init__(self, rows: Inputs, whole: Predictor) -> None:
+        self.rows, self.whole = rows, whole
 
     def front(self, model: Any, feed: Feed) -> tuple[Any, Feed]:
         """A Pipeline's last stage, and the feed that its steps make."""
@@ -104,12 +104,12 @@ class _Reader:
         if name in ("sklearn.StackingClassifier", "sklearn.StackingRegressor"):
             return self._stack(model, feed)
         predictor = self._predictor(model, feed)
+        if name in catboost.KINDS and (found := read_combined(model, feed, predictor)):
+            return found
         try:
             trees = read_trees(predictor, as_table(self.rows.native(feed)))
             return Chain(Forest(feed, trees, predictor), trees.links)
         except Unreadable:
-            if name in catboost.KINDS and (found := read_combined(model, feed, predictor)):
-                return found
             if WRAPPERS.get(name) in (None, wrappers.read_bagging, wrappers.read_elimination):
                 raise
         if WRAPPERS[name] is wrappers.read_voting:
@@ -128,6 +128,8 @@ class _Reader:
     def _predictor(self, model: Any, feed: Feed) -> Predictor:
         if not hasattr(model, "predict"):
             raise Unreadable("The model is a function, whose inside we cannot see.")
+        if model is self.whole.model and feed.transform is None:
+            return self.whole
         return describe(model, lambda: take(self.rows.native(feed), np.zeros(2, int))).wrapped(
             configured
         )

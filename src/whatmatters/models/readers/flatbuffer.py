@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from struct import calcsize, iter_unpack, unpack_from
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 from whatmatters.arrays import Array
 
 
-@dataclass(frozen=True)
 class Record:
     """A table, whose fields are known by their positions in the schema."""
 
-    raw: bytes
-    at: int
+    def __init__(self, raw: bytes, at: int) -> None:
+        index = at - unpack_from("<i", raw, at)[0]
+        n_fields = unpack_from("<H", raw, index)[0] // 2 - 2
+        self.raw, self.at, self._offsets = raw, at, unpack_from(f"<{n_fields}H", raw, index + 4)
 
     @classmethod
     def behind(cls, raw: bytes, pointer: int) -> Record:
@@ -43,11 +43,7 @@ class Record:
 
     def _find(self, field: int) -> int:
         """Where the field lies; 0 if it was left out."""
-        index = self.at - unpack_from("<i", self.raw, self.at)[0]
-        slot = 4 + 2 * field
-        if slot >= unpack_from("<H", self.raw, index)[0]:
-            return 0
-        offset = unpack_from("<H", self.raw, index + slot)[0]
+        offset = self._offsets[field] if field < len(self._offsets) else 0
         return offset and self.at + offset
 
     def _vector(self, field: int) -> tuple[int, int]:

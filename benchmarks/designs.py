@@ -151,7 +151,7 @@ def truth(kind, runs, design, rng):
         return sum((sized(x) for x in runs.T[:count]), np.zeros(n_runs)), count
     if kind == "interaction":
         return sized(a, 1.5) + sized(b, 0.5) + sized(a * b, 1.5), 2
-    bend = {"square": a**2, "wave": np.sin(4 * a), "step": 1.0 * (a > 0.2)}[kind]
+    bend = {"square": a**2, "wave": np.sin(4 * a), "step": 1.0 * (a > np.quantile(a, 0.6))}[kind]
     return sized(bend, 2.5) + sized(b), 2
 
 

@@ -239,6 +239,13 @@ def test_readings_of_one_unit_count_once():
     )
 
 
+def test_readings_of_one_run_count_once_if_they_are_marked_as_a_cluster():
+    runs = with_y(pd.concat([cube(3)] * 2, ignore_index=True), "A", 1)
+    readings = runs.loc[runs.index.repeat(2)].rename_axis("batch").reset_index()
+    readings["y"] += [-0.01, 0.01] * 16
+    pd.testing.assert_frame_equal(ranking(readings, cluster="batch"), ranking(runs))
+
+
 def test_missing_values_cost_little_and_can_matter():
     data = with_y(scattered(40), "3 * A + 2 * (C > 0.4)", 0.3)
     data.loc[3, "A"], data["C"] = np.nan, np.where(data["C"] > 0.4, np.nan, data["D"] ** 3)

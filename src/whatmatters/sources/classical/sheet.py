@@ -65,10 +65,11 @@ def read_sheet(selection: Selection) -> Sheet | None:
         analysis = analyse(factors, blocks, selection.study)
     except Unestimable:
         return None
-    if rows.cluster is not None and not analysis.design.planned:
+    has_blocks = analysis.design.blocks.any()
+    if has_blocks and not analysis.design.planned:
         return None
     selection.left_out |= found
-    if blocks is not None:
+    if blocks is not None and has_blocks:
         factors = _within(factors, analysis, blocks)
         selection.notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
     if responses := [name for name, why in found.items() if why == "another response"]:

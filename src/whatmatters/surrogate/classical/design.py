@@ -36,14 +36,18 @@ class Design:
         cls,
         frame: pd.DataFrame,
         y: Floats,
-        blocks: Ints | None = None,
+        groups: Ints | None = None,
         logged: Collection[int] = (),
     ) -> Design:
-        """Recognise the design in columns of numbers, flags, times and categories."""
+        """Recognise the design in columns of numbers, flags, times and categories.
+
+        `groups` label rows that belong together. They are blocks, unless no factor changes within
+        any: then each is one run that was read several times.
+        """
         coding = coding_of(frame, logged)
         numbers = coding(frame)
         factors = [as_factor(frame.iloc[:, j], x, coding, j) for j, x in enumerate(numbers)]
-        blocks = np.zeros(len(y), np.intp) if blocks is None else pd.factorize(blocks)[0]
+        blocks = np.zeros(len(y), np.intp) if groups is None else pd.factorize(groups)[0]
         was_set = coarse = _coarse(factors, numbers)
         skew = _skew(factors, numbers, coarse)
         # Any other column is a covariate, and a plan has few of those.
@@ -52,7 +56,10 @@ class Design:
         for j, ends in zip(was_set, _cube(factors, numbers, was_set), strict=True):
             factors[j] = factors[j].between(*ends)
         replicable = bool(was_set) or len(coarse) == len(factors) or len(factors) == 1
-        run = _runs(np.vstack([numbers, blocks]), y, replicable)
+        if (run := settings(np.vstack([numbers, blocks]))).max() == blocks.max():
+            blocks = np.zeros_like(blocks)
+        else:
+            run = _runs(np.vstack([numbers, blocks]), y, replicable)
         first = np.unique(run, return_index=True)[1]
         y = np.bincount(run, y) / np.bincount(run)
         numbers, blocks = numbers[:, first], blocks[first]

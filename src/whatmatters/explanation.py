@@ -35,6 +35,7 @@ from whatmatters.reporting.page import target_names, write_report
 from whatmatters.results.fit import Fit
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
+from whatmatters.text import option
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -158,9 +159,9 @@ def explain(
 
     Parameters
     ----------
-    model : estimator, Pipeline, Booster or function
+    model : estimator, Pipeline, Booster, PyTorch module, statsmodels result or function
         It is never changed, and always receives the kind of object and the dtypes of `X`.
-    X : array, sparse matrix, or pandas, polars, Arrow or Dask frame
+    X : array, tensor, sparse matrix, or pandas, polars, Arrow or Dask frame
         Rows that the model was not fitted on. The features are its own columns; an array's are
         named ``x0``, ``x1``, ...
     y : array-like, optional
@@ -231,6 +232,8 @@ def analyze(
     *,
     features: Features = None,
     task: Task | None = None,
+    loss: Any = None,
+    positive: Any = None,
     recipe: Recipe | None = None,
     cluster: Any = None,
     feasible_only: bool = False,
@@ -253,6 +256,11 @@ def analyze(
         By default every other column, except identifiers, free text and constants.
     task : {"regression", "classification"}, optional
         Guessed from the target by default.
+    loss : str, scorer or callable, optional
+        The yardstick of the fit, the verdicts, the findings and the report; the choices are those
+        of `permutation_importance`. It does not change how the surrogate is fitted.
+    positive : label, optional
+        Which of two classes is the output. By default the last in sorted order.
     recipe : {"tunny"}, optional
         Follow Tunny Dashboard's procedures instead.
     cluster : array-like or str, optional
@@ -265,16 +273,26 @@ def analyze(
         Seeds the folds, the donors and every draw of rows. A table under 100 rows ignores it.
     """
     # Imported here, so that `explain` does not wait for them.
+    from whatmatters.preparation.dummies import fold_dummies
     from whatmatters.preparation.intake import take_in
+    from whatmatters.preparation.positive import with_positive
     from whatmatters.sources.classical import table_source
     from whatmatters.sources.tunny import tunny_source
 
     choose(recipe, Recipe | None, "recipe")
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     selection = take_in(data, target, features, task, cluster, feasible_only, seed)
+    selection = with_positive(selection, positive)
     if recipe == "tunny":
+        if loss is not None:
+            raise ValueError(f"Tunny's recipe has its own loss. Leave out {option('loss')}.")
         return Explanation(tunny_source(selection, n_threads, seed))
-    return Explanation(table_source(selection, n_threads, seed, small_seed=_seed(0)))
+    dummies = fold_dummies(selection)
+    source = table_source(selection, n_threads, seed, small_seed=_seed(0))
+    source.dummies = dummies
+    if loss is not None:
+        source.judge_by(loss)
+    return Explanation(source)
 
 
 def report(

@@ -152,6 +152,13 @@ class Source(ABC):
         """`work` on the one model and each piece of the rows."""
         return self.data.map(work, self.engine)
 
+    def judge_by(self, loss: Any) -> None:
+        """Take another loss, in place of whatever was worked out while the source was chosen."""
+        self.loss = loss
+        for name in "yardstick", "fit":
+            vars(self).pop(name, None)
+        self.yardstick.within(self.data.draw(2, 0).cluster)  # so that a mistake shows at once
+
     def need_truth(self, what: str) -> None:
         if not self.data.has_truth:
             raise Unavailable(f"{what} needs the true values. Pass y to explain().")

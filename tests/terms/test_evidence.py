@@ -20,7 +20,7 @@ y = X["a"] + rng.normal(size=len(X))
 @pytest.mark.parametrize("rows", [slice(400), slice(399, 100, -1), slice(200, 600)])
 def test_training_rows_are_noticed(rows):
     model = RandomForestRegressor(10, random_state=0).fit(X[:400], y[:400])
-    ex = wm.explain(model, X[rows], y[rows], train=(X[:400], y[:400]))
+    ex = wm.explain(model, X[rows].astype("f4"), y[rows], train=(X[:400], y[:400]))
     assert "training_rows" in kinds(ex) and "matters" not in set(ranking(ex)["verdict"])
 
 

@@ -95,6 +95,8 @@ def _analysis(request: Request, data: Any, target: str, **options: Any) -> Sourc
         data,
         target,
         task=request.task,
+        loss=request.loss,
+        positive=request.positive,
         recipe=request.recipe,
         feasible_only=request.feasible_only,
         n_jobs=request.jobs,

@@ -63,6 +63,10 @@ def whatmatters(
     task: Annotated[Text, _what("regression or classification.", "KIND")] = None,
     cluster: Annotated[Text, _what(
         "A column that labels rows which belong together, such as a patient.", "NAME")] = None,
+    loss: Annotated[Text, _what(
+        "The yardstick, such as absolute_error or roc_auc. By default one that suits.",
+        "NAME")] = None,
+    positive: Annotated[Text, _what("Which of two classes is of interest.", "LABEL")] = None,
     study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None,
     feasible_only: Annotated[bool, _what(
         "Use only trials that meet the constraints.", "", "--feasible-only")] = False,
@@ -77,6 +81,9 @@ def whatmatters(
     classes: Annotated[Names, _model(
         "The label of class 0, then of class 1, ... if the model has only numbers for them.",
         "LABEL", "--class")] = None,
+    offset: Annotated[Text, _model(
+        "A column that is added to the raw score, such as the logarithm of an exposure.",
+        "NAME")] = None,
     allow_pickle: Annotated[bool, _model(
         "Load a pickle or joblib file, or unknown types in a skops file. This runs its code.",
         "", "--allow-pickle")] = False,
@@ -113,6 +120,9 @@ def whatmatters(
         drop=drop or [],
         task=task,
         cluster=cluster,
+        loss=loss,
+        positive=positive,
+        offset=offset,
         study=study,
         feasible_only=feasible_only,
         directions=direction or [],

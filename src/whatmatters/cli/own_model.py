@@ -16,7 +16,7 @@ from whatmatters.data.table import as_table
 from whatmatters.explanation import source_of
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import fitted_columns
-from whatmatters.models.adapters.saved import respelt, with_fitted_types
+from whatmatters.models.adapters.saved import dummies_of, respelt, with_fitted_types
 from whatmatters.models.files import load_model
 from whatmatters.models.kinds import kind, stages
 from whatmatters.source import Source
@@ -48,7 +48,8 @@ def _explain(
 ) -> Source:
     known = frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
     notes: list[str] = []
-    X, used = _columns(model, known, target, drop, cluster, notes)
+    offset = request.offset and match_name(request.offset, list(frame.columns))
+    X, used = _columns(model, known, target, drop, [cluster, offset], notes)
     X = with_fitted_types(model, X, notes)
     if kind(model) == "xgboost.Booster":
         notes += _lost_missing_code(X, request)
@@ -60,6 +61,9 @@ def _explain(
         task=request.task,
         classes=classes,
         cluster=known[cluster] if cluster else None,
+        loss=request.loss,
+        offset=known[offset] if offset else None,
+        positive=request.positive,
         n_jobs=request.jobs,
         random_state=request.seed,
     )
@@ -67,6 +71,8 @@ def _explain(
     source.notes += tuple(notes)
     source.dropped = {"missing target": len(frame) - len(known)} if len(known) < len(frame) else {}
     source.left_out = {name: "not in the model" for name in frame if name not in (*used, target)}
+    if offset and offset not in used:
+        source.left_out[offset] = "the offset"
     _ = source.fit  # the first prediction of every row, while a failure is still the model's
     return source
 
@@ -76,13 +82,13 @@ def _columns(
     frame: pd.DataFrame,
     target: str,
     drop: list[str],
-    cluster: str | None,
+    beside: list[str | None],
     notes: list[str],
 ) -> tuple[pd.DataFrame, list[str]]:
     """The model's columns in its order, and what the file calls them."""
     (inputs, count), names = fitted_columns(stages(model)[0]), list(frame.columns)
     if not inputs:
-        used = [name for name in names if name not in (target, cluster, *drop)]
+        used = [name for name in names if name not in (target, *beside, *drop)]
         if count and count != len(used):
             raise ValueError(
                 f"The model takes {count} columns and has no names for them, but the table has "
@@ -90,8 +96,10 @@ def _columns(
             )
         notes.append("The model has no column names, so it was given the table's, in order.")
         return frame[used], used
+    made = dummies_of(frame.drop(columns=[target, *drop]), inputs)
+    frame = frame.assign(**{name: flags for name, (_, flags) in made.items()})
     try:
-        used = [match_name(name, names) for name in inputs]
+        used = [match_name(name, [*names, *made]) for name in inputs]
     except ValueError as error:
         raise ValueError(f"The table lacks a column that the model needs. {error}") from error
     if needed := [name for name in (target, *drop) if name in used]:
@@ -103,7 +111,7 @@ def _columns(
             ours if ours.replace(" ", "_") == theirs else theirs
             for ours, theirs in zip(used, inputs, strict=True)
         ]
-    return frame[used].set_axis(inputs, axis=1), used
+    return frame[used].set_axis(inputs, axis=1), [made[n][0] if n in made else n for n in used]
 
 
 def _lost_missing_code(X: pd.DataFrame, request: Request) -> list[str]:

@@ -21,6 +21,9 @@ class Request:
     drop: list[str]
     task: Any
     cluster: str | None
+    loss: str | None
+    positive: str | None
+    offset: str | None
     study: str | None
     feasible_only: bool
     directions: list[str]
@@ -42,6 +45,10 @@ class Request:
             raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
         if self.model and len(self.targets) != 1:
             raise ValueError("--model needs one --target: the column that the model predicts.")
+        if self.offset and not self.model:
+            raise ValueError(
+                "--offset is added to the raw score of a --model. Give one, or leave it out."
+            )
         if self.classes and not self.model:
             raise ValueError("--class names the classes of a --model. Give one, or leave it out.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from whatmatters.data.sample import Sample
 
 _MANY = 0.05  # of the rows, beyond those that chance repeats
 _ERRORS = 4
+_HUGE = float(np.finfo(np.float32).max)
 
 
 def share_seen(rows: Sample, train: Sample, n_rows: int) -> float:
@@ -40,11 +42,8 @@ def share_seen(rows: Sample, train: Sample, n_rows: int) -> float:
 
 def _columns(sample: Sample) -> Iterator[Array]:
     assert sample.y is not None
-    yield from sample.y
-    for j in range(len(sample.names)):
-        column = sample.column(j)
-        yield (
-            column.to_numpy(float, na_value=np.nan)
-            if is_number(column)
-            else column.to_numpy(object)
-        )
+    for column in chain(map(pd.Series, sample.y), map(sample.column, range(len(sample.names)))):
+        if is_number(column):  # a copy in single precision is the same row
+            yield column.to_numpy(float, na_value=np.nan).clip(-_HUGE, _HUGE).astype(np.float32)
+        else:
+            yield column.to_numpy(object)

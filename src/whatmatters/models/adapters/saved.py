@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -100,6 +101,23 @@ def _with_categories(X: pd.DataFrame, levels: dict[str, Any], notes: list[str]) 
             notes.append(f"{unseen:,} values of {name!r} are new to the model, and count as gaps.")
         X[name] = pd.Categorical(column.where(column.isin(known)), known)
     return X
+
+
+def dummies_of(frame: pd.DataFrame, inputs: Sequence[str]) -> dict[str, tuple[str, pd.Series]]:
+    """Inputs such as `kind_p` that the table has as one column, `kind`: its name, and the flags."""
+    present, taken = {spelling(name): name for name in frame}, set(map(spelling, inputs))
+    stems = sorted(present.keys() - taken, key=len, reverse=True)
+    levels = defaultdict[str, dict[str, str]](dict)
+    for name in (name for name in inputs if spelling(name) not in present):
+        if stem := next((stem for stem in stems if spelling(name).startswith(f"{stem}_")), None):
+            levels[present[stem]][name] = name[len(present[stem]) + 1 :]
+    made: dict[str, tuple[str, pd.Series]] = {}
+    for source, named in levels.items():
+        column = respelt(frame[source], list(named.values())).fillna("nan")
+        # One level may have been dropped. With more unknown, these inputs are something else.
+        if len(set(column) - {*named.values(), "nan"}) <= 1:
+            made |= {name: (source, 1.0 * (column == level)) for name, level in named.items()}
+    return made
 
 
 def respelt(column: pd.Series, known: Sequence[Any]) -> pd.Series:

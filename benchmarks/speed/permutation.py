@@ -32,7 +32,7 @@ OTHERS = [
 ]
 SMALL = [Setting(s.table, s.model, 200) for s in HEADLINE[:3] + HEADLINE[6:9]]
 LARGE = [Setting("flights", "XGBoost default", 200_000, "array")]
-UNREAD = [
+LINEAR = [
     Setting("adult", "linear", 300, "pipeline"),
     Setting("adult", "linear", 30_000, "pipeline"),
     Setting("flights", "linear", 200_000, "array"),
@@ -99,12 +99,12 @@ FAMILIES = {
     "permutation, 30 repeats": (partial(library, n_repeats=30), HEADLINE),
     "permutation, other models": (partial(library, n_repeats=5), OTHERS),
     "permutation, 200 and 200,000 rows": (partial(library, n_repeats=5), SMALL + LARGE),
-    "permutation, predict engine": (partial(library, n_repeats=5), UNREAD),
+    "permutation, linear": (partial(library, n_repeats=5), LINEAR),
     "drop-in, 5 repeats": (partial(drop_in, n_repeats=5), HEADLINE),
     "drop-in, 30 repeats": (partial(drop_in, n_repeats=30), HEADLINE),
     "drop-in, ROC AUC": (partial(drop_in, n_repeats=5, scoring="roc_auc"), HEADLINE[6:]),
     "drop-in, other inputs": (
         partial(drop_in, n_repeats=5),
-        OTHERS[::3] + SMALL[:3] + LARGE + UNREAD,
+        OTHERS[::3] + SMALL[:3] + LARGE + LINEAR,
     ),
 }

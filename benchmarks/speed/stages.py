@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whatmatters as wm
-from benchmarks.speed import permutation
+from benchmarks.speed import permutation, tables
 from benchmarks.speed.tables import QUIET, TABLES, read
 from benchmarks.speed.timing import Case
 
@@ -155,7 +155,7 @@ def catboost_shap(setting, threads):
 
 
 def network_shap(setting, threads):
-    """shap gets its defaults. We take two passes, and must be no further from the truth."""
+    """Both get their defaults, and we must be no further from the truth."""
     model, X, _ = setting.load(threads)
     background, levels = fitted(setting.table, setting.model)[1][-100:], X.select_dtypes("category")
     respond = getattr(model, "predict_proba", model.predict)
@@ -183,6 +183,27 @@ def network_shap(setting, threads):
     return Case(f"{setting}, {len(X):,} rows", ours, {"PermutationExplainer": peer}, agree)
 
 
+def probability_shap(setting, threads):
+    """shap rescales the log-odds' values, which are not the probability's: only the sums agree."""
+    model, X, _ = setting.load(threads)
+    rows, background = X[:-100], X[-100:]
+
+    def peer():
+        explainer = shap.TreeExplainer(model, background, model_output="probability")
+        return explainer.shap_values(rows, check_additivity=False)
+
+    def agree(ours, theirs):
+        np.testing.assert_allclose(ours.sum(axis=1), theirs.sum(axis=1), atol=0.02)
+
+    ours = partial(_shap, model, rows, threads, background=background, scale="response")
+    return Case(f"{setting}, {len(rows):,} rows", ours, {"TreeExplainer": peer}, agree)
+
+
+BOOSTERS = [
+    tables.Setting(table, model, 400)
+    for table in ("adult", "telco_churn")
+    for model in ("LightGBM", "XGBoost default")
+]
 THREE = "adult", "diamonds", "telco_churn"
 KINDS = "linear", "network", "SVM", "PCA and booster", "stack", "CatBoost"
 SIX = [Setting(table, kind, 1000 if kind == "SVM" else 10_000) for table in THREE for kind in KINDS]
@@ -200,4 +221,5 @@ FAMILIES = {
     "stages, CatBoost SHAP, 1,000 rows": (catboost_shap, _each("CatBoost", 1000)),
     "stages, CatBoost SHAP, 100,000 rows": (catboost_shap, _each("CatBoost", 100_000)),
     "stages, network SHAP": (network_shap, _each("network", 40)),
+    "stages, SHAP of a probability": (probability_shap, BOOSTERS),
 }

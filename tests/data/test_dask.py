@@ -10,6 +10,12 @@ import pytest
 from distributed import Client, LocalCluster
 from lightgbm import LGBMRegressor
 from pandas.testing import assert_frame_equal
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import StackingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import whatmatters as wm
 
@@ -69,6 +75,17 @@ def both(model, frames, **columns):
         wm.explain(model, f[FEATURES], f["y"], **{k: f[name] for k, name in columns.items()})
         for f in frames
     ]
+
+
+@pytest.mark.parametrize("method", ["partial_dependence", "shap"])
+def test_a_stack_gives_the_same_on_the_workers(client, frames, method):
+    members = [("line", Ridge()), ("trees", LGBMRegressor(n_estimators=5, n_jobs=1, verbose=-1))]
+    steps = make_column_transformer((OneHotEncoder(), ["town"]), remainder=SimpleImputer())
+    stack = make_pipeline(steps, StackingRegressor(members, cv=2))
+    local, spread = both(stack.fit(houses(500)[FEATURES], houses(500)["y"]), frames)
+    assert spread.engine == "stages"
+    options = CALLS[method] | ({"background": houses(9)[FEATURES]} if method == "shap" else {})
+    assert_frame_equal(*(getattr(ex, method)(**options).to_frame() for ex in (local, spread)))
 
 
 @pytest.mark.parametrize("method", CALLS)

@@ -1,4 +1,4 @@
-"""Both engines on every method, for Pipelines and wrappers that are put together at random."""
+"""The fast engines against calling the model, on every method, for models built at random."""
 
 import importlib.util
 import pickle
@@ -7,21 +7,26 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble, preprocessing
+from sklearn import ensemble, neural_network, preprocessing, svm
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 
 import whatmatters as wm
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
 
-SEEDS = range(24)
+TREES, STAGES = range(24), range(24, 56)
 COLUMNS = ["a", "b", "empty", "town", "pool"]
 METHODS = {
     "permutation": lambda ex: ex.permutation_importance(n_repeats=3),
@@ -54,7 +59,28 @@ def trees(rng, task):
     return one_of(rng, *made)
 
 
-def pipeline(rng, task, has_words):
+def others(rng, task):
+    """Some last steps that are not a plain sum of trees."""
+    is_class = task == "Classifier"
+    network = getattr(neural_network, "MLP" + task)
+    layers, bend = one_of(rng, 5, (6, 4)), one_of(rng, "relu", "tanh")
+    final = LogisticRegression() if is_class else Ridge()
+    ends = [
+        clone(final),
+        network(hidden_layer_sizes=layers, activation=bend, max_iter=9, random_state=0),
+        svm.SVC(probability=True, random_state=0) if is_class else svm.SVR(max_iter=1000),
+        GaussianNB() if is_class else KernelRidge(kernel="laplacian"),
+    ]
+    members = [("other", one_of(rng, *ends)), ("trees", trees(rng, task))]
+    ends.append(
+        getattr(ensemble, "Stacking" + task)(members, final, cv=2, passthrough=rng.random() < 0.5)
+    )
+    ratio = make_column_transformer((preprocessing.Normalizer(), [0, 2]), remainder="passthrough")
+    mixer = one_of(rng, None, None, PCA(3), ratio, preprocessing.Normalizer())
+    return [one_of(rng, *ends)] if mixer is None else [mixer, one_of(rng, *ends, trees(rng, task))]
+
+
+def pipeline(rng, task, has_words, is_staged):
     def numeric():
         scaler = one_of(rng, preprocessing.StandardScaler(), preprocessing.MinMaxScaler())
         imputer = SimpleImputer(add_indicator=bool(rng.integers(2)))
@@ -67,11 +93,12 @@ def pipeline(rng, task, has_words):
     parts = [(numeric(), rng.permutation(["a", "b", "empty"]).tolist()), (words, ["pool", "town"])]
     pick = make_column_transformer(*parts[:: one_of(rng, 1, -1)], sparse_threshold=0)
     function = preprocessing.FunctionTransformer(None if has_words else np.arcsinh)
-    return make_pipeline(one_of(rng, "passthrough", function), pick, trees(rng, task))
+    first = one_of(rng, "passthrough", function)
+    return make_pipeline(first, pick, *(others(rng, task) if is_staged else [trees(rng, task)]))
 
 
-def wrapped(rng, task, X, y):
-    first, second = (pipeline(rng, task, X["town"].dtype == object) for _ in range(2))
+def wrapped(rng, task, X, y, is_staged):
+    first, second = (pipeline(rng, task, X["town"].dtype == object, is_staged) for _ in range(2))
     both, search = [("first", first), ("second", second)], GridSearchCV(first, {}, cv=2)
     if task == "Regressor":
         scaled = TransformedTargetRegressor(first, transformer=preprocessing.MaxAbsScaler())
@@ -102,7 +129,7 @@ def case(seed):
     else:
         X.loc[0, "a"], y[0] = -99, one_of(rng, 0, 0, 0, 1e6, 1e17)
         y = y * one_of(rng, 1, 1, 1e-30, 1e12) + one_of(rng, 0, 0, 0, 1e6, 1e14)
-    model = wrapped(rng, task, X[:160], y[:160])
+    model = wrapped(rng, task, X[:160], y[:160], seed in STAGES)
     rows = X[160:].assign(extra=rng.normal(size=40)) if rng.integers(2) else X[160:]
     return model, rows[rng.permutation(rows.columns)], y[160:]
 
@@ -115,7 +142,7 @@ def numbers(result):
     return table.sort_values(labels, kind="stable").select_dtypes(float).reset_index(drop=True)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*TREES, *STAGES])
 @pytest.mark.slow
 def test_both_engines_give_the_same_numbers(seed):
     model, X, y = case(seed)
@@ -138,6 +165,7 @@ def test_both_engines_give_the_same_numbers(seed):
             )
 
 
-def test_most_of_them_run_on_the_trees_engine():
-    engines = [wm.explain(*case(seed)).engine for seed in SEEDS]
-    assert engines.count("trees") >= 0.75 * len(engines)
+@pytest.mark.parametrize(("seeds", "engine"), [(TREES, "trees"), (STAGES, "stages")])
+def test_most_of_them_run_on_their_fast_engine(seeds, engine):
+    engines = [wm.explain(*case(seed)).engine for seed in seeds]
+    assert engines.count(engine) >= 0.75 * len(engines)

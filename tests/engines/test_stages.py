@@ -20,11 +20,12 @@ from tests import zoo
 from tests.walk import case_of
 from whatmatters.engines.stages import engine as stages
 from whatmatters.models.readers import chains, linear
+from whatmatters.models.readers.by_levels import by_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 OTHERS = {
-    **dict.fromkeys(("kernel_ridge_laplacian", "stack_passthrough"), "predict"),
+    "kernel_ridge_laplacian": "predict",
     **{
         name: "trees"
         for name in zoo.CASES
@@ -38,7 +39,7 @@ STAGED += ["wrap_pca", "wrap_normalizer", "wrap_polynomial", "wrap_stacking"]
 ADDITIVE = [
     *("linear_logistic", "linear_softmax", "linear_poisson", "linear_after_pca", "linear_sparse"),
     *("linear_words", "linear_transformed_target", "net_identity", "ebm_pairs"),
-    *("ebm_binary", "ebm_multiclass", "stack_linear_and_trees", "stack_mean"),
+    *("ebm_binary", "ebm_multiclass", "stack_linear_and_trees", "stack_passthrough", "stack_mean"),
 ]
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["signal", "a", "b"])
@@ -173,6 +174,20 @@ def test_rows_that_a_projection_puts_on_thresholds_go_where_the_model_sends_them
         for engine in ("auto", "predict")
     )
     np.testing.assert_allclose(ours, theirs, rtol=1e-10)
+
+
+@pytest.mark.parametrize("threshold", [0, 1])
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+def test_levels_that_are_encoded_once_give_the_steps_own_output(threshold, dtype):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"size": rng.integers(3, size=4000) * 1.0, "flag": rng.random(4000) < 0.5})
+    rows["town"] = pd.Series(rng.choice(["Ayr", "Ely", "Rye"], 4000), dtype=dtype)
+    rows["pool"] = pd.Series(["yes"] * 3990 + [None, np.nan] * 5, dtype=object)
+    parts = (StandardScaler(), ["size"]), (OneHotEncoder(), ["pool", "flag", "town"])
+    step = make_column_transformer(*parts, ("passthrough", [0]), sparse_threshold=threshold)
+    theirs, ours = step.fit_transform(rows), by_levels(step, rows)._pieced(rows)
+    assert type(ours) is type(theirs) and not (ours != theirs).sum()
+    assert not threshold or ours.nnz == theirs.nnz
 
 
 def test_a_column_with_no_weight_is_unused():

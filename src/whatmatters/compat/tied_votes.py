@@ -11,12 +11,21 @@ import numpy as np
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine, Groups
+from whatmatters.engines.stages import StagesEngine
+from whatmatters.engines.stages.members import ForestRunner
 from whatmatters.models.links import apply
+from whatmatters.models.trees import TreeModel
+
+
+def _voters(engine: Engine) -> TreeModel | None:
+    """The trees whose sums are the response, even behind steps that mix columns."""
+    last = engine.runners["response"] if isinstance(engine, StagesEngine) else None
+    return last.head.model if isinstance(last, ForestRunner) else engine.trees
 
 
 def rounding_decides(engine: Engine) -> bool:
     """Whether the model averages its leaves' probabilities, and adding them can round."""
-    model = engine.trees
+    model = _voters(engine)
     if model is None or model.links["response"] is not None or len(engine.predictor.targets) > 1:
         return False
     shares = model.trees.value[model.trees.left < 0] * (1 << 20)
@@ -33,7 +42,9 @@ def own_labels(engine: Engine, table: Table, index: Ints, groups: Groups) -> tup
     """The labels of the rows as they are, and as from `swapped` with single columns."""
     after = engine.swapped(table, table, index, groups, "response")
     before = engine.predict(table, "response")
-    link = engine.need_trees("Labels").links["label"]
+    model = _voters(engine)
+    assert model is not None
+    link = model.links["label"]
     base, labels = apply(link, before), apply(link, after)
     tied, (group, row, repeat) = np.flatnonzero(_tied(before)), np.nonzero(_tied(after))
     moved = (after[:, group, row, repeat] != before[:, row]).any(axis=0)

@@ -226,7 +226,7 @@ class Chain:
         return self.head if link is None else Linked(self.head, link, width)
 
 
-def linear(feed: Feed, terms: Terms) -> Linear:
+def linear_head(feed: Feed, terms: Terms) -> Linear:
     """A linear head, into which a projection before it is folded."""
     if feed.terms is not None and feed.before is not None:
         terms, feed = feed.terms.then(terms), feed.before

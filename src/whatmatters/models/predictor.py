@@ -63,15 +63,18 @@ class Predictor:
     def with_scales(self, **scales: Ask) -> Predictor:
         return replace(self, scales={**self.scales, **scales})
 
-    def answers(self, X: Any) -> dict[str, Floats]:
-        """Every scale at once, from as few calls of the model as give them all."""
+    def answers(self, X: Any, is_prepared: bool = False) -> dict[str, Floats]:
+        """Every scale at once, from as few calls of the model as give them all.
+
+        If X `is_prepared`, it has been through a Pipeline's steps already.
+        """
         made: dict[tuple[int, int], Any] = {}
 
         def once(call: Callable[[Any], Any], given: Any) -> Any:
             if isinstance(call, _Derived):
                 return call.link(once(call.source, given))
             if isinstance(call, _Prepared):
-                return once(call.ask, once(call.prepare, given))
+                return once(call.ask, given if is_prepared else once(call.prepare, given))
             if (key := (id(call), id(given))) not in made:
                 made[key] = call(given)
             return made[key]

@@ -20,7 +20,7 @@ from whatmatters.engines.threads import spans
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
-from whatmatters.models.feeding import Swaps
+from whatmatters.models.feeding import take
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers.chains import read_chain
 from whatmatters.models.trees import Unreadable
@@ -43,11 +43,14 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
     rng = np.random.default_rng(0)
     try:
         with warnings.catch_warnings(action="ignore"):  # about rows that the user never made
-            pool, givers = _probes(table, rng)
-            engine = StagesEngine(predictor, read_chain(predictor, pool), "", n_threads)
+            pool, givers, job = _probes(table, rng)
+            heads, last = read_chain(predictor, pool)
+            engine = StagesEngine(predictor, heads, "", n_threads)
             _verify_sources(engine, pool, givers)
             _verify_trees(engine, pool)
-            _verify_swaps(engine, pool, rng)
+            asked = np.r_[: pool.n_rows, len(givers) - job.index.size : len(givers)]
+            _verify_swaps(engine, job, predictor.answers(take(pool.native(last), asked), True))
+            _verify_mixing(engine, job)
     except Unreadable:
         raise
     except Exception as error:  # the model's own code ran, and the predict engine will report it
@@ -58,20 +61,26 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
     return engine
 
 
-def _probes(table: Table, rng: np.random.Generator) -> tuple[Pool, Ints]:
-    """Real rows, then as many again with each column in an order of its own; and those orders.
+def _probes(table: Table, rng: np.random.Generator) -> tuple[Pool, Ints, Job]:
+    """Rows to check on; the real one that gave each of their cells; and the swaps among them.
 
-    Each call of a Pipeline's steps takes milliseconds, so all of these go through them together.
+    They are real rows, as many with each column in an order of its own, and a few with groups
+    swapped. Each call of a Pipeline's steps takes milliseconds, so all go through them together.
     """
-    size = np.clip(_CELLS // len(table.names), _ROWS, _POOL_ROWS)
-    drawn = rng.choice(len(table), min(len(table), size), replace=False)
-    rows = np.r_[drawn, np.setdiff1d(telling_rows(table, rng), drawn)]
-    real, n_columns = table.take(rows), len(table.names)
-    order = rng.permuted(np.tile(np.arange(len(rows))[:, None], n_columns), axis=0)
-    givers = np.vstack([np.tile(np.arange(len(rows))[:, None], n_columns), order])
+    n_columns = len(table.names)
+    size = min(len(table), np.clip(_CELLS // n_columns, _ROWS, _POOL_ROWS))
+    drawn = rng.choice(len(table), size, replace=False)
+    real = table.take(np.r_[drawn, np.setdiff1d(telling_rows(table, rng), drawn)])
+    own, n_rows = np.tile(np.arange(len(real))[:, None], n_columns), min(size, _ROWS)
+    groups = [g.tolist() for g in np.array_split(rng.permutation(n_columns), min(3, n_columns))]
+    index = rng.integers(len(real), size=(len(groups), n_rows, 1))
+    swapped = np.tile(own[:n_rows], (len(groups), 1, 1))
+    for rows, group, donors in zip(swapped, groups, index, strict=True):
+        rows[:, group] = donors
+    givers = np.vstack([own, rng.permuted(own, axis=0), *swapped])
     pool = Pool(as_table(pieced(real, givers[:, 0], np.arange(n_columns), givers)))
-    pool.n_rows = min(len(rows), _ROWS)
-    return pool, order
+    pool.n_rows = n_rows
+    return pool, givers, Job(pool, slice(0, n_rows), index, groups)
 
 
 def _verify_sources(engine: StagesEngine, pool: Pool, givers: Ints) -> None:
@@ -81,7 +90,7 @@ def _verify_sources(engine: StagesEngine, pool: Pool, givers: Ints) -> None:
         for part in spans(len(own) * (feed.before is not None), _CELLS // len(pool.table)):
             inputs, columns = _comparable(pool.native(feed), own[part]), feed.source[own[part]]
             expected = np.take_along_axis(inputs, givers[:, columns], axis=0)
-            if (wrong := differ(inputs[len(givers) :], expected).any(axis=0)).any():
+            if (wrong := differ(inputs, expected).any(axis=0)).any():
                 name = pool.table.names[columns[wrong.argmax()]]
                 raise Unreadable(
                     f"An input of the model does not follow {name!r} alone, as we read it to."
@@ -97,24 +106,21 @@ def _verify_trees(engine: StagesEngine, pool: Pool) -> None:
             raise Unreadable("The trees' values span too many digits for fast sums.")
 
 
-def _verify_swaps(engine: StagesEngine, pool: Pool, rng: np.random.Generator) -> None:
-    """On rows as they are, and with some of their columns from others."""
-    n_columns, n_rows = len(pool.table.names), pool.n_rows
-    groups = [
-        part.tolist() for part in np.array_split(rng.permutation(n_columns), min(3, n_columns))
-    ]
+def _verify_mixing(engine: StagesEngine, job: Job) -> None:
+    """No further column reaches an input that is made from some of them."""
+    table, own, index = job.pool.table, np.arange(job.pool.n_rows), job.index[:1]
     for mixed in dict.fromkeys(feed.mixed for feed in engine.feeds):
-        if 0 < len(mixed) < n_columns:  # no other column may reach a mixed input
-            groups.append([j for j in range(n_columns) if j not in mixed])
-    index = rng.integers(len(pool.table), size=(len(groups), n_rows, 1))
-    own, stops = np.arange(n_rows), np.arange(len(groups) + 2) * n_rows
-    swaps = Swaps(
-        np.tile(own, len(groups) + 1), np.r_[own, index.ravel()], [[], *groups], stops.tolist()
-    )
-    is_frame = hasattr(pool.table.native, "columns")
-    rows = swaps.of_table(pool.table).native if is_frame else swaps.of(pool.table.native)
-    job, found = Job(pool, slice(0, n_rows), index, groups), {}
-    for scale, theirs in engine.predictor.answers(rows).items():
+        if mixed and (others := [j for j in range(len(table.names)) if j not in mixed]):
+            givers: Ints = np.r_[own, index.ravel()]
+            rows = table.take(np.r_[own, own], dict.fromkeys(others, givers))
+            swaps = Job(job.pool, job.rows, index, [others])
+            _verify_swaps(engine, swaps, engine.predictor.answers(rows.native))
+
+
+def _verify_swaps(engine: StagesEngine, job: Job, answers: Mapping[str, Floats]) -> None:
+    """`answers` are the model's for the job's rows as they are, and then for each swap."""
+    pool, found = job.pool, {}
+    for scale, theirs in answers.items():
         runner = engine.runners[scale]
         if runner not in found:
             base = runner.sums(pool)

@@ -14,11 +14,23 @@ from whatmatters.data.table import as_table
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import describe
 from whatmatters.models.calls import configured
-from whatmatters.models.chain import MIXED, Called, Chain, Feed, Forest, Head, Joined, Linked
+from whatmatters.models.chain import (
+    MIXED,
+    Called,
+    Chain,
+    Feed,
+    Forest,
+    Head,
+    Joined,
+    Linked,
+    Terms,
+    linear_head,
+)
 from whatmatters.models.feeding import Inputs, take
 from whatmatters.models.kinds import kind, stages, transform
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers import catboost, ebm, linear, machines, wrappers
+from whatmatters.models.readers.by_levels import by_levels
 from whatmatters.models.readers.catboost_statistics import read_combined
 from whatmatters.models.readers.read import WRAPPERS, read_trees, with_scales
 from whatmatters.models.readers.steps import follow, is_column_wise
@@ -35,21 +47,26 @@ _READERS: dict[str, Callable[[Any, Feed], Chain]] = {
 _STACK_SCALES = {"predict_proba": "response", "decision_function": "decision"}
 
 
-def read_chain(predictor: Predictor, rows: Inputs) -> Mapping[str, Head]:
-    """The head for each of the predictor's scales, for rows like these. Raises `Unreadable`."""
+def read_chain(predictor: Predictor, rows: Inputs) -> tuple[Mapping[str, Head], Feed]:
+    """The head for each of the predictor's scales, and the feed of a Pipeline's last stage.
+
+    It is for rows like these, and raises `Unreadable`.
+    """
     feed = Feed.of_rows(len(rows.table.names), sparse.issparse(rows.table.native))
     if (order := match_columns(predictor.model, rows.table)) is not None:
         feed = Feed(None, partial(reorder, order), order[order >= 0])
     reader = _Reader(rows, predictor)
-    last, feed = reader.front(predictor.model, feed)
+    *steps, last = stages(predictor.model)
+    prepared = reader.through(steps, feed)
+    last, feed = reader.front(last, prepared)
     try:
         found = reader.last(last, feed)
     except Unreadable:
         if feed.before is None or (feed.before.before is None and _is_all_mixed(feed)):
             raise  # nothing is left to gain
-        return reader.called(last, feed)
+        return reader.called(last, feed), prepared
     found = Chain(found.head, with_scales(found.links, predictor))
-    return {scale: found.on(scale, len(predictor.outputs(scale))) for scale in predictor.scales}
+    return {s: found.on(s, len(predictor.outputs(s))) for s in predictor.scales}, prepared
 
 
 class _Reader:
@@ -62,10 +79,10 @@ class _Reader:
         """A Pipeline's last stage, and the feed that its steps make."""
         *steps, last = stages(model)
         if kind(last) in ("sklearn.RFE", "sklearn.RFECV"):
-            return self.front(last.estimator_, self._through([*steps, last], feed))
-        return last, self._through(steps, feed)
+            return self.front(last.estimator_, self.through([*steps, last], feed))
+        return last, self.through(steps, feed)
 
-    def _through(self, steps: list[Any], feed: Feed) -> Feed:
+    def through(self, steps: list[Any], feed: Feed) -> Feed:
         """Each run of steps that keep the columns apart is a feed, and so is each other step."""
         while steps:
             terms = linear.projection(steps[0])
@@ -86,6 +103,8 @@ class _Reader:
         if len(getattr(made, "shape", ())) != 2:
             raise Unreadable(f"The pipeline's {type(steps[-1]).__name__} step gives no table.")
         inputs, mixed = follow(steps, made.shape[1], len(before.source))
+        if quick := by_levels(steps[0], self.rows.native(before)):
+            function = configured(partial(transform, [quick, *steps[1:]]))
         source = np.where(inputs == MIXED, MIXED, before.source[inputs])
         columns = set(before.source[mixed].tolist())
         if MIXED in columns or (source[inputs != MIXED] == MIXED).any():
@@ -145,15 +164,20 @@ class _Reader:
         return self.called(last, feed)[scale]
 
     def _stack(self, model: Any, feed: Feed) -> Chain:
-        if model.passthrough:
-            raise Unreadable("The stack passes its columns through to its last estimator.")
-        own = "label" if hasattr(model, "classes_") else "response"
+        final, own = model.final_estimator_, "label" if hasattr(model, "classes_") else "response"
+        is_linear = _READERS.get(kind(final)) is linear.read
+        if model.passthrough and not is_linear:
+            raise Unreadable("The stack passes its columns on to an estimator that is not linear.")
         pairs = zip(model.estimators_, model.stack_method_, strict=True)
         head = Joined([self._member(m, feed, _STACK_SCALES.get(how, own)) for m, how in pairs])
-        final = model.final_estimator_
-        if _READERS.get(kind(final)) is linear.read:
+        if is_linear:
             terms, scales = linear.coefficients(final)
-            return Chain(Linked(head, terms, len(terms.bias)), scales)
+            width = len(terms.bias)
+            if model.passthrough:  # the columns' own terms are one more member
+                weights, rest = np.split(terms.matrix, [head.width])
+                head = Joined([*head.heads, linear_head(feed, Terms(rest, np.zeros(width)))])
+                terms = Terms(np.vstack([weights, np.eye(width)]), terms.bias)
+            return Chain(Linked(head, terms, width), scales)
         asks = describe(final, lambda: np.zeros((2, head.width))).wrapped(configured).scales
         return Chain(head, {scale: partial(_asked, ask) for scale, ask in asks.items()})
 

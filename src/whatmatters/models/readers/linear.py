@@ -12,7 +12,7 @@ from scipy import sparse
 from whatmatters.arrays import Floats
 from whatmatters.kernels import units
 from whatmatters.models import links
-from whatmatters.models.chain import Called, Chain, Feed, Head, Terms, Units, linear
+from whatmatters.models.chain import Called, Chain, Feed, Head, Terms, Units, linear_head
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link, chain
 
@@ -44,7 +44,7 @@ def layer(matrix: Any, bias: Any) -> Terms:
 
 def read(model: Any, feed: Feed) -> Chain:
     terms, scales = coefficients(model)
-    return Chain(linear(feed, terms), scales)
+    return Chain(linear_head(feed, terms), scales)
 
 
 def coefficients(model: Any) -> tuple[Terms, dict[str, Link]]:
@@ -111,9 +111,9 @@ def read_network(model: Any, feed: Feed) -> Chain:
     first, *rest = map(layer, model.coefs_, model.intercepts_)
     head: Head
     if not rest or model.activation == "identity":
-        head = linear(feed, reduce(Terms.then, rest, first))
+        head = linear_head(feed, reduce(Terms.then, rest, first))
     elif len(rest) == 1:
-        start = linear(feed, first)
+        start = linear_head(feed, first)
         head = Units(start.feed, start.terms, units.Curve(_CURVES[model.activation]), rest[0])
     else:  # the further layers are matrix products, whatever was swapped
         from sklearn.neural_network._base import ACTIVATIONS

@@ -11,7 +11,7 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.kernels.units import DECAY, MATERN, POWER, TANH, Curve
 from whatmatters.models import links
-from whatmatters.models.chain import Chain, Feed, Head, Terms, Units, linear
+from whatmatters.models.chain import Chain, Feed, Head, Terms, Units, linear_head
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import chain
 from whatmatters.models.readers.inputs import starts
@@ -84,13 +84,13 @@ def _parts(kernel: Any) -> list[tuple[float, Any]]:
 
 def _machine(model: Any, feed: Feed, points: Any, gamma: float, output: Terms) -> Head:
     if model.kernel == "linear":
-        return linear(feed, layer(points.T @ output.matrix, output.bias))
+        return linear_head(feed, layer(points.T @ output.matrix, output.bias))
     if model.kernel == "rbf":
         return Units(feed, _distances(_points(points), gamma**0.5), Curve(DECAY), output)
     is_power = model.kernel in ("poly", "polynomial") and model.degree % 1 == 0
     if not is_power and model.kernel != "sigmoid":
         raise Unreadable(f"{type(model).__name__} has a kernel that we cannot read.")
-    start = linear(feed, layer(gamma * _points(points).T, model.coef0))
+    start = linear_head(feed, layer(gamma * _points(points).T, model.coef0))
     curve = Curve(POWER, float(model.degree)) if is_power else Curve(TANH)
     return Units(start.feed, start.terms, curve, output)
 

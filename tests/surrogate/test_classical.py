@@ -11,7 +11,6 @@ from scipy import stats
 import whatmatters as wm
 from benchmarks import designs
 from tests.surrogate.runs import cube, effects, frame, mattering, ranking, scattered, with_y
-from whatmatters.explanation import source_of
 from whatmatters.surrogate.classical.evidence import _smallest
 
 SCREEN, COMPOSITE = frame(designs.plackett_burman(12, 11)), frame(designs.composite(3, 6))
@@ -130,9 +129,7 @@ def test_the_fit_is_that_of_leaving_out_each_run():
     ]
     assert wm.analyze(data, "y").fit.score == approx(1 - np.mean(np.square(misses)) / y.var())
     absolute = 1 - np.abs(misses).mean() / np.abs(y - np.median(y)).mean()
-    source = source_of(wm.analyze(data, "y"))
-    source.loss = "absolute_error"
-    assert source.fit.score == approx(absolute)
+    assert wm.analyze(data, "y", loss="absolute_error").fit.score == approx(absolute)
 
 
 @pytest.mark.parametrize("df", [1, 4, 30])

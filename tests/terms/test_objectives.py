@@ -117,6 +117,12 @@ def test_survival_is_judged_by_concordance_however_y_is_written(name):
         wm.explain(model, X, np.c_[TIME, TIME + 1])
 
 
+@pytest.mark.slow
+def test_cross_checks_look_past_the_censoring():
+    ex = wm.explain(SURVIVAL["cox"](), X[-200:], SIGNED[-200:])
+    assert ex.cross_checks().to_frame().set_index("feature")["spearman"]["a"] > 0.5
+
+
 def test_a_function_with_times_and_events_gives_a_risk():
     assert_a_drives(wm.explain(lambda X: X["a"], X, np.c_[TIME, EVENT], loss="concordance"))
 

@@ -11,6 +11,7 @@ from whatmatters.data.columns import as_codes, as_numbers, is_ordered
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
+from whatmatters.importance.signal import signal
 from whatmatters.results.cross_checks import CrossChecks
 from whatmatters.source import Source
 from whatmatters.surrogate.coding import Coding
@@ -70,6 +71,8 @@ def cross_checks(source: Source, *, features: Features = None) -> CrossChecks:
             outputs.append(output)
             truths.append(y if target.classes is None else y == target.classes.index(output))
     truth = np.array(truths, float).T
+    if not source.origin.is_surrogate:
+        truth = signal(source.engine, sample, truth.T).T
 
     declared = source.study.distributions if source.study else {}
     frame = pd.DataFrame(

@@ -190,6 +190,15 @@ def test_levels_that_are_encoded_once_give_the_steps_own_output(threshold, dtype
     assert not threshold or ours.nnz == theirs.nnz
 
 
+def test_a_resampler_is_passed_over():
+    pipeline = pytest.importorskip("imblearn.pipeline", exc_type=ImportError)
+    sampler = pytest.importorskip("imblearn.over_sampling").SMOTE(random_state=0)
+    model = pipeline.make_pipeline(StandardScaler(), sampler, LogisticRegression()).fit(X, Y > 2)
+    ex, oracle = (wm.explain(model, X, Y > 2, engine=engine) for engine in ("auto", "predict"))
+    assert ex.engine == "stages"
+    pd.testing.assert_frame_equal(*(e.permutation_importance().to_frame() for e in (ex, oracle)))
+
+
 def test_a_column_with_no_weight_is_unused():
     found = wm.explain(Lasso(0.3).fit(X, Y), X, Y).permutation_importance().to_frame()
     assert found.set_index("feature").loc["b", ["importance", "verdict"]].tolist() == [0, "unused"]

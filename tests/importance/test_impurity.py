@@ -136,7 +136,7 @@ def test_shares_sum_to_one_wherever_there_are_trees(name):
     except zoo.Unavailable as reason:
         pytest.skip(str(reason))
     ex = wm.explain(case.model, case.X, case.y)
-    if ex.engine == "predict":
+    if ex.engine != "trees":
         with pytest.raises(ValueError, match="needs the model's trees"):
             ex.impurity_importance()
         return

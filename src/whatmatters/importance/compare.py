@@ -53,7 +53,7 @@ def compare(
         ``"variance"``, ``"shap"`` and ``"impurity"``. By default all that are available, with a
         note for each that is not. Only ``"drop_column"`` refits the model.
     max_rows : random rows for ``"grouped"`` and ``"conditional"``; all by default.
-    shap_rows : random rows for ``"shap"``: by default 500, or 83 of a model that must be called.
+    shap_rows : random rows for ``"shap"``: by default 500, or 83 where values are sampled.
 
     Returns
     -------

@@ -63,23 +63,25 @@ class Predictor:
     def with_scales(self, **scales: Ask) -> Predictor:
         return replace(self, scales={**self.scales, **scales})
 
-    def answers(self, X: Any, is_prepared: bool = False) -> dict[str, Floats]:
+    def answers(self, X: Any, n_done: int = 0) -> dict[str, Floats]:
         """Every scale at once, from as few calls of the model as give them all.
 
-        If X `is_prepared`, it has been through a Pipeline's steps already.
+        X has been through the first `n_done` of the functions given to `after`.
         """
         made: dict[tuple[int, int], Any] = {}
 
-        def once(call: Callable[[Any], Any], given: Any) -> Any:
+        def once(call: Callable[[Any], Any], given: Any, n_done: int = 0) -> Any:
             if isinstance(call, _Derived):
-                return call.link(once(call.source, given))
+                return call.link(once(call.source, given, n_done))
             if isinstance(call, _Prepared):
-                return once(call.ask, given if is_prepared else once(call.prepare, given))
+                return once(
+                    call.ask, given if n_done > 0 else once(call.prepare, given), n_done - 1
+                )
             if (key := (id(call), id(given))) not in made:
                 made[key] = call(given)
             return made[key]
 
-        return {scale: once(ask, X) for scale, ask in self.scales.items()}
+        return {scale: once(ask, X, n_done) for scale, ask in self.scales.items()}
 
     def after(self, prepare: Callable[[Any], Any]) -> Predictor:
         """The same answers, for rows that must first go through `prepare`."""

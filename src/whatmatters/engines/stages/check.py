@@ -16,6 +16,7 @@ from whatmatters.engines import check
 from whatmatters.engines.attribution import differ, pieced, telling_rows
 from whatmatters.engines.stages.engine import StagesEngine
 from whatmatters.engines.stages.pool import Job, Pool
+from whatmatters.engines.stages.runner import feeds
 from whatmatters.engines.threads import spans
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.engines.witness import Witness
@@ -49,7 +50,7 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
             _verify_sources(engine, pool, givers)
             _verify_trees(engine, pool)
             asked = np.r_[: pool.n_rows, len(givers) - job.index.size : len(givers)]
-            _verify_swaps(engine, job, predictor.answers(take(pool.native(last), asked), True))
+            _verify_swaps(engine, job, _answers(predictor, last, take(pool.native(last), asked)))
             _verify_mixing(engine, job)
     except Unreadable:
         raise
@@ -81,6 +82,12 @@ def _probes(table: Table, rng: np.random.Generator) -> tuple[Pool, Ints, Job]:
     pool = Pool(as_table(pieced(real, givers[:, 0], np.arange(n_columns), givers)))
     pool.n_rows = n_rows
     return pool, givers, Job(pool, slice(0, n_rows), index, groups)
+
+
+def _answers(predictor: Predictor, last: chain.Feed, rows: Any) -> Mapping[str, Floats]:
+    """The model's own, for rows whose columns are in its order and have been through its steps."""
+    *steps, first = feeds(last)
+    return predictor.answers(rows, (first.transform is not None) + bool(steps))
 
 
 def _verify_sources(engine: StagesEngine, pool: Pool, givers: Ints) -> None:

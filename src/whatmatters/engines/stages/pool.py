@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines.base import Groups
 from whatmatters.engines.predict import value_codes
 from whatmatters.engines.threads import spans
 from whatmatters.models.chain import Feed
 from whatmatters.models.feeding import Inputs
+
+_KEPT_CELLS = 1 << 22
 
 
 class Pool(Inputs):
@@ -26,16 +28,21 @@ class Pool(Inputs):
         super().__init__(copy(rows) if donors is None else rows.stack(donors))
         self.n_rows = len(rows)
         self.sums: dict[Any, Floats] = {}  # of the rows, for each runner
-        self._codes: dict[int, Ints] = {}
+        self._kept: dict[Hashable, Array] = {}
+        self._room = _KEPT_CELLS
         self._tables: dict[Feed, Table] = {}
+
+    def kept(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        """An array that every job on this pool needs, made once while there is room."""
+        if key in self._kept:
+            return self._kept[key]
+        if (made := make()).size <= self._room:
+            self._kept[key], self._room = made, self._room - made.size
+        return made
 
     def codes(self, group: Sequence[int]) -> Ints:
         """Equal for rows that agree on the group's columns."""
-        if len(group) > 1:
-            return value_codes(self.table, group)
-        if group[0] not in self._codes:
-            self._codes[group[0]] = value_codes(self.table, group)
-        return self._codes[group[0]]
+        return self.kept(tuple(group), lambda: value_codes(self.table, group))
 
     def fed(self, feed: Feed, rows: slice = slice(None)) -> Table:
         """The feed's rows as a table."""

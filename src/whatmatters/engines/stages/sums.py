@@ -57,7 +57,8 @@ class LinearRunner(FedRunner):
         by_column = x.tocsc() if sparse.issparse(x) else x
 
         def work(g: int) -> None:
-            terms = self._of(by_column[:, inputs[g]], inputs[g])
+            key = self, *job.groups[g]
+            terms = job.pool.kept(key, lambda: self._of(by_column[:, inputs[g]], inputs[g]))
             rest = without(self.head.terms, own, sums.T, inputs[g], terms[:, job.rows].T.copy()).T
             index = plain(job.donors(g), np.int64)
             swap_terms(terms, job.rows.start, sums, plain(rest, float), index, g, out)

@@ -145,15 +145,21 @@ class _OnSums:
     def __sklearn_tags__(self) -> Any:
         return self.classifier.__sklearn_tags__()
 
-    def predict_proba(self, sums: Floats) -> Floats:
-        found = links.apply(self.links["response"], sums.T).T
-        return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
+    @property
+    def predict_proba(self) -> Callable[[Floats], Floats]:
+        self.classifier.predict_proba  # noqa: B018  # absent here if it is absent there
+
+        def predict_proba(sums: Floats) -> Floats:  # scikit-learn goes by the name
+            found = links.apply(self.links["response"], sums.T).T
+            return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
+
+        return predict_proba
 
     @property
     def decision_function(self) -> Callable[[Floats], Floats]:
-        self.classifier.decision_function  # noqa: B018  # absent here if it is absent there
+        self.classifier.decision_function  # noqa: B018
 
-        def decision_function(sums: Floats) -> Floats:  # scikit-learn goes by the name
+        def decision_function(sums: Floats) -> Floats:
             found = links.apply(self.links["decision"], sums.T)
             return found[0] if len(found) == 1 else found.T
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 Features = str | Iterable[str] | None
 Task = Literal["regression", "classification"]
+Transform = Literal["auto", "log", "rank"] | None
 
 
 def spelling(name: object) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from whatmatters.arguments import Features, Task, choose
+from whatmatters.arguments import Features, Task, Transform, choose
 from whatmatters.diagnostics.cross_checks import cross_checks
 from whatmatters.diagnostics.findings import findings
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
@@ -107,6 +107,11 @@ class Explanation:
         return self._source.notes
 
     @property
+    def transform(self) -> str | None:
+        """``"log"`` or ``"rank"``, where `analyze` fitted and judged the target on that scale."""
+        return self._source.origin.transform
+
+    @property
     def engine(self) -> str:
         """``"trees"``, ``"stages"`` or ``"predict"``: how the model's answers are got."""
         return self._source.engine.name
@@ -188,9 +193,9 @@ def explain(
         The labels of a function's or a Booster's classes, in the order of its probabilities.
     sample_weight : array-like, optional
         Each row's weight in losses and averages.
-    cluster : array-like or str, optional
-        Labels for rows that belong together, or the column that holds them. Intervals then
-        count clusters, not rows.
+    cluster : array-like, str or False, optional
+        Labels for rows that belong together, or the column that holds them. Intervals then count
+        clusters, not rows. By default they are sought in X and y; False says that there are none.
     engine : {"auto", "trees", "predict"}
         By default the model is read, as trees or as stages, wherever that reproduces it.
     n_jobs : int, default -1
@@ -236,6 +241,8 @@ def analyze(
     positive: Any = None,
     recipe: Recipe | None = None,
     cluster: Any = None,
+    transform: Transform = "auto",
+    keep_outliers: bool = False,
     feasible_only: bool = False,
     n_jobs: int | None = -1,
     random_state: Any = 0,
@@ -263,8 +270,14 @@ def analyze(
         Which of two classes is the output. By default the last in sorted order.
     recipe : {"tunny"}, optional
         Follow Tunny Dashboard's procedures instead.
-    cluster : array-like or str, optional
-        Labels for rows that belong together, or the column that holds them.
+    cluster : array-like, str or False, optional
+        Labels for rows that belong together, or the column that holds them. By default, rows that
+        follow each other, share a unit or nearly repeat are found; False says that none do.
+    transform : {"auto", "log", "rank", None}
+        The scale on which the target is fitted and judged. By default a long-tailed one gets the
+        logarithm or the ranks. Curves are always in the target's own units.
+    keep_outliers : bool, default False
+        Keep values that look like slips or codes, such as -999, which are otherwise set aside.
     feasible_only : bool, default False
         Leave out a study's trials that break a constraint.
     n_jobs : int, default -1
@@ -274,20 +287,27 @@ def analyze(
     """
     # Imported here, so that `explain` does not wait for them.
     from whatmatters.preparation.dummies import fold_dummies
+    from whatmatters.preparation.examine import examine
     from whatmatters.preparation.intake import take_in
     from whatmatters.preparation.positive import with_positive
     from whatmatters.sources.classical import table_source
     from whatmatters.sources.tunny import tunny_source
 
     choose(recipe, Recipe | None, "recipe")
+    choose(transform, Transform, "transform")
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     selection = take_in(data, target, features, task, cluster, feasible_only, seed)
     selection = with_positive(selection, positive)
     if recipe == "tunny":
-        if loss is not None:
-            raise ValueError(f"Tunny's recipe has its own loss. Leave out {option('loss')}.")
+        if loss is not None or transform not in ("auto", None):
+            name = option("transform" if loss is None else "loss")
+            raise ValueError(f"Tunny's recipe has its own loss and scale. Leave out {name}.")
         return Explanation(tunny_source(selection, n_threads, seed))
     dummies = fold_dummies(selection)
+    # A loss that the user names is one of the target as it is.
+    selection.transform = None if loss is not None and transform == "auto" else transform
+    selection.keep_outliers = keep_outliers
+    examine(selection)
     source = table_source(selection, n_threads, seed, small_seed=_seed(0))
     source.dummies = dummies
     if loss is not None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from whatmatters.arguments import Features, select
+from whatmatters.arrays import Floats
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.target import Target
@@ -57,6 +58,7 @@ class Origin:
     held_out: bool = True  # False where the rows were found among the training rows
     cross_fitted: bool = False  # the folds' models share most of their training rows
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
+    transform: str | None = None  # the name of the scale that the target was fitted on
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
 
 
@@ -70,6 +72,7 @@ class Source(ABC):
     train: Sample | None = None  # other rows, on which the one model was fitted
     loss: Any = None  # the yardstick where a call names none; None takes the usual one
     dummies: Dummies | None = None  # the user's columns that count as one feature
+    effective_rows: Floats | None = None  # for each feature, where the rows are not independent
     study: Study | None = None  # the declared space and directions, where there are any
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
@@ -99,23 +102,29 @@ class Source(ABC):
         return tuple(self._make_folds())
 
     @property
-    def rank_folds(self) -> tuple[Fold, ...]:
-        """Folds fitted to an objective's ranks, which give the verdict."""
-        return ()
+    def scored(self) -> tuple[Fold, ...]:
+        """The folds, as far as a score without an interval needs them."""
+        return self.folds
 
     @property
     def replicates(self) -> Replicates | None:
         """What tells the one model's own uncertainty; None where the model is taken as given."""
-        engines = [fold.engine for fold in self.folds]
-        return Replicates.jackknife(engines) if self.origin.cross_fitted else None
+        if not self.origin.cross_fitted:
+            return None
+        return Replicates.jackknife([fold.engine for fold in self.folds])
+
+    @property
+    def rivals(self) -> Sequence[Engine]:
+        """Models of other kinds, where the rows leave much of the declared space to guesswork."""
+        return ()
 
     @cached_property
     def yardstick(self) -> Loss:
         """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
-        predictor = self.folds[0].engine.predictor
-        loss = as_loss(self.loss, predictor, self.folds[0].data)
+        predictor = self.scored[0].engine.predictor
+        loss = as_loss(self.loss, predictor, self.scored[0].data)
         if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
-            return recalibrated(loss, [(fold.engine, fold.data) for fold in self.folds], self.seed)
+            return recalibrated(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
         return loss
 
     @cached_property
@@ -123,9 +132,9 @@ class Source(ABC):
         """How well the folds' models predict their rows; None without y."""
         if not self.data.has_truth:
             return None
-        parts = [(fold.engine, fold.data) for fold in self.folds]
+        parts = [(fold.engine, fold.data) for fold in self.scored]
         score, kind = skill(parts, self.yardstick, self.seed)
-        n_rows = sum(len(fold.data) for fold in self.folds)
+        n_rows = sum(len(fold.data) for fold in self.scored)
         return Fit(score, n_rows, self.is_classifier, self.dropped, kind)
 
     @property
@@ -204,6 +213,8 @@ class Method(Protocol[P, R]):
     def __call__(self, source: Source, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def register(self, kind: type[Source]) -> Callable[[T], T]: ...
+
+    def dispatch(self, kind: type[Source]) -> Callable[..., R]: ...
 
 
 def method(usual: Callable[Concatenate[Source, P], T]) -> Method[P, T]:

@@ -91,6 +91,6 @@ def option(name: str, value: object = ..., flag: str = "") -> str:
         shown = f'"{value}"' if isinstance(value, str) else "" if value is ... else repr(value)
         return f"{name}={shown}"
     flag = flag or f"--{name.replace('_', '-')}"
-    if value is ... or isinstance(value, bool):
+    if value is ... or value is None or isinstance(value, bool):
         return flag
     return f"{flag} {value if str(value)[0].isalnum() else repr(value)}"

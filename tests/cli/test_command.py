@@ -326,3 +326,18 @@ def test_xgboosts_code_for_missing_is_asked_for_and_used(ask, table, code, file)
     mended = ask(*arguments, "--missing", code)["y"]
     assert mended["fit"]["score"] == pytest.approx(model.score(X, y), abs=1e-5)
     assert "missing=" not in str(mended["notes"])
+
+
+def test_what_is_found_in_the_rows_is_said_once_and_can_be_overruled(run):
+    random = np.random.default_rng(0)
+    walks = pd.DataFrame(random.normal(size=(300, 3)).cumsum(axis=0), columns=["a", "b", "y"])
+    walks.loc[[40, 200], "b"] = -9999
+    walks.to_csv("walks.csv", index=False)
+    usual = "walks.csv", "-t", "y", "--no-report"
+    said = run(*usual).out
+    assert said.count("--independent") == said.count("--keep-outliers") == 1
+    said = run(*usual, "--independent", "--keep-outliers", "--transform", "Rank").out
+    assert "follow each other" not in said and "-9999" not in said and "ranks of y" in said
+    for wrong in (("--transform", "cube"), ("--independent", "--cluster", "a")):
+        result = run(*usual, *wrong)
+        assert result.status == 2 and wrong[0] in result.err

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import inspection
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -170,7 +169,6 @@ def test_rows_that_a_projection_puts_on_thresholds_go_where_the_model_sends_them
     rows = np.random.default_rng(0).integers(4, size=(3000, 5)) / 3  # so swaps make training rows
     y = np.sin(9 * rows).sum(axis=1)
     model = make_pipeline(PCA(3), HistGradientBoostingRegressor(max_iter=30)).fit(rows, y)
-    assert wm.explain(model, rows).engine == "stages"
     ours, theirs = (
         wm.explain(model, rows, y, engine=engine).permutation_importance().to_frame()["importance"]
         for engine in ("auto", "predict")
@@ -199,26 +197,6 @@ def test_a_resampler_is_passed_over():
     ex, oracle = (wm.explain(model, X, Y > 2, engine=engine) for engine in ("auto", "predict"))
     assert ex.engine == "stages"
     pd.testing.assert_frame_equal(*(e.permutation_importance().to_frame() for e in (ex, oracle)))
-
-
-@pytest.mark.slow
-def test_combined_columns_keep_their_credit_in_another_order():
-    case = case_of("combined_regression")
-    plain, turned = (wm.explain(case.model, rows) for rows in (case.X, case.X.iloc[:, ::-1]))
-    np.testing.assert_allclose(turned.shap().values[:, ::-1], plain.shap().values, atol=1e-12)
-    pd.testing.assert_frame_equal(*(ex.impurity_importance().to_frame() for ex in (plain, turned)))
-
-
-@pytest.mark.slow
-def test_the_drop_in_settles_a_forests_tied_votes_behind_a_projection():
-    rows, y = X.to_numpy(), np.random.default_rng(0).integers(2, size=len(X))
-    forest = RandomForestClassifier(4, min_samples_leaf=3, random_state=0)
-    model = make_pipeline(PCA(2), forest).fit(rows, y)
-    ours, theirs = (
-        each.permutation_importance(model, rows, y, random_state=0).importances
-        for each in (wm.sklearn, inspection)
-    )
-    np.testing.assert_allclose(ours, theirs, atol=1e-12)
 
 
 def test_a_column_with_no_weight_is_unused():

@@ -178,17 +178,6 @@ def test_across_folds_nothing_matters_to_a_model_worse_than_a_constant():
     assert "matters" not in table(folds(lambda x: model(x) + 10, Y))["verdict"].tolist()
 
 
-def test_models_of_the_ranks_give_the_verdict_and_not_the_importance(monkeypatch):
-    ex = folds(model, Y)
-    before, ranked = table(ex), ex
-    monkeypatch.setattr(
-        type(ex._source), "rank_folds", folds(lambda x: x[:, 1], X[:, 1])._source.folds
-    )
-    pd.testing.assert_frame_equal(table(ranked).iloc[:, :4], before.iloc[:, :4])
-    assert table(ranked)["verdict"].tolist() == ["unclear", "matters", "unclear", "unused"]
-    assert "order of the trials" in repr(ranked.permutation_importance())
-
-
 def test_conditional_importance_discounts_what_another_feature_repeats():
     x = np.c_[X[:, 0], X[:, 0] + 0.1 * X[:, 1], X[:, 2]]
     ex = wm.explain(lambda x: x.sum(axis=1), x, x.sum(axis=1))

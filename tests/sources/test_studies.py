@@ -9,7 +9,7 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 
 import whatmatters as wm
-from benchmarks import inert
+from benchmarks import inert, sobol
 from whatmatters.errors import TooFewRows
 from whatmatters.reporting.details import side_by_side
 from whatmatters.sources.tunny import source as tunny
@@ -153,9 +153,24 @@ def test_a_note_says_where_the_trials_lie():
     assert "spread over" in wm.analyze(run(bowl)).notes[-1]
 
 
-def test_the_verdict_of_a_study_comes_from_ranks(constrained):
-    ranks = np.concatenate([part.data.y[0] for part in wm.analyze(constrained)._source.rank_folds])
-    assert sorted(ranks) == list(range(1, len(ranks) + 1))
+@pytest.mark.slow
+def test_intervals_of_shares_hold_after_an_optimiser():
+    held = [
+        sobol.measure(function, "TPE", 100, seed)["coverage"]
+        for function in (sobol.ishigami, sobol.product, sobol.friedman)
+        for seed in range(2)
+    ]
+    assert np.mean(held) >= 0.85
+
+
+def test_a_study_has_one_measure_behind_ranking_and_verdict():
+    def objective(trial):
+        rare, steady = trial.suggest_float("rare", 0, 1), trial.suggest_float("steady", 0, 1)
+        return np.exp(12 * rare) + 50 * steady
+
+    table = wm.analyze(run(objective, 120)).permutation_importance().to_frame()
+    assert (table["feature"][0], table["verdict"][0]) == ("rare", "matters")
+    assert (table["low"][table["verdict"] == "matters"] > 0).all()
 
 
 @pytest.mark.slow

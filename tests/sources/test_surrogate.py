@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 import whatmatters as wm
 from whatmatters.errors import TooFewRows
 from whatmatters.preparation.columns import guess_task
-from whatmatters.surrogate import gaussian_process as process
+from whatmatters.statistics.kriging import Kriging
 
 
 def analyze(data, target="y", **options):
@@ -291,8 +291,8 @@ def test_the_likelihoods_gradient_is_its_slope():
     rng = np.random.default_rng(0)
     given = rng.random((30, 4)), rng.normal(size=30), np.array([0, 1, 1, 2])
     settings = np.array([-1, 0.3, 0.8, -2])
-    slope = approx_fprime(settings, lambda s: process._surprise(s, *given)[0], 1e-6)
-    np.testing.assert_allclose(process._surprise(settings, *given)[1], slope, rtol=1e-3)
+    slope = approx_fprime(settings, lambda s: Kriging().surprise(s, *given)[0], 1e-6)
+    np.testing.assert_allclose(Kriging().surprise(settings, *given)[1], slope, rtol=1e-3)
 
 
 def test_the_first_boosted_tree_splits_as_scikit_learns_does():
@@ -317,7 +317,7 @@ def test_the_trees_engine_reproduces_the_boosted_model(n_classes):
     frame = mixed(1100).assign(shop=lambda f: (f["y"] * 3).round().astype(str))
     if n_classes:
         frame["y"] = pd.qcut(frame["y"], n_classes, labels=list("wxyz")[:n_classes])
-    whole = analyze(frame)._source
+    whole = analyze(frame)._source.boosted
     assert whole.engine.name == "trees"
     for scale, ask in whole.engine.predictor.scales.items():
         table = whole.data.table

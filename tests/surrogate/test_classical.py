@@ -191,6 +191,18 @@ def test_a_clear_effect_in_a_dozen_trials_is_ranked():
     assert ex.variance_importance().table["main"][0] == approx(1, abs=0.01)
 
 
+def test_least_squares_follows_the_targets_transform():
+    logs = with_y(cube(4), "2 * A + 0.3 * B", 0.1)
+    ex = wm.analyze(logs.assign(y=np.exp(logs["y"])), "y", transform="log")
+    assert is_least_squares(ex) and ex.transform == "log" and "log(y)" in ex.anova().title
+    assert ex.fit.score == approx(wm.analyze(logs, "y").fit.score) and "log(y)" in ex.notes[0]
+    found = ex.permutation_importance().to_frame()
+    assert found["importance"].tolist() == approx(ranking(logs)["importance"].tolist())
+    assert ex.permutation_importance(loss="squared_error").table["importance"][0] > 20
+    curve = ex.partial_dependence("A").to_frame()["effect"]
+    assert curve.tolist() == approx(list(np.exp(logs["y"]).groupby(logs["A"]).mean()), rel=0.05)
+
+
 def test_a_large_table_gets_least_squares_only_if_it_is_a_complete_design():
     assert is_least_squares(wm.analyze(with_y(cube(7), "A + B"), "y"))
     assert not is_least_squares(wm.analyze(with_y(scattered(128), "A + B"), "y"))

@@ -90,11 +90,14 @@ def _has_targets(study: Study, request: Request) -> bool:
     return False
 
 
-def _analysis(request: Request, data: Any, target: str, **options: Any) -> Source:
+def _analysis(request: Request, data: Any, target: str, cluster: Any, **options: Any) -> Source:
     explanation = wm.analyze(
         data,
         target,
         task=request.task,
+        cluster=False if request.independent else cluster,
+        transform=None if request.transform == "none" else request.transform,
+        keep_outliers=request.keep_outliers,
         loss=request.loss,
         positive=request.positive,
         recipe=request.recipe,

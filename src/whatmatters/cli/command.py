@@ -63,6 +63,12 @@ def whatmatters(
     task: Annotated[Text, _what("regression or classification.", "KIND")] = None,
     cluster: Annotated[Text, _what(
         "A column that labels rows which belong together, such as a patient.", "NAME")] = None,
+    independent: Annotated[bool, _what(
+        "Do not look for series, units or repeats among the rows.", "", "--independent")] = False,
+    transform: Annotated[str, _what(
+        "The target's scale: auto, log, rank or none.", "SCALE", show_default=False)] = "auto",
+    keep_outliers: Annotated[bool, _what(
+        "Keep values that look like slips or codes.", "", "--keep-outliers")] = False,
     loss: Annotated[Text, _what(
         "The yardstick, such as absolute_error or roc_auc. By default one that suits.",
         "NAME")] = None,
@@ -99,7 +105,7 @@ def whatmatters(
         "The line of the column names; 0 if there are none.", "LINE")] = None,
     decimal: Annotated[Text, _file("The decimal mark: . or ,", "CHAR")] = None,
     dates: Annotated[Text, _file("day-first or month-first.", "ORDER")] = None,
-    missing: Annotated[Names, _file("Another spelling of a gap, such as -999.", "TEXT")] = None,
+    missing: Annotated[Names, _file("Another spelling of missing, such as -999.", "TEXT")] = None,
     text: Annotated[Names, _file("A column to keep as it is written.", "NAME")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds every random choice.")] = 0,
     jobs: Annotated[int, typer.Option(metavar="N", help="Threads; -1 is every core.")] = -1,
@@ -120,6 +126,9 @@ def whatmatters(
         drop=drop or [],
         task=task,
         cluster=cluster,
+        independent=independent,
+        transform=transform.lower(),
+        keep_outliers=keep_outliers,
         loss=loss,
         positive=positive,
         offset=offset,

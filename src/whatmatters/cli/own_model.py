@@ -60,7 +60,7 @@ def _explain(
         y,
         task=request.task,
         classes=classes,
-        cluster=known[cluster] if cluster else None,
+        cluster=known[cluster] if cluster else False if request.independent else None,
         loss=request.loss,
         offset=known[offset] if offset else None,
         positive=request.positive,

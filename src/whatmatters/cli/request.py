@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from whatmatters.arguments import Task, choose
 from whatmatters.io.passwords import without_password
@@ -21,6 +21,9 @@ class Request:
     drop: list[str]
     task: Any
     cluster: str | None
+    independent: bool
+    transform: Any
+    keep_outliers: bool
     loss: str | None
     positive: str | None
     offset: str | None
@@ -41,6 +44,11 @@ class Request:
             raise ValueError("Name one table or study, or else pass --demo.")
         if self.task:
             choose(self.task, Task, "--task")
+        choose(self.transform, Literal["auto", "log", "rank", "none"], "--transform")
+        if self.independent and self.cluster:
+            raise ValueError("--cluster and --independent contradict each other. Leave one out.")
+        if self.model and self.transform not in ("auto", "none"):
+            raise ValueError("A --model is judged on its own scale. Leave out --transform.")
         if self.model and (self.demo or self.study or self.recipe or self.feasible_only):
             raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
         if self.model and len(self.targets) != 1:

@@ -90,6 +90,7 @@ def _parts(
             finding.message
         )
         yield _line(f"  {finding.advice}", "dim")
+        told.add(f"{finding.message} {finding.advice}")  # the ranking's notes repeat some
     table = importance.to_frame()
     if len(table):
         yield Text()

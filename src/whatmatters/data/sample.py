@@ -94,6 +94,12 @@ class Sample(Dataset):
         return self.y is not None
 
     @property
+    def target(self) -> Floats:
+        """The first target, which must be known."""
+        assert self.y is not None
+        return self.y[0]
+
+    @property
     def weights(self) -> Floats:
         """`weight`, or ones."""
         return np.ones(len(self)) if self.weight is None else self.weight

@@ -7,6 +7,7 @@ import pandas as pd
 
 from whatmatters.data.sample import Sample
 from whatmatters.effects.interactions import interactions
+from whatmatters.effects.scales import ScaleName, make_scale
 from whatmatters.importance.groups import all_groups, feature_groups
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.importance.variance import variance_importance
@@ -65,16 +66,24 @@ def pairs(source: Source) -> pd.DataFrame:
     features = leading(source, _PAIRED)
     if len(features) < 2:
         return pd.DataFrame(columns=["feature", "other", "output", "h2", "strength", "share"])
-    engine = source.engine
-    small = source.sampled(engine.affordable_rows(_PAIR_ROWS))
-    table = interactions(small, features=features).table
-    spread = engine.predict(small.data.in_memory().table, "raw").var(axis=1)
-    # Classes share a scale, so a rare one's wobble is set against the liveliest.
-    spread = np.maximum(spread, spread.max() * engine.predictor.is_classifier)
-    variance = table["output"].map(dict(zip(engine.predictor.outputs("raw"), spread, strict=True)))
-    table["share"] = (table["strength"] ** 2 / variance.astype(float)).fillna(0)
-    table = table.sort_values("share", ascending=False, kind="stable")
+    table = interplay(source, features, "raw")
     return table.drop_duplicates(["feature", "other"], ignore_index=True)
+
+
+def interplay(source: Source, features: list[str], scale: ScaleName) -> pd.DataFrame:
+    """Interactions on a bounded number of rows, by their `share` of the prediction's variance."""
+    small, chosen = (
+        source.sampled(source.engine.affordable_rows(_PAIR_ROWS)),
+        make_scale(source, scale),
+    )
+    table = interactions(small, features=features, scale=scale).table
+    values = chosen.convert(source.engine.predict(small.data.in_memory().table, chosen.source))
+    # Classes share a scale, so a rare one's wobble is set against the liveliest.
+    spread = values.var(axis=1)
+    spread = np.maximum(spread, spread.max() * source.is_classifier)
+    variance = table["output"].map(dict(zip(chosen.outputs, spread, strict=True)))
+    table["share"] = (table["strength"] ** 2 / variance.astype(float)).fillna(0)
+    return table.sort_values("share", ascending=False, kind="stable")
 
 
 @remembered

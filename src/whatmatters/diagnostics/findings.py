@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from whatmatters.diagnostics.evidence import (
     GROUPED,
     TOO_FEW,
     has_skill,
+    interplay,
     leading,
     nouns,
     pairs,
@@ -44,9 +46,9 @@ _WAIT = "Settle the suspected leak first, since it distorts every other feature'
 def findings(source: Source) -> Findings:
     """What to know before trusting the ranking, each with its evidence and a next step.
 
-    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``miscalibrated``,
-    ``training_rows``, ``memorised``, ``correlated``, ``aliased``,
-    ``interaction``, ``extrapolation`` and ``failures``. ``low_fit`` and ``leak`` need y,
+    The kinds are ``low_fit``, ``few_rows``, ``leak``, ``miscalibrated``, ``training_rows``,
+    ``memorised``, ``correlated``, ``aliased``, ``interaction``, ``extrapolation``,
+    ``dependent_rows``, ``outliers`` and ``failures``. ``low_fit`` and ``leak`` need y,
     ``memorised`` needs ``train``, and ``failures`` a study.
     While a leak is suspected, no advice is given to leave out any other feature.
 
@@ -57,6 +59,7 @@ def findings(source: Source) -> Findings:
         ``"low"``), message and advice, the most serious first.
     """
     leak = list(_leaks(source))
+    ranking(source)  # first, since it can bring findings to light
     told = {finding.kind for finding in source.findings}  # the source knows the cause
     found = [
         *leak,
@@ -231,15 +234,22 @@ def _switched(source: Source) -> Iterator[Finding]:
 
 def _interactions(source: Source) -> Iterator[Finding]:
     table = pairs(source)
-    if source.origin.cross_fitted:  # a surrogate's interactions between noise are noise
-        real = ranking(source).query("verdict == 'matters'")["feature"]
-        table = table[table["feature"].isin(real) | table["other"].isin(real)]
+    if source.fit is not None:  # an interaction with noise is noise
+        real = ranking(source).query("low > 0")["feature"]
+        table = table[table["feature"].isin(real) & table["other"].isin(real)]
     twins = related(source).table.query("association > @_TWINS").set_index("feature")["group"]
+    other_scale: Any = "response" if source.origin.transform else None
+    if source.engine.predictor.has_probabilities:
+        other_scale = "logit"
     strong = table[table["share"] >= _STRONG].itertuples()
     for pair in [p for p in strong if twins.get(p.feature, 0) != twins.get(p.other, 1)][:3]:
+        # Effects that add up on one scale seem to interact on another.
+        names = [pair.feature, pair.other]
+        if other_scale and interplay(source, names, other_scale)["share"].max() < _STRONG / 2:
+            continue
         yield Finding(
             "interaction",
-            [pair.feature, pair.other],
+            names,
             "medium" if pair.share > 3 * _STRONG else "low",
             f"In the model, the effect of {quoted(pair.feature)} depends on {quoted(pair.other)}: "
             f"their interplay is about {min(pair.share, 1):.0%} of the predictions' variation.",

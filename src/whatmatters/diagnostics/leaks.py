@@ -18,8 +18,10 @@ from whatmatters.data.columns import (
     common_codes,
     is_number,
     is_ordered,
+    kind_of,
     quantiles,
 )
+from whatmatters.dependence.look import names_a_time
 
 MIN_ROWS = 30
 _EXACT = 0.9999  # R² of a formula; measurements do not reach it
@@ -33,6 +35,9 @@ _APART = 0.8  # enough for a class, if no other feature gets half as far
 def give_away(columns: Sequence[pd.Series], y: Floats, is_class: bool) -> dict[int, float]:
     """The columns that predict y almost perfectly each by itself, with the share explained."""
     truth = pd.get_dummies(y).to_numpy(float) if is_class else quantiles(as_codes(y)[0])
+    # A trend makes a date tell the target, honestly. That a date is there at all may not be honest.
+    dated = [kind_of(c) == "date" or names_a_time(str(c.name)) for c in columns]
+    columns = [c.isna() if is_date else c for c, is_date in zip(columns, dated, strict=True)]
     alone = np.array([_looked_up(column, truth.reshape(len(y), -1)) for column in columns])
     leaks = alone >= _ALONE["class" if is_class else "number"]
     if is_class and len(alone) > 1 and np.sort(alone)[-2] < alone.max() / 2:

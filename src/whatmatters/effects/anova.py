@@ -13,6 +13,7 @@ from whatmatters.text import listed, number
 
 if TYPE_CHECKING:
     from whatmatters.surrogate.classical.analysis import Analysis
+    from whatmatters.surrogate.scale import TargetScale
 
 
 @method
@@ -48,7 +49,7 @@ def anova(source: Source) -> Anova:
     )
 
 
-def anova_of(analysis: Analysis, source: Source) -> Anova:
+def anova_of(analysis: Analysis, source: Source, scale: TargetScale | None) -> Anova:
     from whatmatters.surrogate.classical.table import anova_table
 
     table, error = anova_table(analysis)
@@ -66,11 +67,12 @@ def anova_of(analysis: Analysis, source: Source) -> Anova:
         notes.append(f"{said} (p = {number(row.p_value, 2)}).")
     if aliased := table["term"][table["aliases"].map(bool)].tolist():
         notes.append(f"The effect of {listed(aliased)} includes that of any term aliased with it.")
+    name = source.targets[0].name
     return Anova(
         table=table,
         fit=Fit(analysis.score, len(analysis.design), False, source.dropped),
         notes=tuple(notes),
-        target=source.targets[0].name,
+        target=name if scale is None else scale.describe(name),
         sigma=float(error.variance**0.5),
         error_df=error.df,
         by_lenth=error.by_lenth,

@@ -63,11 +63,8 @@ def drop_column_importance(
     """
     refits, chosen = learners(source, _MEASURE), choose_groups(source, features, groups)
     columns, judge = list(chosen.values()), choose_loss(source, loss)
-    moments, order = _compare(source, source.folds, refits, judge, columns), None
-    if ranked := source.rank_folds:
-        refits = [fold.learner for fold in ranked if fold.learner]
-        order = _compare(source, ranked, refits, choose_loss(source, None, ranked), columns)
-    return with_verdicts(source, _MEASURE, judge, chosen, moments, order)
+    moments = _compare(source, source.folds, refits, judge, columns)
+    return with_verdicts(source, _MEASURE, judge, chosen, moments)
 
 
 def _compare(

@@ -16,11 +16,12 @@ from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
 from whatmatters.statistics.recalibration import Recalibrated
-from whatmatters.statistics.verdicts import judge
+from whatmatters.statistics.verdicts import Doubt, judge
 from whatmatters.text import listed
 
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
 
+_TOLD = ("dependent_rows", "outliers")  # findings that changed the numbers
 _COLUMNS = ["low", "high", "std", "p_value", "share", "verdict", "train_importance"]
 _COLUMNS += ["rank_low", "rank_high", "few_rows"]
 
@@ -65,26 +66,29 @@ def with_verdicts(
     loss: Loss,
     groups: Mapping[str, Sequence[int]],
     moments: Moments,
-    order: Moments | None = None,
     notes: Sequence[str] = (),
+    *,
+    doubt: Doubt | None = None,
+    skilled: bool | None = None,
     **extra: Any,
 ) -> Importance:
-    """The result with its intervals and verdicts. `order` comes from `source.rank_folds`.
-
-    `extra` adds columns or replaces them.
-    """
-    fit, names = source.fit, list(groups)
-    skilled = not source.origin.cross_fitted or (fit is not None and fit.score > 0)
-    skilled &= source.origin.held_out
-    found = judge(moments, cross_fitted=source.origin.cross_fitted, skilled=skilled, order=order)
+    """The result with its intervals and verdicts. `extra` adds columns or replaces them."""
+    origin, names, rows = source.origin, list(groups), source.effective_rows
+    if skilled is None:
+        skilled = not origin.cross_fitted or (source.fit is not None and source.fit.score > 0)
+    found = judge(
+        moments,
+        cross_fitted=origin.cross_fitted,
+        is_surrogate=origin.is_surrogate,
+        skilled=skilled and origin.held_out,
+        doubt=doubt,
+        effective_rows=None
+        if rows is None
+        else np.array([rows[js].min() for js in groups.values()]),
+    )
     notes = list(notes)
-    if order is not None:
-        notes.append(
-            "p_value and verdict are about the order of the trials; importance and its interval "
-            "are in the objective's units."
-        )
-    elif not skilled:
-        why = "does not beat a constant guess" if source.origin.held_out else "has seen these rows"
+    if not (skilled and origin.held_out):
+        why = "does not beat a constant guess" if origin.held_out else "has seen these rows"
         notes.append(f"The model {why}, so no effect is established.")
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
@@ -117,6 +121,7 @@ def as_importance(
     found.setdefault("rank_high", len(low) - np.searchsorted(np.sort(high), low, "left"))
     columns = {name: found[name] for name in _COLUMNS if name in found} | found
     table = ranking(list(groups), importance, **columns)
+    notes = [*notes, *(f"{f.message} {f.advice}" for f in source.findings if f.kind in _TOLD)]
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(
         table=table,

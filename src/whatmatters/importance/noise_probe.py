@@ -75,7 +75,9 @@ def noise_probe(
         Fold(learner.engine(predictor, sample.table, source.n_threads), sample)
         for predictor, learner, sample in zip(predictors, refits, samples, strict=True)
     ]
-    refitted = source.with_models(folds[0].engine, folds, data=samples[0], train=None)
+    refitted = source.with_models(
+        folds[0].engine, folds, data=samples[0], train=None, effective_rows=None
+    )
     result = permutation_importance(
         refitted, loss=loss, features=wanted + names, n_repeats=n_repeats
     )

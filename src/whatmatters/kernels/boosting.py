@@ -13,6 +13,7 @@ FIELDS = 7
 
 _RIDGE = 1.0
 _LONGEST_STEP = 10.0  # a rare class has so little curvature that Newton's step overshoots
+_FLAG_LIGHTEST = 0.15  # of the usual least weight; a flag has one split, so cannot chase noise
 _TIE = 1 + 1e-9  # rounding must not decide between equal splits
 
 
@@ -41,17 +42,18 @@ def _best_split(
     for turn in range(len(offset) - 1):
         j = (first + turn) % (len(offset) - 1)
         gaps = offset[j]
+        least = lightest * (_FLAG_LIGHTEST if offset[j + 1] - gaps <= 3 else 1.0)
         has_gaps = sums[gaps, 1] > 1e-9
         for side in range(1 + has_gaps):
             g, h = side * sums[gaps, 0], side * sums[gaps, 1]
             for b in range(gaps + 1, offset[j + 1]):
                 g += sums[b, 0]
                 h += sums[b, 1]
-                if curvature - h < lightest:
+                if curvature - h < least:
                     break
                 left, right = h + _RIDGE, curvature - h + _RIDGE
                 fit = g * g * right + (gradient - g) ** 2 * left
-                if fit > best * _TIE * left * right and h >= lightest:
+                if fit > best * _TIE * left * right and h >= least:
                     best, chosen, last = fit / (left * right), j, b - gaps
                     gap_left = side == 1 if has_gaps else left > right * _TIE
     return best - unsplit, chosen, last, gap_left
@@ -64,6 +66,7 @@ def grow(
     edges: Floats,
     slopes: Floats,
     first: int,
+    root: tuple[int, int],
     rate: float,
     lightest: float,
     rows: Array,
@@ -75,7 +78,8 @@ def grow(
     """Grow one tree into `nodes`, add it to `score`, and return its number of nodes.
 
     Row i's input j is in bin `offset[j] + bins[i, j]`, which ends at that entry of `edges`; an
-    input's first bin holds its gaps. Ties go to the first input from `first` on. `rows`, `sums`
+    input's first bin holds its gaps. Ties go to the first input from `first` on. `root` is
+    the input and last left bin of the first split, unless the input is -1. `rows`, `sums`
     and `stack` are scratch space, and the stack's length less one is the tree's depth.
 
     The node at each level of the stack has its bins' sums at that level of `sums`. Only the
@@ -94,7 +98,9 @@ def grow(
             gradient += sums[top, b, 0]
             curvature += sums[top, b, 1]
         gain, j, last, gap_left = 0.0, -1, 0, False
-        if depth > 0 and curvature >= 2 * lightest:
+        if node == 0 and root[0] >= 0:
+            j, last = root
+        elif depth > 0 and curvature >= 2 * lightest:
             gain, j, last, gap_left = _best_split(
                 sums[top], offset, first, gradient, curvature, lightest
             )

@@ -19,8 +19,11 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$"
 )
-_COUNTER = re.compile(r"(?i)(number|index|code|(?<![a-z])(row|no|nr|num)|#)\W?$")
-_TIME = re.compile(r"(?i)(?<![a-z])(year|month|week|day|hour|time|step|epoch|age)s?(?![a-z])")
+_COUNTER = re.compile(
+    r"(?i)(number|index|code|order|(?<![a-z])(row|no|nr|num|seq)|#)\W?$|^(i|obs(ervation)?|case"
+    r"|sample|specimen|record|entry|item|serial|run|trial|test|experiment|patient|subject|person"
+    r"|participant|respondent|customer|unnamed.*|(?-i:X))?$"
+)
 
 
 def typed(column: pd.Series) -> pd.Series:
@@ -82,9 +85,8 @@ def why_no_feature(name: str, column: pd.Series) -> str | None:
     values = column.dropna().to_numpy(float)
     if (values != values.round()).any():
         return None
-    counts_rows = np.ptp(values) + 1 == len(column) == column.nunique() and (
-        _COUNTER.search(name) or (column.is_monotonic_increasing and not _TIME.search(name))
-    )
+    # Only the name tells a count of the rows from a sweep of whole numbers.
+    counts_rows = np.ptp(values) + 1 == len(column) == column.nunique() and _COUNTER.search(name)
     return "identifier" if counts_rows or _IDENTIFIER.search(name) else None
 
 

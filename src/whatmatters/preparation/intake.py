@@ -32,6 +32,7 @@ def take_in(
     choose(task, Task | None, option("task").rstrip("="))
     selection = _open(data, target, feasible_only, seed)
     selection.wanted, selection.task = features, task or selection.task
+    selection.independent, cluster = cluster is False, None if cluster is False else cluster
     if isinstance(cluster, str):
         selection.cluster_column = match_name(cluster, list(selection.columns))
         cluster = selection.columns[selection.cluster_column].to_numpy()

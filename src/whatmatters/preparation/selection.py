@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.arguments import Features, Task, as_list, match_name
+from whatmatters.arguments import Features, Task, Transform, as_list, match_name
 from whatmatters.arrays import Ints
 from whatmatters.data.columns import is_number
 from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
+from whatmatters.dependence.noise import Noise
 from whatmatters.errors import TooFewRows
 from whatmatters.preparation import columns as screening
+from whatmatters.results.findings import Finding
+from whatmatters.surrogate.scale import TargetScale
 from whatmatters.text import listed, option
 
 MIN_ROWS = 10
@@ -35,6 +38,14 @@ class Selection:
     wanted: Features = None
     cluster_column: str | None = None
     clusters: Ints | None = None
+    independent: bool = False
+    keep_outliers: bool = False
+    transform: Transform = "auto"
+    # What examining them brought to light.
+    noise: Noise | None = None
+    order: Ints | None = None  # of the kept rows, if they are a series
+    scale: TargetScale | None = None
+    findings: list[Finding] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
 
@@ -49,7 +60,7 @@ class Selection:
     def facts(self) -> dict[str, Any]:
         """What a source keeps of all this."""
         record = {"dropped": self.dropped, "left_out": self.left_out, "notes": tuple(self.notes)}
-        return {"study": self.study, **record}
+        return {"study": self.study, "findings": tuple(self.findings), **record}
 
     def drop(self, rows: Any, reason: str) -> None:
         """Leave out the marked rows. Each counts under the first reason that applies to it."""
@@ -88,7 +99,8 @@ class Selection:
                 raise ValueError(f"{name!r} holds lists or the like. Split it into columns first.")
             found[name] = column
             if stray := self.columns[name].count() - column.count():
-                self.notes.append(f"Cells of {name!r} that are only text ({stray:,}) are gaps.")
+                self.notes.append(f"Cells of {name!r} that are only text ({stray:,}) are missing.")
+            self.columns[name] = column  # which need not be typed again
         if not found:
             reasons = listed([f"{name!r}: {why}" for name, why in self.left_out.items()], 10, str)
             raise ValueError(

@@ -125,16 +125,20 @@ def _fill_unasked(selection: Selection, study: Study, seed: int) -> None:
 
 def where_trials_lie(study: Study, frame: pd.DataFrame) -> list[str]:
     """A note, if the ranges are declared: the fit says little about where no trial went."""
-    ranges = {name: study.distributions[name] for name in frame if name in study.distributions}
-    if not ranges:
+    if not any(name in study.distributions for name in frame):
         return []
-    places = [crowd(name, frame[name].dropna(), declared) for name, declared in ranges.items()]
-    if not (found := [place for place in places if place]):
+    if not (found := crowds(study, frame)):
         return ["The trials are spread over the declared ranges."]
     return [
         f"The trials crowd: {listed(found, 3, str)}. The fit is measured where they lie, "
         "and may be much worse in the rest of the space."
     ]
+
+
+def crowds(study: Study, frame: pd.DataFrame) -> list[str]:
+    ranges = {name: study.distributions[name] for name in frame if name in study.distributions}
+    places = (crowd(name, frame[name].dropna(), declared) for name, declared in ranges.items())
+    return [place for place in places if place]
 
 
 def crowd(name: str, values: pd.Series, declared: Distribution) -> str | None:

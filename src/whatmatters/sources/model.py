@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.survival import is_survival
 from whatmatters.data.truth import as_offset, as_sample, target_names
+from whatmatters.dependence import with_clusters
 from whatmatters.engines.choose import EngineName, choose_engine
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
@@ -36,6 +37,19 @@ class ModelSource(Fitted):
     """One model, judged on the rows that came with it."""
 
     snapshot: RowSnapshot
+    seeks_clusters: bool
+
+    @property
+    def scored(self) -> tuple[Fold, ...]:
+        return self.held_out
+
+    def _make_folds(self) -> Iterable[Fold]:
+        """Clusters are sought only now, so that curves and SHAP do not wait for the search."""
+        (fold,) = self.held_out
+        if self.seeks_clusters:
+            data, found = with_clusters(fold.data, self.targets)
+            fold, self.findings = replace(fold, data=data), (*self.findings, *found)
+        return (fold,)
 
     def check_unchanged(self) -> None:
         self.snapshot.check()
@@ -62,6 +76,7 @@ def model_source(
 ) -> ModelSource:
     """The arguments are those of `explain`."""
     model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot()
+    is_sought, cluster = cluster is None, None if cluster is False else cluster
     rows = given_rows(model, X, y, feature_names, offset, cluster, snapshot)
     old = None if train is None else training_rows(train, rows, snapshot)
     predictor, is_flipped = _predictor(model, rows, task, classes, loss, positive)
@@ -113,6 +128,7 @@ def model_source(
         whole=chosen,
         held_out=(Fold(chosen, data, learner),),
         snapshot=snapshot,
+        seeks_clusters=is_sought,
         n_threads=n_threads,
         seed=seed,
     )

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
+from whatmatters.data.study import Study
+from whatmatters.dependence.series import standardised
 from whatmatters.engines.base import Engine
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.preparation.columns import looks_logarithmic
 from whatmatters.preparation.selection import Selection
-from whatmatters.preparation.trials import where_trials_lie
+from whatmatters.preparation.trials import crowds, where_trials_lie
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Origin, Source
+from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import CrossFit
-from whatmatters.surrogate.folds import split, standard_score
+from whatmatters.surrogate.folds import split, split_series, standard_score
 from whatmatters.surrogate.model import Problem
+
+_RARE = 0.05  # of the rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -37,14 +43,16 @@ class SurrogateSource(Source):
     def _make_folds(self) -> Iterable[Fold]:
         return self.models.folds(self.models.winner)
 
-    @cached_property
-    def rank_folds(self) -> tuple[Fold, ...]:
-        if self.study is None or self.is_classifier:
+    @property
+    def rivals(self) -> Sequence[Engine]:
+        if self.study is None or not crowds(self.study, self.data.in_memory().table.native):
             return ()
-        own = self.models
-        ranks = pd.Series(np.asarray(own.sample.y)[0]).rank().to_numpy()
-        models = CrossFit(own.problem, replace(own.sample, y=ranks[None]), own.fold, own.n_threads)
-        return models.folds(models.winner)
+        winner, tried = self.models.winner, self.models.models
+        return [
+            models[0].engine(self.n_threads)
+            for kind, models in tried.items()
+            if models and kind not in (winner, Additive)  # which denies every interaction
+        ]
 
     @cached_property
     def boosted(self) -> Source:
@@ -53,7 +61,8 @@ class SurrogateSource(Source):
             note = "These are the splits of the surrogate, gradient-boosted trees."
             trees = self.with_models(self.engine, self.folds)
         else:
-            note = "These are the boosted trees' splits; the Gaussian process in use has none."
+            kind = self.models.winner.description
+            note = f"These are boosted trees' splits. The surrogate, {kind}, has none."
             trees = self.with_models(self.models.whole(Boosting), self.models.folds(Boosting))
         trees.fit, trees.notes = self.fit, (*self.notes, note)
         return trees
@@ -67,29 +76,68 @@ def _impurity(source: SurrogateSource, **options: Any) -> Importance:
 def surrogate_source(selection: Selection, n_threads: int, seed: int) -> Source:
     selection.check_target()
     target, rows = selection.sample(selection.features())
-    assert rows.y is not None
     frame, study, is_classifier = rows.table.native, selection.study, target.classes is not None
-    score = standard_score(rows.y[0], is_classifier)
-    coding = Coding.of(frame, score, _logged(rows, selection))
+    score = standard_score(rows.target, is_classifier)
+    coding = Coding.of(frame, score, logged_columns(frame, study))
     if study is not None:
         coding = coding.following(study.conditions, frame)
         selection.notes += where_trials_lie(study, frame)
-    sample, fold = split(rows, coding(frame), score, is_classifier, seed)
+    problem = Problem(target, coding, seed, scale=selection.scale, noise=selection.noise)
+    numbers, kind = coding(frame), SurrogateSource
+    if selection.order is None:
+        sample, fold = split(rows, numbers, score, is_classifier, seed, selection.independent)
+    else:
+        from whatmatters.sources.series import SeriesSource
+
+        (sample, fold), kind = split_series(rows, selection.order), SeriesSource
     origin = Origin(
         "a surrogate, fitted to these data for this report",
         f"{fold.max() + 1} folds, each by a model that had not seen it",
         is_surrogate=True,
         cross_fitted=True,
+        transform=selection.scale.name if selection.scale else None,
     )
-    models = CrossFit(Problem(target, coding, seed), sample, fold, n_threads)
-    settings = {"n_threads": n_threads, "seed": seed, **selection.facts}
-    return SurrogateSource(data=rows, targets=(target,), origin=origin, models=models, **settings)
+    return kind(
+        data=rows,
+        targets=(target,),
+        origin=origin,
+        models=CrossFit(problem, sample, fold, n_threads),
+        loss=_usual_loss(problem, rows.target, selection),
+        effective_rows=_effective_rows(problem, sample),
+        n_threads=n_threads,
+        seed=seed,
+        **selection.facts,
+    )
 
 
-def _logged(rows: Sample, selection: Selection) -> list[int]:
-    declared = {} if selection.study is None else selection.study.distributions
+def _usual_loss(problem: Problem, y: Floats, selection: Selection) -> Any:
+    if problem.scale is not None:
+        return problem.scale.loss(problem.target)
+    is_rare = problem.target.classes and np.bincount(y.astype(np.intp)).min() < _RARE * len(y)
+    # The Brier score hardly sees a chance that goes from 0.1% to 3%.
+    return (
+        "log_loss"
+        if is_rare and len(problem.target.outputs) == 1 and selection.order is None
+        else None
+    )
+
+
+def _effective_rows(problem: Problem, sample: Sample) -> Floats | None:
+    """For each feature, how many independent rows would show its effect as well as these do."""
+    if (whiten := problem.whitening(sample.cluster, always=True)) is None:
+        return None
+    values = np.vstack(
+        [problem.coding(sample.table.native), problem.target_values(sample.target)[:1]]
+    )
+    values = standardised(values)
+    kept = np.square(whiten(values)).sum(axis=1)
+    return len(sample) * kept[:-1].clip(1e-9) / kept[-1]
+
+
+def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:
+    declared = {} if study is None else study.distributions
     return [
         j
-        for j, (name, column) in enumerate(rows.table.native.items())
+        for j, (name, column) in enumerate(frame.items())
         if (declared[name].log if name in declared else looks_logarithmic(column))
     ]

@@ -34,6 +34,7 @@ class Moments:
     powers: Floats  # (4, groups): sums of the pulls to the power 2, 3, 4; of the squared weights
     twice: Floats  # what the sum of squared pulls counts twice, since a pair has two ends
     changed: Bools
+    magnitude: float = 1.0  # the unit of the pulls, whose fourth powers must stay in range
 
 
 def merge(pieces: Iterable[Moments]) -> Moments:
@@ -44,8 +45,10 @@ def merge(pieces: Iterable[Moments]) -> Moments:
     weights = np.array([part.weight for part in parts])
     share = weights / weights.sum()
     mean = share @ [part.mean for part in parts]
-    powers = np.sum([part.powers for part in parts], axis=0)
-    powers[0] += sum((part.mean - mean) ** 2 * part.powers[3] for part in parts)
+    magnitude = max(part.magnitude for part in parts)
+    ratios = [(part.magnitude / magnitude) ** np.array([[2], [3], [4], [0]]) for part in parts]
+    powers = np.sum([part.powers * ratio for part, ratio in zip(parts, ratios, strict=True)], 0)
+    powers[0] += sum(((part.mean - mean) / magnitude) ** 2 * part.powers[3] for part in parts)
     shortest = min(part.repeats.shape[1] for part in parts)
     return Moments(
         weights.sum(),
@@ -55,8 +58,9 @@ def merge(pieces: Iterable[Moments]) -> Moments:
         mean,
         np.tensordot(share, [part.repeats[:, :shortest] for part in parts], 1),
         powers,
-        np.sum([part.twice for part in parts], axis=0),
+        np.sum([part.twice * ratio[0] for part, ratio in zip(parts, ratios, strict=True)], axis=0),
         np.any([part.changed for part in parts], axis=0),
+        magnitude,
     )
 
 
@@ -111,6 +115,10 @@ class Tally:
         n_rows = y.shape[1]
         self.loss, self.y = loss.within(cluster), y
         self.weight = np.ones(n_rows) if weight is None else np.array(weight, float)
+        self.constant = loss.constant(y, self.weight) if self.weight.any() else 0.0
+        size = abs(self.constant)
+        self.magnitude = size if 0 < size < 1e-20 or 1e20 < size < np.inf else 1.0
+        self.scaled = self.weight / self.magnitude  # what `sum_rises` must be given
         self.unit = np.arange(n_rows) if cluster is None else np.unique_inverse(cluster)[1]
         if isinstance(loss, Scorer):
             self.unit = self.unit % N_BLOCKS
@@ -164,9 +172,9 @@ class Tally:
             losses = np.array([loss.rises(y, weight, self.unit, base, *pair) for pair in pairs])
             self.base[:], before, index = loss.value(y, weight, base[:, None]), 0 * weight, None
         if index is None:
-            sums = sum_rises(losses, before, weight)
+            sums = sum_rises(losses, before, self.scaled)
         else:
-            sums = sum_rises(losses, before, weight, index, range(n_rows), n_rows)
+            sums = sum_rises(losses, before, self.scaled, index, range(n_rows), n_rows)
             self.count_donors(groups, index)
         self.add(groups, slice(None), run, 0, sums)
 
@@ -182,12 +190,13 @@ class Tally:
             weight.sum(),
             int(np.count_nonzero(np.bincount(self.unit, weight))),
             float(self.base @ weight / total),
-            self.loss.constant(self.y, weight) if weight.any() else 0.0,
-            mean,
-            repeats,
+            self.constant,
+            mean * self.magnitude,
+            repeats * self.magnitude,
             powers / float(n_repeats) ** np.array([[2], [3], [4], [2]]),
             spread * self.given.any() / n_repeats**2,
             self.squares > 0,
+            self.magnitude,
         )
 
 
@@ -208,3 +217,12 @@ def paired(
     tally = Tally(loss, y, weight, cluster, others.shape[1], 1)
     tally.add_stored(slice(None), slice(None), base, np.array(others[..., None], float), None)
     return tally.moments()
+
+
+def of_rises(rises: Floats, cluster: Ints, base: float, constant: float, changed: Bools) -> Moments:
+    """From one value for each group and row, whose means are the estimates."""
+    mean, unit, magnitude = rises.mean(axis=1), np.unique_inverse(cluster)[1], constant or 1.0
+    powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
+    add_powers(rises / magnitude, np.ones((1, len(unit))), mean / magnitude, unit, scratch, powers)
+    size = len(unit), unit.max() + 1
+    return Moments(*size, base, constant, mean, mean[:, None], powers, 0 * mean, changed, magnitude)

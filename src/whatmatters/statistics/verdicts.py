@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -13,6 +14,7 @@ from whatmatters.statistics.moments import Moments
 LEVEL = 0.05
 NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
 FLOOR, FLOOR_UNITS = 0.02, 500  # for folds: of a constant's loss, shrinking beyond so many rows
+UNSEEN = 16  # times the loss over the rows: an importance that a surrogate may well have missed
 FEW = 6.0  # units that carry an estimate
 
 
@@ -32,7 +34,7 @@ class Estimate:
         n = max(moments.n_units, 2)
         # Folds share their training rows, so there the double count stays in as a margin.
         variance = second if cross_fitted else np.clip(second - moments.twice, second / 2, second)
-        error = np.sqrt(variance * n / (n - 1)) / moments.weight
+        error = np.sqrt(variance * n / (n - 1)) / moments.weight * moments.magnitude
         known = fourth > 0
         carriers = second**2 / np.where(known, fourth, np.inf)
         # A sample understates the skew of a long tail, and a variance that rests on few units is
@@ -47,7 +49,7 @@ class Estimate:
         below, above = np.maximum(t, self._unbend(t)), np.minimum(-t, self._unbend(-t))
         return self.mean - below * self.error, self.mean - above * self.error
 
-    def p_value(self, sign: int, floor: float) -> Floats:
+    def p_value(self, sign: int, floor: Floats | float) -> Floats:
         """Against the claim that `sign` x the true mean is at most `floor`."""
         excess, skew = sign * self.mean - floor, sign * self.skew
         t = excess / np.where(self.error > 0, self.error, np.inf)
@@ -70,31 +72,45 @@ def holm(p_values: Floats) -> Bools:
     return rejected
 
 
+class Doubt(NamedTuple):
+    """Factors for an interval's ends that allow for the model's own uncertainty."""
+
+    down: Floats | float = 1.0
+    up: Floats | float = 1.0
+
+
 def judge(
-    moments: Moments, *, cross_fitted: bool, skilled: bool = True, order: Moments | None = None
+    moments: Moments,
+    *,
+    cross_fitted: bool,
+    is_surrogate: bool = False,
+    skilled: bool = True,
+    doubt: Doubt | None = None,
+    effective_rows: Floats | None = None,
 ) -> dict[str, Array]:
-    """The columns low, high, p_value, verdict, rank_low, rank_high and few_rows.
+    """The columns low, high, p_value, verdict and few_rows.
 
     `skilled` says that cross-fitted models beat a constant guess; nothing matters otherwise.
-    `order`, from models of an objective's ranks, takes over the tests.
     """
-    estimate = Estimate.of(moments, cross_fitted)
+    estimate, doubt = Estimate.of(moments, cross_fitted), doubt or Doubt()
+    n_rows = moments.n_units if effective_rows is None else effective_rows
     low, high = estimate.interval()
     # Where predictions moved and no loss did, the rule of three bounds what more rows might show.
     unseen = (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
-    low, high = low - unseen, high + unseen
+    low, high = (
+        np.minimum(low, low * doubt.down) - unseen,
+        np.maximum(high, high * doubt.up) + unseen,
+    )
+    if is_surrogate and cross_fitted:  # its claims are about the data, and not about itself
+        high = np.maximum(high, 0) + UNSEEN * abs(moments.base) / n_rows
     negligible = high < NEGLIGIBLE * max(moments.constant - moments.base, 0)
-    tested, test = moments, estimate
-    if order is not None:
-        tested, test = order, Estimate.of(order, cross_fitted)
-        skilled = order.base < order.constant
-        negligible &= test.interval()[1] < NEGLIGIBLE * (order.constant - order.base)
-    reach = max(tested.constant, tested.constant - tested.base, 0)
-    floor = cross_fitted * FLOOR * reach * min(1, FLOOR_UNITS / tested.n_units)
-    p_value = test.p_value(1, floor) if skilled else np.ones(len(low))
-    unused = ~(moments.changed | tested.changed)
+    reach = max(moments.constant, moments.constant - moments.base, 0)
+    floor = cross_fitted * FLOOR * reach * np.minimum(1, FLOOR_UNITS / n_rows)
+    p_value = estimate.p_value(1, floor) if skilled else np.ones(len(low))
+    unused = ~moments.changed & (negligible | (not (is_surrogate and cross_fitted)))
+    harmful = holm(estimate.p_value(-1, floor)) & (high < 0) & skilled
     verdict = np.select(
-        [unused, holm(p_value), holm(test.p_value(-1, floor)) & skilled, negligible],
+        [unused, holm(p_value) & (low > 0), harmful, negligible],
         ["unused", "matters", "harmful", "negligible"],
         "unclear",
     )
@@ -103,7 +119,5 @@ def judge(
         "high": high,
         "p_value": p_value,
         "verdict": verdict.astype(object),
-        "rank_low": 1 + len(low) - np.searchsorted(np.sort(low), high, "right"),
-        "rank_high": len(low) - np.searchsorted(np.sort(high), low, "left"),
         "few_rows": (estimate.carriers < FEW) & moments.changed,
     }

@@ -6,7 +6,7 @@ small table, and the surrogate needs thousands of trees.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,14 @@ import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import Sample
+from whatmatters.dependence.noise import Whitening
 from whatmatters.engines.base import Engine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.kernels import boosting as kernels
 from whatmatters.models.trees import Growth, TreeModel, Trees
+from whatmatters.statistics.smoother import probabilities
 from whatmatters.surrogate.folds import N_FOLDS, deal
-from whatmatters.surrogate.model import Surrogate, probabilities
+from whatmatters.surrogate.model import Surrogate
 
 _FEW_LEVELS = 12  # up to here a level has an indicator; beyond, it becomes its mean target
 _PRIOR_ROWS = 10  # the weight of the overall mean in a level's
@@ -28,6 +30,7 @@ _PATIENCE = 15  # rounds
 _PROGRESS = 1e-4  # of the constant guess's loss; a smaller gain is not worth more trees
 _JUDGES = 150  # rows that should decide when to stop; small tables need several splits for that
 _PLENTY = 5000  # rows, from which the few that decide when to stop are not missed
+_PAIRED = 300  # inputs among which pure interactions are sought
 _CHUNK = 4096  # rows that stay in the cache while all the trees pass
 
 
@@ -40,13 +43,17 @@ class Boosting(Surrogate):
     def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Boosting]) -> None:
         target, seed = self.problem.target, self.problem.seed
         labels = None if target.classes is None else y
-        truth = y[None]
-        if target.classes is not None:
-            truth = 1.0 * (y == np.arange(len(target.classes))[-len(target.outputs) :, None])
+        truth = self.problem.target_values(y, scaled=False)
         group = np.arange(len(y)) if train.cluster is None else train.cluster
         fold = deal(group, labels, N_FOLDS * (1 if len(y) < _PLENTY else 2), seed)
         inputs = self._learn_levels(numbers, truth, fold)
-        start = partial(_Run, inputs, *_bin(inputs), truth, labels is not None)
+        bins, edges = _bin(inputs)
+
+        def whitening(rows: Array) -> Whitening | None:
+            return self.problem.whitening(group[rows]) if rows.any() else None
+
+        roots = _hidden_roots(bins, truth)
+        start = partial(_Run, inputs, bins, edges, truth, labels is not None, roots, whitening)
         if folds:
             self.n_rounds = round(np.mean([model.n_rounds for model in folds]))
         else:
@@ -58,6 +65,8 @@ class Boosting(Surrogate):
         while len(run.rounds) < self.n_rounds:
             run.advance()
         self.base, self.rounds = run.base, run.rounds[: self.n_rounds]
+        if run.whiten is not None:  # the changes between rows say little about their level
+            self.base = self.base + (run.truth - run.score).mean(axis=1)
 
     def _learn_levels(self, numbers: Floats, truth: Floats, fold: Ints) -> Floats:
         """Make each nominal column's table of inputs, and return the training rows' inputs."""
@@ -131,9 +140,12 @@ class _Run:
         edges: list[Floats],
         truth: Floats,
         is_classifier: bool,
+        roots: list[tuple[int, int]],
+        whitening: Callable[[Array], Whitening | None],
         held: Array,
     ) -> None:
         self.is_classifier, self.rounds = is_classifier, list[list[Floats]]()
+        self.roots, self.whiten, self.held_whiten = roots, whitening(~held), whitening(held)
         self.bins, self.truth = bins[~held], truth[:, ~held]
         self.held_inputs, self.held_truth = inputs[held], truth[:, held]
         self.offset, self.edges = np.cumsum([0, *map(len, edges)]), np.concatenate(edges)
@@ -166,15 +178,34 @@ class _Run:
         if self.is_classifier:
             np.multiply(guess, 1 - guess, out=self.slopes[:, 1])
         trees: list[Floats] = []
-        layout = self.bins, self.offset, self.edges
+        turn, odd = divmod(len(self.rounds), 2)
+        root = self.roots[turn % len(self.roots)] if self.roots and not odd else (-1, 0)
         for k, score in enumerate(self.score):
-            settings = len(self.rounds), self.rate, self.lightest[k]
-            size = kernels.grow(*layout, self.slopes[k], *settings, *self.scratch, score)
-            trees.append(self.nodes[:size].copy())
+            if self.whiten is None:
+                trees.append(self._grown(k, root, score))
+            else:
+                trees.append(self._grown_on_changes(root, self.whiten))
             kernels.add_tree(trees[k], self.held_inputs, self.held_score[k])
         self.rounds.append(trees)
-        error = (self.held_truth - self._response(self.held_score)).ravel()
-        return float(error @ error)
+        error: Floats = self.held_truth - self._response(self.held_score)
+        error = error if self.held_whiten is None else self.held_whiten(error)
+        return float(np.vdot(error, error))
+
+    def _grown(self, k: int, root: tuple[int, int], score: Floats) -> Floats:
+        layout = self.bins, self.offset, self.edges
+        settings = len(self.rounds), root, self.rate, self.lightest[k]
+        size = kernels.grow(*layout, self.slopes[k], *settings, *self.scratch, score)
+        return self.nodes[:size].copy()
+
+    def _grown_on_changes(self, root: tuple[int, int], whiten: Whitening) -> Floats:
+        """A tree for the whitened error's gradient, scaled to the step that suits that error."""
+        error, step = whiten(self.slopes[:, 0]), np.zeros_like(self.score)
+        self.slopes[:, 0] = whiten.transposed(error)
+        tree, change = self._grown(0, root, step[0]), whiten(step)[0]
+        length = 2 * self.rate * (change @ error[0]) / (change @ change or 1)
+        tree[:, kernels.VALUE] *= length
+        self.score += length * step
+        return tree
 
     def _response(self, score: Floats) -> Floats:
         return probabilities(score) if self.is_classifier else score
@@ -191,6 +222,23 @@ def _stop_early(runs: Sequence[_Run]) -> int:
         elif done - n_rounds >= _PATIENCE:
             break
     return n_rounds
+
+
+def _hidden_roots(bins: Array, truth: Floats) -> list[tuple[int, int]]:
+    """First splits for the pairs of inputs that act only together, which greedy splits miss."""
+    some = np.s_[:: 1 + len(bins) // _PLENTY]
+    ranks, y = bins[some, :_PAIRED].astype(float), truth[:, some] - truth.mean(axis=1)[:, None]
+    middle, size = ranks.mean(axis=0), ranks.std(axis=0)
+    ranks = (ranks - middle) / np.where(size > 0, size, np.inf)
+    alone = y[-1] @ ranks / len(ranks)
+    y = y[-1] - ranks @ (alone * (alone**2 * len(ranks) > 9 * y[-1].var()))
+    weighted = ranks * (y / (np.linalg.norm(y) or 1))[:, None]
+    score = np.triu((weighted.T @ ranks) ** 2 / ((weighted**2).T @ ranks**2 + 1e-9), 1)
+    shows = alone**2 * len(ranks) > 9 * truth[-1].var()
+    score[shows], score[:, shows] = 0, 0
+    best = np.argsort(-score, axis=None)[:3]
+    firsts = best[score.flat[best] > 2 * np.log(20 * len(score) ** 2)] // len(score)
+    return [(int(j), int(middle[j])) for j in firsts]
 
 
 def _bin(inputs: Floats) -> tuple[Array, list[Floats]]:

@@ -23,6 +23,7 @@ class Coding:
     logged: Collection[int]
     # For each conditional parameter, parents first: when it is in use, and its usual value.
     conditions: Mapping[str, tuple[Condition, Any]] = field(default_factory=dict)
+    origins: Mapping[int, int] = field(default_factory=dict)  # of integers too long for floats
 
     @classmethod
     def as_listed(cls, frame: pd.DataFrame) -> Coding:
@@ -41,7 +42,13 @@ class Coding:
             codes, size = frame.iloc[:, j].cat.codes.to_numpy(np.intp) + 1, len(levels[j]) + 1
             sums = [np.bincount(codes, score**k, size)[1:].round(4) for k in (2, 1, 0)]
             levels[j] = levels[j][np.lexsort(sums)]
-        return cls(levels, nominal, frozenset(logged))
+        whole = [(j, frame.iloc[:, j]) for j, kind in enumerate(frame.dtypes) if kind.kind in "iu"]
+        origins = {j: c.min() for j, c in whole if c.count() and share_digits(c.min(), c.max())}
+        return cls(levels, nominal, frozenset(logged), origins=origins)
+
+    def width(self, n_columns: int) -> int:
+        """The number of inputs, if each level were one."""
+        return n_columns + sum(len(self.levels[j]) - 1 for j in self.nominal)
 
     def following(self, conditions: Mapping[str, Condition], frame: pd.DataFrame) -> Coding:
         """A coding in which a parameter's parents decide whether it is in use.
@@ -73,6 +80,7 @@ class Coding:
         if j in self.levels:
             values = pd.Categorical(column)
             return np.append(self.levels[j].get_indexer(values.categories), np.nan)[values.codes]
+        column = column - self.origins[j] if j in self.origins else column
         numbers = as_numbers(column, "number" if column.dtype.kind == "b" else None)
         if j in self.logged:
             return np.log(np.maximum(numbers, np.finfo(float).tiny))
@@ -86,3 +94,8 @@ class Coding:
         """A table of one indicator for each place in `seen`. Two places need only one."""
         needed = seen[:1] if len(seen) == 2 else seen
         return (np.arange(len(self.levels[j]) + 1)[:, None] == needed).astype(float)
+
+
+def share_digits(low: int, high: int) -> bool:
+    """Whether whole numbers are so long, and so close, that floats would lose their differences."""
+    return max(abs(int(low)), abs(int(high))) > max(2**53, 2**20 * (int(high) - int(low)))

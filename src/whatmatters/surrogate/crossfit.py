@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
@@ -15,12 +15,15 @@ from whatmatters.engines.threads import run
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import Learner, one_blas_thread
 from whatmatters.source import Fold
+from whatmatters.statistics.losses import log_loss
+from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.gaussian_process import MAX_INPUTS, MAX_ROWS, GaussianProcess
 from whatmatters.surrogate.model import Problem, Surrogate
 
 _THREADED = 2000  # rows; on fewer, a tree is grown sooner than the GIL changes hands
-_HOPELESS, _WITNESSES = 2.0, 40  # so many times the best squared error, on so many rows
+_WITNESSES, _PLENTY = 40, 2000  # held-out rows from which a kind may lose, and from which one wins
+_HOPELESS, _SURE = 2.0, 2.5  # times the best loss; standard errors above it
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,29 +52,41 @@ class CrossFit:
             for k in range(fold.max() + 1)
         ]
         self.models: dict[type[Surrogate], list[Surrogate]] = {Boosting: []}
-        n_inputs = len(sample.table.names) + sum(
-            len(problem.coding.levels[j]) - 1 for j in problem.coding.nominal
-        )
-        if problem.target.classes is None and len(sample) <= MAX_ROWS and n_inputs <= MAX_INPUTS:
+        if Additive.suits(problem, sample):
+            self.models[Additive] = []
+        narrow = problem.coding.width(len(sample.names)) <= MAX_INPUTS
+        if problem.target.classes is None and len(sample) <= MAX_ROWS and narrow:
             self.models[GaussianProcess] = []
 
     @cached_property
     def winner(self) -> type[Surrogate]:
-        """The kind that predicts best. A hopeless one is not fitted to every fold."""
-        if len(self.models) == 1:
-            self.models[Boosting] = self._completed(Boosting)
-            return Boosting
-        errors, n_rows = dict.fromkeys(self.models, 0.0), 0
+        """The kind that predicts best. One that has clearly lost is fitted to no more folds."""
+        losses: dict[type[Surrogate], Floats] = {kind: np.empty(0) for kind in self.models}
         with one_blas_thread():
             for held, train in self.splits:
-                assert held.y is not None
-                for kind in errors:
+                if len(losses) == 1:
+                    break
+                for kind, so_far in losses.items():
                     self.models[kind].append(model := kind(self.problem, train))
-                    errors[kind] += np.square(model.predict(held.table.native) - held.y).sum()
-                if (n_rows := n_rows + len(held)) >= _WITNESSES:
-                    bound = _HOPELESS * min(errors.values())
-                    errors = {kind: error for kind, error in errors.items() if not error > bound}
-        return min(errors, key=errors.__getitem__)
+                    losses[kind] = np.append(so_far, self._losses(model, held))
+                best = min(losses.values(), key=np.sum)
+                losses = {k: own for k, own in losses.items() if own is best or _may_win(own, best)}
+        winner = min(losses, key=lambda kind: losses[kind].sum())
+        self.models[winner] = self._completed(winner)
+        return winner
+
+    def _losses(self, model: Surrogate, held: Sample) -> Floats:
+        """Log loss for classes, since a rare one hardly shows in the squared error."""
+        problem, y = self.problem, held.target
+        if problem.target.classes is not None:
+            return log_loss(y, model.predict(held.table.native)[:, None], 1e-6)[0]
+        errors = (problem.target_values(y) - model.sums(held.table.native)) / self._unit
+        whiten = problem.whitening(held.cluster)
+        return np.square(errors if whiten is None else whiten(errors))[0]
+
+    @cached_property
+    def _unit(self) -> float:
+        return float(np.ptp(self.problem.target_values(self.sample.target)))
 
     def _completed(self, kind: type[Surrogate]) -> list[Surrogate]:
         """A model for every fold."""
@@ -92,3 +107,11 @@ class CrossFit:
         """One model of all the rows."""
         with one_blas_thread():
             return kind(self.problem, self.sample, self.models[kind]).engine(self.n_threads)
+
+
+def _may_win(own: Floats, best: Floats) -> bool:
+    excess, n_rows = own - best, len(own)
+    beaten = (
+        own.sum() > _HOPELESS * best.sum() or excess.mean() > _SURE * excess.std() / n_rows**0.5
+    )
+    return n_rows < _WITNESSES or (n_rows < _PLENTY and not beaten)

@@ -21,12 +21,18 @@ def standard_score(y: Floats, is_classifier: bool) -> Floats:
     if is_classifier:
         codes = y.astype(np.intp)
         return np.bincount(codes).argsort(kind="stable").argsort()[codes].astype(float)
-    score = (y - y.mean()) / (y.std() or 1)
+    score = (y - y.mean()) / (np.ptp(y) or 1)
+    score /= score.std() or 1
     return -score if np.mean(score**3) < -1e-9 else score
 
 
 def split(
-    sample: Sample, numbers: Floats, score: Floats, is_classifier: bool, seed: int
+    sample: Sample,
+    numbers: Floats,
+    score: Floats,
+    is_classifier: bool,
+    seed: int,
+    independent: bool,
 ) -> tuple[Sample, Ints]:
     """The rows in an order of their own, and each one's fold.
 
@@ -37,7 +43,7 @@ def split(
     sample, score = sample.take(order), score[order]
     setting = pd.factorize(hashes[order])[0]
     copied = _copied(numbers[:, order], setting, None if is_classifier else score)
-    group = np.where(copied, setting, len(sample) + np.arange(len(sample)))
+    group = np.where(copied & (not independent), setting, len(sample) + np.arange(len(sample)))
     group = pd.factorize(group if sample.cluster is None else _join(group, sample.cluster))[0]
     if group.max() == 0:
         raise ValueError(
@@ -49,6 +55,12 @@ def split(
     # Two groups to a fold, or a feature that is constant in a cluster would have no donor.
     n_folds = int(np.clip((group.max() + 1) // 2, 2, N_FOLDS))
     return sample, deal(group, score if is_classifier else None, n_folds, seed)
+
+
+def split_series(sample: Sample, order: Ints) -> tuple[Sample, Ints]:
+    """The rows in their series' order, with its blocks dealt to the folds in turn."""
+    sample = sample.take(order)
+    return sample, pd.factorize(sample.cluster)[0] % N_FOLDS
 
 
 def deal(group: Ints, classes: Floats | None, n_folds: int, seed: int) -> Ints:

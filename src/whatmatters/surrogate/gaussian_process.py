@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine, Transform
 from whatmatters.engines.stages import StagesEngine
 from whatmatters.models.chain import MIXED, Chain, Feed, Terms, Units
 from whatmatters.models.readers.machines import MATERN_CURVES
+from whatmatters.statistics.kriging import Kriging, lifted, lowered, stretch
 from whatmatters.surrogate.model import Surrogate
 
 MAX_ROWS = 1000
@@ -22,9 +23,7 @@ MAX_INPUTS = 60
 _TUNING_ROWS = 200
 _FEW_ROWS = 100  # up to here the likelihood has several peaks, and a second start is cheap
 _EVALUATIONS, _POLISH = 40, 6  # of the likelihood
-_LOG_LENGTH = (np.log(0.02), np.log(1000))  # in units of a column's range
-_LOG_NOISE = (np.log(1e-8), np.log(100))  # its variance, over the signal's
-_PRIOR_WIDTH = 3.0  # of the log length scales, about 0
+_MATERN = Kriging()
 _CHUNK_CELLS = 1 << 15  # kernel values that stay in the cache
 _PAIR_CELLS = 5e8  # kernel values that a search for interactions may cost
 
@@ -52,10 +51,10 @@ class GaussianProcess(Surrogate):
             budget = _POLISH if len(y) > _TUNING_ROWS else budget
         self.settings = starts[0]
         if y[some].any():
-            self.settings = _tune(inputs[some], y[some], self.source, starts, budget)
-        self.stretch = _stretch(self.settings, self.source)
+            self.settings = _MATERN.tune(inputs[some], y[some], self.source, starts, budget)
+        self.stretch = stretch(self.settings, self.source)
         self.points = inputs * self.stretch
-        factor = _factor(_distances(self.points, self.points), self.settings)[0]
+        factor = _MATERN.factor(self.points, self.settings)[0]
         self.weights = cho_solve((factor, True), y, check_finite=False)
 
     @property
@@ -92,8 +91,8 @@ class GaussianProcess(Surrogate):
         return np.concatenate(self._blocks(numbers)).T
 
     def sums(self, frame: pd.DataFrame) -> Floats:
-        rows = _lifted(self._stretched(frame))
-        points, weights = _lowered(self.points), self.spread * self.weights
+        rows = lifted(self._stretched(frame))
+        points, weights = lowered(self.points), self.spread * self.weights
         sums, size = np.empty(len(rows)), max(16, _CHUNK_CELLS // len(weights))
         for i in range(0, len(rows), size):
             distance = rows[i : i + size] @ points
@@ -127,65 +126,3 @@ class _ProcessEngine(StagesEngine):
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
         cost = len(self.predictor.model.points) * n_features * (n_features + 1) / 2
         return int(np.clip((_PAIR_CELLS / cost) ** 0.5, 30, super().pair_rows(n_features, scale)))
-
-
-def _stretch(settings: Floats, source: Ints) -> Floats:
-    return np.sqrt(5) * np.exp(-settings[source])
-
-
-def _lifted(rows: Floats) -> Floats:
-    """With `_lowered`, makes squared distances one matrix product."""
-    return np.column_stack([rows, np.einsum("ij,ij->i", rows, rows), np.ones(len(rows))])
-
-
-def _lowered(points: Floats) -> Floats:
-    return np.vstack([-2 * points.T, np.ones(len(points)), np.einsum("ij,ij->i", points, points)])
-
-
-def _distances(rows: Floats, points: Floats) -> Floats:
-    return np.sqrt(np.abs(_lifted(rows) @ _lowered(points)))
-
-
-def _factor(distance: Floats, settings: Floats) -> tuple[Floats, Floats]:
-    """The covariance's lower Cholesky factor, and -6 times its slope in the squared distance."""
-    decay = np.exp(-distance)
-    slope = decay * (1 + distance)
-    covariance = slope + decay * distance * distance / 3
-    covariance.flat[:: len(distance) + 1] += np.exp(settings[-1])
-    return lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)[0], slope
-
-
-def _surprise(settings: Floats, inputs: Floats, y: Floats, source: Ints) -> tuple[float, Floats]:
-    """The negative log posterior, with the signal's variance at its best, and its gradient."""
-    points, log_lengths = inputs * _stretch(settings, source), settings[:-1]
-    factor, slope = _factor(_distances(points, points), settings)
-    half = lapack.dpotri(factor, lower=True)[0]
-    inverse = half + half.T
-    inverse.flat[:: len(y) + 1] /= 2
-    weights = inverse @ y
-    variance = y @ weights / len(y)
-    value = len(y) / 2 * np.log(variance) + np.log(factor.diagonal()).sum()
-    inverse -= np.outer(weights / variance, weights)  # now twice the slope in the covariance
-    slope *= inverse
-    by_input = (slope.sum(axis=1) @ points**2 - np.einsum("ij,ij->j", points, slope @ points)) / 3
-    gradient = np.bincount(source, by_input) + log_lengths / _PRIOR_WIDTH**2
-    return (
-        value + (log_lengths**2).sum() / (2 * _PRIOR_WIDTH**2),
-        np.append(gradient, np.exp(settings[-1]) * inverse.trace() / 2),
-    )
-
-
-def _tune(inputs: Floats, y: Floats, source: Ints, starts: Sequence[Floats], budget: int) -> Floats:
-    from scipy.optimize import minimize
-
-    def scaled(settings: Floats) -> tuple[float, Floats]:
-        # The first step is the gradient itself, and would leap to the bounds.
-        value, gradient = _surprise(settings, inputs, y, source)
-        return 4 * value / len(y), 4 * gradient / len(y)
-
-    bounds = [_LOG_LENGTH] * (len(starts[0]) - 1) + [_LOG_NOISE]
-    options = {"maxfun": budget, "ftol": 3e-4}
-    ends = [
-        minimize(scaled, x, (), "L-BFGS-B", True, bounds=bounds, options=options) for x in starts
-    ]
-    return min(ends, key=lambda end: end.fun).x

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.target import Target
+from whatmatters.dependence.noise import Noise, Whitening
 from whatmatters.engines.base import Engine
-from whatmatters.models.links import Link, above, apply, largest, sigmoid, softmax
+from whatmatters.models.links import Link, above, apply, largest
 from whatmatters.models.predictor import Predictor
+from whatmatters.statistics.smoother import probabilities
 from whatmatters.surrogate.coding import Coding
+from whatmatters.surrogate.scale import TargetScale
+
+_LINK_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +32,19 @@ class Problem:
     target: Target
     coding: Coding
     seed: int
+    scale: TargetScale | None = field(default=None, kw_only=True)
+    noise: Noise | None = field(default=None, kw_only=True)
+
+    def target_values(self, y: Floats, scaled: bool = True) -> Floats:
+        """What the outputs should be, (outputs, rows)."""
+        if (classes := self.target.classes) is not None:
+            return 1.0 * (y == np.arange(len(classes))[-len(self.target.outputs) :, None])
+        return (self.scale(y) if self.scale and scaled else y)[None]
+
+    def whitening(self, cluster: Ints | None, always: bool = False) -> Whitening | None:
+        """The filter for a fit to these rows. Classes are fitted without one, unless `always`."""
+        usable = always or self.target.classes is None
+        return self.noise.on(cluster) if self.noise and cluster is not None and usable else None
 
 
 class Surrogate(ABC):
@@ -38,17 +57,23 @@ class Surrogate(ABC):
     description: ClassVar[str]
 
     def __init__(self, problem: Problem, train: Sample, folds: Sequence[Self] = ()) -> None:
-        assert train.y is not None
         self.problem = problem
-        y, self.centre, self.spread = train.y[0], 0.0, 1.0
+        y, self.centre, self.spread = train.target, 0.0, 1.0
         if problem.target.classes is None:
-            self.centre, self.spread = y.mean(), y.std() or 1.0
+            y = problem.target_values(y)[0]
+            span = np.ptp(y) or 1.0  # lest the squares of a tiny target vanish
+            self.centre, self.spread = y.mean(), span * ((y / span).std() or 1.0)
             # Rounded, so that the target's offset and scale leave no trace in the last digits.
             y = ((y - self.centre) / self.spread).round(7)
         self._fit(problem.coding(train.table.native), y, train, folds)
+        self._link: Link = None
+        if problem.scale is not None:
+            some = train.draw(_LINK_ROWS, problem.seed)
+            self._link = problem.scale.link(self.sums(some.table.native)[0], some.target)
 
     @abstractmethod
-    def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Any]) -> None: ...
+    def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Any]) -> None:
+        """From the coded columns, and `y`: standardised, or the classes' positions."""
 
     @abstractmethod
     def sums(self, frame: pd.DataFrame) -> Floats:
@@ -61,7 +86,7 @@ class Surrogate(ABC):
     @property
     def links(self) -> Mapping[str, Link]:
         if (classes := self.problem.target.classes) is None:
-            return {"response": None, "raw": None}
+            return {"response": self._link, "raw": None}
         label = above(0) if len(classes) == 2 else largest
         return {"response": probabilities, "raw": None, "label": label}
 
@@ -74,8 +99,3 @@ class Surrogate(ABC):
     def predict(self, frame: pd.DataFrame, scale: str = "response") -> Floats:
         """Predictions, (outputs, rows)."""
         return apply(self.links[scale], self.sums(frame))
-
-
-def probabilities(sums: Floats) -> Floats:
-    """Of the second class from one output, or of every class from several."""
-    return sigmoid(sums) if len(sums) == 1 else softmax(sums)

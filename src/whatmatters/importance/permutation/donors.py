@@ -3,7 +3,8 @@
 Rows can only be near in a few directions, so "alike" has to mean alike in what bears on the
 shuffled columns. The features that do are found by testing, the columns are predicted from them,
 and donors are a row's nearest neighbours in that prediction. A column that nothing predicts gets
-random donors, and so keeps its plain importance.
+random donors, and so keeps its plain importance. Where a feature bears on it too finely for a
+regression, as one of many shops or the day of a year does, donors share its level or bin.
 """
 
 from __future__ import annotations
@@ -13,16 +14,18 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import ndtri
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.columns import common_codes, is_ordered, quantiles
+from whatmatters.data.columns import as_codes, common_codes, is_ordered, quantiles
 from whatmatters.data.sample import Sample
 from whatmatters.statistics.association import beyond_chance, orthonormal
 
 _POOL = 10_000  # rows among which neighbours are sought
 _NEIGHBOURS = 4  # with 10, null features were called twice as often
 _KNOTS = np.array([-1.0, 0.0, 1.0])
+_BINS, _BIN_ROWS = 200, 12  # of a number, for ties too fine for the knots
 _CLOSEST = 3  # related features that are multiplied in pairs, and matched on directly
 
 
@@ -57,6 +60,14 @@ def _describe(column: pd.Series) -> tuple[Floats, Floats]:
     return score, orthonormal(np.column_stack([score, bends, codes < 0]))
 
 
+def _fine_codes(column: pd.Series) -> Ints:
+    codes = as_codes(column, sort=is_ordered(column))[0]
+    n_bins = min(_BINS, len(codes) // _BIN_ROWS)
+    if is_ordered(column) and codes.max() >= n_bins:
+        codes = np.where(codes < 0, -1, (quantiles(codes) * n_bins).astype(int))
+    return np.unique_inverse(codes)[1]
+
+
 class _Pool:
     """Rows, described once for all the groups."""
 
@@ -68,6 +79,11 @@ class _Pool:
         self.basis = np.concatenate(bases, axis=1, dtype=np.float32)
         self.width = np.array([basis.shape[1] for basis in bases])
         self.owner = np.repeat(np.arange(len(bases)), self.width)
+        self.fine = np.array([_fine_codes(rows.column(j)) for j in range(len(bases))])
+        self.n_cells = self.fine.max(axis=1) + 1
+        cell = (self.fine + (self.n_cells.cumsum() - self.n_cells)[:, None]).T.ravel()
+        weight = (np.bincount(cell) ** -0.5).astype(np.float32)[cell]
+        self.cells = sparse.csc_array((weight, cell, np.arange(len(rows) + 1) * len(bases)))
 
     def places(self, group: Sequence[int]) -> Floats:
         """(rows, few): rows that are near here expect the same values in `group`."""
@@ -90,10 +106,27 @@ class _Pool:
             )
             terms = orthonormal(terms.astype(float))
             fitted = terms @ (terms.T @ target)
-        if not related:
+        places = self._same_cell(target - fitted, group)
+        if related:
+            main = np.linalg.eigh(fitted.T @ fitted)[1][:, -4:]
+            places = np.column_stack([places, fitted @ main, 0.05 * closest])
+        return places
+
+    def _same_cell(self, rest: Floats, group: Sequence[int]) -> Floats:
+        """(rows, 0 or 1): far apart for the cells of the feature that best predicts `rest`."""
+        rest = rest[:, np.square(rest).sum(axis=0).argmax()]
+        if not rest @ rest > 1e-9:
+            return np.empty((len(rest), 0))
+        sums = np.square(self.cells @ (rest / np.linalg.norm(rest)).astype(np.float32))
+        n, degrees = len(rest), self.n_cells - 1
+        chi2 = n * np.add.reduceat(sums, self.n_cells.cumsum() - self.n_cells)
+        explained = (chi2 - degrees) / (n - degrees) * beyond_chance(chi2, degrees, len(chi2))
+        explained[list(group)] = 0
+        if explained.max() < 0.05:
             return np.empty((n, 0))
-        main = np.linalg.eigh(fitted.T @ fitted)[1][:, -4:]
-        return np.column_stack([fitted @ main, 0.05 * closest])
+        # Cells go by their means, so that a row without company in its own finds a like one.
+        cell = self.fine[explained.argmax()]
+        return 100.0 * (np.bincount(cell, rest) / np.bincount(cell)).argsort().argsort()[cell, None]
 
     def _bearing_on(self, rest: Floats, known: list[int]) -> list[int]:
         """The other features that predict `rest` beyond chance, the strongest first."""

@@ -14,6 +14,7 @@ from whatmatters.engines.base import Groups
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.importance.permutation.donors import alike
+from whatmatters.importance.permutation.doubt import model_doubt
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS, Shuffle
 from whatmatters.importance.reach import with_reach
 from whatmatters.results.importance import Importance
@@ -90,12 +91,11 @@ def permutation_importance(
     if n_rows < 2:
         raise Unavailable("Permutation importance needs at least 2 rows, so that one can donate.")
 
-    moments, order = shuffle.measure(folds, source.seed), None
-    if ranked := source.rank_folds:
-        order = replace(shuffle, loss=choose_loss(source, None, ranked)).measure(
-            ranked, source.seed
-        )
-    extra: dict[str, Any] = {"std": moments.repeats.std(axis=1)}
+    moments = shuffle.measure(folds, source.seed)
+    doubt = model_doubt(source, shuffle.groups, shuffle.loss, moments.mean)
+    extra: dict[str, Any] = {
+        "std": (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
+    }
     train = source.train  # which has no queries to rank within
     if train is not None and train.has_truth and not isinstance(shuffle.loss, Ndcg):
         seen = replace(shuffle, n_repeats=count_repeats(n_repeats, len(train), conditional))
@@ -104,7 +104,9 @@ def permutation_importance(
     drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
     notes = [f"This metric was measured on {POOLED_ROWS:,} random rows."] * drawn
     measure = "Conditional permutation importance" if conditional else "Permutation importance"
-    result = with_verdicts(source, measure, shuffle.loss, chosen, moments, order, notes, **extra)
+    result = with_verdicts(
+        source, measure, shuffle.loss, chosen, moments, notes, doubt=doubt, **extra
+    )
     return with_reach(source, result)
 
 

@@ -72,7 +72,7 @@ class Shuffle:
             donors = index[block.groups if len(index) > 1 else slice(None), rows]
             start, room = (0, n_rows) if self.donors else (int(donors[0, 0, 0]), sum(donors.shape))
             window = range(start, start + min(room, n_rows))
-            sums = sum_rises(losses, base, tally.weight[rows], donors, window, n_rows)
+            sums = sum_rises(losses, base, tally.scaled[rows], donors, window, n_rows)
             return block.groups, rows, start, base, sums
 
         return fold

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Floats
+from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.importance.variance.region import Direction, Levels, Over, Region, find_region
 from whatmatters.importance.variance.sobol import Changes, on_grid, uniform
@@ -77,7 +79,8 @@ def variance_importance(
         over = "space" if source.study and source.study.distributions else "data"
     n_points = _count_points(source, n_points, pairs)
     region = find_region(source, over, direction)
-    shares, margin = _estimate(source, region, n_points, pairs)
+    rivals = source.rivals if over == "space" else ()
+    shares, margin = _estimate(source, rivals, region, n_points, pairs)
     notes = region.notes
     if not pairs and not shares.any():
         notes += ("The prediction does not vary there, so every share is 0.",)
@@ -89,27 +92,34 @@ def variance_importance(
     )[features]
 
 
-def _estimate(source: Source, region: Region, n_points: int, pairs: bool) -> tuple[Floats, Floats]:
+def _estimate(
+    source: Source, rivals: Sequence[Engine], region: Region, n_points: int, pairs: bool
+) -> tuple[Floats, Floats]:
     """The shares, and half the width of their intervals."""
     engine, table, count = source.engine, source.data.like, len(source.features)
     replicates = source.replicates or Replicates([], 0)
-    folds = replicates.engines
+
+    def doubt(shares_of: Callable[[Engine], Floats], whole: Floats) -> Floats:
+        """Where no trial went, models of one kind guess alike, so other kinds are asked too."""
+        apart = np.max([0 * whole, *(np.abs(shares_of(e) - whole) for e in rivals)], axis=0)
+        own = _margin(list(map(shares_of, replicates.engines)), whole, replicates.factor)
+        return np.hypot(own, apart)
+
     grid = [levels for levels in region.inputs.values() if isinstance(levels, Levels)]
     size = math.prod(len(levels.mass) for levels in grid)
     if len(grid) == count and size <= n_points * min(count, 16):
-        shares, *others = (on_grid(e, table, region, grid, pairs) for e in (engine, *folds))
-        return shares, _margin(others, shares, replicates.factor)
+        shares = on_grid(engine, table, region, grid, pairs)
+        return shares, doubt(lambda e: on_grid(e, table, region, grid, pairs), shares)
     u = uniform(count, n_points, source.seed)
-    pilot = Changes.of(engine, table, region, u[..., :_FEW_POINTS])
-    # The folds share the pilot's points, so that only their models tell them apart.
-    others = [Changes.of(e, table, region, u[..., :_FEW_POINTS]).shares(pairs) for e in folds]
+    # The models share the pilot's points, so that nothing else tells them apart.
+    pilot = Changes.of(engine, table, region, few := u[..., :_FEW_POINTS])
+    of_model = doubt(lambda e: Changes.of(e, table, region, few).shares(pairs), pilot.shares(pairs))
     totals = pilot.shares(False)[1].max(axis=0).round(6)
     u = u[np.argsort(-totals, kind="stable").argsort()]  # the evenest draws go where they count
     changes = Changes.of(engine, table, region, u)
     shares = changes.shares(pairs)
     blocks = changes.without_each_block(pairs)
-    integration = _margin(blocks, shares, jackknife_factor(len(blocks)))
-    return shares, np.hypot(integration, _margin(others, pilot.shares(pairs), replicates.factor))
+    return shares, np.hypot(_margin(blocks, shares, jackknife_factor(len(blocks))), of_model)
 
 
 def _margin(estimates: list[Floats], whole: Floats, factor: float) -> Floats:

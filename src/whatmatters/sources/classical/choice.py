@@ -16,6 +16,7 @@ from whatmatters.source import Origin, Source
 from whatmatters.sources.classical.findings import aliased, only_together
 from whatmatters.sources.classical.sheet import Sheet, analyse, read_sheet
 from whatmatters.sources.classical.source import ExactTests, LeastSquares
+from whatmatters.sources.series import SeriesSource
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
 from whatmatters.surrogate.classical.terms import order
@@ -66,6 +67,8 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     analysis = sheet.analysis
     facts = {"n_threads": n_threads, "seed": seed, **sheet.selection.facts}
     origin = replace(_ORIGIN, complete_design=analysis.design.complete)
+    if (scale := sheet.selection.scale) is not None:
+        origin, facts["loss"] = replace(origin, transform=scale.name), scale.loss(sheet.target)
     source = LeastSquares(
         sheet=sheet, data=sheet.rows, targets=(sheet.target,), origin=origin, **facts
     )
@@ -73,7 +76,8 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     quadratic = analysis.model.without(term for term in analysis.model.chosen if order(term) > 2)
     # Cubes and steps serve for testing, and for a plan's few levels, but are no curve to act on.
     bent = len(quadratic.chosen) < len(analysis.model.chosen) and not analysis.design.planned
-    source.findings = (*aliased(analysis), *only_together(source))
+    findings = (*aliased(analysis), *only_together(source))
+    source.findings += findings
     if not error < (quadratic.held_out_error if bent else _BETTER * analysis.held_out_error):
         return source
     flexible = source.flexible
@@ -82,7 +86,7 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     if far_better and _n_established(flexible) >= analysis.evidence.matters.sum():
         flexible.findings += tuple(aliased(analysis))
         return flexible
-    return ExactTests.beside(flexible, sheet, source.findings)
+    return ExactTests.beside(flexible, sheet, findings)
 
 
 def _n_established(source: Source) -> int:
@@ -108,6 +112,11 @@ def _anova(source: SurrogateSource) -> Anova:
             f"{source.targets[0].name!r} was taken to be classes. If it is a number, pass "
             'task="regression".'
         )
+    if isinstance(source, SeriesSource):
+        raise Unavailable(
+            "The analysis of variance needs independent rows, and these follow each other. "
+            "Use partial_dependence(), or pass cluster=False."
+        )
     n_rows, n_features = len(source.data), len(source.features)
     if n_rows * n_features * (100 + n_features / 2) > _ANOVA_CELLS:
         raise Unavailable(
@@ -115,7 +124,7 @@ def _anova(source: SurrogateSource) -> Anova:
             "variance. Use partial_dependence(), or analyze fewer of either."
         )
     try:
-        rows = source.data.in_memory()
-        return anova_of(analyse(rows, rows.cluster, source.study), source)
+        rows, scale = source.data.in_memory(), source.models.problem.scale
+        return anova_of(analyse(rows, rows.cluster, source.study, scale), source, scale)
     except Unestimable as error:
         raise Unavailable(f"{error} Leave out a column that the others determine.") from None

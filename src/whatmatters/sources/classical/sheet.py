@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,13 @@ from whatmatters.data.columns import is_number
 from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.data.target import Target
-from whatmatters.preparation.columns import looks_logarithmic
+from whatmatters.models.links import Link
 from whatmatters.preparation.run_sheet import is_block
 from whatmatters.preparation.selection import MIN_ROWS, Selection
+from whatmatters.sources.surrogate import logged_columns
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
 from whatmatters.surrogate.classical.design import MAX_LEVELS, Design, settings
+from whatmatters.surrogate.scale import TargetScale
 from whatmatters.text import listed, option
 
 _RESPONDS = 0.5  # the R² on held-out runs from which a column is an outcome of the factors
@@ -30,17 +33,26 @@ class Sheet:
     rows: Sample  # the factors alone, and the target without the blocks' differences
     analysis: Analysis
 
-    @property
+    @cached_property
     def truth(self) -> Floats:
-        """Each run's target."""
-        return self.analysis.design.y
+        """Each run's target, in its own units."""
+        design = self.analysis.design
+        if self.selection.scale is None:
+            return design.y
+        return np.bincount(design.runs, self.rows.target) / np.bincount(design.runs)
+
+    @cached_property
+    def link(self) -> Link:
+        """From the scale of the analysis to the target's units."""
+        scale, fitted = self.selection.scale, self.analysis.design.y - self.analysis.model.residuals
+        return None if scale is None else scale.link(fitted, self.truth)
 
     def for_another_model(self) -> Selection:
         """The same rows and columns."""
         columns = dict(self.rows.table.native.reset_index(drop=True).items())
         y, facts = pd.Series(np.asarray(self.rows.y)[0]), self.selection
         same = replace(facts, columns=columns, target=y, wanted=list(columns), clusters=None)
-        same.task, same.notes = "regression", list(facts.notes)
+        same.task, same.notes, same.noise, same.order = "regression", list(facts.notes), None, None
         return same
 
 
@@ -50,6 +62,8 @@ def read_sheet(selection: Selection) -> Sheet | None:
     selection.notes, selection.left_out = list(selection.notes), dict(selection.left_out)
     selection.check_target(min(len(selection.rows), MIN_ROWS))
     if not is_number(selection.target) and selection.task != "regression":
+        return None
+    if selection.order is not None:  # a series, whose errors are not independent
         return None
     target, rows = selection.sample(selection.features())
     if target.classes is not None:
@@ -62,7 +76,7 @@ def read_sheet(selection: Selection) -> Sheet | None:
     labels += [] if rows.cluster is None else [rows.cluster]
     blocks = settings(np.array(labels, float)) if labels else None
     try:
-        analysis = analyse(factors, blocks, selection.study)
+        analysis = analyse(factors, blocks, selection.study, selection.scale)
     except Unestimable:
         return None
     has_blocks = analysis.design.blocks.any()
@@ -70,7 +84,7 @@ def read_sheet(selection: Selection) -> Sheet | None:
         return None
     selection.left_out |= found
     if blocks is not None and has_blocks:
-        factors = _within(factors, analysis, blocks)
+        factors = factors if selection.scale else _within(factors, analysis, blocks)
         selection.notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
     if responses := [name for name, why in found.items() if why == "another response"]:
         selection.notes.append(
@@ -80,9 +94,11 @@ def read_sheet(selection: Selection) -> Sheet | None:
     return Sheet(selection, target, factors, analysis)
 
 
-def analyse(rows: Sample, blocks: Ints | None, study: Study | None) -> Analysis:
-    assert rows.y is not None
-    return Analysis(_design(rows.table.native, rows.y[0], blocks, study))
+def analyse(
+    rows: Sample, blocks: Ints | None, study: Study | None, scale: TargetScale | None
+) -> Analysis:
+    y = rows.target if scale is None else scale(rows.target)
+    return Analysis(_design(rows.table.native, y, blocks, study))
 
 
 def _design(
@@ -90,15 +106,6 @@ def _design(
 ) -> Design:
     y = np.arange(len(frame)) if y is None else y
     return Design.of(frame, np.asarray(y, float), blocks, logged_columns(frame, study))
-
-
-def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:
-    declared = {} if study is None else study.distributions
-    return [
-        j
-        for j, (name, column) in enumerate(frame.items())
-        if (declared[name].log if name in declared else looks_logarithmic(column))
-    ]
 
 
 def _other_columns(frame: pd.DataFrame) -> dict[str, str]:

@@ -22,6 +22,7 @@ from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping, as_importance, choose_groups, choose_loss
 from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
+from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
 from whatmatters.results.anova import Anova
 from whatmatters.results.findings import Finding
@@ -91,7 +92,7 @@ class LeastSquares(ExactTests):
 
     @cached_property
     def fit(self) -> Fit | None:
-        if _is_own(self.yardstick):
+        if _is_own(self.sheet, self.yardstick):
             return Fit(self.analysis.score, len(self.data), False, self.dropped)
         misses = self.analysis.judged.held_out_residuals
         known = ~np.isnan(misses)
@@ -114,9 +115,14 @@ class LeastSquares(ExactTests):
         return self._engine_of(partial(_predict, self.analysis.model, coefficients))
 
     def _engine_of(self, predict: Callable[[Any], Floats]) -> Engine:
-        predictor = Predictor(predict, self.targets, {"response": predict, "raw": predict}, False)
+        scales: Any = {"response": partial(_linked, self.sheet.link, predict), "raw": predict}
+        predictor = Predictor(predict, self.targets, scales, False)
         reason = "The model is fitted by least squares, whose tests are the sharpest on few rows."
         return PredictEngine(predictor, reason, self.n_threads)
+
+
+def _linked(link: Link, predict: Callable[[Any], Floats], rows: Any) -> Floats:
+    return apply(link, predict(rows))
 
 
 def _predict(model: Model, coefficients: Floats, frame: pd.DataFrame) -> Floats:
@@ -145,16 +151,17 @@ def _impurity(source: ExactTests, **options: Any) -> Importance:
 
 @anova.register(ExactTests)
 def _anova(source: ExactTests) -> Anova:
-    return anova_of(source.analysis, source)
+    return anova_of(source.analysis, source, source.sheet.selection.scale)
 
 
-def _is_own(loss: Loss) -> bool:
+def _is_own(sheet: Sheet, loss: Loss) -> bool:
     """Whether it is the loss that least squares makes least."""
-    return loss.name == "squared_error"
+    return loss.name == "squared_error" and (sheet.link is None or loss.scale == "raw")
 
 
 def _losses(sheet: Sheet, loss: Loss, runs: Ints, weights: Floats, fitted: Floats) -> Floats:
-    return checked(loss.value(sheet.truth[None, runs], weights, fitted[None]), loss)
+    predictions = apply(sheet.link if loss.scale == "response" else None, fitted[None])
+    return checked(loss.value(sheet.truth[None, runs], weights, predictions), loss)
 
 
 def _measured(
@@ -171,7 +178,7 @@ def _measured(
     """All the features are tested together, whichever are asked for."""
     chosen, every = choose_groups(source, features, groups), choose_groups(source, None, groups)
     loss = choose_loss(source, loss, [Fold(source.engine, source.data)])
-    losses = None if _is_own(loss) else partial(_losses, source.sheet, loss)
+    losses = None if _is_own(source.sheet, loss) else partial(_losses, source.sheet, loss)
     found = importance.importance(source.analysis, list(every.values()), losses, alter)
     table = pd.DataFrame(found, list(every)).loc[list(chosen)].assign(**extra, few_rows=False)
     found = {name: column.to_numpy() for name, column in table.items()}

@@ -120,7 +120,7 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
             Sample(as_table(frame.reindex([0])), np.zeros((1, 1))),
         )
     coding = Coding.as_listed(frame)
-    train, findings = _split(rows, _PERMUTATION)[0], []
+    train = _split(rows, _PERMUTATION)[0]
     mend = "Mend that, and run again."
     if conditional:
         mend = (
@@ -133,17 +133,16 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
             f"{n_complete:,} trials."
         )
         selection.notes.append(message)
-        findings.append(Finding("few_rows", conditional, "high", message, mend))
+        selection.findings.append(Finding("few_rows", conditional, "high", message, mend))
     if cause := obstacle(train, coding(train.table.native)):
         selection.notes.append(_failed(cause))
-        findings.append(Finding("low_fit", [], "high", _failed(cause), mend))
+        selection.findings.append(Finding("low_fit", [], "high", _failed(cause), mend))
     return TunnySource(
         data=rows,
         targets=(target,),
         origin=_ORIGIN,
         coding=coding,
         n_usable=n_usable,
-        findings=tuple(findings),
         n_threads=n_threads,
         seed=seed,
         **selection.facts,

@@ -1,0 +1,69 @@
+"""Rows that nearly repeat others: far closer to those than to any of the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.dependence.look import Dependence, Look
+from whatmatters.dependence.units import MIN_UNITS, repeats, shared
+
+_MAX_ROWS, _COLUMNS = 500_000, 8
+_PROBES, _NEIGHBOURS = 32, 12
+_APART = 4  # times as far to the next row as to the last repeat
+
+
+def find_repeats(look: Look) -> Dependence | None:
+    fine = [k for k in look.features if look.kinds[k] == "number" and look.n_values[k] >= 30]
+    fine = [k for k in fine if not look.is_time(k)][:_COLUMNS]
+    if len(fine) < 2 or len(look.table) > _MAX_ROWS:
+        return None
+    cluster = _by_target(look, fine)
+    if cluster is None and (cluster := _by_distance(look, fine)) is None:
+        return None
+    unit = pd.factorize(cluster[look.rows])[0]
+    enough = MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster)
+    return repeats(cluster) if enough and shared(look, unit, look.features) > 0.7 else None
+
+
+def _by_target(look: Look, fine: list[int]) -> Ints | None:
+    """Equal targets, where the features nearly agree too."""
+    order = np.argsort(look.y)
+    pairs = np.flatnonzero(np.diff(look.y[order]) == 0)
+    if look.is_classifier or not 10 <= len(pairs) <= len(order) - 20:
+        return None
+    rows = look.numbers[fine][:, order]
+    near = np.nanmean(np.abs(rows[:, pairs] - rows[:, pairs + 1]), axis=1)
+    others = np.flatnonzero(np.diff(look.y[order]) > 0)  # as close in the target, but not equal
+    far = np.nanmean(np.abs(rows[:, others] - rows[:, others + 1]), axis=1)
+    return pd.factorize(look.whole_y)[0] if np.mean(near < 0.5 * far) > 0.5 else None
+
+
+def _by_distance(look: Look, fine: list[int]) -> Ints | None:
+    low, high = look.sorted[fine][:, len(look.rows) * np.array([1, 6]) // 10].T[..., None]
+    if not (high > low).all():
+        return None
+    whole = look.numbers[fine] if len(look.rows) == len(look.table) else map(look.whole, fine)
+    points = np.nan_to_num(((np.array(list(whole)) - low) / (high - low)).clip(-50, 50)).T
+    probes = points[np.linspace(0, len(points) - 1, _PROBES).astype(int)]
+    squares = np.einsum("ij,ij->i", points, points) - 2 * probes @ points.T
+    nearest = np.sort(np.partition(squares, _NEIGHBOURS)[:, : _NEIGHBOURS + 1])
+    distance = np.sqrt(nearest[:, 1:] - nearest[:, :1] + 1e-12)
+    leap = distance[:, 1:] / distance[:, :-1]
+    last = leap.argmax(axis=1)
+    inside = distance[np.arange(_PROBES), last][leap.max(axis=1) > _APART]
+    if len(inside) < _PROBES / 4 or np.median(inside) < 1e-5:  # exact repeats are units
+        return None
+    return _linked(points, 2.5 * float(np.median(inside)))
+
+
+def _linked(points: Floats, radius: float) -> Ints:
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    distance, other = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)
+    row, near = np.nonzero(np.isfinite(distance))
+    links = sparse.coo_array((np.ones(len(row)), (row, other[row, near])), (len(points),) * 2)
+    return connected_components(links, directed=False)[1]

@@ -1,0 +1,43 @@
+"""How far a surrogate's importance may lie from that of the function which it stands for."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from whatmatters.arrays import Floats
+from whatmatters.engines.base import Groups
+from whatmatters.source import Source
+from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.verdicts import Doubt
+
+_ROWS = 128
+
+
+def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) -> Doubt:
+    """From how the replicates' predictions move under the same swaps of the same few rows.
+
+    Held-out importance is the product of a model's effect with the true one. So it is off by as
+    much as the effect's size is, and too low by the part of the effect that is the model's noise,
+    and by any shrinkage.
+    """
+    if (replicates := source.replicates) is None or not source.origin.is_surrogate:
+        return Doubt()
+    rows = source.folds[0].data.draw(_ROWS, source.seed).table
+    if len(rows) < _ROWS // 2:
+        rows = source.data.draw(_ROWS, source.seed).table
+    index = np.random.default_rng(source.seed).permutation(len(rows))[None, :, None]
+    scale = "response" if loss.scale == "label" else loss.scale
+    moves = np.array(
+        [
+            engine.swapped(rows, rows, index, groups, scale)[..., 0]
+            - engine.predict(rows, scale)[:, None]
+            for engine in replicates.engines
+        ]
+    )
+    unit = np.abs(moves).max() or 1.0
+    sizes = np.square(moves / unit).sum(axis=1).mean(axis=2)
+    size = np.where(sizes.any(axis=0), sizes.mean(axis=0), np.inf)
+    margin = np.minimum(replicates.factor * np.sqrt(sizes / size).std(axis=0), 2)
+    noise = (len(moves) - 1) * (moves / unit).var(axis=0).sum(axis=0).mean(axis=1) / size
+    shrinkage = np.clip(importance / unit / unit / size, 1, 2) if loss.is_squared else 1
+    return Doubt(np.exp(-margin), np.exp(margin) * shrinkage + noise)

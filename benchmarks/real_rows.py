@@ -85,13 +85,13 @@ def shuffled_series(rng, n):
     return Draw(frame.take(order).reset_index(drop=True), draw.cluster[order])
 
 
-def panel(rng, n, label=False, coarse=False, target=None):
-    unit = rng.permutation(np.arange(n) // 8)
+def panel(rng, n, label=False, coarse=False, target=None, size=8, shared=1):
+    unit = rng.permutation(np.arange(n) // size)
     traits = rng.normal(size=(4, unit.max() + 1))
     if coarse:
         traits[1:] = np.round(traits[1:] * [[12], [3], [1]])
     bent, *inert = traits[:, unit]
-    noise = rng.normal(size=unit.max() + 1)[unit] + 0.5 * rng.normal(size=n)
+    noise = shared * rng.normal(size=unit.max() + 1)[unit] + 0.5 * rng.normal(size=n)
     more = {"patient_id": unit} if label else {}
     return made([rng.normal(size=n), bent, *inert], noise, unit, target, **more)
 
@@ -153,7 +153,7 @@ def bikes(rng, n, daily=False):
 def aircraft(rng, n):
     """Air time of some aircraft's flights. The inert columns are drawn for each aircraft."""
     table = public("flights").dropna(subset=["air_time", "tailnum"])
-    table = table[table["tailnum"].isin(rng.choice(table["tailnum"].unique(), n // 25))]
+    table = table[table["tailnum"].isin(rng.choice(table["tailnum"].unique(), n // 10))]
     table = table.sample(min(n, len(table)), random_state=rng)
     unit = pd.factorize(table["tailnum"])[0]
     frame = table[["origin", "hour"]].assign(y=table["air_time"]).reset_index(drop=True)
@@ -179,6 +179,7 @@ FAMILIES = {
     "Units with an id": lambda rng: panel(rng, 480, label=True),
     "Units without one": lambda rng: panel(rng, 480),
     "Units with rounded traits": lambda rng: panel(rng, 480, coarse=True),
+    "Fifteen very unlike units": lambda rng: panel(rng, 300, size=20, shared=2),
     "Units of classes": lambda rng: panel(rng, 1200, target=chance(rng, 2)),
     "Rows loaded three times": lambda rng: repeated(rng, 450),
     "Near repeats": lambda rng: repeated(rng, 450, 0.02, 0.02),
@@ -189,7 +190,7 @@ FAMILIES = {
     "A pure interaction": lambda rng: pure_interaction(rng, 1200),
     "Bike rentals by the hour": lambda rng: bikes(rng, 1500),
     "Bike rentals by the day": lambda rng: bikes(rng, 500, daily=True),
-    "Flights by aircraft": lambda rng: aircraft(rng, 1000),
+    "Flights by aircraft": lambda rng: aircraft(rng, 3000),
 }
 
 

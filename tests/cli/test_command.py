@@ -341,3 +341,11 @@ def test_what_is_found_in_the_rows_is_said_once_and_can_be_overruled(run):
     for wrong in (("--transform", "cube"), ("--independent", "--cluster", "a")):
         result = run(*usual, *wrong)
         assert result.status == 2 and wrong[0] in result.err
+
+
+def test_only_the_named_features_are_used(ask, run, table):
+    found = ask("houses.csv", "-t", "price", "--feature", "Town", "--feature", "floor area")
+    assert scores(found["Price"]["importance"]).keys() == {"town", "floor area"}
+    for wrong in ("twon", "Price"):
+        result = run("houses.csv", "-t", "price", "--feature", wrong)
+        assert result.status == 2 and wrong in result.err

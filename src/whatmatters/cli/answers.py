@@ -116,6 +116,7 @@ def _plan(table: TableFile, request: Request) -> Tasks:
         raise ValueError(f"Name the column to explain with --target. Choose from {choices(names)}.")
     targets, drop = ([match_name(name, names) for name in given] for given in (typed, request.drop))
     cluster = request.cluster and match_name(request.cluster, names)
+    features = [match_name(name, names) for name in request.features] or None
     _check_targets(frame, targets, drop)
     if request.model:
         return {targets[0]: partial(explain_file, request, frame, targets[0], drop, cluster)}
@@ -125,7 +126,7 @@ def _plan(table: TableFile, request: Request) -> Tasks:
         left_out = dict.fromkeys(drop, "named in --drop")
         left_out |= {other: "another target" for other in targets if other != target}
         data = frame.drop(columns=[name for name in left_out if name != cluster])
-        source = _analysis(request, data, target, cluster=cluster)
+        source = _analysis(request, data, target, features=features, cluster=cluster)
         source.left_out = left_out | source.left_out
         return source
 
@@ -140,12 +141,13 @@ def _study_plan(study: Study, request: Request) -> Tasks:
     if len(complete) >= MIN_ROWS:
         _check_targets(complete, [name for name in targets if name in complete], [])
     features = [name for name in study.parameters if name not in drop] if drop else None
+    named = [match_name(name, study.parameters, "parameter") for name in request.features]
 
     def start(target: str) -> Source | str:
         # One objective that never changed must not stand in the way of the others.
         if not targets and len(complete) >= MIN_ROWS and (why := _no_target(complete[target])):
             return why
-        source = _analysis(request, study, target, features=features, cluster=cluster)
+        source = _analysis(request, study, target, features=named or features, cluster=cluster)
         source.left_out = source.left_out | dict.fromkeys(drop, "named in --drop")
         return source
 

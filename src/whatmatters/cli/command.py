@@ -60,6 +60,8 @@ def whatmatters(
         "The column to explain; repeat for several. For a study: every objective.",
         "NAME", "--target", "-t")] = None,
     drop: Annotated[Names, _what("A column to leave out; repeat for several.", "NAME")] = None,
+    feature: Annotated[Names, _what(
+        "An input, whatever it looks like; repeat for each. By default all.", "NAME")] = None,
     task: Annotated[Text, _what("regression or classification.", "KIND")] = None,
     cluster: Annotated[Text, _what(
         "A column that labels rows which belong together, such as a patient.", "NAME")] = None,
@@ -124,6 +126,7 @@ def whatmatters(
         demo=demo,
         targets=target or [],
         drop=drop or [],
+        features=feature or [],
         task=task,
         cluster=cluster,
         independent=independent,

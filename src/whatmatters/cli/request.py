@@ -19,6 +19,7 @@ class Request:
     demo: bool
     targets: list[str]
     drop: list[str]
+    features: list[str]
     task: Any
     cluster: str | None
     independent: bool
@@ -45,6 +46,8 @@ class Request:
         if self.task:
             choose(self.task, Task, "--task")
         choose(self.transform, Literal["auto", "log", "rank", "none"], "--transform")
+        if self.features and (self.drop or self.model):
+            raise ValueError("--feature does not go with --drop or --model. Leave one out.")
         if self.independent and self.cluster:
             raise ValueError("--cluster and --independent contradict each other. Leave one out.")
         if self.model and self.transform not in ("auto", "none"):

@@ -16,7 +16,7 @@ from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
 from whatmatters.statistics.recalibration import Recalibrated
-from whatmatters.statistics.verdicts import Doubt, judge
+from whatmatters.statistics.verdicts import FEW, Doubt, judge
 from whatmatters.text import listed
 
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
@@ -76,12 +76,15 @@ def with_verdicts(
     origin, names, rows = source.origin, list(groups), source.effective_rows
     if skilled is None:
         skilled = not origin.cross_fitted or (source.fit is not None and source.fit.score > 0)
+    # Of 20 blocks that we made ourselves, 6 often carry an estimate even where no row stands out.
+    is_found = any(finding.kind == "dependent_rows" for finding in source.findings)
     found = judge(
         moments,
         cross_fitted=origin.cross_fitted,
         is_surrogate=origin.is_surrogate,
         skilled=skilled and origin.held_out,
         doubt=doubt,
+        few=min(FEW, moments.n_units / 10) if is_found else FEW,
         effective_rows=None
         if rows is None
         else np.array([rows[js].min() for js in groups.values()]),

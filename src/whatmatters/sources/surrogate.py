@@ -87,9 +87,11 @@ def surrogate_source(selection: Selection, n_threads: int, seed: int) -> Source:
     if selection.order is None:
         sample, fold = split(rows, numbers, score, is_classifier, seed, selection.independent)
     else:
-        from whatmatters.sources.series import SeriesSource
+        sample, fold = split_series(rows, selection.order)
+    if selection.noise is not None:
+        from whatmatters.sources.dependent import DependentSource
 
-        (sample, fold), kind = split_series(rows, selection.order), SeriesSource
+        kind = DependentSource
     origin = Origin(
         "a surrogate, fitted to these data for this report",
         f"{fold.max() + 1} folds, each by a model that had not seen it",

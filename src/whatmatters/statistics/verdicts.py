@@ -87,6 +87,7 @@ def judge(
     skilled: bool = True,
     doubt: Doubt | None = None,
     effective_rows: Floats | None = None,
+    few: float = FEW,
 ) -> dict[str, Array]:
     """The columns low, high, p_value, verdict and few_rows.
 
@@ -119,5 +120,5 @@ def judge(
         "high": high,
         "p_value": p_value,
         "verdict": verdict.astype(object),
-        "few_rows": (estimate.carriers < FEW) & moments.changed,
+        "few_rows": (estimate.carriers < few) & moments.changed,
     }

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from whatmatters.dependence.noise import SerialNoise
 from whatmatters.effects.anova import anova, anova_of
 from whatmatters.errors import Unavailable
 from whatmatters.importance.permutation import permutation_importance
@@ -16,7 +17,6 @@ from whatmatters.source import Origin, Source
 from whatmatters.sources.classical.findings import aliased, only_together
 from whatmatters.sources.classical.sheet import Sheet, analyse, read_sheet
 from whatmatters.sources.classical.source import ExactTests, LeastSquares
-from whatmatters.sources.series import SeriesSource
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
 from whatmatters.surrogate.classical.terms import order
@@ -112,7 +112,7 @@ def _anova(source: SurrogateSource) -> Anova:
             f"{source.targets[0].name!r} was taken to be classes. If it is a number, pass "
             'task="regression".'
         )
-    if isinstance(source, SeriesSource):
+    if isinstance(source.models.problem.noise, SerialNoise):
         raise Unavailable(
             "The analysis of variance needs independent rows, and these follow each other. "
             "Use partial_dependence(), or pass cluster=False."

@@ -1,10 +1,10 @@
-"""A surrogate of rows that follow each other.
+"""A surrogate of rows whose errors go together: a series, or rows of the same units.
 
-Where the errors drift, shuffling a feature that drifts too says little: their slow parts agree or
-disagree by luck. So the same importance is estimated from the changes between rows. With g a
-feature's part in the prediction, shuffling raises the squared error by twice the covariance of g
-with what the rest of the model leaves unexplained. That is the variance of g times a slope, and the
-slope can be had by generalised least squares.
+Shuffling says little then, since a feature and the shared errors agree or disagree by luck. So the
+same importance is estimated from the differences between rows. With g a feature's part in the
+prediction, shuffling raises the squared error by twice the covariance of g with what the rest of
+the model leaves unexplained. That is the variance of g times a slope, and the slope can be had by
+generalised least squares.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
-from whatmatters.dependence.noise import SerialNoise, unit_means
+from whatmatters.dependence.noise import Noise, SerialNoise, unit_means
 from whatmatters.engines.base import Block, Engine, Groups
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.importance.permutation import permutation_importance
@@ -28,22 +28,31 @@ from whatmatters.importance.permutation.shuffles import batches
 from whatmatters.results.importance import Importance
 from whatmatters.sources.surrogate import SurrogateSource
 from whatmatters.statistics.moments import of_rises, pooled
+from whatmatters.statistics.replicates import Replicates, jackknife_factor
 from whatmatters.statistics.smoother import Filter
 from whatmatters.statistics.verdicts import Doubt, Estimate
 
 _DONORS = 32
+_NEIGHBOURLY = 1.25  # a series' folds take turns, so their errors are more alike than by chance
 _DRIFTING = 0.7  # errors drift if their filter lets less than this of a constant through
-_ENOUGH = 0.25  # of a feature's changes, if they lie within blocks
+_ENOUGH = 0.25  # of a feature's changes, if they lie within clusters
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SeriesSource(SurrogateSource):
-    """Its folds are blocks of rows, each in its own order."""
+class DependentSource(SurrogateSource):
+    """Its folds hold whole units, or blocks of a series, each in its own order."""
+
+    @property
+    def replicates(self) -> Replicates:
+        factor = jackknife_factor(len(self.folds))
+        if isinstance(self.models.problem.noise, SerialNoise):
+            factor *= _NEIGHBOURLY
+        return Replicates([fold.engine for fold in self.folds], factor)
 
 
-@permutation_importance.register(SeriesSource)
+@permutation_importance.register(DependentSource)
 def _from_changes(
-    source: SeriesSource, *, features: Features = None, groups: Grouping = None, **options: Any
+    source: DependentSource, *, features: Features = None, groups: Grouping = None, **options: Any
 ) -> Importance:
     loss = choose_loss(source, options.get("loss"))
     if options.get("conditional") or not loss.is_squared:
@@ -52,9 +61,8 @@ def _from_changes(
     chosen, problem = choose_groups(source, features, groups), source.models.problem
     columns, samples = list(chosen.values()), [fold.data.in_memory() for fold in source.folds]
     y, _, cluster = pooled(samples)
-    assert isinstance(problem.noise, SerialNoise) and cluster is not None
-    whiten, rows = problem.noise.on(cluster), source.models.sample
-    within = _within(whiten, cluster) if problem.noise.taps[-1].sum() < _DRIFTING else whiten
+    assert problem.noise is not None and cluster is not None
+    (quick, slow), rows = _filters(problem.noise, cluster), source.models.sample
     truth = problem.target_values(y[0], scaled=loss.scale == "raw")
     engines = [fold.engine for fold in source.folds]
     errors = truth - np.hstack(
@@ -69,9 +77,13 @@ def _from_changes(
         for g, part in enumerate(parts.swapaxes(0, 1), some.start):
             if part.any():
                 part -= part.mean(axis=1, keepdims=True)
-                is_quick = _power(within(part)) > _ENOUGH * _power(whiten(part))
-                changes = within if is_quick else whiten
-                rises[g], sizes[g] = _rises(changes(part), changes(errors + part), part)
+                sizes[g] = np.square(part).sum(axis=0)
+                is_quick = _power(quick(part)) > _ENOUGH * _power(slow(part))
+                if is_quick or isinstance(problem.noise, SerialNoise):
+                    changes = quick if is_quick else slow
+                    rises[g] = 2 * sizes[g].mean() * _slopes(changes(part), changes(errors + part))
+                else:  # a trait of the units, of which the differences within them say nothing
+                    rises[g], sizes[g] = 2 * (part * (errors + part)).sum(axis=0), sizes[g].mean()
     base, constant = np.square(errors).sum(axis=0).mean(), truth.var(axis=1).sum()
     moments = of_rises(rises, cluster, base, constant, changed=sizes.max(axis=1) > 0)
     # The test is of the slope alone, but the variance of g is an estimate too.
@@ -81,8 +93,9 @@ def _from_changes(
     size = np.where(sizes.any(axis=1), sizes.mean(axis=1), np.inf)
     own = model_doubt(source, columns, loss, moments.mean)
     doubt = Doubt(own.down * (low / size).clip(0.2, 1), own.up * (high / size).clip(1))
-    skilled = _power(whiten(errors)) < _power(whiten(truth - truth.mean(axis=1)[:, None]))
-    note = "As the rows follow each other, it is estimated from the changes between them."
+    centred = truth - truth.mean(axis=1)[:, None]
+    skilled = any(_power(each(errors)) < _power(each(centred)) for each in (quick, slow))
+    note = "As the rows' errors go together, this is estimated from the differences between rows."
     return with_verdicts(
         source,
         "Permutation importance",
@@ -98,6 +111,14 @@ def _from_changes(
 
 def _power(values: Floats) -> float:
     return float(np.square(values).sum())
+
+
+def _filters(noise: Noise, cluster: Ints) -> tuple[Filter, Filter]:
+    """For a feature that changes within the clusters, and for one that hardly does."""
+    whiten = noise.on(cluster)
+    if not isinstance(noise, SerialNoise):
+        return whiten, np.asarray
+    return _within(whiten, cluster) if noise.taps[-1].sum() < _DRIFTING else whiten, whiten
 
 
 def _within(whiten: Filter, cluster: Ints) -> Filter:
@@ -128,9 +149,8 @@ def _parts(donors: Table, groups: Groups, scale: str, engine: Engine, rows: Samp
     return parts
 
 
-def _rises(change: Floats, unexplained: Floats, part: Floats) -> tuple[Floats, Floats]:
-    """Values that average to the importance, and vary as the slope's error; and the part's size."""
-    size, power = np.square(part).sum(axis=0), max(_power(change), 1e-300)
+def _slopes(change: Floats, unexplained: Floats) -> Floats:
+    """A value for each row. They average to the slope, and vary as its error."""
+    power = max(_power(change), 1e-300)
     slope = (change * unexplained).sum() / power
-    pulls = (change * (unexplained - slope * change)).sum(axis=0) * len(size) / power
-    return 2 * size.mean() * (slope + pulls), size
+    return slope + (change * (unexplained - slope * change)).sum(axis=0) * change.shape[1] / power

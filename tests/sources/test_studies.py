@@ -180,6 +180,12 @@ def test_inert_inputs_are_seldom_called_and_strong_ones_are():
     assert calls[:, 0].sum() <= 2 and calls[:, 1].mean() > 0.8
 
 
+@pytest.mark.slow
+def test_an_optimisers_crowding_hides_no_strong_parameter():
+    calls = np.array([inert.calls("TPE study", 100, seed) for seed in range(8)])
+    assert calls[:, 0].sum() <= 1 and calls[:, 1].all() and calls[:, 1:].mean() > 0.85
+
+
 def design(n_rows):
     u = np.random.default_rng(0).random((n_rows, 3))
     return pd.DataFrame(u, columns=["a", "b", "c"]).assign(y=3 * u[:, 0] + u[:, 1])

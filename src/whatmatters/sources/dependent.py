@@ -1,10 +1,10 @@
-"""A surrogate of rows whose errors go together: a series, or rows of the same units.
+"""A surrogate of rows that are no independent draws: a series, units, or an optimiser's trials.
 
-Shuffling says little then, since a feature and the shared errors agree or disagree by luck. So the
-same importance is estimated from the differences between rows. With g a feature's part in the
-prediction, shuffling raises the squared error by twice the covariance of g with what the rest of
-the model leaves unexplained. That is the variance of g times a slope, and the slope can be had by
-generalised least squares.
+Shuffling says little there. A feature and the shared errors agree or disagree by luck, or the few
+trials far from the crowd carry all of it. So the same importance is estimated in another way.
+With g a feature's part in the prediction, shuffling raises the squared error by twice the
+covariance of g with what the rest of the model leaves unexplained. That is the variance of g times
+a slope, and the slope can be had by generalised least squares.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from whatmatters.data.table import Table
 from whatmatters.dependence.noise import Noise, SerialNoise, unit_means
 from whatmatters.engines.base import Block, Engine, Groups
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
-from whatmatters.importance.permutation import permutation_importance
+from whatmatters.importance.permutation import count_repeats, permutation_importance
 from whatmatters.importance.permutation.doubt import model_doubt
 from whatmatters.importance.permutation.shuffles import batches
 from whatmatters.results.importance import Importance
@@ -61,7 +61,8 @@ def _from_changes(
     chosen, problem = choose_groups(source, features, groups), source.models.problem
     columns, samples = list(chosen.values()), [fold.data.in_memory() for fold in source.folds]
     y, _, cluster = pooled(samples)
-    assert problem.noise is not None and cluster is not None
+    count_repeats(options.get("n_repeats", 1), y.shape[1], False)  # checked, though not needed
+    cluster = np.arange(y.shape[1]) if cluster is None else cluster
     (quick, slow), rows = _filters(problem.noise, cluster), source.models.sample
     truth = problem.target_values(y[0], scaled=loss.scale == "raw")
     engines = [fold.engine for fold in source.folds]
@@ -102,10 +103,10 @@ def _from_changes(
         loss,
         chosen,
         moments,
-        notes=[note],
+        notes=[note] * (problem.noise is not None),
         doubt=doubt,
         skilled=skilled,
-        std=np.full(len(columns), np.nan),
+        std=np.zeros(len(columns)),
     )
 
 
@@ -113,9 +114,9 @@ def _power(values: Floats) -> float:
     return float(np.square(values).sum())
 
 
-def _filters(noise: Noise, cluster: Ints) -> tuple[Filter, Filter]:
+def _filters(noise: Noise | None, cluster: Ints) -> tuple[Filter, Filter]:
     """For a feature that changes within the clusters, and for one that hardly does."""
-    whiten = noise.on(cluster)
+    whiten: Filter = np.asarray if noise is None else noise.on(cluster)
     if not isinstance(noise, SerialNoise):
         return whiten, np.asarray
     return _within(whiten, cluster) if noise.taps[-1].sum() < _DRIFTING else whiten, whiten

@@ -88,7 +88,7 @@ def surrogate_source(selection: Selection, n_threads: int, seed: int) -> Source:
         sample, fold = split(rows, numbers, score, is_classifier, seed, selection.independent)
     else:
         sample, fold = split_series(rows, selection.order)
-    if selection.noise is not None:
+    if selection.noise is not None or (study and not is_classifier and crowds(study, frame)):
         from whatmatters.sources.dependent import DependentSource
 
         kind = DependentSource

@@ -15,6 +15,7 @@ from whatmatters.source import Fold, Source
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
+from whatmatters.statistics.ranking import Ndcg
 from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.statistics.verdicts import FEW, Doubt, judge
 from whatmatters.text import listed
@@ -57,7 +58,10 @@ def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
     if loss is None and not folds:
         return source.yardstick
     fold = (folds or source.folds)[0]
-    return as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
+    chosen = as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
+    if isinstance(chosen, Ndcg):  # clusters that we found are no queries
+        chosen.within(source.data.draw(2, 0).cluster)
+    return chosen
 
 
 def with_verdicts(

@@ -95,7 +95,7 @@ class Process:
         terms -= np.outer(ones, ones @ terms) / (ones @ ones)
         basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
         freedom = len(rest) - len(sizes) - self.used.sum() - 1
-        if freedom < 2 or sizes.min() < 1e-9 * max(sizes.max(), 1):
+        if freedom < 2 or sizes.min() < 1e-9 * sizes.max(initial=1):
             return 1.0, np.inf
         along = rest @ basis
         variance = max(rest @ rest - along @ along, 1e-12 * (rest @ rest)) / freedom

@@ -48,7 +48,7 @@ def next_range(
         end = zone.edge if to_the_edge and not axis.range.step else zone.safe
         low, high = (max(low, end), high) if zone.is_low else (low, min(high, end))
     ends = np.append(axis.nearest(np.array([low, high])), held)
-    found = _rounded(axis, ends.min(), ends.max())
+    found = _rounded(axis, float(ends.min()), float(ends.max()))
     exact = [found.low, found.high, *(axis.tried[place] for place in held if place in axis.tried)]
     return replace(found, low=float(min(exact)), high=float(max(exact)))
 

@@ -120,7 +120,7 @@ def _spread(process: Process, space: Space) -> float:
         return 0
     anywhere = space.inputs(space.in_use(space.draw(256, np.random.default_rng(0))))
     explained = max(0, 1 - (process.errors**2).mean() / process.y.var())
-    return np.sqrt(explained * max(process.y.var(), process.predict(anywhere).var()))
+    return np.sqrt(explained * np.maximum(process.y.var(), process.predict(anywhere).var()))
 
 
 def _terms(space: Space, j: int, places: Floats) -> Floats:

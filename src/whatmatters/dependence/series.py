@@ -136,7 +136,8 @@ def _is_designed(values: Floats) -> bool:
     moves = np.unique(levels[:-1] + 1j * levels[1:], return_counts=True)[1]
     count = len(np.unique(levels))
     regular = len(stays) < 2 or np.mean(np.abs(stays / np.median(stays) - 1) < 0.25) > 0.8
-    return regular and count < len(values) / 2 and np.sort(moves)[-count:].sum() >= 0.8 * len(stays)
+    goes_round = np.sort(moves)[-count:].sum() >= 0.8 * len(stays)
+    return bool(regular and count < len(values) / 2 and goes_round)
 
 
 def _jumps(values: Floats) -> bool:

@@ -65,7 +65,7 @@ def verify(engine: TreesEngine, table: Table) -> bool:
 
 def allowed(theirs: Floats, least: float, bounded: bool) -> Floats:
     """How far each answer may be off. An outlier widens its own margin, and not the others'."""
-    whole = max(np.ptp(theirs, axis=1).max(), least)
+    whole = max(float(np.ptp(theirs, axis=1).max()), least)
     limits = np.full(theirs.shape, _TOLERANCE * whole if whole else 1e-6 * np.abs(theirs).max())
     if bounded:
         return limits + 1e-12

@@ -85,7 +85,7 @@ def _from_changes(
                     rises[g] = 2 * sizes[g].mean() * _slopes(changes(part), changes(errors + part))
                 else:  # a trait of the units, of which the differences within them say nothing
                     rises[g], sizes[g] = 2 * (part * (errors + part)).sum(axis=0), sizes[g].mean()
-    base, constant = np.square(errors).sum(axis=0).mean(), truth.var(axis=1).sum()
+    base, constant = _power(errors) / len(cluster), float(truth.var(axis=1).sum())
     moments = of_rises(rises, cluster, base, constant, changed=sizes.max(axis=1) > 0)
     # The test is of the slope alone, but the variance of g is an estimate too.
     low, high = Estimate.of(

@@ -94,7 +94,7 @@ def suitable_loss(predictor: Predictor, rows: Dataset, has_queries: bool) -> str
 
 def _range_of_truth(_: None, piece: Sample) -> tuple[float, float, bool]:
     assert piece.y is not None
-    return piece.y.min(), piece.y.max(), bool((piece.y % 1).any())
+    return float(piece.y.min()), float(piece.y.max()), bool((piece.y % 1).any())
 
 
 def as_scorer(name: str, scorer: Any, predictor: Predictor) -> Scorer:

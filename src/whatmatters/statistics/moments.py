@@ -224,5 +224,5 @@ def of_rises(rises: Floats, cluster: Ints, base: float, constant: float, changed
     mean, unit, magnitude = rises.mean(axis=1), np.unique_inverse(cluster)[1], constant or 1.0
     powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
     add_powers(rises / magnitude, np.ones((1, len(unit))), mean / magnitude, unit, scratch, powers)
-    size = len(unit), unit.max() + 1
+    size = len(unit), int(unit.max()) + 1
     return Moments(*size, base, constant, mean, mean[:, None], powers, 0 * mean, changed, magnitude)

@@ -149,11 +149,13 @@ def _next_penalty(freedom: Floats, size: Floats, noise: float, n_rows: int) -> F
 def _linear(design: Floats, group: Ints, y: Floats, whiten: Filter | None) -> Floats:
     if whiten is not None:
         design, y = whiten(design), whiten(y[None])[0]
-    gram, moment, penalty = design @ design.T, design @ y, np.ones(group.max() + 1)
+    gram, moment = design @ design.T, design @ y
+    penalty: Floats = np.ones(group.max() + 1)
     for _ in range(_ROUNDS):
         weights, freedom, size = _step(gram, moment, penalty, group)
         error = float(max(y @ y - weights @ (2 * moment - gram @ weights), 1e-12 * (y @ y)))
-        penalty = _next_penalty(freedom, size, error / max(len(y) - freedom.sum(), 1), len(y))
+        left = max(len(y) - float(freedom.sum()), 1)
+        penalty = _next_penalty(freedom, size, error / left, len(y))
     return weights * (freedom > _OFF)[group]
 
 

@@ -83,7 +83,7 @@ def _clearest(j: int, column: Floats, is_choice: bool, bad: Bools) -> tuple[floa
     # Fisher's exact test, allowing for the cuts that were tried. Near cuts are nearly one test.
     more = np.arange(hit, min(size, n_bad.sum()) + 1)
     ways = _log_ways(n_bad.sum(), more) + _log_ways(counts.sum() - n_bad.sum(), size - more)
-    log_chance = float(logsumexp(ways) - _log_ways(counts.sum(), size))
+    log_chance = float(logsumexp(ways) - _log_ways(int(counts.sum()), size))
     if is_choice:
         tried = _log_ways(len(values), int(cut) + 1) + np.log(len(values) - 1)
         return log_chance + tried, Zone(j, hit, size, choices=ordered[: cut + 1])

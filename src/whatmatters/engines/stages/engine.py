@@ -24,6 +24,7 @@ from whatmatters.engines.stages.sums import LinearRunner, UnitsRunner
 from whatmatters.engines.stages.tables import TablesRunner
 from whatmatters.engines.threads import run, tiles
 from whatmatters.engines.witness import Witness
+from whatmatters.engines.wrapped import total_weight
 from whatmatters.models import chain
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
@@ -156,7 +157,7 @@ class StagesEngine(Engine):
             return getattr(super(), name)(table, weight, *given, scale, transform)
         return runner.totals(
             lambda engine: getattr(engine, name)(table, weight, *given, SUMS),
-            len(table) if weight is None else weight.sum(),
+            total_weight(table, weight),
         )
 
     def totals(

@@ -51,7 +51,7 @@ def average(members: Sequence[Model], weights: Sequence[float] | None = None) ->
 
 def _mean(parts: list[tuple[Link, slice]], weights: Floats, sums: Floats) -> Floats:
     terms = (w * apply(link, sums[run]) for w, (link, run) in zip(weights, parts, strict=True))
-    return sum(terms) / weights.sum()
+    return np.asarray(sum(terms) / weights.sum())
 
 
 def _join(members: Sequence[Any], weights: Floats, summed: bool) -> Any:

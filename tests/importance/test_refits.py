@@ -152,6 +152,7 @@ def test_refits_keep_scikit_learns_configuration():
 
 
 def test_the_noise_probe_goes_through_a_resampler():
+    pytest.importorskip("imblearn")
     from imblearn.pipeline import make_pipeline
     from imblearn.under_sampling import RandomUnderSampler
     from sklearn.linear_model import LogisticRegression

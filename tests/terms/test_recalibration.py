@@ -1,12 +1,11 @@
 """Probabilities that are off in level or slope corrupt neither the ranking nor the grade."""
 
 import pickle
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from catboost import CatBoostClassifier
-from imblearn.pipeline import make_pipeline
-from imblearn.under_sampling import RandomUnderSampler
 from lightgbm import LGBMClassifier
 from scipy.special import expit, logit
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
@@ -30,11 +29,19 @@ def truth(X):
     return 2.2 * X["a"] + 1.2 * X["b"] - 4.5
 
 
+def resampled():
+    if find_spec("imblearn"):
+        from imblearn.pipeline import make_pipeline
+        from imblearn.under_sampling import RandomUnderSampler
+
+        yield make_pipeline(RandomUnderSampler(random_state=0), LogisticRegression())
+
+
 @pytest.mark.parametrize(
     "model",
     [
         LogisticRegression(class_weight="balanced"),
-        make_pipeline(RandomUnderSampler(random_state=0), LogisticRegression()),
+        *resampled(),
         RandomForestClassifier(20, min_samples_leaf=20, class_weight="balanced", random_state=0),
         AdaBoostClassifier(n_estimators=20),
         LGBMClassifier(is_unbalance=True, **LGBM),

@@ -130,13 +130,12 @@ def test_missing_values_change_the_grid_as_in_scikit_learn(name, method, missing
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        (ensemble.HistGradientBoostingRegressor(max_iter=5, categorical_features=[2]), Y),
         (ensemble.HistGradientBoostingRegressor(max_iter=5, loss="poisson"), np.exp(Y)),
         (ensemble.RandomForestRegressor(3), np.column_stack([Y, -Y])),
         (make_pipeline(FunctionTransformer(scale), LinearRegression()), Y),
         (SVC(decision_function_shape="ovo"), np.arange(60) % 4),
     ],
-    ids=["categories", "link", "two targets", "rows depend on each other", "pairs of classes"],
+    ids=["link", "two targets", "rows depend on each other", "pairs of classes"],
 )
 def test_unusual_models_and_features_get_scikit_learns_numbers(model, y, features, method):
     assert_same(model.fit(X, y), X, features, method=method)
@@ -221,3 +220,12 @@ def test_bad_arguments_get_scikit_learns_errors(name, options):
         THEIRS(**options)
     with pytest.raises(theirs.type, match=re.escape(str(theirs.value)[:40])):
         partial_dependence(**options)
+
+
+@pytest.mark.parametrize("method", ["auto", "brute"])
+@pytest.mark.parametrize("features", [[0], [2], [0, 0], [True, False, True, False]])
+def test_histograms_with_categories_get_the_curve_of_the_feature_that_was_named(features, method):
+    model = ensemble.HistGradientBoostingRegressor(max_iter=5, categorical_features=[2]).fit(X, Y)
+    ours = partial_dependence(model, X, features, method=method, grid_resolution=4)
+    right = THEIRS(model, X, features, method="brute", grid_resolution=4)
+    np.testing.assert_allclose(ours["average"], right["average"], atol=1e-9, strict=True)

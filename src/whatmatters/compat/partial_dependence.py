@@ -16,7 +16,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from whatmatters.arrays import Array, Floats
-from whatmatters.compat.recursion import recursion, takes_recursion
+from whatmatters.compat.recursion import misleads_recursion, recursion, takes_recursion
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import as_sample
 from whatmatters.engines.base import Engine
@@ -56,6 +56,8 @@ def partial_dependence(
         *grid), unless `kind` is "individual"; and `individual`, of the shape (outputs, rows,
         *grid), unless `kind` is "average".
     """
+    if method == "auto" and misleads_recursion(estimator):
+        method = "brute"
     layout = {
         "categorical_features": categorical_features,
         "feature_names": feature_names,

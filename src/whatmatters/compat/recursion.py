@@ -16,8 +16,15 @@ _HISTOGRAMS = ensemble.HistGradientBoostingClassifier | ensemble.HistGradientBoo
 _AVERAGES = tree.DecisionTreeRegressor | ensemble.RandomForestRegressor
 
 
+def misleads_recursion(estimator: Any) -> bool:
+    """Histograms see their categorical columns first, so recursion follows the wrong ones."""
+    return bool(np.any(getattr(estimator, "is_categorical_", None)))
+
+
 def takes_recursion(estimator: Any, method: str) -> bool:
-    """Whether scikit-learn would use recursion for an unweighted average."""
+    """Whether scikit-learn would use recursion for an unweighted average, and be right."""
+    if misleads_recursion(estimator):
+        return False
     if isinstance(estimator, _BOOSTERS) and method == "auto":
         return estimator.init is None
     return method != "brute" and isinstance(estimator, _BOOSTERS | _HISTOGRAMS | _AVERAGES)
@@ -34,7 +41,6 @@ def recursion(estimator: Any, points: Array, columns: Array) -> Floats:
     rounded = points.astype(float if isinstance(estimator, _HISTOGRAMS) else np.float32)
     if (
         np.isnan(rounded).any()
-        or np.any(getattr(estimator, "is_categorical_", None))
         or getattr(estimator, "n_outputs_", 1) > 1
         or len(set(columns)) < len(columns)
     ):

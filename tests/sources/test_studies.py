@@ -163,6 +163,11 @@ def test_intervals_of_shares_hold_after_an_optimiser():
     assert np.mean(held) >= 0.85
 
 
+@pytest.mark.slow
+def test_a_bowl_is_not_bent_by_a_logarithm_because_its_trials_crowd():
+    assert sobol.measure(sobol.bowl, "TPE", 200, 100)["ours"] < 2
+
+
 def test_a_study_has_one_measure_behind_ranking_and_verdict():
     def objective(trial):
         rare, steady = trial.suggest_float("rare", 0, 1), trial.suggest_float("steady", 0, 1)

@@ -42,7 +42,7 @@ def examine(selection: Selection) -> None:
     elif is_table and not selection.independent:
         _tie_rows(selection, frame, y, is_classifier)
     if not is_classifier:
-        selection.scale = choose_scale(selection.transform, y, table, zero_is_real=is_table)
+        selection.scale = choose_scale(selection.transform, y, table, is_table)
     if selection.scale is not None:
         selection.notes.append(
             f"Importance and the fit are measured on {selection.scale.describe(selection.name)}; "

@@ -24,6 +24,7 @@ from whatmatters.text import number
 
 _SKEWED, _HEAVY = 2.0, 9.0  # skewness and kurtosis from which the usual scale is in doubt
 _BETTER = 0.1  # in log-likelihood a row
+_ADDS_UP = 0.11  # what a sum of curves leaves of the target's spread, if that is its true form
 
 
 class TargetScale(ABC):
@@ -135,10 +136,8 @@ def _squared_error(scale: TargetScale, y: Floats, prediction: Floats) -> Floats:
     return squared_error(scale(y[0]), prediction)
 
 
-def choose_scale(
-    wanted: Transform, y: Floats, table: Table, zero_is_real: bool
-) -> TargetScale | None:
-    """`zero_is_real` is false where the answer must not change with the target's offset."""
+def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> TargetScale | None:
+    """For a study, unlike a table, the answer does not change with the target's offset."""
     if wanted == "log":
         return Logarithm() if y.min() > 0 else _symmetrising(y, 1)
     if wanted != "auto":
@@ -157,12 +156,14 @@ def choose_scale(
         return np.log(_size(errors(scale(y)))) + scale.sign * scale(y[some]).mean()
 
     plain = errors(y)
+    if not is_table and _size(plain) < _ADDS_UP * _size(y):  # only the crowding makes it skewed
+        return None
     best: TargetScale | None = None
     low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
     if abs(low + high - 2 * middle) > 0.25 * (high - low) or low == high:
         lopsided = np.sign(low + high - 2 * middle or skew)
         scales = [_symmetrising(y, lopsided)]
-        if zero_is_real and lopsided > 0 and y.min() > 0:
+        if is_table and lopsided > 0 and y.min() > 0:
             scales.insert(0, Logarithm())
         surprises = [surprise(scale) + _BETTER * k for k, scale in enumerate(scales)]
         if min(surprises) < np.log(_size(plain)) - _BETTER:

@@ -18,7 +18,7 @@ from scipy.special import fdtrc
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.dependence.look import Dependence, Look
 from whatmatters.dependence.noise import SharedNoise, unit_means
-from whatmatters.dependence.series import find_series
+from whatmatters.dependence.series import find_series, standardised
 from whatmatters.text import listed, quoted
 
 MIN_UNITS = 8
@@ -45,11 +45,15 @@ def find_units(look: Look) -> Dependence | None:
         replicates = len(fixed) == len(look.features) and not is_label
         if replicates and not _same_target(look, unit):
             continue
-        if unit.max() + 1 >= MIN_UNITS and (share := shared(look, unit, fixed)) >= least:
-            found.append((unit.max(), not is_label, keys, fixed, share))
-    if not found:
-        return None
-    *_, keys, fixed, share = min(found)
+        if unit.max() + 1 >= MIN_UNITS:
+            found.append((unit.max(), not is_label, keys, fixed, least, unit))
+    for *_, keys, fixed, least, unit in sorted(found, key=lambda each: each[:4]):
+        if (share := shared(look, unit, fixed)) >= least:
+            return _units(look, keys, fixed, share)
+    return None
+
+
+def _units(look: Look, keys: list[int], fixed: list[int], share: float) -> Dependence:
     if look.is_time(keys[0]) and (series := find_series(look)):  # days, which follow each other
         return series
     cluster, names = _joined(map(look.whole, keys)), [look.names[k] for k in keys]
@@ -76,7 +80,7 @@ def repeats(cluster: Ints) -> Dependence:
 def shared(look: Look, unit: Ints, fixed: list[int]) -> float:
     """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
     rows, sizes = np.arange(len(unit)), np.bincount(unit)
-    errors = look.errors((k for k in look.features if k not in fixed), rows, look.truth)
+    errors = look.errors(_leading(look, fixed), rows, look.truth)
     means = unit_means(errors, unit, sizes)[0]
     n_within = len(unit) - len(sizes)
     within = np.square(errors[0] - means[unit]).sum() / max(n_within, 1)
@@ -92,6 +96,16 @@ def shared(look: Look, unit: Ints, fixed: list[int]) -> float:
         return 0.0
     common = (between - within) / sizes.mean()
     return float(common / (common + within))
+
+
+def _leading(look: Look, fixed: list[int]) -> list[int]:
+    """The other features, or in a wide table its categories and the numbers that tell most."""
+    others = [k for k in look.features if k not in fixed]
+    if len(others) <= _SEARCHED:
+        return others
+    tells = np.abs(standardised(look.numbers[others]) @ standardised(look.truth)[0])
+    tells += [look.kinds[k] == "level" for k in others]
+    return [others[i] for i in np.sort(np.argsort(-tells, kind="stable")[:_SEARCHED])]
 
 
 def _joined(columns: Iterator[Floats] | list[Floats]) -> Ints:

@@ -24,7 +24,7 @@ from whatmatters.text import number
 
 _SKEWED, _HEAVY = 2.0, 9.0  # skewness and kurtosis from which the usual scale is in doubt
 _BETTER = 0.1  # in log-likelihood a row
-_ADDS_UP = 0.11  # what a sum of curves leaves of the target's spread, if that is its true form
+_ADDS_UP = 0.15  # what a sum of curves leaves of the target's spread, if that is its true form
 
 
 class TargetScale(ABC):

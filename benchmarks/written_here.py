@@ -90,10 +90,10 @@ def charts():
     from matplotlib.figure import Figure
 
     import whatmatters as wm
-    from whatmatters.reporting import charts, page
+    from whatmatters.reporting import charts, parts
 
     effects = wm.explain(lambda X: X.sum(axis=1), X).partial_dependence("x0", grid=30)
-    curve, draw = effects.curves["x0"], page._template().environment.get_template("charts.html")
+    curve, draw = effects.curves["x0"], parts.environment().get_template("charts.html")
 
     def theirs():
         effects.plot(Figure().subplots()).figure.savefig(io.StringIO(), format="svg")

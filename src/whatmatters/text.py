@@ -50,6 +50,30 @@ def percent(value: float, digits: int = 2) -> str:
     return f"{number(round(100 * value, digits - 1), digits)}%"
 
 
+def rounded(value: float, low: float, high: float, as_percent: bool = False) -> list[str]:
+    """An estimate and its interval's ends, with no more digits than the interval supports."""
+    values = [(100 if as_percent else 1) * x for x in (value, low, high)]
+    size, margin = abs(values[0]), (values[2] - values[1]) / 2
+    if not 0 < margin < math.inf:
+        return [percent(x) if as_percent else number(x) for x in (value, low, high)]
+    # The margin gets one digit, or two if it is under 3; the estimate at most three.
+    places = -math.floor(math.log10(max(margin / 3, size / 100)))
+    if as_percent:
+        places = max(0, min(places, 0 if size >= 3 else 1 if size >= 0.3 else 2))
+    texts = []
+    for x in values:
+        # Whether an interval is clear of 0 must survive the rounding.
+        short = round(x, places) or (0.0 if as_percent and abs(x) < 0.005 else float(f"{x:.1g}"))
+        texts.append(number(short, 6 if 1e-4 <= abs(short) < 1e12 else 3) + "%" * as_percent)
+    return texts
+
+
+def with_range(value: float, low: float, high: float, as_percent: bool = False) -> str:
+    """'1.2 (0.9 to 1.5)', or the estimate alone where it has no interval."""
+    estimate, *ends = rounded(value, low, high, as_percent)
+    return f"{estimate} ({' to '.join(ends)})" if low < high else estimate
+
+
 def value_text(value: Any, digits: int = 3) -> str:
     """A table's value of any type, in short."""
     import pandas as pd  # not at the top, since the command's help must start at once

@@ -120,7 +120,7 @@ def test_hostile_names_stay_text_and_tables_download(pages, browser):
     assert page.inner_text("h1") == "What matters for <b>y</b>"
     assert all(name[:30] in page.text_content("main") for name in HOSTILE)
     with page.expect_download() as download:
-        page.click("[download='importance.csv']")
+        page.click("[download='b-y-b-importance.csv']")
     assert HOSTILE[5] in set(pd.read_csv(download.value.path())["feature"])
 
 
@@ -140,7 +140,7 @@ def test_the_first_screen_speaks_in_the_datas_units(pages, simple):
     )
     assert "beats a constant guess" in text and "400 held-out rows" in text
     assert "1 with no established effect: 'noise'" in text and "not causes" in text
-    table = pd.read_csv(io.StringIO(downloads(pages["simple"])["importance.csv"]))
+    table = pd.read_csv(io.StringIO(downloads(pages["simple"])["payment-importance.csv"]))
     np.testing.assert_allclose(table["high"], simple.permutation_importance().table["high"])
 
 
@@ -164,7 +164,7 @@ def test_a_study_adds_its_map_its_best_trials_and_those_left_out(pages):
 
 def test_too_few_trials_rank_nothing(pages):
     assert "Nothing is ranked: there are too few trials" in text_of(pages["small"])
-    assert "importance.csv" not in downloads(pages["small"])
+    assert not [name for name in downloads(pages["small"]) if "importance" in name]
 
 
 def odd_subjects():

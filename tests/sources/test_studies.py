@@ -1,5 +1,3 @@
-import base64
-import io
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +9,7 @@ from sklearn.ensemble import RandomForestRegressor
 import whatmatters as wm
 from benchmarks import inert, sobol
 from whatmatters.errors import TooFewRows
-from whatmatters.reporting.details import side_by_side
+from whatmatters.reporting.measures import side_by_side
 from whatmatters.sources.tunny import source as tunny
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -246,8 +244,7 @@ def test_the_recipe_trains_and_judges_on_all_of_three_rows():
 @pytest.mark.slow
 def test_the_recipes_report_shows_each_methods_own_forest_on_many_rows():
     ex = wm.analyze(design(3200), "y", recipe="tunny")
-    link = side_by_side(ex._source)["csv"].partition("base64,")[2]
-    shown = pd.read_csv(io.BytesIO(base64.b64decode(link))).set_index("feature")
+    shown = side_by_side(ex._source).table.set_index("feature")
     for name, own, column in [
         ("impurity", ex.impurity_importance(), "share"),
         ("variance", ex.variance_importance(), "main"),

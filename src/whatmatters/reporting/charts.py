@@ -157,11 +157,28 @@ def dots(x: Floats, shade: Any) -> list[tuple[int, str]]:
     return list(paths.items())
 
 
-def heat(values: Floats, texts: Any, ruler: Ruler) -> list[list[View]]:
-    """The cells of a heat map, each with its text and its depth of colour."""
-    depth = ruler.at(values) * (ruler.high > ruler.low)
-    texts = np.reshape(texts, values.shape)
-    return [
-        [{"text": str(text), "depth": d} for text, d in zip(*row, strict=True)]
-        for row in zip(texts, depth, strict=True)
-    ]
+def scatter(
+    layers: Sequence[tuple[Any, Any, str]],
+    x_label: str,
+    y_label: str,
+    *,
+    log: tuple[bool, bool] = (False, False),
+    diagonal: bool = False,
+) -> View:
+    """Layers of (x, y, style), the last on top. With `diagonal`, both axes share one scale."""
+    xs, ys = ([np.asarray(layer[side], float) for layer in layers] for side in (0, 1))
+    across = Ruler.around(np.concatenate([*xs, *ys] if diagonal else xs), log[0])
+    up = across if diagonal else Ruler.around(np.concatenate(ys), log[1])
+    paths = []
+    for x, y, (*_, style) in zip(xs, ys, layers, strict=True):
+        known = np.isfinite(x) & np.isfinite(y)
+        places = dict.fromkeys(zip(across.at(x[known]), 100 - up.at(y[known]), strict=True))
+        paths.append((style, "".join(f"M{a:g} {b:.4g}h0" for a, b in places)))
+    return {
+        "paths": paths,
+        "diagonal": diagonal,
+        "x_label": x_label,
+        "y_label": y_label,
+        "x_ticks": across.ticks(most=5),
+        "ticks": up.ticks(),
+    }

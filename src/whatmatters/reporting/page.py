@@ -3,54 +3,69 @@
 from __future__ import annotations
 
 import os
-import platform
-import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from whatmatters.diagnostics.evidence import has_skill, nouns, ranking
 from whatmatters.diagnostics.findings import findings
 from whatmatters.importance.permutation import usual_importance
-from whatmatters.reporting import details, summary
+from whatmatters.reporting import details, measures, study, summary
 from whatmatters.reporting.charts import View
-from whatmatters.reporting.output import check_path, csv_link, write_whole
+from whatmatters.reporting.output import check_path, write_whole
+from whatmatters.reporting.parts import Chapter, Part, render
+from whatmatters.results.advice import Advice
 from whatmatters.source import Source
-from whatmatters.text import listed, percent, printable
-
-_LIBRARIES = (
-    "whatmatters",
-    "numpy",
-    "pandas",
-    "numba",
-    "sklearn",
-    "xgboost",
-    "lightgbm",
-    "catboost",
-    "optuna",
-)
+from whatmatters.text import listed, printable
 
 
 def write_report(
-    named: Mapping[str, Source | str], path: str | os.PathLike[str], title: str | None
+    named: Mapping[str, Source | str],
+    path: str | os.PathLike[str],
+    title: str | None,
+    *,
+    advice: Advice | None = None,
 ) -> Path:
     """A page on each source, or on the reason why a target has none."""
-    file = check_path(path)
+    file, several = check_path(path), len(named) > 1
     sources = {name: one for name, one in named.items() if isinstance(one, Source)}
-    study = next((one.study for one in sources.values() if one.study), None)
-    page = _template().render(
-        title=title or (study and study.name),
-        targets=[
-            {"name": name, **({"reason": one} if isinstance(one, str) else _view(one))}
-            for name, one in named.items()
-        ],
-        overview=details.overview(sources) if study or len(named) > 1 else None,
-        study=study,
-        versions=_versions(),
-    )
-    write_whole(file, page)
+    rankings, detailed = [], []
+    for name, one in named.items():
+        first, rest = _parts(one)
+        label = str(name) if several else ""
+        rankings.append(Chapter(first, name, label, label))
+        detailed.append(Chapter(rest, name, *[label and f"{label}, in detail"] * 2))
+    subject = "" if several else next(iter(named))
+    chapters = [
+        Chapter(study.opening(sources, advice), subject),
+        *rankings,
+        Chapter(study.across_targets(sources, advice), subject),
+        *detailed,
+    ]
+    heading = f"What matters for {listed(list(named), 3) if several else printable(subject, 200)}"
+    title = title or next((one.study.name for one in sources.values() if one.study), None)
+    write_whole(file, render(heading, chapters, title))
     return file
+
+
+def _parts(source: Source | str) -> tuple[list[Part | None], list[Part | None]]:
+    """One target's first screen, and its details."""
+    if isinstance(source, str):
+        return [Part("", "importance.html", {"t": {"reason": source}})], []
+    view, found = {"t": _view(source)}, findings(source).table
+    ranked = has_skill(source)
+    first = Part("", "importance.html", view, ranking(source) if ranked else None)
+    rest: list[Part | None] = []
+    if more := view["t"]["more_findings"]:
+        rest.append(Part("More findings", "findings.html", {"found": more}, found))
+    if effects := view["t"]["curves"]:
+        rest += [
+            Part("Effects", "effects.html", view, effects.to_frame()),
+            details.interplay(source),
+            details.per_output(source, effects),
+            *measures.measure_parts(source),
+        ]
+    rest += study.in_detail(source, target_names(source))
+    return [first, *study.after_ranking(source)], [*rest, Part("Settings", "settings.html", view)]
 
 
 def target_names(source: Source) -> str:
@@ -72,13 +87,11 @@ def _view(source: Source) -> View:
         "ranked": ranked,
         "findings": first.to_dict("records"),
         "more_findings": found.table.drop(first.index).to_dict("records"),
-        "findings_csv": csv_link(found.table),
         "features": summary.feature_rows(source, effects),
-        "features_csv": csv_link(table),
         "unit": measured.unit if measured else "share of the predictions' variance",
         "established": table["feature"][established].tolist(),
         "others": table["feature"][~established].tolist() if ranked else sorted(source.features),
-        "best": details.best_trials(source, target_names(source)),
+        "curves": effects,
         "dropped": source.dropped,
         "left_out": source.left_out,
         "notes": [*source.notes, *(measured.notes if measured else ()), *found.notes],
@@ -93,13 +106,8 @@ def _view(source: Source) -> View:
             if effects.outputs[1:]
             else summary.predicted(source, *effects.outputs),
             "several": len(effects.outputs) > 1,
-            "n_rows": len(summary.effect_source(source).data),
-            "csv": csv_link(effects.to_frame()),
+            "used": summary.rows_used(source, len(summary.effect_source(source).data)),
         },
-        "classes": details.per_output(source, effects),
-        "interplay": details.interplay(source),
-        "comparison": details.side_by_side(source),
-        "swarm": details.swarm(source),
     }
 
 
@@ -112,30 +120,3 @@ def _settings(source: Source) -> dict[str, str]:
         "Engine": f"{source.engine.name}. {source.engine.reason}",
         "Internal seed": str(source.seed),
     }
-
-
-def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules[name].__version__ for name in _LIBRARIES if sys.modules.get(name)}
-    return loaded | {"Python": platform.python_version()}
-
-
-@cache
-def _template() -> Any:
-    import jinja2
-
-    def shown(value: Any) -> Any:
-        # Escaping keeps markup out; this keeps out what would reorder or hide the text around it.
-        plain = hasattr(value, "__html__") or str(value).isprintable()
-        return value if plain else printable(value)
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("whatmatters.reporting"),
-        autoescape=True,
-        finalize=shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"listed": listed, "percent": percent, "count_of": "{:,}".format}
-    environment.filters["short"] = printable
-    environment.globals["zip"] = zip
-    return environment.get_template("page.html")

@@ -40,6 +40,12 @@ def fit_sentence(source: Source) -> str:
     return f"The model beats {fit.skill.rival}, with {gain} less {fit.skill.error} {evidence}."
 
 
+def rows_used(source: Source, count: int) -> str:
+    """'all 300 rows', or '500 random rows of 2,000'."""
+    rows, every = nouns(source)[0], len(source.data)
+    return f"{count:,} random {rows} of {every:,}" if count < every else f"all {every:,} {rows}"
+
+
 @remembered
 def effect_source(source: Source) -> Source:
     """The rows over which effects are averaged."""

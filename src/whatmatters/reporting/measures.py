@@ -1,0 +1,93 @@
+"""The other measures of importance: side by side, and SHAP row by row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from whatmatters.data.columns import common_codes, is_ordered, quantiles
+from whatmatters.diagnostics.evidence import leading, nouns
+from whatmatters.importance.compare import compare
+from whatmatters.importance.shap import some_shap
+from whatmatters.reporting import charts
+from whatmatters.reporting.charts import Ruler
+from whatmatters.reporting.parts import Part
+from whatmatters.reporting.summary import CURVES, predicted, rows_used
+from whatmatters.reporting.tables import Cell
+from whatmatters.source import Source
+from whatmatters.text import number, percent, value_texts
+
+_COMPARED_ROWS = 3000
+_NARROW = 300  # features; beyond, measures that cost every feature are left out
+_DOTS = 300  # in one strip
+
+
+def measure_parts(source: Source) -> list[Part | None]:
+    return [side_by_side(source), swarm(source)]
+
+
+def side_by_side(source: Source) -> Part:
+    """The measures that need no refit, for the leading features."""
+    left_out, measures = set[str](), list(source.origin.measures)
+    if not 1 < len(source.features) <= _NARROW:
+        left_out |= {"grouped", "conditional"}
+    if not _shows_shap(source):
+        left_out.add("shap")
+    if (source.study or source.fit is None) and "variance" not in measures:
+        measures.insert(-2, "variance")
+    n_rows = source.engine.affordable_rows(_COMPARED_ROWS)
+    wanted: Any = [name for name in measures if name not in left_out]
+    result = compare(source, features=leading(source, CURVES), measures=wanted, max_rows=n_rows)
+    values, relative = result.table.set_index("feature"), result.relative().clip(0)
+    texts = values.map(lambda value: number(value, 3 if abs(value) >= 100 else 2))
+    for name, measure in result.measures.items():
+        if measure.is_share:
+            texts[name] = values[name].map(percent)
+    view = {
+        "measures": result.measures,
+        "columns": ["", *(Cell(one.title, note=one.question) for one in result.measures.values())],
+        "rows": [
+            [name, *(Cell(texts.at[name, c], bar=100 * relative.at[name, c]) for c in texts)]
+            for name in texts.index
+        ],
+        "fit": source.fit,
+        "used": rows_used(source, n_rows) if n_rows < len(source.data) else None,
+    }
+    return Part("The measures side by side", "measures.html", view, result.table, link="Measures")
+
+
+def _shows_shap(source: Source) -> bool:
+    """Only where it is quick, since sampling would take longer than all the rest of the page."""
+    return source.engine.affordable_rows(100) == 100
+
+
+def swarm(source: Source) -> Part | None:
+    """A dot for each row's SHAP value, shaded by the feature's value."""
+    if not _shows_shap(source):
+        return None
+    result = some_shap(source)
+    assert result.data is not None
+    rows = np.random.default_rng(source.seed).permutation(len(result.values))[:_DOTS]
+    size = np.abs(result.values).mean(axis=0)
+    k = result.base_values.argmax()  # the likeliest class
+    columns = [j for j in np.argsort(-size[:, k], kind="stable")[:CURVES] if size[j, k] > 0]
+    values = result.values[rows, :, k]
+    ruler, strips = Ruler.around(np.append(values[:, columns], 0)), {}
+    for j in columns:
+        column = result.data.column(j)
+        codes, ordered, key = common_codes(column), is_ordered(column), []
+        if not ordered and codes.max() == 1:
+            key = value_texts(column[(codes == level).argmax()] for level in (0, 1))
+        shade = Ruler.around(quantiles(codes)).at(quantiles(codes)) // 20.1 + 1
+        shade = (shade * (codes >= 0) * bool(ordered or key)).astype(int)
+        strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows]), key
+    view = {
+        "strips": strips,
+        "zero": ruler.at(0),
+        "ticks": ruler.ticks(),
+        "what": predicted(source, result.outputs[k]),
+        "used": rows_used(source, len(rows)),
+        "column": nouns(source)[1],
+    }
+    return Part("SHAP: case by case", "shap.html", view, result.table, link="SHAP")

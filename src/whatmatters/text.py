@@ -1,6 +1,7 @@
 """Names, numbers and lists in words. The user's text always stays text."""
 
 import math
+import shlex
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -104,6 +105,17 @@ def in_command() -> Iterator[None]:
         yield
     finally:
         _IN_COMMAND.reset(token)
+
+
+def commanded() -> bool:
+    """Whether the reader is using the command, and cannot act on Python's spellings."""
+    return _IN_COMMAND.get()
+
+
+def by_option(flag: str, *values: object) -> str:
+    """For the command's user, how to follow some advice: `` (--drop a --drop 'b c')``."""
+    typed = " ".join(f"{flag} {shlex.quote(printable(value))}" for value in values) or flag
+    return f" ({typed})" if commanded() else ""
 
 
 def option(name: str, value: object = ..., flag: str = "") -> str:

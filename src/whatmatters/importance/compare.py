@@ -12,7 +12,7 @@ from whatmatters.arguments import Features, as_list, choose, whole_number
 from whatmatters.errors import Unavailable
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import all_groups
-from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.impurity import as_trees, impurity_importance
 from whatmatters.importance.permutation import permutation_importance, usual_importance
 from whatmatters.importance.shap import shap, some_shap
 from whatmatters.importance.variance import variance_importance
@@ -23,6 +23,8 @@ MeasureName = Literal[
     "permutation", "grouped", "conditional", "drop_column", "variance", "shap", "impurity"
 ]
 Measured = tuple[pd.Series, Any, str]  # values by feature, their result, and their unit
+
+_SHAP_STEPS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,20 @@ def compare(
     table = pd.DataFrame(columns).sort_values(next(iter(columns)), ascending=False, kind="stable")
     table = table.rename_axis("feature").reset_index()
     return Comparison(table=table, fit=source.fit, notes=tuple(notes), measures=about)
+
+
+def quick_for_shap(source: Source) -> Source:
+    """The source itself, or trees beside a surrogate whose own values would take many seconds."""
+    if not source.origin.is_surrogate or not source.engine.calls_model:
+        return source
+    n_rows = len(source.data)
+    # Rows times background rows times coalitions, each set against every row by a kernel.
+    if (min(n_rows, 100) ** 2 * n_rows) << len(source.features) <= _SHAP_STEPS:
+        return source
+    try:
+        return as_trees(source)
+    except Unavailable:  # so few rows that their own values are quick enough
+        return source
 
 
 def _of(result: Any, unit: str | None = None, column: str = "importance") -> Measured:

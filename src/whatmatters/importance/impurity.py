@@ -23,7 +23,6 @@ _WHAT = "Impurity importance"
 _JOB = 1 << 18  # rows x trees
 
 
-@method
 def impurity_importance(
     source: Source, *, features: Features = None, per_class: bool = False, debiased: bool = False
 ) -> Importance:
@@ -61,6 +60,7 @@ def impurity_importance(
     0      x0         1.0    1.0     100.0
     1      x1         0.0    0.0       0.0
     """
+    source = as_trees(source)
     names, engine = source.features, source.engine
     if debiased:
         source.need_truth("debiased=True")
@@ -83,6 +83,12 @@ def impurity_importance(
         measure=f"Debiased {_WHAT.lower()}" if debiased else _WHAT,
         unit="gain on held-out rows" if debiased else "mean gain of a tree",
     )[features]
+
+
+@method
+def as_trees(source: Source) -> Source:
+    """The source whose splits are counted. A surrogate that has none offers trees of its own."""
+    return source
 
 
 class _Splits:

@@ -15,11 +15,10 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.dependence.series import standardised
 from whatmatters.engines.base import Engine
-from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.impurity import as_trees
 from whatmatters.preparation.columns import looks_logarithmic
 from whatmatters.preparation.selection import Selection
 from whatmatters.preparation.trials import crowds, where_trials_lie
-from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Origin, Source
 from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
@@ -57,20 +56,24 @@ class SurrogateSource(Source):
     @cached_property
     def boosted(self) -> Source:
         """The same with boosted trees, whichever kind won."""
-        if self.models.winner is Boosting:
-            note = "These are the splits of the surrogate, gradient-boosted trees."
-            trees = self.with_models(self.engine, self.folds)
-        else:
-            kind = self.models.winner.description
-            note = f"These are boosted trees' splits. The surrogate, {kind}, has none."
-            trees = self.with_models(self.models.whole(Boosting), self.models.folds(Boosting))
-        trees.fit, trees.notes = self.fit, (*self.notes, note)
+        if self.models.winner is not Boosting:
+            return self.trees_beside(self)
+        note = "This comes from the surrogate, gradient-boosted trees."
+        trees = self.with_models(self.engine, self.folds, notes=(*self.notes, note))
+        trees.fit = self.fit
+        return trees
+
+    def trees_beside(self, main: Source) -> Source:
+        """Boosted trees for the measures that `main`'s model cannot give, or only slowly."""
+        trees = self.with_models(self.models.whole(Boosting), self.models.folds(Boosting))
+        note = f"This comes from boosted trees, fitted beside the main model, with a {trees.fit}."
+        trees.fit, trees.notes = main.fit, (*main.notes, note)
         return trees
 
 
-@impurity_importance.register(SurrogateSource)
-def _impurity(source: SurrogateSource, **options: Any) -> Importance:
-    return impurity_importance(source.boosted, **options)
+@as_trees.register(SurrogateSource)
+def _as_trees(source: SurrogateSource) -> Source:
+    return source.boosted
 
 
 def surrogate_source(selection: Selection, n_threads: int, seed: int) -> Source:

@@ -19,7 +19,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.importance.drop_column import drop_column_importance
-from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.judging import Grouping, as_importance, choose_groups, choose_loss
 from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
 from whatmatters.models.links import Link, apply
@@ -30,13 +30,14 @@ from whatmatters.results.fit import Fit
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Source
 from whatmatters.sources.classical.sheet import Sheet
-from whatmatters.sources.surrogate import surrogate_source
+from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 from whatmatters.surrogate.classical import importance
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.model import Model
+from whatmatters.text import commanded
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -63,10 +64,18 @@ class ExactTests(Source):
         try:
             return surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed)
         except TooFewRows:
+            instead = (
+                "--measure permutation" if commanded() else "permutation_importance() or anova()"
+            )
             raise Unavailable(
                 f"This needs models fitted to parts of the rows, and {len(self.data)} are too few. "
-                "Use permutation_importance() or anova()."
+                f"Use {instead}."
             ) from None
+
+    @cached_property
+    def boosted(self) -> Source:
+        assert isinstance(self.flexible, SurrogateSource)
+        return self.flexible.trees_beside(self)
 
     @property
     def replicates(self) -> Replicates | None:
@@ -144,9 +153,9 @@ def _drop_column(source: ExactTests, **options: Any) -> Importance:
     return _measured(source, "Drop-column importance", importance.dropped, {}, **options)
 
 
-@impurity_importance.register(ExactTests)
-def _impurity(source: ExactTests, **options: Any) -> Importance:
-    return impurity_importance(source.flexible, **options)
+@as_trees.register(ExactTests)
+def _as_trees(source: ExactTests) -> Source:
+    return source.boosted
 
 
 @anova.register(ExactTests)

@@ -14,7 +14,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
-from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
@@ -82,9 +82,9 @@ def _permutation(source: TunnySource, *, conditional: bool = False, **options: A
     return clipped_importance(source.forest(_PERMUTATION), **options)
 
 
-@impurity_importance.register(TunnySource)
-def _impurity(source: TunnySource, **options: Any) -> Any:
-    return impurity_importance(source.forest(_IMPURITY), **options)
+@as_trees.register(TunnySource)
+def _as_trees(source: TunnySource) -> Source:
+    return source.forest(_IMPURITY)
 
 
 @variance_importance.register(TunnySource)
@@ -100,8 +100,8 @@ def _variance(source: TunnySource, *, features: Any = None, **options: Any) -> A
 
 
 @shap.register(TunnySource)
-def _shap(source: TunnySource, **options: Any) -> Any:
-    return shap(source.forest(_SHAP), **options)
+def _shap(source: TunnySource, *rows: Any, **options: Any) -> Any:
+    return shap(source.forest(_SHAP), *rows, **options)
 
 
 def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:

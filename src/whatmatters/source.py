@@ -187,7 +187,7 @@ class Source(ABC):
         each = n_rows // len(self.folds)
         folds = [Fold(fold.engine, fold.data.draw(each, self.seed)) for fold in self.folds]
         fewer = self.with_models(self.engine, folds, data=self.data.draw(n_rows, self.seed))
-        fewer.fit = self.fit
+        fewer.fit, fewer.drawn_from = self.fit, self
         if self.fit is not None:
             fewer.yardstick = self.yardstick
         return fewer
@@ -199,6 +199,11 @@ class Fitted(Source):
 
     whole: Engine
     held_out: tuple[Fold, ...]
+    drawn_from: Source | None = None  # the same models on more rows
+
+    @property
+    def replicates(self) -> Replicates | None:
+        return super().replicates if self.drawn_from is None else self.drawn_from.replicates
 
     def _make_engine(self) -> Engine:
         return self.whole

@@ -56,7 +56,7 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
     values = [(100 if as_percent else 1) * x for x in (value, low, high)]
     size, margin = abs(values[0]), (values[2] - values[1]) / 2
     if not 0 < margin < math.inf:
-        return [percent(x) if as_percent else number(x) for x in (value, low, high)]
+        return [percent(x) if as_percent else number(float(f"{x:.3g}")) for x in (value, low, high)]
     # The margin gets one digit, or two if it is under 3; the estimate at most three.
     places = -math.floor(math.log10(max(margin / 3, size / 100)))
     if as_percent:

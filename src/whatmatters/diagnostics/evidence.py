@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.data.sample import Sample
-from whatmatters.effects.interactions import interactions
-from whatmatters.effects.scales import ScaleName, make_scale
 from whatmatters.importance.groups import all_groups, feature_groups
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.importance.variance import variance_importance
@@ -18,8 +16,6 @@ from whatmatters.source import Source, remembered
 TOO_FEW = 30  # rows
 GROUPED = 300  # leading features among which groups are sought
 _ROWS = 5000  # read by the checks on the data
-_PAIRED = 6  # leading features whose interactions are measured
-_PAIR_ROWS = 500  # the cost is the square of this
 
 
 @remembered
@@ -55,35 +51,6 @@ def has_skill(source: Source) -> bool:
         return True
     learnt = fit.score > 0 and len(source.data) >= TOO_FEW
     return learnt or bool((ranking(source)["verdict"] == "matters").any())
-
-
-@remembered
-def pairs(source: Source) -> pd.DataFrame:
-    """The leading features' interactions, each pair at its strongest output.
-
-    `share` is the interaction's variance as a part of the prediction's.
-    """
-    features = leading(source, _PAIRED)
-    if len(features) < 2:
-        return pd.DataFrame(columns=["feature", "other", "output", "h2", "strength", "share"])
-    table = interplay(source, features, "raw")
-    return table.drop_duplicates(["feature", "other"], ignore_index=True)
-
-
-def interplay(source: Source, features: list[str], scale: ScaleName) -> pd.DataFrame:
-    """Interactions on a bounded number of rows, by their `share` of the prediction's variance."""
-    small, chosen = (
-        source.sampled(source.engine.affordable_rows(_PAIR_ROWS)),
-        make_scale(source, scale),
-    )
-    table = interactions(small, features=features, scale=scale).table
-    values = chosen.convert(source.engine.predict(small.data.in_memory().table, chosen.source))
-    # Classes share a scale, so a rare one's wobble is set against the liveliest.
-    spread = values.var(axis=1)
-    spread = np.maximum(spread, spread.max() * source.is_classifier)
-    variance = table["output"].map(dict(zip(chosen.outputs, spread, strict=True)))
-    table["share"] = (table["strength"] ** 2 / variance.astype(float)).fillna(0)
-    return table.sort_values("share", ascending=False, kind="stable")
 
 
 @remembered

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +15,8 @@ from whatmatters.diagnostics.evidence import (
     GROUPED,
     TOO_FEW,
     has_skill,
-    interplay,
     leading,
     nouns,
-    pairs,
     ranking,
     related,
     some_columns,
@@ -28,6 +25,7 @@ from whatmatters.diagnostics.evidence import (
 )
 from whatmatters.diagnostics.extrapolation import extrapolation
 from whatmatters.diagnostics.failures import failures
+from whatmatters.diagnostics.pairs import pairs
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, number, quoted
@@ -234,22 +232,12 @@ def _switched(source: Source) -> Iterator[Finding]:
 
 def _interactions(source: Source) -> Iterator[Finding]:
     table = pairs(source)
-    if source.fit is not None:  # an interaction with noise is noise
-        real = ranking(source).query("low > 0")["feature"]
-        table = table[table["feature"].isin(real) & table["other"].isin(real)]
     twins = related(source).table.query("association > @_TWINS").set_index("feature")["group"]
-    other_scale: Any = "response" if source.origin.transform else None
-    if source.engine.predictor.has_probabilities:
-        other_scale = "logit"
     strong = table[table["share"] >= _STRONG].itertuples()
     for pair in [p for p in strong if twins.get(p.feature, 0) != twins.get(p.other, 1)][:3]:
-        # Effects that add up on one scale seem to interact on another.
-        names = [pair.feature, pair.other]
-        if other_scale and interplay(source, names, other_scale)["share"].max() < _STRONG / 2:
-            continue
         yield Finding(
             "interaction",
-            names,
+            [pair.feature, pair.other],
             "medium" if pair.share > 3 * _STRONG else "low",
             f"In the model, the effect of {quoted(pair.feature)} depends on {quoted(pair.other)}: "
             f"their interplay is about {min(pair.share, 1):.0%} of the predictions' variation.",

@@ -11,7 +11,8 @@ import pandas as pd
 
 from whatmatters import progress
 from whatmatters.arguments import Features, whole_number
-from whatmatters.arrays import Array, Floats
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.data.columns import as_codes, as_numbers, kind_of
 from whatmatters.data.sample import Sample
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.engines.base import Engine
@@ -20,6 +21,7 @@ from whatmatters.source import Source
 
 _MAX_FEATURES = 300
 _CHUNK_CELLS = 1 << 23  # outputs x pairs x rows at once
+_KNOTS = 16
 _ROUNDING = 1e-13  # of the largest prediction
 
 
@@ -99,6 +101,47 @@ def interactions(
         fit=source.fit,
         notes=tuple(notes),
     )
+
+
+def unadded_shares(
+    source: Source, sample: Sample, pairs: Sequence[tuple[int, int]], scale: Scale
+) -> tuple[Ints, Floats, Floats]:
+    """Each pair's strongest output, and two shares of the prediction's variance there.
+
+    The first is H's numerator. The second is what is left of it once a curve in each feature alone
+    has been fitted to it on these rows.
+    """
+    dependence, columns = _Dependence(source.engine, sample, scale), sorted({*np.ravel(pairs)})
+    single = dict(zip(columns, dependence.on_columns(columns).swapaxes(0, 1), strict=True))
+    terms = dependence.on_pairs(pairs) - np.stack([single[j] + single[k] for j, k in pairs], 1)
+    # Classes share a scale, so a rare one's wobble is set against the liveliest.
+    spread = dependence.power(dependence.model)
+    spread = np.maximum(spread, spread.max() * source.is_classifier)
+    spread = np.where(spread > 0, spread, np.inf)
+    shares = dependence.power(terms) / spread
+    outputs, root, left = shares.argmax(axis=0), np.sqrt(dependence.share), []
+    bases = {j: _basis(sample.column(j)) for j in columns}
+    for p, (output, pair) in enumerate(zip(outputs, pairs, strict=True)):
+        unit = spread[output, 0] ** 0.5
+        curves = [single[j][output] / unit for j in pair]
+        basis = np.column_stack([*(bases[j] for j in pair), *curves]) * root[:, None]
+        term = terms[output, p] / unit * root
+        finite = np.isfinite(basis).all() and np.isfinite(term).all()
+        left.append(np.sum((term - basis @ np.linalg.lstsq(basis, term)[0]) ** 2) if finite else 0)
+    return outputs, np.nan_to_num(shares.max(axis=0)), np.array(left)
+
+
+def _basis(column: pd.Series) -> Floats:
+    """Columns that span the simple curves of a feature: broken lines, or a term for each level."""
+    size = int(np.clip(len(column) // 20, 2, _KNOTS))
+    values = as_numbers(column)
+    if kind_of(column) == "level" or not (known := np.isfinite(values)).any():
+        codes = as_codes(column)[0] + 1
+        common = np.argsort(-np.bincount(codes), kind="stable")[:size]
+        return np.column_stack([np.equal.outer(codes, common), np.ones(len(codes))])
+    knots = np.unique(np.quantile(values[known], np.linspace(0, 1, size), method="nearest"))
+    tents = [np.where(known, np.interp(values, knots, tent), 0) for tent in np.eye(len(knots))]
+    return np.column_stack([*tents, ~known])
 
 
 class _Dependence:

@@ -49,7 +49,12 @@ def partial_dependence(
         and by if it is given. From `analyze` it also has low and high: a 95% band, point by
         point, for the surrogate's own uncertainty.
     """
-    return trace(source, "Partial dependence", ask(source, features, grid, scale), by, _measure)
+    return dependence_at(source, ask(source, features, grid, scale), by)
+
+
+def dependence_at(source: Source, question: Question, by: str | None = None) -> Effects:
+    """On grids that are laid out already, perhaps from more rows than these."""
+    return trace(source, "Partial dependence", question, by, _measure)
 
 
 def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Floats]:

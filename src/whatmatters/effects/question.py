@@ -143,22 +143,25 @@ def trace(
 
     found = curves(source.engine, source.data)
     effects, counts = map(np.array, zip(*found.values(), strict=True))
-    margins = None
+    margins = moves = None
     if (replicates := source.replicates) is not None:
         some = source.data.draw(source.engine.affordable_rows(_BAND_ROWS), source.seed)
         whole = found if some is source.data else curves(source.engine, some)
         others = [curves(engine, some) for engine in replicates.engines]
         margins = np.full_like(effects, np.nan)
+        moves = np.full((len(others), *effects.shape), np.nan)
         for k, code in enumerate(found):
             if code in whole:
-                margins[k] = spread([other[code][0] for other in others], whole[code][0])
+                estimates = np.array([other[code][0] for other in others])
+                margins[k] = spread(list(estimates), whole[code][0])
+                moves[:, k] = (estimates - whole[code][0]) * replicates.factor / len(others) ** 0.5
         # A point or subgroup that the few rows missed is taken to be as doubtful as any.
         margins = replicates.factor * np.nan_to_num(margins, nan=np.fmax.reduce(margins, axis=None))
     traced, stop = {}, 0
     for axis in question.axes.values():
         own = np.s_[..., stop : (stop := stop + len(axis))]
-        margin = None if margins is None else margins[own]
-        traced[axis.name] = Curve(axis, effects[own], counts[own], margin=margin)
+        margin, moved = (None if array is None else array[own] for array in (margins, moves))
+        traced[axis.name] = Curve(axis, effects[own], counts[own], margin=margin, moves=moved)
     return Effects(
         method=method,
         curves=traced,

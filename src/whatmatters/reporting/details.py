@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from whatmatters.diagnostics.evidence import nouns, pairs
+from whatmatters.diagnostics.evidence import nouns
+from whatmatters.diagnostics.pairs import pairs
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import Ruler, View

@@ -36,6 +36,9 @@ class Curve:
     n_rows: Ints  # (subgroups, points)
     lines: Floats | None = None  # (outputs, rows, points), before averaging
     margin: Floats | None = None  # half the width of a 95% band, like `effect`
+    # (replicates, *effect.shape). The root sum of squares of their differences between two
+    # points is the margin of that contrast.
+    moves: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

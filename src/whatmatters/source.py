@@ -58,6 +58,7 @@ class Origin:
     held_out: bool = True  # False where the rows were found among the training rows
     cross_fitted: bool = False  # the folds' models share most of their training rows
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
+    is_recipe: bool = False  # Tunny's, in which each measure has a forest of its own
     transform: str | None = None  # the name of the scale that the target was fitted on
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
 

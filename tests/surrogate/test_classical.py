@@ -281,9 +281,9 @@ def test_every_method_answers_on_eight_runs(tmp_path):
     ex = pickle.loads(pickle.dumps(wm.analyze(with_y(cube(3), "6 * A - 2 * B", 0.2), "y")))
     for method in ex.drop_column_importance, ex.shap, ex.variance_importance, ex.compare:
         assert list(method()) == ["A", "B", "C"]
-    for method in ex.impurity_importance, ex.noise_probe:
-        with pytest.raises(wm.Unavailable, match="8 are too few"):
-            method()
+    assert list(ex.impurity_importance().top(1)) == ["A"]
+    with pytest.raises(wm.Unavailable, match="8 are too few"):
+        ex.noise_probe()
     assert ex.variance_importance().to_frame()["main"][0] == approx(0.9, abs=0.02)
     page = ex.report(tmp_path / "r.html").read_text()
     assert "If A is 1 rather than −1" in page and "Nothing is ranked" not in page

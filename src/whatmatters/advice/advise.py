@@ -67,6 +67,7 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
         space={d.axis.name: d.range for d in decisions},
         best=shown.iloc[trials.rows[trials.best]].reset_index(drop=True),
         along_front=front,
+        failures=words.failures(study, trials, evidence),
     )
 
 

@@ -11,6 +11,7 @@ from whatmatters.advice.evidence import Evidence
 from whatmatters.advice.response import MIN_TRIALS
 from whatmatters.advice.space import Axis
 from whatmatters.advice.trials import Trials
+from whatmatters.data.study import Study
 from whatmatters.statistics.zones import Zone
 from whatmatters.text import listed, number, option, quoted
 
@@ -120,6 +121,30 @@ def explanation(ending: str, trials: Trials, evidence: Evidence, n_zones: int = 
     zones = [zone for h in evidence.hazards if h.name == ending for zone in h.zones][:n_zones]
     parts = [_zone(z, axes[z.column], ending, quoted(axes[z.column].name)) for z in zones]
     return f"{start}, which depends on {listed(names)}{': ' * bool(parts)}{'; '.join(parts)}."
+
+
+def failures(study: Study, trials: Trials, evidence: Evidence) -> pd.DataFrame:
+    """Each bad ending with its explanation, and with the constraints or penalties behind it."""
+    broken = (study.constraints[study.endings == "complete"] > 0).sum()
+    broken = broken[broken > 0].sort_values(ascending=False, kind="stable")
+    penalties = study.penalised.any(axis=1).sum()
+    more = {
+        "infeasible": f" Broken: {_joined([f'{n} in {k:,}' for n, k in broken.items()])}."
+        * (study.constraints.shape[1] > 1),
+        "failed": f" That includes {penalties:,} with a penalty in place of a result."
+        * bool(penalties),
+    }
+    rows = [
+        (
+            ending,
+            int(bad.sum()),
+            bad.mean(),
+            drivers(ending, trials, evidence),
+            explanation(ending, trials, evidence) + more.get(ending, ""),
+        )
+        for ending, bad in trials.bad_endings.items()
+    ]
+    return pd.DataFrame(rows, columns=["ending", "trials", "share", "parameters", "reason"])
 
 
 def notes(trials: Trials, evidence: Evidence) -> tuple[str, ...]:

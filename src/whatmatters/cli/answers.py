@@ -16,22 +16,26 @@ import pandas as pd
 import whatmatters as wm
 from whatmatters.arguments import match_name
 from whatmatters.cli import demo
-from whatmatters.cli.effects import planned_effects
 from whatmatters.cli.own_model import explain_file
 from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
 from whatmatters.diagnostics.findings import findings
+from whatmatters.diagnostics.headline import Headline
 from whatmatters.errors import TooFewRows
 from whatmatters.explanation import source_of
-from whatmatters.importance.permutation import usual_importance
 from whatmatters.io.studies import open_source
 from whatmatters.io.tables import TableFile, read_table
 from whatmatters.preparation.selection import MIN_ROWS
 from whatmatters.preparation.trials import target_name
 from whatmatters.progress import say
+from whatmatters.reporting.design import planned_effects
+from whatmatters.reporting.recipe import recipe_shares
 from whatmatters.results.advice import Advice
+from whatmatters.results.fit import Fit
 from whatmatters.source import Source
 from whatmatters.text import choices, printable
+
+COLOURS = {"good": "green", "fair": "yellow", "low": "red"}
 
 Answers = dict[str, Source | str]  # text is the reason why nothing is ranked
 Tasks = dict[str, Callable[[], Source | str]]  # each target, checked and ready to start
@@ -43,7 +47,7 @@ def prepare(request: Request) -> tuple[Study | TableFile, Tasks]:
     return data, _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
 
 
-def answer(data: Study | TableFile, plan: Tasks) -> Answers:
+def answer(data: Study | TableFile, plan: Tasks, ranked: Headline) -> Answers:
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
@@ -53,7 +57,8 @@ def answer(data: Study | TableFile, plan: Tasks) -> Answers:
             answers[target] = source = str(error)
         if not isinstance(source, str):
             source.notes = tuple(dict.fromkeys(filter(None, (data.assumed, *source.notes))))
-            findings(source)  # remembered, like the ranking that it rests on
+            ranked(source)  # both are remembered, and an error comes before any output
+            findings(source)
     if all(isinstance(one, str) for one in answers.values()):
         raise ValueError(next(iter(answers.values())))
     return answers
@@ -169,26 +174,42 @@ def _no_target(column: pd.Series) -> str | None:
     return f"{column.name!r} is {state}, so there is nothing to explain."
 
 
-def to_json(answers: Answers, advice: Advice | None) -> str:
+def to_json(answers: Answers, ranked: Headline, advice: Advice | None) -> str:
     """Strict JSON: what is not a finite number is null."""
-    targets = {target: _entry(source) for target, source in answers.items()}
+    targets = {target: _entry(source, ranked) for target, source in answers.items()}
     rows = {} if advice is None else {"advice": advice.to_frame().to_dict("records")}
     return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False)
 
 
-def _entry(source: Source | str) -> dict[str, Any]:
+def _entry(source: Source | str, ranked: Headline) -> dict[str, Any]:
     if isinstance(source, str):
         return {"fit": None, "importance": [], "findings": [], "left_out": {}, "notes": [source]}
-    importance, effects = usual_importance(source), planned_effects(source)
+    importance, effects = ranked(source), planned_effects(source)
     return {
-        "fit": {
-            k: getattr(source.fit, k) for k in ("score", "grade", "n_rows", "dropped", "measure")
-        },
+        "fit": _fit(importance.fit),
         "importance": importance.to_frame().to_dict("records"),
+        **({"groups": importance.groups} if importance.groups else {}),
+        **_recipe(source),
         **({} if effects is None else {"anova": effects.to_frame().to_dict("records")}),
         "findings": findings(source).to_frame().to_dict("records"),
         "left_out": source.left_out,
         "notes": list(dict.fromkeys([*source.notes, *importance.notes])),
+    }
+
+
+def _fit(fit: Fit | None) -> dict[str, Any]:
+    return {key: getattr(fit, key) for key in ("score", "grade", "n_rows", "dropped", "measure")}
+
+
+def _recipe(source: Source) -> dict[str, Any]:
+    if (found := recipe_shares(source)) is None:
+        return {}
+    shares, fits = found
+    return {
+        "measures": {
+            name: {"fit": _fit(fit), "colour": COLOURS[fit.grade], "shares": shares[name].to_dict()}
+            for name, fit in fits.items()
+        }
     }
 
 

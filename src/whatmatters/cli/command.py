@@ -74,6 +74,12 @@ def whatmatters(
     loss: Annotated[Text, _what(
         "The yardstick, such as absolute_error or roc_auc. By default one that suits.",
         "NAME")] = None,
+    measure: Annotated[str, _what(
+        "What ranks: permutation (the default), impurity, variance, shap, drop-column, "
+        "conditional or noise-probe.", "NAME", show_default=False)] = "permutation",
+    group: Annotated[Names, _what(
+        "Columns to rank as one; repeat for several. auto groups those that go together.",
+        "NAME=A,B")] = None,
     positive: Annotated[Text, _what("Which of two classes is of interest.", "LABEL")] = None,
     study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None,
     feasible_only: Annotated[bool, _what(
@@ -133,6 +139,8 @@ def whatmatters(
         transform=transform.lower(),
         keep_outliers=keep_outliers,
         loss=loss,
+        measure=measure.lower().replace("_", "-"),
+        groups=group or [],
         positive=positive,
         offset=offset,
         study=study,
@@ -171,24 +179,26 @@ def _run(request: Request, report: Path | None, as_json: bool) -> None:
     from whatmatters.cli.advice import advice_on
     from whatmatters.cli.answers import answer, prepare, to_json
     from whatmatters.cli.terminal import show, show_advice
+    from whatmatters.diagnostics.headline import headline
     from whatmatters.reporting.page import write_report
 
     out = sys.stdout
     # Whatever a model's library prints must not land among the results.
     with progress.announcing(), in_command(), redirect_stdout(sys.stderr):
+        ranked = headline(request.measure, request.grouping)
         data, plan = prepare(request)
         advice = advice_on(data, request)
         if advice is not None:
             show_advice(advice, sys.stderr if as_json else out, only_notes=as_json)
-        answers = answer(data, plan)
+        answers = answer(data, plan, ranked)
         if not as_json:
-            show(answers, out)
+            show(answers, ranked, out)
         if report:
             progress.say("Drawing the report ...")
-            write_report(answers, report, str(request.name))
+            write_report(answers, report, request.title(data), advice=advice)
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
-        print(to_json(answers, advice), file=out)
+        print(to_json(answers, ranked, advice), file=out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ class Request:
     transform: Any
     keep_outliers: bool
     loss: str | None
+    measure: Any
+    groups: list[str]
     positive: str | None
     offset: str | None
     study: str | None
@@ -56,12 +59,49 @@ class Request:
             raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
         if self.model and len(self.targets) != 1:
             raise ValueError("--model needs one --target: the column that the model predicts.")
+        if self.model and self.measure in ("drop-column", "noise-probe"):
+            raise ValueError(
+                f"--measure {self.measure} fits the model again, and a saved --model comes without "
+                "its training rows. Use --measure conditional, or leave out --model."
+            )
         if self.offset and not self.model:
             raise ValueError(
                 "--offset is added to the raw score of a --model. Give one, or leave it out."
             )
         if self.classes and not self.model:
             raise ValueError("--class names the classes of a --model. Give one, or leave it out.")
+
+    @property
+    def grouping(self) -> dict[str, list[str]] | Literal["auto"]:
+        """What the --group options say. A column with a comma in its name goes in double quotes."""
+        if [typed.lower() for typed in self.groups] == ["auto"]:
+            return "auto"
+        groups = {}
+        for typed in self.groups:
+            name, _, held = map(str.strip, typed.partition("="))
+            members = [
+                one.strip()
+                for row in csv.reader(held.splitlines(), skipinitialspace=True)
+                for one in row
+            ]
+            if not name or not any(members):
+                raise ValueError(
+                    "--group takes a name and columns, as in size=area,rooms, or else auto "
+                    f"alone; got {typed!r}."
+                )
+            if name in groups:
+                raise ValueError(f"Two groups are named {name!r}. Rename one --group.")
+            groups[name] = list(filter(None, members))
+        return groups
+
+    def title(self, data: object) -> str:
+        """The line above the page's heading: the file, and the study where it has another name."""
+        study = getattr(data, "name", self.name.name)
+        return (
+            self.name.name
+            if study in (self.name.name, self.name.stem)
+            else f"{study} in {self.name}"
+        )
 
     @property
     def name(self) -> Path:

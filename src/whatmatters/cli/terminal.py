@@ -15,9 +15,10 @@ from rich.text import Text
 
 from whatmatters.cli.advice import advice_parts
 from whatmatters.cli.answers import Answers
-from whatmatters.cli.effects import effect_parts, planned_effects
+from whatmatters.cli.effects import effect_parts
 from whatmatters.diagnostics.findings import findings
-from whatmatters.importance.permutation import usual_importance
+from whatmatters.diagnostics.headline import Headline
+from whatmatters.reporting.design import planned_effects
 from whatmatters.results.advice import Advice
 from whatmatters.source import Source
 from whatmatters.text import printable
@@ -29,11 +30,11 @@ _SEVERITIES = {"high": "red", "medium": "yellow", "low": "blue"}
 _VERDICTS = {"matters": "cyan", "harmful": "red"}
 
 
-def show(answers: Answers, file: TextIO) -> None:
+def show(answers: Answers, ranked: Headline, file: TextIO) -> None:
     console = _console(file)
     told: set[str] = set()  # a note that holds for every target is given once
     for target, source in answers.items():
-        _print(console, _parts(target, source, told, console.options))
+        _print(console, _parts(target, source, ranked, told, console.options))
 
 
 def show_advice(advice: Advice, file: TextIO, only_notes: bool) -> None:
@@ -60,7 +61,7 @@ def _line(text: object, style: str = "") -> Text:
 
 
 def _parts(
-    target: str, source: Source | str, told: set[str], screen: ConsoleOptions
+    target: str, source: Source | str, ranked: Headline, told: set[str], screen: ConsoleOptions
 ) -> Iterator[RenderableType]:
     def notes(sentences: Sequence[str]) -> list[Text]:
         new = [note for note in dict.fromkeys(sentences) if note not in told]
@@ -72,7 +73,7 @@ def _parts(
         yield heading + _line(source)
         return
     assert source.fit is not None
-    importance = usual_importance(source)
+    importance = ranked(source)
     yield heading + _line(source.fit, _GRADES[source.fit.grade])
     yield from notes(source.notes)
     if source.fit.dropped:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from whatmatters.arguments import as_list, choose, match_name
 from whatmatters.diagnostics.evidence import ranking
-from whatmatters.importance.compare import quick_for_shap
+from whatmatters.importance.compare import quick_for_shap, whose
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping, choose_groups
@@ -105,11 +105,10 @@ def _shap(source: Source, groups: Groups | None) -> Importance:
     n_rows = _SLOW_SHAP_ROWS if quick.engine.calls_model else _SHAP_ROWS
     grouped: Any = {"groups": groups} if groups else {}
     found = shap(quick, max_rows=n_rows, keep_values=False, **grouped)
-    own = (quick.engine.reason,) * (quick is source and source.origin.is_surrogate)
     result = Importance(
         table=found.table,
         fit=found.fit,
-        notes=(*found.notes, *own),
+        notes=tuple(dict.fromkeys((*found.notes, *whose(quick, source)))),
         measure="SHAP importance",
         unit="mean absolute SHAP value",
     )

@@ -49,6 +49,12 @@ def anova(source: Source) -> Anova:
     )
 
 
+@method
+def is_planned(source: Source) -> bool:
+    """Whether the rows are the runs of a designed experiment."""
+    return source.origin.complete_design
+
+
 def anova_of(analysis: Analysis, source: Source, scale: TargetScale | None) -> Anova:
     from whatmatters.surrogate.classical.table import anova_table
 

@@ -33,6 +33,7 @@ class _Request:
     names: list[str]
     fewer: Source  # for the measures that shuffle again
     shap_rows: int | None
+    for_shap: Source
 
 
 def compare(
@@ -64,6 +65,18 @@ def compare(
         ``"grouped"`` is the permutation importance of the feature's whole automatic group.
     """
     wanted = list(_MEASURES) if measures is None else as_list(measures)
+    return compared(source, features, wanted, max_rows, shap_rows, for_shap=source)
+
+
+def compared(
+    source: Source,
+    features: Features,
+    wanted: Sequence[str],
+    max_rows: int | None,
+    shap_rows: int | None,
+    for_shap: Source,
+) -> Comparison:
+    """`compare`, with SHAP values that may come from another model of the same rows."""
     for name in wanted:
         choose(name, MeasureName, "measures")
     fewer, notes = source, []
@@ -72,7 +85,7 @@ def compare(
         fewer = source.sampled(max_rows)
         notes.append(f"Shuffling with the group or given the rest used {max_rows:,} random rows.")
     request = _Request(
-        source, [source.features[j] for j in source.select(features)], fewer, shap_rows
+        source, [source.features[j] for j in source.select(features)], fewer, shap_rows, for_shap
     )
     columns, about = {}, {}
     for name in wanted:
@@ -107,6 +120,13 @@ def quick_for_shap(source: Source) -> Source:
         return source
 
 
+def whose(used: Source, source: Source) -> tuple[str, ...]:
+    """Which of our models a measure came from. The user's own needs no saying."""
+    if not source.origin.is_surrogate:
+        return ()
+    return tuple(note for note in used.notes if note not in source.notes) or (used.engine.reason,)
+
+
 def _of(result: Any, unit: str | None = None, column: str = "importance") -> Measured:
     """A result's values, averaged over its outputs where it has several."""
     return result.table.groupby("feature")[column].mean(), result, unit or result.unit
@@ -131,7 +151,7 @@ def _variance(request: _Request) -> Measured:
 
 
 def _shap(request: _Request) -> Measured:
-    source, n_rows = request.source, request.shap_rows
+    source, n_rows = request.for_shap, request.shap_rows
     result = some_shap(source) if n_rows is None else shap(source, max_rows=n_rows)
     return _of(result, "mean absolute SHAP value")
 

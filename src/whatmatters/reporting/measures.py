@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
 from whatmatters.diagnostics.evidence import leading, nouns
-from whatmatters.importance.compare import compare
+from whatmatters.importance.compare import compared, quick_for_shap, whose
+from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.shap import some_shap
 from whatmatters.reporting import charts
+from whatmatters.reporting.accuracy import significant
 from whatmatters.reporting.charts import Ruler
 from whatmatters.reporting.parts import Part
-from whatmatters.reporting.summary import CURVES, predicted, rows_used
+from whatmatters.reporting.summary import predicted, rows_used
 from whatmatters.reporting.tables import Cell
 from whatmatters.source import Source
 from whatmatters.text import number, percent, value_texts
 
 _COMPARED_ROWS = 3000
 _NARROW = 300  # features; beyond, measures that cost every feature are left out
+_FEATURES = 12
 _DOTS = 300  # in one strip
 
 
 def measure_parts(source: Source) -> list[Part | None]:
-    return [side_by_side(source), swarm(source)]
+    # A recipe's measures have a part of their own.
+    return [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
 
 
 def side_by_side(source: Source) -> Part:
@@ -37,10 +40,14 @@ def side_by_side(source: Source) -> Part:
     if (source.study or source.fit is None) and "variance" not in measures:
         measures.insert(-2, "variance")
     n_rows = source.engine.affordable_rows(_COMPARED_ROWS)
-    wanted: Any = [name for name in measures if name not in left_out]
-    result = compare(source, features=leading(source, CURVES), measures=wanted, max_rows=n_rows)
+    wanted = [name for name in measures if name not in left_out]
+    quick = quick_for_shap(source)
+    result = compared(source, leading(source, _FEATURES), wanted, n_rows, None, for_shap=quick)
+    models = {"shap": whose(quick, source)}
+    if "impurity" in result.measures:
+        models["impurity"] = whose(as_trees(source), source)
     values, relative = result.table.set_index("feature"), result.relative().clip(0)
-    texts = values.map(lambda value: number(value, 3 if abs(value) >= 100 else 2))
+    texts = values.map(number)
     for name, measure in result.measures.items():
         if measure.is_share:
             texts[name] = values[name].map(percent)
@@ -51,7 +58,7 @@ def side_by_side(source: Source) -> Part:
             [name, *(Cell(texts.at[name, c], bar=100 * relative.at[name, c]) for c in texts)]
             for name in texts.index
         ],
-        "fit": source.fit,
+        "models": models,
         "used": rows_used(source, n_rows) if n_rows < len(source.data) else None,
     }
     return Part("The measures side by side", "measures.html", view, result.table, link="Measures")
@@ -59,21 +66,22 @@ def side_by_side(source: Source) -> Part:
 
 def _shows_shap(source: Source) -> bool:
     """Only where it is quick, since sampling would take longer than all the rest of the page."""
-    return source.engine.affordable_rows(100) == 100
+    return source.origin.is_surrogate or not source.engine.calls_model
 
 
 def swarm(source: Source) -> Part | None:
     """A dot for each row's SHAP value, shaded by the feature's value."""
     if not _shows_shap(source):
         return None
-    result = some_shap(source)
+    result = some_shap(quick := quick_for_shap(source))
     assert result.data is not None
     rows = np.random.default_rng(source.seed).permutation(len(result.values))[:_DOTS]
     size = np.abs(result.values).mean(axis=0)
     k = result.base_values.argmax()  # the likeliest class
-    columns = [j for j in np.argsort(-size[:, k], kind="stable")[:CURVES] if size[j, k] > 0]
+    columns = [j for j in np.argsort(-size[:, k], kind="stable")[:_FEATURES] if size[j, k] > 0]
     values = result.values[rows, :, k]
     ruler, strips = Ruler.around(np.append(values[:, columns], 0)), {}
+    shown = []
     for j in columns:
         column = result.data.column(j)
         codes, ordered, key = common_codes(column), is_ordered(column), []
@@ -82,6 +90,10 @@ def swarm(source: Source) -> Part | None:
         shade = Ruler.around(quantiles(codes)).at(quantiles(codes)) // 20.1 + 1
         shade = (shade * (codes >= 0) * bool(ordered or key)).astype(int)
         strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows]), key
+        dots = {"shap": significant(values[:, j], 4), "shade": shade[rows]}
+        shown.append(pd.DataFrame({"feature": result.features[j], **dots}))
+    if not shown:
+        return None
     view = {
         "strips": strips,
         "zero": ruler.at(0),
@@ -89,5 +101,6 @@ def swarm(source: Source) -> Part | None:
         "what": predicted(source, result.outputs[k]),
         "used": rows_used(source, len(rows)),
         "column": nouns(source)[1],
+        "model": whose(quick, source),
     }
-    return Part("SHAP: case by case", "shap.html", view, result.table, link="SHAP")
+    return Part("SHAP: case by case", "shap.html", view, pd.concat(shown), link="SHAP")

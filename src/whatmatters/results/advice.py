@@ -14,7 +14,7 @@ from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
 from whatmatters.plots.advice import plot_advice
 from whatmatters.results.base import Result
-from whatmatters.text import printable
+from whatmatters.text import listed, number, printable, quoted
 
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
 
@@ -29,6 +29,8 @@ class Advice(Result):
     along_front : with several objectives, each parameter's role along the front (``"moves"``,
         ``"same"``, ``"inert"`` or ``"unclear"``) and its value where each objective is best.
         Otherwise None.
+    failures : a row for each way in which trials ended badly: ending (``"failed"``, ``"pruned"``
+        or ``"infeasible"``), trials, share, parameters (those that drive it) and reason.
     directions : the objectives, each with ``"minimize"``, ``"maximize"``, or None if unknown.
     searched, space : each parameter's `Distribution` in this study, and in the next.
     """
@@ -39,6 +41,7 @@ class Advice(Result):
     space: dict[str, Distribution]
     best: pd.DataFrame
     along_front: pd.DataFrame | None
+    failures: pd.DataFrame
 
     @property
     def title(self) -> str:
@@ -48,6 +51,14 @@ class Advice(Result):
             if (names := [name for name, its in self.directions.items() if its == way])
         ]
         return f"What to search next, {' and '.join(goals)}"
+
+    @property
+    def about(self) -> str:
+        """The study's name, and how its trials ended."""
+        counts = self.study.endings.value_counts()
+        endings = listed([f"{count:,} {ending}" for ending, count in counts.items()], say=str)
+        endings = f"all {counts.index[0]}" if len(counts) == 1 else endings
+        return f"Study {quoted(self.study.name)}. Trials: {counts.sum():,}, {endings}."
 
     def _named(self) -> pd.DataFrame:
         return self.table[["parameter"]]
@@ -76,7 +87,7 @@ class Advice(Result):
     def summary(self) -> pd.DataFrame:
         """The table to read: parameter, action, the next range or value as text, and reason."""
         shown = self.table[["parameter", "action", "reason"]].copy()
-        shown.insert(2, "next", [_spelt(space) for space in self.space.values()])
+        shown.insert(2, "next", [in_words(space) for space in self.space.values()])
         return shown
 
     def remarks(self) -> list[str]:
@@ -86,8 +97,8 @@ class Advice(Result):
         if len(self.directions) > 1:
             return [f"Trials on the Pareto front: {len(self.best):,}.", *self.notes]
         (name,) = self.directions
-        number, value = self.best["number"][0], float(self.best[name][0])
-        return [f"The best trial is number {number}, with {name} = {value:.6g}.", *self.notes]
+        trial, value = self.best["number"][0], number(float(self.best[name][0]), 6)
+        return [f"The best trial is number {trial}, with {name} = {value}.", *self.notes]
 
     def __repr__(self) -> str:
         cells = self.summary().map(printable)
@@ -121,10 +132,10 @@ class Advice(Result):
         return plot_advice(self.summary(), self.searched, self.space, self.title, ax)
 
 
-def _spelt(space: Distribution) -> str:
+def in_words(space: Distribution) -> str:
     if space.choices is not None:
         return ", ".join(map(str, space.choices))
     ends, digits = dict.fromkeys([space.low, space.high]), 15 if space.integer else 4
     if not space.integer and space.low < space.high:  # enough to show how wide it is
         digits += max(0, math.floor(math.log10(abs(space.high) / (space.high - space.low) or 1)))
-    return " to ".join(f"{end:.{digits}g}" for end in ends)
+    return " to ".join(number(end, digits) for end in ends)

@@ -17,7 +17,7 @@ from whatmatters.dependence.series import standardised
 from whatmatters.engines.base import Engine
 from whatmatters.importance.impurity import as_trees
 from whatmatters.preparation.columns import looks_logarithmic
-from whatmatters.preparation.selection import Selection
+from whatmatters.preparation.selection import MIN_ROWS, Selection
 from whatmatters.preparation.trials import crowds, where_trials_lie
 from whatmatters.source import Fold, Origin, Source
 from whatmatters.surrogate.additive import Additive
@@ -76,8 +76,11 @@ def _as_trees(source: SurrogateSource) -> Source:
     return source.boosted
 
 
-def surrogate_source(selection: Selection, n_threads: int, seed: int) -> Source:
-    selection.check_target()
+def surrogate_source(
+    selection: Selection, n_threads: int, seed: int, n_rows: int = MIN_ROWS
+) -> Source:
+    """It refuses fewer than `n_rows` rows."""
+    selection.check_target(n_rows)
     target, rows = selection.sample(selection.features())
     frame, study, is_classifier = rows.table.native, selection.study, target.classes is not None
     score = standard_score(rows.target, is_classifier)

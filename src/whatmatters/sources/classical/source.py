@@ -12,9 +12,10 @@ import pandas as pd
 
 from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import Sample, drawn
 from whatmatters.data.table import as_table
-from whatmatters.effects.anova import anova, anova_of
+from whatmatters.diagnostics.predictions import Predictions, judged_predictions
+from whatmatters.effects.anova import anova, anova_of, is_planned
 from whatmatters.engines.base import Engine
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.errors import TooFewRows, Unavailable
@@ -24,6 +25,7 @@ from whatmatters.importance.judging import Grouping, as_importance, choose_group
 from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
+from whatmatters.preparation.selection import MIN_ROWS
 from whatmatters.results.anova import Anova
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
@@ -74,8 +76,13 @@ class ExactTests(Source):
 
     @cached_property
     def boosted(self) -> Source:
-        assert isinstance(self.flexible, SurrogateSource)
-        return self.flexible.trees_beside(self)
+        """Even on the fewest runs, since nothing is judged by these trees."""
+        if len(self.data) >= MIN_ROWS:
+            other = self.flexible
+        else:
+            other = surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed, 0)
+        assert isinstance(other, SurrogateSource)
+        return other.trees_beside(self)
 
     @property
     def replicates(self) -> Replicates | None:
@@ -161,6 +168,20 @@ def _as_trees(source: ExactTests) -> Source:
 @anova.register(ExactTests)
 def _anova(source: ExactTests) -> Anova:
     return anova_of(source.analysis, source, source.sheet.selection.scale)
+
+
+@is_planned.register(ExactTests)
+def _is_planned(source: ExactTests) -> bool:
+    return source.analysis.design.planned or source.origin.complete_design
+
+
+@judged_predictions.register(LeastSquares)
+def _from_the_other_runs(source: LeastSquares, n_rows: int) -> Predictions:
+    left_out = source.analysis.design.y - source.analysis.judged.held_out_residuals
+    runs = np.flatnonzero(~np.isnan(left_out))
+    runs = runs[drawn(len(runs), n_rows, source.seed)] if len(runs) > n_rows else runs
+    predicted = apply(source.sheet.link, left_out[None, runs])
+    return Predictions(source.sheet.truth[None, runs], predicted, np.ones(len(runs)))
 
 
 def _is_own(sheet: Sheet, loss: Loss) -> bool:

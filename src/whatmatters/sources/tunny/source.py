@@ -35,6 +35,7 @@ _ORIGIN = Origin(
     "the random forests of Tunny's recipe",
     "a fifth of the rows, held out",
     is_surrogate=True,
+    is_recipe=True,
     measures=("permutation", "variance", "shap", "impurity"),
 )
 _PERMUTATION, _IMPURITY = Settings(2000, 100), Settings(1000, 64, 0.8)
@@ -77,9 +78,11 @@ class TunnySource(Source):
 
 @permutation_importance.register(TunnySource)
 def _permutation(source: TunnySource, *, conditional: bool = False, **options: Any) -> Any:
-    if conditional:
-        return permutation_importance(source.forest(_PERMUTATION), conditional=True, **options)
-    return clipped_importance(source.forest(_PERMUTATION), **options)
+    forest = source.forest(_PERMUTATION)
+    if conditional or options.get("by") is not None:
+        return permutation_importance(forest, conditional=conditional, **options)
+    options.pop("by", None)
+    return clipped_importance(forest, **options)
 
 
 @as_trees.register(TunnySource)

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from whatmatters.arguments import Features, select
 from whatmatters.arrays import Floats
 from whatmatters.data.dummies import Dummies
+from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
@@ -75,12 +76,16 @@ class Source(ABC):
     dummies: Dummies | None = None  # the user's columns that count as one feature
     effective_rows: Floats | None = None  # for each feature, where the rows are not independent
     study: Study | None = None  # the declared space and directions, where there are any
+    roster: Roster = None  # type: ignore[assignment]  # by default that of `data`
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()  # what making the source brought to light
     n_threads: int = 1
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.roster = self.roster or Roster.of(self.data)
 
     def __getstate__(self) -> dict[str, Any]:
         """A loss may hold closures, and is quickly made again."""
@@ -113,6 +118,11 @@ class Source(ABC):
         if not self.origin.cross_fitted:
             return None
         return Replicates.jackknife([fold.engine for fold in self.folds])
+
+    @property
+    def shap_folds(self) -> Sequence[Fold]:
+        """Folds whose models explain their own rows for SHAP, in place of the one model."""
+        return ()
 
     @property
     def rivals(self) -> Sequence[Engine]:

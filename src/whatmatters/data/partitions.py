@@ -136,7 +136,8 @@ class Partitions(Dataset):
             for part, own, start in zip(self._parts, each, self._starts, strict=False)
             if len(own)
         ]
-        return _restore(pd.concat(dask.compute(*taken)).take(np.argsort(order)), self._X.columns)
+        flat = pd.concat(dask.compute(*taken)).take(np.argsort(order))
+        return replace(_restore(flat, self._X.columns), position=rows)
 
     def map(
         self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None

@@ -80,6 +80,7 @@ class Sample(Dataset):
     y: Floats | None = None  # (targets, rows); a class is its position among the classes
     weight: Floats | None = None
     cluster: Ints | None = None
+    position: Ints | None = None  # among the rows that the user gave, unless these are those
     _shuffles: dict[int, Sample] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -105,6 +106,11 @@ class Sample(Dataset):
         return np.ones(len(self)) if self.weight is None else self.weight
 
     @property
+    def positions(self) -> Ints:
+        """`position`, or 0, 1, 2, ..."""
+        return np.arange(len(self)) if self.position is None else self.position
+
+    @property
     def n_pieces(self) -> int:
         return -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.names)))
 
@@ -113,7 +119,9 @@ class Sample(Dataset):
 
     def take(self, rows: Ints) -> Sample:
         beside: list[Any] = [self.y, self.weight, self.cluster]
-        return Sample(self.table.take(rows), *(v if v is None else v[..., rows] for v in beside))
+        y, weight, cluster = (v if v is None else v[..., rows] for v in beside)
+        position = rows if self.position is None else self.position[rows]
+        return Sample(self.table.take(rows), y, weight, cluster, position)
 
     def draw(self, n_rows: int, seed: int) -> Sample:
         return self if n_rows >= len(self) else super().draw(n_rows, seed)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arguments import find
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.effects.grids import automatic, nearest
@@ -30,13 +30,16 @@ class Subgroups:
     labels: tuple[Any, ...]
     cuts: Floats | None = None
 
-    def split(self, sample: Sample) -> Iterator[tuple[int, Sample]]:
+    def codes(self, sample: Sample) -> Ints:
+        """Each row's place among the labels."""
         column = sample.column(self.column)
         if self.cuts is None:
-            codes = nearest(self.axis, column)
-        else:
-            keys = as_numbers(column, self.axis.kind)
-            codes = np.where(np.isnan(keys), len(self.labels) - 1, self.cuts.searchsorted(keys))
+            return nearest(self.axis, column)
+        keys = as_numbers(column, self.axis.kind)
+        return np.where(np.isnan(keys), len(self.labels) - 1, self.cuts.searchsorted(keys))
+
+    def split(self, sample: Sample) -> Iterator[tuple[int, Sample]]:
+        codes = self.codes(sample)
         for code in np.unique(codes).tolist():
             yield code, sample.take(np.flatnonzero(codes == code))
 

@@ -141,6 +141,9 @@ class FoldedEngine(WrappedEngine):
         background, scale = request.background, request.scale
         if self.trees is None and background is not None and self._stand_alone(background, scale):
             own = replace(request, background=self._own(background), pairs=False)
+            if request.leaders is not None:
+                firsts = np.array([members[0] for members in self.members])
+                own = replace(own, leaders=firsts[request.leaders[self.owner]])
             explainer = self.inner.shap(own, len(self.owner))
             if not (request.pairs or isinstance(explainer, CoalitionShap)):
                 add_up = partial(_added_up, np.eye(n_features)[self.owner])

@@ -84,6 +84,9 @@ class TreeModel:
     # trailing shape and without changing the sums. None where the scale is the sums themselves.
     links: Mapping[str, Callable[[Floats], Floats] | None]
     credit: Credit | None = None  # if given, `source` has only the first of an input's columns
+    # As `encode`, for a float64 array of moderate numbers, whatever kind of rows the model takes.
+    # It skips the library's checks, which on one row cost more than all else.
+    from_numbers: Callable[[Floats], Floats] | None = None
 
     @property
     def width(self) -> int:

@@ -31,6 +31,10 @@ def take_in(
     """The rows that have a target. The arguments are those of `analyze`."""
     choose(task, Task | None, option("task").rstrip("="))
     selection = _open(data, target, feasible_only, seed)
+    if selection.study is not None and "number" in selection.study.trials:
+        selection.labels = pd.Index(selection.study.trials["number"], name="trial")
+    elif selection.study is None and isinstance(data, pd.DataFrame):
+        selection.labels = data.index
     selection.wanted, selection.task = features, task or selection.task
     selection.independent, cluster = cluster is False, None if cluster is False else cluster
     if isinstance(cluster, str):

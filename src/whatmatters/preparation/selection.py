@@ -11,6 +11,7 @@ import pandas as pd
 from whatmatters.arguments import Features, Task, Transform, as_list, match_name
 from whatmatters.arrays import Ints
 from whatmatters.data.columns import is_number
+from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
@@ -35,6 +36,9 @@ class Selection:
     study: Study | None = None
     task: Task | None = None
     notes: list[str] = field(default_factory=list)
+    labels: pd.Index | None = None  # of the rows, if not their positions
+    roster: Roster | None = None  # made with the features
+    position: Ints | None = None  # in the roster, where these rows come from another selection
     wanted: Features = None
     cluster_column: str | None = None
     clusters: Ints | None = None
@@ -60,7 +64,12 @@ class Selection:
     def facts(self) -> dict[str, Any]:
         """What a source keeps of all this."""
         record = {"dropped": self.dropped, "left_out": self.left_out, "notes": tuple(self.notes)}
-        return {"study": self.study, "findings": tuple(self.findings), **record}
+        return {
+            "study": self.study,
+            "findings": tuple(self.findings),
+            "roster": self.roster,
+            **record,
+        }
 
     def drop(self, rows: Any, reason: str) -> None:
         """Leave out the marked rows. Each counts under the first reason that applies to it."""
@@ -107,6 +116,11 @@ class Selection:
                 f"No column is left to explain {self.name!r} with{'; ' * bool(reasons)}{reasons}. "
                 f"Name those to use in {option('features', flag='--feature')}."
             )
+        unfit = {*found, *self.left_out} - {self.cluster_column}
+        beside = {name: column for name, column in self.columns.items() if name not in unfit}
+        labels = pd.RangeIndex(len(self.kept)) if self.labels is None else self.labels
+        if self.position is None:
+            self.roster = Roster(labels, {self.name: self.target, **beside})
         return pd.DataFrame(found)
 
     def _why_not(self, name: str, column: pd.Series, keep_constants: bool) -> str | None:
@@ -137,4 +151,5 @@ class Selection:
                 )
         target, y = screening.as_truth(self.name, values, task)
         cluster = None if self.clusters is None else pd.factorize(self.clusters[rows])[0]
-        return target, Sample(as_table(frame).take(rows), y[None], None, cluster)
+        position = rows if self.position is None else self.position[rows]
+        return target, Sample(as_table(frame).take(rows), y[None], None, cluster, position)

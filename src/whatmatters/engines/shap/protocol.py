@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 
 
@@ -20,6 +20,9 @@ class ShapRequest:
     n_repeats: int  # passes over the background, if values must be sampled
     n_rows: int  # that will be explained in all
     seed: int
+    # For each column, the first of its group. A group becomes known at once, and its value is the
+    # sum of its columns' values, however an explainer shares it among them.
+    leaders: Ints | None = None
 
 
 class ShapValues(NamedTuple):

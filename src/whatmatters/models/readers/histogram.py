@@ -8,7 +8,7 @@ import numpy as np
 
 from whatmatters.arrays import Array
 from whatmatters.models import links
-from whatmatters.models.readers.inputs import bitset_table, starts, tree_model, validated
+from whatmatters.models.readers.inputs import bitset_table, picked, starts, tree_model, validated
 from whatmatters.models.readers.scikit import boosting_links
 from whatmatters.models.trees import Growth, TreeModel, Trees
 
@@ -43,6 +43,7 @@ def read(model: Any) -> TreeModel:
         partial(validated, partial(model._preprocess_X, reset=False), np.float64),
         boosting_links(model, links.above(0)),
         vocabulary,
+        partial(picked, np.float64) if model.is_categorical_ is None else None,
     )
     if model.is_categorical_ is None:
         return read

@@ -25,6 +25,7 @@ def tree_model(
     encode: Callable[..., Floats],
     links: Mapping[str, Link],
     vocabulary: Array | None = None,
+    from_numbers: Callable[..., Floats] | None = None,
 ) -> TreeModel:
     """A model over only the columns that its trees test, which `encode(X, columns)` supplies.
 
@@ -42,7 +43,8 @@ def tree_model(
         trees = replace(trees, feature=position[tested])
     if trees.level_set is None or vocabulary is None or trees.level_set.max() < 0:
         trees = replace(trees, level_set=None, levels=None)
-        return TreeModel(trees, partial(encode, columns=columns), columns, links)
+        quick = from_numbers and partial(from_numbers, columns=columns)
+        return TreeModel(trees, partial(encode, columns=columns), columns, links, None, quick)
     categorical = np.unique(trees.feature[trees.level_set >= 0])
     if np.isin(trees.feature[(trees.level_set < 0) & (trees.left >= 0)], categorical).any():
         raise Unreadable("The model splits one column both as a number and as a category.")
@@ -62,6 +64,11 @@ def _with_levels(categorical: Ints, vocabulary: Array, encoded: Floats) -> Float
 def validated(validate: Callable[[Any], Any], dtype: Any, X: Any, columns: Ints) -> Floats:
     """As `numbers`, after a library's own check of the rows."""
     return numbers(validate(X), columns, dtype)
+
+
+def picked(dtype: Any, X: Floats, columns: Ints) -> Floats:
+    """Some columns of an array, whose numbers `dtype` can hold."""
+    return X.take(columns, axis=1).astype(dtype, copy=False)
 
 
 def level_table(n_sets: int, sets: Ints, codes: Array) -> tuple[Bools, Array]:

@@ -171,7 +171,7 @@ def read(model: Any) -> TreeModel:
         scales["decision"] = None if divisor == 1 else partial(np.multiply, divisor)
         scales["label"] = _label(objective, n_sums)
     encode = partial(_encode, labels=booster.pandas_categorical, zero_is_missing=zero_is_missing)
-    return tree_model(trees, encode, scales, vocabulary)
+    return tree_model(trees, encode, scales, vocabulary, encode)
 
 
 def _parse(text: str, dtype: Any) -> Array:

@@ -13,7 +13,7 @@ from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link
-from whatmatters.models.readers.inputs import number_sets, starts, tree_model, validated
+from whatmatters.models.readers.inputs import number_sets, picked, starts, tree_model, validated
 from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
 
 TREES = tuple(
@@ -216,7 +216,8 @@ def _model(
         trees, vocabulary = _with_categories(trees, np.concatenate(_nodes(members)), n_codes)
     elif getattr(members[0], "is_categorical_", None) is not None:
         raise Unreadable("Each of the model's trees encodes the categories in its own way.")
-    return tree_model(trees, partial(validated, validate, np.float32), scales, vocabulary)
+    quick = partial(picked, np.float32) if vocabulary is None else None
+    return tree_model(trees, partial(validated, validate, np.float32), scales, vocabulary, quick)
 
 
 def _with_categories(trees: Trees, nodes: Array, n_codes: int) -> tuple[Trees, Array]:

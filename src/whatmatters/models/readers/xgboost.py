@@ -184,7 +184,7 @@ def read(model: Any) -> TreeModel:
     scales = {"response": response, "raw": None}
     if _gives_classes(model, objective):
         scales["label"] = _label(model, objective)
-    return tree_model(trees, encode, scales, vocabulary)
+    return tree_model(trees, encode, scales, vocabulary, encode)
 
 
 def _base(shape: dict[str, str], objective: str) -> Floats:
@@ -267,6 +267,6 @@ def _encode(
     inputs = numbers(X, columns, np.float32, absent=np.nan, recode=recode)
     if missing is not None and not np.isnan(missing):
         inputs[inputs == np.float32(missing)] = np.nan
-    for i in np.flatnonzero(np.isin(columns, categorical)):
+    for i in np.flatnonzero(np.isin(columns, categorical)) if categorical else ():
         np.floor(inputs[:, i], out=inputs[:, i])  # so that -0.5 stays a negative code
     return inputs

@@ -53,6 +53,7 @@ class Sheet:
         y, facts = pd.Series(np.asarray(self.rows.y)[0]), self.selection
         same = replace(facts, columns=columns, target=y, wanted=list(columns), clusters=None)
         same.task, same.notes, same.noise, same.order = "regression", list(facts.notes), None, None
+        same.position = self.rows.positions
         return same
 
 

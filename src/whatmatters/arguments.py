@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, get_args
 
+from whatmatters.text import commanded, setting
+
 Features = str | Iterable[str] | None
 Task = Literal["regression", "classification"]
 Transform = Literal["auto", "log", "rank"] | None
@@ -49,9 +51,9 @@ def select(features: Features, names: Sequence[str]) -> list[int]:
 def choose(value: object, choices: Any, argument: str) -> None:
     """Refuse an option that is not among `choices`: a `Literal`, perhaps with None, or a tuple."""
     if value not in (allowed := choices if isinstance(choices, tuple) else _literals(choices)):
-        raise ValueError(
-            f"{argument} must be one of {', '.join(map(repr, allowed))}; got {value!r}."
-        )
+        typed = [repr(one) for one in allowed if one is not None or not commanded()]
+        name = argument if argument.startswith("-") else setting(argument)
+        raise ValueError(f"{name} must be one of {', '.join(typed)}; got {value!r}.")
 
 
 def _literals(kind: Any) -> list[Any]:

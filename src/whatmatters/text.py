@@ -112,6 +112,11 @@ def commanded() -> bool:
     return _IN_COMMAND.get()
 
 
+def setting(name: str, flag: str = "") -> str:
+    """A setting's name alone: ``task`` or ``--task``."""
+    return option(name, flag=flag).rstrip("=")
+
+
 def by_option(flag: str, *values: object) -> str:
     """For the command's user, how to follow some advice: `` (--drop a --drop 'b c')``."""
     typed = " ".join(f"{flag} {shlex.quote(printable(value))}" for value in values) or flag

@@ -16,7 +16,7 @@ from whatmatters.data.directions import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.preparation.trials import target_name
-from whatmatters.text import listed, option
+from whatmatters.text import listed, setting
 
 Directions = str | Sequence[str] | Mapping[str, str | None] | None
 
@@ -138,9 +138,11 @@ def _asked(study: Study, direction: Directions) -> dict[str, str | None]:
         names = list(known)
         words = [direction] * len(names) if isinstance(direction, str) else list(direction)
     if len(words) != len(names):
-        raise ValueError(f"direction needs one word for each of {listed(names)}; got {words}.")
+        raise ValueError(
+            f"{setting('direction')} needs one word for each of {listed(names)}; got {words}."
+        )
     for word in words:
-        choose(word, tuple(_SIGNS), option("direction").rstrip("="))
+        choose(word, tuple(_SIGNS), "direction")
     # A table's outputs may also be text, or empty.
     results = study.results.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
     usable = results.count() > 0 if (study.endings == "complete").any() else results.count() >= 0

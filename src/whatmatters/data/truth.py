@@ -15,6 +15,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.survival import signed_times
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
+from whatmatters.text import commanded, option, setting
 
 
 def target_names(y: Any) -> list[str]:
@@ -94,14 +95,16 @@ def _truth(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats:
 
 
 def _encode(column: pd.Series, target: Target) -> Floats:
+    y = option("target") if commanded() else "y"
     if target.classes is None:
-        return _numbers(column, "y", ' For classes, pass task="classification" and classes=.')
+        mend = f"{option('task', 'classification')} and {option('classes', flag='--class')}"
+        return _numbers(column, y, f" For classes, pass {mend}.")
     codes, labels = pd.factorize(column)
     position = {label: k for k, label in enumerate(target.classes)}
     if unknown := [label for label in labels.tolist() if label not in position]:
         raise ValueError(
-            f"y holds the label {unknown[0]!r}, but the model's classes are "
-            f"{np.array(target.classes).tolist()}. Pass y with the labels that it was fitted on."
+            f"{y} holds the label {unknown[0]!r}, but the model's classes are "
+            f"{np.array(target.classes).tolist()}. Pass {y} with the labels that it was fitted on."
         )
     return np.array([position[label] for label in labels.tolist()], float)[codes]
 
@@ -118,7 +121,7 @@ def as_offset(table: Table, offset: Any, argument: str = "offset") -> Floats:
     frame = beside(table, offset, argument)
     if frame.shape[1] > 1:
         raise ValueError(f"{argument} must be one number a row, or the name of a column.")
-    return _numbers(frame.iloc[:, 0], argument).copy()
+    return _numbers(frame.iloc[:, 0], setting(argument)).copy()
 
 
 def _clusters(table: Table, cluster: Any) -> Any:
@@ -127,5 +130,7 @@ def _clusters(table: Table, cluster: Any) -> Any:
     frame = beside(table, cluster, "cluster")
     codes = frame.groupby(list(frame.columns), sort=False, observed=True).ngroup().to_numpy()
     if codes.max() == 0:
-        raise ValueError("cluster puts every row in one cluster. An interval needs several.")
+        raise ValueError(
+            f"{setting('cluster')} puts every row in one cluster. An interval needs several."
+        )
     return codes

@@ -14,12 +14,13 @@ from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.results.findings import Finding
 from whatmatters.source import Source
+from whatmatters.text import by_option
 
 _MANY = 0.1  # of the trials
 _UNEXPLAINED = {
     "failed": "Read the failed trials' logs, since the cause may lie outside the search space.",
     "pruned": "The ranking rests on the trials that the pruner let through.",
-    "infeasible": "Take a constraint as the target to see what moves it.",
+    "infeasible": "Take a constraint as the target{} to see what moves it.",
 }
 _KNOWN = WeakKeyDictionary[Study, list[Finding]]()  # a study's targets share them
 
@@ -42,6 +43,7 @@ def _find(study: Study) -> Iterator[Finding]:
     rng = np.random.default_rng(0)
     trials = read_trials(study, None, rng)
     evidence = bad_endings(trials, rng)
+    target = by_option("--target", *study.constraints.columns[(study.constraints > 0).any()][:1])
     for ending, rows in trials.bad_endings.items():
         drivers, many = words.drivers(ending, trials, evidence), rows.mean() >= _MANY
         message = words.explanation(ending, trials, evidence)
@@ -56,4 +58,4 @@ def _find(study: Study) -> Iterator[Finding]:
                 f"{them}. The advice on the study has the range to search.",
             )
         elif many:
-            yield Finding("failures", [], "low", message, _UNEXPLAINED[ending])
+            yield Finding("failures", [], "low", message, _UNEXPLAINED[ending].format(target))

@@ -28,7 +28,7 @@ from whatmatters.diagnostics.failures import failures
 from whatmatters.diagnostics.pairs import pairs
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.source import Source, remembered
-from whatmatters.text import listed, number, quoted
+from whatmatters.text import by_option, listed, number, quoted
 
 _SUSPECTS = 8  # leading features that are checked for a leak
 _ENOUGH_ROWS, _ENOUGH_IN_CLASS, _ENOUGH_CLUSTERS = 100, 10, 20
@@ -108,13 +108,15 @@ def _leaks(source: Source) -> Iterator[Finding]:
                 f"{min(alone.values(), default=1):.0%} of the variation in {quoted(target.name)}."
             )
         them = "them" if len(suspects) > 1 else "it"
+        # A saved model cannot do without an input.
+        drop = by_option("--drop", *suspects) if source.origin.is_surrogate else ""
         yield Finding(
             "leak",
             suspects,
             "high",
             f"{evidence} That suggests a leak: the answer is among the inputs.",
-            f"Check whether you would know {them} before the outcome. If not, leave {them} out and "
-            "run again; until then, do not act on the other features' ranks.",
+            f"Check whether you would know {them} before the outcome. If not, leave {them} out"
+            f"{drop} and run again; until then, do not act on the other features' ranks.",
         )
 
 
@@ -211,8 +213,14 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
             "medium" if share > 0.1 else "low",
             f"{listed(members)} go together ({association:.2f} on a scale from 0 to 1), so they "
             "can stand in for each other and share the credit.",
-            f"Judge them as one group, not by their separate ranks.{f' {_WAIT}' * leak}",
+            _as_one(members) + f" {_WAIT}" * leak,
         )
+
+
+def _as_one(members: list[str]) -> str:
+    typed = ",".join(f'"{name}"' if "," in name else name for name in members)
+    how = by_option("--group", f"together={typed}" if len(members) <= 5 else "auto")
+    return f"Judge them as one group{how}, not by their separate ranks."
 
 
 def _switched(source: Source) -> Iterator[Finding]:
@@ -226,7 +234,7 @@ def _switched(source: Source) -> Iterator[Finding]:
             "low",
             f"{quoted(name)} is in use only for some values of {listed(parents)}, so they can "
             "share the credit.",
-            "Judge them as one group, not by their separate ranks.",
+            _as_one([name, *parents]),
         )
 
 

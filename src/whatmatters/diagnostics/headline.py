@@ -41,7 +41,7 @@ def headline(measure: Measure = "permutation", groups: Grouping = None) -> Headl
     interval is missing where the measure has none.
     """
     name: Any = str(measure).lower().replace("_", "-")
-    choose(name, Measure, option("measure").rstrip("="))
+    choose(name, Measure, "measure")
     if groups and name in ("variance", "noise-probe"):
         raise ValueError(
             f"{option('measure', name)} is of single features. "

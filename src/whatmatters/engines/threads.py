@@ -10,6 +10,7 @@ import joblib
 
 from whatmatters import progress
 from whatmatters.models.calls import configured
+from whatmatters.text import setting
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -20,7 +21,9 @@ def count_threads(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1
     if not hasattr(n_jobs, "__index__") or n_jobs == 0:
-        raise ValueError(f"n_jobs must be a whole number other than 0; got {n_jobs!r}.")
+        raise ValueError(
+            f"{setting('n_jobs', '--jobs')} must be a whole number other than 0; got {n_jobs!r}."
+        )
     return int(n_jobs if n_jobs > 0 else max(1, joblib.cpu_count() + 1 + n_jobs))
 
 

@@ -29,7 +29,7 @@ def take_in(
     seed: int,
 ) -> Selection:
     """The rows that have a target. The arguments are those of `analyze`."""
-    choose(task, Task | None, option("task").rstrip("="))
+    choose(task, Task | None, "task")
     selection = _open(data, target, feasible_only, seed)
     if selection.study is not None and "number" in selection.study.trials:
         selection.labels = pd.Index(selection.study.trials["number"], name="trial")

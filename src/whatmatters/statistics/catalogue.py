@@ -19,7 +19,7 @@ from whatmatters.statistics.losses import Loss, RowLoss, per_target, words
 from whatmatters.statistics.metrics import Metric, MetricFunction
 from whatmatters.statistics.ranking import Ndcg, discordance
 from whatmatters.statistics.scorers import Scorer
-from whatmatters.text import quoted
+from whatmatters.text import option, quoted
 
 _NUMBERS = {
     "squared_error": losses.squared_error,
@@ -115,7 +115,9 @@ def _by_objective(name: str, predictor: Predictor) -> Loss:
     targets, objective = predictor.targets, predictor.objective
     if name in ("pinball", "tweedie_deviance"):
         if predictor.is_classifier:
-            raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+            raise ValueError(
+                f"{name!r} is a loss for numbers. For classes, try {option('loss', 'brier')}."
+            )
         known = name, f"rise in {words(name)}", "response", targets
         if name == "pinball":
             levels = objective.quantiles or (0.5,)
@@ -143,7 +145,9 @@ def _named(name: str, predictor: Predictor, sample: Dataset) -> Loss:
         return RowLoss(name, unit, _for_classes(name, predictor), targets, losses.error_rate)
     inner, guess = _SKILLS.get(name) or (_ROOTS.get(name, plain), "")
     if name in _NUMBERS and predictor.is_classifier:
-        raise ValueError(f'{name!r} is a loss for numbers. For classes, try loss="brier".')
+        raise ValueError(
+            f"{name!r} is a loss for numbers. For classes, try {option('loss', 'brier')}."
+        )
     # scikit-learn has its own readings: of labels as numbers, and of several labels as one target.
     peculiar = predictor.is_classifier and (inner in _NUMBERS or len(targets) > 1)
     if inner in _ROW_LOSSES and (not peculiar or name in ("brier", "log_loss")):
@@ -228,7 +232,9 @@ def _positive(target: Target) -> int:
 
 def _for_classes(name: str, predictor: Predictor) -> str:
     if not predictor.is_classifier:
-        raise ValueError(f'{name!r} is a loss for classes. For numbers, try loss="squared_error".')
+        raise ValueError(
+            f"{name!r} is a loss for classes. For numbers, try {option('loss', 'squared_error')}."
+        )
     return "label"
 
 
@@ -243,5 +249,5 @@ def _scale(name: str, methods: list[str], predictor: Predictor) -> str:
             return "response"
     _for_classes(name, predictor)
     raise ValueError(
-        f'{name!r} needs probabilities, and the model gives none. Try loss="accuracy".'
+        f"{name!r} needs probabilities, and the model gives none. Try {option('loss', 'accuracy')}."
     )

@@ -12,6 +12,7 @@ from whatmatters.kernels import ranking
 from whatmatters.kernels.memory import plain
 from whatmatters.statistics.losses import Loss, mean
 from whatmatters.statistics.metrics import Metric, pseudo_values
+from whatmatters.text import option
 
 
 def discordance(
@@ -50,7 +51,10 @@ class Ndcg(Metric):
 
     def within(self, cluster: Ints | None) -> Loss:
         if cluster is None:
-            raise ValueError('loss="ndcg" ranks the rows of each query. Name them with cluster=.')
+            raise ValueError(
+                f"{option('loss', 'ndcg')} ranks the rows of each query. "
+                f"Name them with {option('cluster')}."
+            )
         query = plain(np.unique_inverse(cluster)[1], np.int64)
         return replace(self, measure=partial(_lost_gain, query, self.gains))
 
@@ -81,10 +85,12 @@ def _lost_gain(
 
 def _gain(grade: Floats, gains: tuple[float, ...]) -> Floats:
     if grade.min() < 0:
-        raise ValueError('loss="ndcg" needs grades of relevance from 0 up in y.')
+        raise ValueError(
+            f"{option('loss', 'ndcg')} needs grades of relevance from 0 up as the target."
+        )
     if gains and (grade.max() >= len(gains) or (grade % 1).any()):
         raise ValueError(
-            f"The model knows the whole grades 0 to {len(gains) - 1}, and y holds others. "
-            'Pass its own grades, or loss="concordance".'
+            f"The model knows the whole grades 0 to {len(gains) - 1}, and the target holds others. "
+            f"Pass its own grades, or {option('loss', 'concordance')}."
         )
     return np.array(gains)[grade.astype(np.intp)] if gains else grade

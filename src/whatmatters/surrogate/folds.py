@@ -48,7 +48,7 @@ def split(
     if group.max() == 0:
         raise ValueError(
             "The usable rows form one cluster, or clusters that share duplicated rows, so none "
-            "can be held out. Remove the duplicates, or leave out cluster."
+            f"can be held out. Remove the duplicates, or leave out {setting('cluster')}."
         )
     if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
         sample = replace(sample, cluster=group)

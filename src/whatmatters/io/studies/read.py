@@ -17,6 +17,7 @@ from whatmatters.io.studies.live import is_optuna_study, read_optuna, read_serve
 from whatmatters.io.studies.record import pick
 from whatmatters.io.studies.sqlite import read_sqlite
 from whatmatters.io.studies.tables import study_in
+from whatmatters.text import setting
 
 if TYPE_CHECKING:
     from whatmatters.io.tables import TableFile
@@ -92,7 +93,8 @@ def open_source(
     table = read_table(path, **table_options)
     if name is not None and name != path.stem:
         raise ValueError(
-            f"{path} is one table, with no studies to choose from. Leave the name out."
+            f"{path} is one table, with no studies to choose from. "
+            f"Leave out {setting('name', '--study')}."
         )
     return study_in(table.frame, path.stem, table.assumed) or table
 

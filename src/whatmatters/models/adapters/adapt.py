@@ -30,6 +30,7 @@ from whatmatters.models.predictor import (
     numeric,
     regressor,
 )
+from whatmatters.text import option, setting
 
 _TRIAL_ROWS = 256  # enough to tell labels from probabilities
 
@@ -89,10 +90,13 @@ def _are_shares(y: Any) -> bool:
 
 
 def _check_classes(classes: list[Any], task: Task | None) -> None:
+    name = setting("classes", "--class")
     if task == "regression":
-        raise ValueError('classes has no meaning with task="regression". Leave one of them out.')
+        raise ValueError(
+            f"{name} has no meaning with {option('task', 'regression')}. Leave one of them out."
+        )
     if len(set(classes)) != len(classes) or len(classes) < 2:
-        raise ValueError(f"classes must be two or more different labels; got {classes[:8]}.")
+        raise ValueError(f"{name} must be two or more different labels; got {classes[:8]}.")
 
 
 def _check_fitted(model: Any) -> None:
@@ -154,8 +158,8 @@ def _settle(
     if found.is_classifier and task == "regression":
         if hasattr(last, "predict_proba") or hasattr(last, "score") or found.raw_for_each_class:
             raise ValueError(
-                f'The {type(last).__name__} predicts classes, but task is "regression". '
-                "Leave task out, or pass a function that gives the number to explain."
+                f"The {type(last).__name__} predicts classes, but {setting('task')} is regression. "
+                "Leave it out, or pass a function that gives the number to explain."
             )
         names = [""] * len(found.outputs("response"))
         numbers = regressor(model, found.scales["response"], names)

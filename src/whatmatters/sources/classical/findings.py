@@ -11,7 +11,7 @@ from whatmatters.results.findings import Finding
 from whatmatters.sources.classical.source import ExactTests
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.terms import Term, factors_in, order
-from whatmatters.text import listed, quoted
+from whatmatters.text import by_option, listed, quoted
 
 _MOST = 3  # findings about single terms
 _CLOSE = 0.5  # a correlation under which no factor can hide behind another
@@ -31,7 +31,8 @@ def aliased(analysis: Analysis) -> Iterator[Finding]:
             "high" if first in real else "low",
             f"{quoted(names[j])} is the same column as {quoted(names[first])}, in other units or "
             "under other labels, so the effect that the first of them is given may be either's.",
-            "If they are one factor, leave one out. If not, add runs in which they differ.",
+            f"If they are one factor, leave one out{by_option('--drop', names[j])}. "
+            "If not, add runs in which they differ.",
         )
     others = [t for t in terms.second_order if not factors_in([t]) & analysis.twins.keys()]
     # The weakest factor is the likeliest to be the others' interaction.

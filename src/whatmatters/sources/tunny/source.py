@@ -28,7 +28,7 @@ from whatmatters.sources.tunny.forest import Forest, Recipe, Settings, obstacle
 from whatmatters.sources.tunny.permutation import clipped_importance
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import SurrogateLearner
-from whatmatters.text import listed, option
+from whatmatters.text import by_option, listed, option, setting
 
 _SAMPLING_SEED, _SHUFFLING_SEED = 42, 43
 _ORIGIN = Origin(
@@ -109,7 +109,9 @@ def _shap(source: TunnySource, *rows: Any, **options: Any) -> Any:
 
 def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
     if selection.task == "classification":
-        raise ValueError("Tunny's recipe is a regression. Leave out the task or the recipe.")
+        raise ValueError(
+            f"Tunny's recipe is a regression. Leave out {setting('task')} or {setting('recipe')}."
+        )
     selection.task, frame = "regression", selection.features(keep_constants=True)
     unusable = [column.isna() | is_infinite(column) for _, column in frame.items()]
     n_complete = len(selection.rows)
@@ -128,7 +130,7 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
     if conditional:
         mend = (
             f"Leave out {option('recipe', 'tunny')}, since the default surrogate uses every trial, "
-            "or leave out those parameters."
+            f"or leave out those parameters{by_option('--drop', *conditional)}."
         )
         message = (
             "The recipe drops every trial that lacks a parameter, and this study has conditional "

@@ -90,7 +90,7 @@ def charts():
     from matplotlib.figure import Figure
 
     import whatmatters as wm
-    from whatmatters.reporting import charts, parts
+    from whatmatters.reporting import panels, parts
 
     effects = wm.explain(lambda X: X.sum(axis=1), X).partial_dependence("x0", grid=30)
     curve, draw = effects.curves["x0"], parts.environment().get_template("charts.html")
@@ -98,8 +98,9 @@ def charts():
     def theirs():
         effects.plot(Figure().subplots()).figure.savefig(io.StringIO(), format="svg")
 
-    ruler = charts.effect_ruler([curve])
-    return lambda: draw.module.curve(charts.curve_chart(curve, ruler, ["y"], False)), theirs
+    panel = panels.Panel(curve.axis, [panels.Line("y", "c0", curve.effect[0, 0])], X[:, 0])
+    ruler = panels.shared_ruler([panel])
+    return lambda: draw.module.curve(panels.chart(panel, ruler, False)), theirs
 
 
 def main():

@@ -57,15 +57,18 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
     size, margin = abs(values[0]), (values[2] - values[1]) / 2
     if not 0 < margin < math.inf:
         return [percent(x) if as_percent else number(float(f"{x:.3g}")) for x in (value, low, high)]
-    # The margin gets one digit, or two if it is under 3; the estimate at most three.
-    places = -math.floor(math.log10(max(margin / 3, size / 100)))
+    # The estimate gets two digits, or three where the margin is small, or one where it is large.
+    places = -math.floor(math.log10(max(min(margin / 3, size / 10), margin / 30, size / 100)))
     if as_percent:
         places = max(0, min(places, 0 if size >= 3 else 1 if size >= 0.3 else 2))
     texts = []
     for x in values:
         # Whether an interval is clear of 0 must survive the rounding.
-        short = round(x, places) or (0.0 if as_percent and abs(x) < 0.005 else float(f"{x:.1g}"))
-        texts.append(number(short, 6 if 1e-4 <= abs(short) < 1e12 else 3) + "%" * as_percent)
+        short = round(x, places) or float(f"{x:.1g}")
+        if as_percent and abs(short) < 0.001:
+            texts.append("<0.001%" if short > 0 else "0%")
+        else:
+            texts.append(number(short, 6) + "%" * as_percent)
     return texts
 
 
@@ -86,12 +89,14 @@ def value_text(value: Any, digits: int = 3) -> str:
     return printable(str(value).removesuffix(" 00:00:00"), 60)
 
 
-def value_texts(values: Iterable[Any], as_percent: bool = False, exact: bool = True) -> list[str]:
+def value_texts(
+    values: Iterable[Any], as_percent: bool = False, exact: bool = True, digits: int = 3
+) -> list[str]:
     """Values with digits enough to tell all of them apart or, unless `exact`, at least some."""
     values = list(values)
     wanted = min(len(set(map(str, values))), len(values) if exact else 3)
-    for digits in range(2 if as_percent else 3, 17):
-        texts = [(percent if as_percent else value_text)(value, digits) for value in values]
+    for count in range(digits - as_percent, 17):
+        texts = [(percent if as_percent else value_text)(value, count) for value in values]
         if len(set(texts)) >= wanted:
             break
     return texts

@@ -18,7 +18,7 @@ from whatmatters.effects.interactions import unadded_shares
 from whatmatters.effects.scales import Scale, make_scale
 from whatmatters.source import Source, remembered
 
-WEAK = 0.01  # of the prediction's variance
+WEAK, STRONG = 0.01, 0.05  # of the prediction's variance
 _PAIRED = 6  # leading features whose interactions are measured
 _ROWS = 500  # the cost is the square of this
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import platform
 import re
 import sys
@@ -41,6 +43,7 @@ class Part:
     table: pd.DataFrame | None = None  # what is shown, to be downloaded
     stem: str = ""  # of the download's name and the part's anchor; by default the template's
     link: str = ""  # a shorter heading, for the list of parts
+    folded: str = ""  # in place of a heading: the line that opens a part which starts closed
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +69,28 @@ def render(heading: str, chapters: Sequence[Chapter], title: str | None = None) 
         name = unique(subject, part.stem or part.template.removesuffix(".html"))
         csv = None if part.table is None else csv_link(part.table)
         html = environment().get_template(part.template).render(part.view)
-        link = part.link or part.heading
-        return {"heading": part.heading, "link": link, "name": name, "csv": csv, "html": html}
+        names = {"heading": part.heading, "folded": part.folded, "link": part.link or part.heading}
+        return names | {"name": name, "csv": csv, "html": html}
 
     filled = [
         {"heading": one.heading, "link": one.link, "parts": parts}
         for one in chapters
         if (parts := [shown(part, one.subject) for part in one.parts if part])
     ]
-    page = environment().get_template("page.html")
-    return page.render(heading=heading, title=title, chapters=filled, versions=_versions())
+    script = environment().get_template("page.js").render()
+    return (
+        environment()
+        .get_template("page.html")
+        .render(
+            heading=heading,
+            title=title,
+            chapters=filled,
+            versions=_versions(),
+            script=script,
+            # The page's policy lets this one script run, which holds nothing of the user's.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
 
 
 def _slug(text: str) -> str:
@@ -106,6 +121,7 @@ def environment() -> Any:
     )
     made.filters |= {"listed": listed, "percent": percent, "number": number, "short": printable}
     made.filters["count_of"] = "{:,}".format
+    made.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     made.globals |= {"zip": zip, "lay_out": lay_out, "with_range": with_range}
     made.globals["draw"] = made.get_template("charts.html").module
     return made

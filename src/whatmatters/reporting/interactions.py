@@ -1,0 +1,186 @@
+"""The pairs that act together, each shown where its features differ most."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.diagnostics.evidence import nouns
+from whatmatters.diagnostics.pairs import WEAK, pairs
+from whatmatters.effects.contrasts import chosen_margin, typical
+from whatmatters.effects.joint_dependence import joint_dependence
+from whatmatters.reporting.charts import Ruler
+from whatmatters.reporting.effects import figures_of
+from whatmatters.reporting.panels import Line, Panel
+from whatmatters.reporting.parts import Part
+from whatmatters.reporting.summary import effect_source, predicted
+from whatmatters.reporting.tables import Cell
+from whatmatters.reporting.traces import Traces, as_given, at_points
+from whatmatters.reporting.words import amounts, labels, short_texts
+from whatmatters.results.curves import Axis, Surface
+from whatmatters.source import Source
+from whatmatters.text import printable
+
+_LISTED, _MAPS = 6, 2  # pairs
+_ROWS, _REPLICATE_ROWS = 1000, 300
+_DOWN, _ACROSS = 10, 4  # points in a map
+
+
+def interaction_parts(source: Source, traces: Traces) -> list[Part | None]:
+    """The strongest pairs, and a chart, a map and a sentence for the first two."""
+    if (table := pairs(source)).empty:
+        return []
+    strong = table[table["share"] >= WEAK].head(_LISTED)
+    bars = Ruler(0, max(table["share"].max(), 0.1))
+    view = {
+        "nouns": nouns(source),
+        "among": len({*table["feature"], *table["other"]}),
+        "pairs": [{**row, "at": bars.at(row["share"])} for row in strong.to_dict("records")],
+    }
+    drawn = [pair for pair in strong[["feature", "other"]].values if traces.of.keys() >= {*pair}]
+    maps = [_pair(source, traces, *pair) for pair in drawn[:_MAPS]]
+    maps = maps[:1] + [part for part in maps[1:] if part.view["sentence"]]
+    return [Part("Interactions", "interactions.html", view, strong if len(strong) else None), *maps]
+
+
+def _pair(source: Source, traces: Traces, *names: str) -> Part:
+    axes = [traces.of[name].curve.axis for name in names]
+    down, across = sorted(axes, key=lambda axis: (axis.kind == "level", -min(len(axis), 13)))
+    if across.kind != "level" and len(across) > _ACROSS:
+        usual = typical(across)
+        spots = np.linspace(0, len(usual) - 1, _ACROSS - 1).round().astype(int)
+        across = at_points(across, np.union1d(usual[spots], np.flatnonzero(across.missing)))
+    grid = {axis.name: axis.values for axis in (down, across)}
+
+    def surface(rows: Source, engine: Any = None) -> Surface:
+        result = joint_dependence(as_given(rows, engine), *grid, grid=grid)
+        return result.surfaces[down.name, across.name]
+
+    rows = effect_source(source).sampled(source.engine.affordable_rows(_ROWS))
+    whole = surface(rows)
+    k = int(np.abs(_unadded(whole.effect)).sum(axis=(1, 2)).argmax())
+    unlike = np.abs(_unadded(whole.effect[k])).sum(axis=0) * np.sqrt(whole.other.n_rows)
+    kept = np.sort(np.argsort(-unlike, kind="stable")[:_ACROSS])
+    effect, held = whole.effect[k][:, kept], _near(down, whole.n_rows[:, kept]) > 0
+
+    corners, rivals = _sharpest(effect, held & np.isin(range(len(down)), typical(down))[:, None])
+    margins = [0.0] * 3
+    if corners is not None and (replicates := source.replicates) is not None:
+        few = rows.sampled(_REPLICATE_ROWS)
+        own, *others = (
+            _changes(surface(few, engine).effect[k][:, kept], corners)
+            for engine in (source.engine, *replicates.engines)
+        )
+        moves = (np.array(others) - own).T * replicates.factor / len(others) ** 0.5
+        n_pairs = len(kept) * (len(kept) - 1) // 2
+        margins = [
+            chosen_margin(move, way * rivals, n_pairs)
+            for move, way in zip(moves, (1, -1, 1), strict=True)
+        ]
+
+    across, output = at_points(across, kept), traces.outputs[k]
+    columns, as_percent = labels(across), source.is_classifier
+    lines = [
+        Line(label, f"c{j}", effect[:, j], made_up=~held[:, j]) for j, label in enumerate(columns)
+    ]
+    panel = Panel(down, lines, traces.of[down.name].keys)
+    points = _outline(down, effect, [] if corners is None else corners[0].tolist())
+    texts = short_texts(effect[points], as_percent)
+    depths = Ruler.around(effect).at(effect[points])
+    cells = [
+        [label, *(Cell(str(t), d, faint=not h) for t, d, h in zip(*row, strict=True))]
+        for label, *row in zip(labels(down, points), texts, depths, held[points], strict=True)
+    ]
+    what = predicted(source, output)
+    view = {
+        "names": list(grid),
+        "sentence": _sentence(down, across, effect, corners, margins, what, as_percent),
+        "figure": figures_of([panel], as_percent)[0] | {"legend_name": across.name},
+        "columns": [down.name, *columns],
+        "rows": cells,
+        "what": what,
+        "has_gaps": not held.all(),
+    }
+    table = pd.DataFrame(panel.table("other_value")).drop(columns="n_rows")
+    table.insert(2, "other", across.name)
+    return Part("", "pair.html", view, table.assign(output=output), "-by-".join(grid))
+
+
+def _unadded(effect: Floats) -> Floats:
+    """What is left of a surface once its rows' and columns' own effects are taken out."""
+    effect = effect - effect.mean(axis=-1, keepdims=True)
+    return effect - effect.mean(axis=-2, keepdims=True)
+
+
+def _near(axis: Axis, counts: Ints) -> Ints:
+    """The rows at each cell or, where the points are only some of the values, close to it."""
+    if axis.spread is None:
+        return counts
+    close = np.abs(np.subtract.outer(*[np.arange(len(axis))] * 2)) <= 2
+    return (close & np.equal.outer(axis.missing, axis.missing)) @ counts
+
+
+def _sharpest(effect: Floats, usable: Any) -> tuple[Ints | None, Floats]:
+    """Two columns, and the two rows in which the change between them differs most.
+
+    Also that change in every usable row, with the sign that makes the first row's the largest.
+    """
+    best, corners, rivals = 0.0, None, np.empty(0)
+    for a, b in combinations(range(effect.shape[1]), 2):
+        points = np.flatnonzero(usable[:, a] & usable[:, b])
+        change = effect[points, b] - effect[points, a]
+        if len(points) > 1 and np.ptp(change) > best:
+            best, rivals = np.ptp(change), change * (1 if change.max() > -change.min() else -1)
+            corners = np.array([points[[rivals.argmax(), rivals.argmin()]], [a, b]])
+    return corners, rivals
+
+
+def _changes(effect: Floats, corners: Ints) -> Floats:
+    """From one column to the other in each of the two rows, and the difference of those."""
+    first, second = np.diff(effect[np.ix_(*corners)])[:, 0]
+    return np.array([first, second, first - second])
+
+
+def _outline(axis: Axis, effect: Floats, wanted: list[int]) -> Ints:
+    """The points that tell the lines' shape: each is the furthest from lines through the others."""
+    if axis.kind == "level" or len(axis) <= _DOWN:
+        return np.arange(len(axis))
+    along = np.flatnonzero(~axis.missing)
+    chosen = {along[0], along[-1], *wanted}
+    while len(chosen) < _DOWN:
+        known = sorted(chosen)
+        off = sum(np.abs(y - np.interp(along, known, y[known])) for y in effect[along].T)
+        chosen.add(np.where(np.isin(along, known), -1, np.nan_to_num(off)).argmax())
+    return np.union1d(list(chosen), np.flatnonzero(axis.missing))
+
+
+def _sentence(
+    down: Axis,
+    across: Axis,
+    effect: Floats,
+    corners: Ints | None,
+    margins: list[float],
+    what: str,
+    as_percent: bool,
+) -> str:
+    if corners is None or abs((changes := _changes(effect, corners))[2]) <= margins[2]:
+        return ""
+    places = labels(down, corners[0])
+    start, to = labels(across, corners[1])
+    unit, said = " points" * as_percent, []
+    for change, margin, place in zip(changes, margins, places, strict=False):
+        size = abs(change)
+        value, low, high = amounts(
+            [size, size - margin, size + margin], abs(changes[2]), margin, as_percent
+        )
+        span = f" ({low} to {high})" * (low != high)
+        how = f"{value}{unit} {'higher' if change > 0 else 'lower'}{span}"
+        clear = size > margin and value != "0"
+        where = f"where {printable(down.name, 40)} is {place}"
+        said.append(f"{how if clear else 'not clearly different'} {where}")
+    cause = f"{printable(across.name, 40)} is {to} rather than {start}"
+    return f"If {cause}, the {what} is {said[0]}, but {said[1]}."

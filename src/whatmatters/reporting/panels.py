@@ -1,0 +1,249 @@
+"""The chart of one feature's curves: where its lines, bands and labels go, and its data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arrays import Bools, Floats
+from whatmatters.data.columns import is_number
+from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.words import exact_texts, short_texts
+from whatmatters.results.curves import Axis
+from whatmatters.text import printable, value_texts
+
+_BARS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """Values at an axis's points."""
+
+    name: Any
+    style: str  # a colour's class in the style sheet
+    effect: Floats
+    band: Floats | None = None  # (2, points)
+    made_up: Bools | None = None
+
+    @property
+    def reach(self) -> Floats:
+        return self.effect[None] if self.band is None else np.vstack([self.effect, self.band])
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Lines over one axis."""
+
+    axis: Axis
+    lines: Sequence[Line]
+    keys: Floats | None = None  # the rows' own values, to show where the data lie
+    faint: Floats | None = None  # (rows, points): single rows' curves, drawn behind
+
+    def table(self, name: str) -> dict[str, Any]:
+        """What is drawn, as columns. `name` heads the one that tells the lines apart."""
+        axis, times = self.axis, len(self.lines)
+        values = np.asarray(axis.values.astype(object))
+        columns = {
+            "feature": [axis.name] * times * len(axis),
+            "value": np.tile(values, times),
+            name: [line.name for line in self.lines for _ in values],
+            "effect": np.concatenate([line.effect for line in self.lines]),
+            "n_rows": np.tile(axis.n_rows, times),
+        }
+        if bands := [line.band for line in self.lines if line.band is not None]:
+            columns["low"], columns["high"] = np.hstack(bands)
+        if marks := [line.made_up for line in self.lines if line.made_up is not None]:
+            columns["made_up"] = np.concatenate(marks)
+        return columns
+
+
+def as_frame(tables: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    listed = list(tables)
+    return pd.DataFrame(
+        {name: pd.Series([v for t in listed for v in t[name]], dtype=object) for name in listed[0]}
+    )
+
+
+def shared_ruler(panels: Iterable[Panel]) -> Ruler:
+    """One scale for all, so that a small effect looks small. A wild band must not flatten it."""
+    drawn = [(line.effect, line.reach) for panel in panels for line in panel.lines]
+    drawn += [(panel.faint, panel.faint) for panel in panels if panel.faint is not None]
+    lines, bands = (
+        Ruler.around(np.concatenate([values.ravel() for values in side]))
+        for side in zip(*drawn, strict=True)
+    )
+    room = (lines.high - lines.low) / 2
+    return Ruler(max(bands.low, lines.low - room), min(bands.high, lines.high + room))
+
+
+def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
+    """Drawn on a scale of its own, with the stretch of the shared scale that this takes up."""
+    axis, lines = panel.axis, panel.lines
+    reach = [line.reach for line in lines] + ([] if panel.faint is None else [panel.faint])
+    own = Ruler.around(np.clip(np.vstack(reach), shared.low, shared.high))
+    is_levels = axis.kind == "level" and panel.faint is None
+    width = 130 if is_levels else np.inf
+    start, stop = shared.at([own.low, own.high])
+    view = {
+        "name": axis.name,
+        "legend": [(line.style, line.name) for line in lines] * (len(lines) > 1),
+        "place": f"--from:{start:g}%;--span:{stop - start:.1f}%",
+        "ticks": shared.ticks(as_percent, width=width),
+        "own_ticks": own.ticks(as_percent, width=width),
+    }
+    draw = _levels if is_levels else _lines
+    points, places, drawn = draw(panel, own, as_percent)
+    readout = [places.tolist(), _readings(panel, as_percent)[points].tolist()]
+    return view | drawn | {"readout": readout}
+
+
+def spark(panel: Panel, shared: Ruler) -> View:
+    """The first line alone, small. Levels are bars from 0, or dots where those would all match."""
+    axis, line = panel.axis, panel.lines[0]
+    from_zero = Ruler(min(shared.low, 0), max(shared.high, 0))
+    has_zero = 3 * (shared.high - shared.low) > from_zero.high - from_zero.low
+    ruler = from_zero if has_zero else shared
+    if axis.kind != "level":
+        points, x = _along(axis)
+        return {"line": _line(line, points, x, ruler)}
+    y, width = 100 - ruler.at(line.effect[_order(panel)]), 100 / max(len(axis), 3)
+    x = 50 + (np.arange(len(axis)) - (len(axis) - 1) / 2) * width
+    if not has_zero:
+        return {"line": {"style": line.style, "dots": _path(x, y, "M", "h0")}}
+    zero, side = 100 - ruler.at(0), 0.4 * width
+    bars = (
+        f"M{a - side:.1f} {zero:.1f}V{b:.1f}H{a + side:.1f}V{zero:.1f}z"
+        for a, b in zip(x, y, strict=True)
+    )
+    return {"style": line.style, "bars": "".join(bars), "zero": f"{zero:.1f}"}
+
+
+def _order(panel: Panel) -> Any:
+    effect = panel.lines[0].effect
+    return np.arange(len(effect)) if panel.axis.ordered else np.argsort(-effect, kind="stable")
+
+
+def _along(axis: Axis) -> tuple[Any, Floats]:
+    """The points that have a place on a line, and those places."""
+    if axis.kind == "level":
+        return np.arange(len(axis)), Ruler(-0.5, len(axis) - 0.5).at(np.arange(len(axis)))
+    points = np.flatnonzero(~axis.missing)
+    return points, Ruler.around(axis.keys, axis.log).at(axis.keys[points])
+
+
+def _levels(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, View]:
+    """A row for each level, with a dot for each line."""
+    order, lines = _order(panel), panel.lines
+    labels, step = value_texts(panel.axis.values), 100 / len(order)
+    middles = step * (np.arange(len(order)) + 0.5)
+    drawn, texts = [], short_texts([line.effect[order] for line in lines], as_percent)
+    for k, line in enumerate(lines):
+        y = middles + 0.8 * step * ((k + 0.5) / len(lines) - 0.5)
+        x, *band = ruler.at(line.reach[:, order])
+        marked = np.zeros(len(x), bool) if line.made_up is None else line.made_up[order]
+        whiskers = (f"M{a:g} {b:.1f}H{c:g}" for b, a, c in zip(y, *band, strict=True))
+        drawn.append(
+            {
+                "style": line.style,
+                "whiskers": "".join(whiskers) if band else "",
+                "dots": _path(x, y, "M", "h0"),
+                "hollow": _path(x[marked], y[marked], "M", "h0"),
+            }
+        )
+    levels = [(labels[point], column) for point, *column in zip(order, *texts, strict=True)]
+    return order, middles.round(1), {"levels": levels, "lines": drawn}
+
+
+def _lines(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, View]:
+    axis = panel.axis
+    points, x = _along(axis)
+    across = Ruler.around(axis.keys, axis.log)
+    marks = list(zip(x, value_texts(axis.values[points]), strict=True))
+    if is_number(axis.values) and len(points) > 3 and axis.kind != "level":
+        marks = across.ticks(most=6, whole=bool((axis.keys[points] % 1 == 0).all()))
+    elif len(marks) > 3 and axis.kind != "level":
+        marks = [marks[0], marks[-1]]
+    gaps = np.flatnonzero(axis.missing & (axis.kind != "level"))
+    texts = short_texts([line.effect for line in panel.lines], as_percent) if len(gaps) else gaps
+    faint = () if panel.faint is None else 100 - ruler.at(panel.faint[:, points])
+    view = {
+        "lines": [_line(line, points, x, ruler) for line in panel.lines],
+        "faint": "".join(_path(x, y) for y in faint),
+        "x_ticks": marks,
+        "density": "" if panel.keys is None or axis.kind == "level" else _density(panel, across),
+        "when_missing": [
+            (line.name, text)
+            for gap in gaps
+            for line, text in zip(panel.lines, texts[:, gap], strict=True)
+        ],
+    }
+    return points, x, view
+
+
+def _line(line: Line, points: Any, x: Floats, ruler: Ruler) -> View:
+    y, *band = 100 - ruler.at(line.reach[:, points])
+    marked = np.zeros(len(x), bool) if line.made_up is None else line.made_up[points]
+    runs = np.split(np.arange(len(x)), np.flatnonzero(np.diff(marked)) + 1)
+    few = len(x) <= 6
+    return {
+        "style": line.style,
+        "band": _path(np.r_[x, x[::-1]], np.r_[band[0], band[1][::-1]]) if band else "",
+        "solid": "".join(_path(x[run], y[run]) for run in runs if not marked[run].any()),
+        "dashed": _path(x, y) if marked.any() else "",
+        "dots": _path(x, y, "M", "h0") if few else "",
+        "hollow": _path(x[marked], y[marked], "M", "h0") if few else "",
+    }
+
+
+def _path(x: Floats, y: Floats, between: str = " ", after: str = "") -> str:
+    places = [
+        f"{a:.4g} {b:.3g}{after}" for a, b in zip(x.tolist(), y.round(1).tolist(), strict=True)
+    ]
+    return "M" + between.join(places) if places else ""
+
+
+def _density(panel: Panel, across: Ruler) -> str:
+    """Bars for where the rows lie. Rounded values fill their whole step, and so leave no gaps."""
+    assert panel.keys is not None
+    keys = panel.keys[(panel.keys >= across.low) & (panel.keys <= across.high)]
+    values, counts = np.unique(keys, return_counts=True)
+    x = across.at(values)
+    if len(values) <= _BARS + 6:
+        width = float(np.clip(0.85 * np.median(np.diff(x)), 1.5, 6) if len(x) > 1 else 6)
+    else:
+        warped = np.log(values) if across.log else values
+        x, width = np.arange(_BARS) * 4 + 2, 3.5
+        # Between neighbours, the share of the rows up to a value rises evenly.
+        half = np.diff(warped).min() / 2
+        steps = np.column_stack([warped - half, warped + half]).ravel()
+        upto = np.column_stack([counts.cumsum() - counts, counts.cumsum()]).ravel()
+        edges = np.linspace(steps[0], steps[-1], _BARS + 1)
+        counts = np.diff(np.interp(edges, steps, upto))
+    heights = np.ceil(100 * counts / counts.max(initial=1)).clip(8) * (counts > 1e-9)
+    return "".join(
+        f"M{a - width / 2:.1f} 100h{width:.2g}v-{height:g}h-{width:.2g}z"
+        for a, height in zip(x, heights, strict=True)
+        if height
+    )
+
+
+def _readings(panel: Panel, as_percent: bool) -> np.ndarray:
+    """What a reader is told at each point."""
+    axis, said = panel.axis, []
+    for line in panel.lines:
+        name = f"{printable(line.name, 24)} " * (len(panel.lines) > 1)
+        marked = np.zeros(len(axis), bool) if line.made_up is None else line.made_up
+        said.append(
+            [
+                name + value + (f" ({' to '.join(band)})" if band else "") + " †" * bool(mark)
+                for mark, value, *band in zip(
+                    marked, *exact_texts(line.reach, as_percent), strict=True
+                )
+            ]
+        )
+    labels = value_texts(axis.values, digits=6)
+    return np.array([f"{x}: {'; '.join(y)}" for x, *y in zip(labels, *said, strict=True)], object)

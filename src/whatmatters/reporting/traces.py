@@ -1,0 +1,157 @@
+"""The page's curves: one for every feature, at a bounded cost, with what may be said of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.columns import as_numbers
+from whatmatters.data.sample import Sample
+from whatmatters.diagnostics.evidence import leading
+from whatmatters.diagnostics.made_up import absent_class, made_up_points
+from whatmatters.effects.contrasts import Contrast, contrast, typical
+from whatmatters.effects.grids import nearest
+from whatmatters.effects.partial_dependence import dependence_at
+from whatmatters.effects.question import Question, ask
+from whatmatters.effects.scales import ScaleName
+from whatmatters.engines.base import Engine
+from whatmatters.reporting.summary import CURVES, effect_source, has_grid
+from whatmatters.results.curves import Axis, Curve
+from whatmatters.source import Source
+
+MOST = 1000  # curves on a page
+POINTS = 30
+LINES = 3  # outputs in one chart
+_LEVELS = 12
+_VALUES = 5000  # in the curves after the leading ones, if they can keep 8 points each
+_PARTNERS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A feature's curve, at the points that are drawn."""
+
+    curve: Curve
+    outputs: Ints  # those drawn, from the one that moves most
+    contrast: Contrast | None
+    made_up: Bools  # for each point
+    partner: str  # whose values those points do not go with
+    absent: dict[int, Bools]  # outputs with a chance at levels where no row has that class
+    keys: Floats  # the rows' own values
+    is_cut: bool  # rare levels or far values are left off
+
+    def leaves_data(self, found: Contrast) -> bool:
+        marked = self.made_up | self.absent.get(found.output, False)
+        return bool(marked[[found.to, found.start]].any())
+
+
+@dataclass(frozen=True, eq=False)
+class Traces:
+    """The curves of one target, the leading first."""
+
+    of: dict[str, Trace]
+    outputs: tuple[Any, ...]
+    bounds: tuple[float, float]
+    n_rows: int  # behind the leading curves
+    n_rows_later: int
+
+
+def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
+    """Partial dependence on each of the features in `order` that an axis can show."""
+    if not (names := [name for name in order[:MOST] if has_grid(source, name)]):
+        return None
+    wide = effect_source(source)
+    rows, first, later = wide.data.in_memory(), names[:CURVES], names[CURVES:]
+    question, cut = lay_grids(wide, first, POINTS)
+    curves, few = dict(dependence_at(wide, question).curves), wide
+    if later:
+        n_lines = len(later) * min(LINES, len(question.scale.outputs))
+        size = int(np.clip(_VALUES // n_lines, 8, POINTS))
+        budget = source.engine.affordable_rows(5000) * CURVES * POINTS
+        few = wide.sampled(max(100, budget // (len(later) * size)))
+        more, also_cut = lay_grids(wide, later, size)
+        # Fewer rows have another mean prediction, which is no effect of these features.
+        shift = 0 if few is wide else (_mean_prediction(wide) - _mean_prediction(few))[:, None]
+        for name, curve in dependence_at(few, more).curves.items():
+            curves[name] = replace(curve, effect=np.clip(curve.effect + shift, *more.scale.bounds))
+        cut |= also_cut
+    partners = [name for name in leading(source, _PARTNERS) if name in curves]
+    marks = made_up_points(wide, rows, {n: curve.axis for n, curve in curves.items()}, partners)
+    traces, outputs = {}, question.scale.outputs
+    for name, curve in curves.items():
+        column, drawn = rows.column(source.features.index(name)), liveliest(curve)[:LINES]
+        traces[name] = Trace(
+            curve,
+            drawn,
+            contrast(curve, int(drawn[0]), len(outputs)),
+            *marks[name],
+            _absent(source, rows, curve, outputs),
+            as_numbers(column, curve.axis.kind),
+            name in cut,
+        )
+    return Traces(traces, outputs, question.scale.bounds, len(rows), len(few.data))
+
+
+def lay_grids(
+    source: Source, names: Sequence[str], size: int, scale: ScaleName = "response"
+) -> tuple[Question, set[str]]:
+    """Grids without rare levels and far outliers, and the features that had some."""
+    whole = ask(source, list(names), size, scale)
+    axes = {j: at_points(axis, _worth_drawing(axis)) for j, axis in whole.axes.items()}
+    cut = {axis.name for j, axis in axes.items() if len(axis) < len(whole.axes[j])}
+    return replace(whole, axes=axes), cut
+
+
+def at_points(axis: Axis, points: Ints) -> Axis:
+    fields = ("values", "keys", "missing", "n_rows")
+    return replace(axis, **{name: getattr(axis, name)[points] for name in fields})
+
+
+def commonest(axis: Axis, count: int) -> Ints:
+    return np.sort(np.argsort(-axis.n_rows, kind="stable")[:count])
+
+
+def _worth_drawing(axis: Axis) -> Ints:
+    if axis.kind == "level":
+        return commonest(axis, _LEVELS)
+    usual = axis.keys[typical(axis)]
+    low, high = np.nanmin(usual), np.nanmax(usual)
+    reach = np.inf if axis.log or low == high else 0.75 * (high - low)
+    near = (axis.keys >= low - reach) & (axis.keys <= high + reach)
+    return np.flatnonzero(near | axis.missing & (axis.n_rows >= min(5, axis.n_rows.max())))
+
+
+def liveliest(curve: Curve) -> Ints:
+    """The outputs, from the one that the feature moves most."""
+    return np.argsort(-np.ptp(curve.effect[0][:, typical(curve.axis)], axis=1), kind="stable")
+
+
+def as_given(source: Source, engine: Engine | None = None) -> Source:
+    """One model on the same rows, for curves that need no band."""
+    origin = replace(source.origin, cross_fitted=False)
+    bare = source.with_models(engine or source.engine, (), origin=origin)
+    bare.fit = None
+    return bare
+
+
+def _mean_prediction(source: Source) -> Floats:
+    rows = source.data.in_memory()
+    return source.engine.predict(rows.table, "response") @ rows.weights / rows.weights.sum()
+
+
+def _absent(
+    source: Source, rows: Sample, curve: Curve, outputs: tuple[Any, ...]
+) -> dict[int, Bools]:
+    axis, (target, *others) = curve.axis, source.targets
+    if axis.kind != "level" or target.classes is None or rows.y is None or others:
+        return {}
+    places = nearest(axis, rows.column(source.features.index(axis.name)))
+    found = {
+        k: absent_class(axis, places, rows.y[0] == target.classes.index(name), curve.effect[0, k])
+        for k, name in enumerate(outputs)
+    }
+    return {k: levels for k, levels in found.items() if levels.any()}

@@ -1,0 +1,148 @@
+"""What the page and the terminal say of a fit, a ranking and a contrast. It holds no HTML."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.diagnostics.evidence import nouns
+from whatmatters.effects.contrasts import Contrast
+from whatmatters.results.curves import Axis, Curve
+from whatmatters.results.fit import Fit
+from whatmatters.source import Source
+from whatmatters.text import number, percent, printable, rounded, value_texts
+
+ESTABLISHED = ("matters", "used")
+_OPEN = 6  # rows of a ranking
+_VERDICTS = {
+    "unclear": "Unclear: these data cannot tell its effect from none.",
+    "negligible": "Negligible: too small to matter to this model.",
+    "unused": "Unused: it changes no prediction.",
+    "harmful": "Harmful: the model predicts better without it.",
+}
+
+
+def fit_sentence(source: Source, fit: Fit | None) -> str:
+    """Whether the model beats a guess, by how much, and on how many rows."""
+    rows = nouns(source)[0]
+    if fit is None:
+        return (
+            f"No true values came with these {len(source.data):,} {rows}, so the model's "
+            "accuracy is unknown. This page shows what its predictions respond to."
+        )
+    where = f"on {fit.n_rows:,} {'held-out' if source.origin.held_out else 'already seen'} {rows}"
+    if not fit.score > 0:
+        return f"The model does not beat {fit.skill.rival} {where}."
+    gain = (
+        "over 99%" if fit.score > 0.99 else "under 1%" if fit.score < 0.01 else f"{fit.score:.0%}"
+    )
+    return f"The model beats {fit.skill.rival}: {gain} less error, {where}."
+
+
+def fit_detail(fit: Fit) -> str:
+    """The exact score, and where the grades begin."""
+    good, fair = (number(cut, 2) for cut in fit.skill.cuts)
+    score = f"{fit.score:.3f}".replace("-", "−")
+    return (
+        f"The {fit.measure} is {score}: the share of the "
+        f"{fit.skill.error} of {fit.skill.rival} that the model removes. "
+        f"The fit is good from {good}, fair from {fair}, and low below that."
+    )
+
+
+def as_shares(table: pd.DataFrame) -> pd.DataFrame:
+    """importance, low and high over the sum of the positive importances, up to 1 in size."""
+    total = table["importance"].clip(lower=0).sum()
+    return (table[["importance", "low", "high"]] / (total or np.inf)).clip(-1, 1)
+
+
+def share_texts(table: pd.DataFrame) -> list[list[str]]:
+    """Each row's share and the ends of its interval, which are left out where it has none."""
+    return [
+        rounded(share, low, high, as_percent=True)[: 3 if low < high else 1]
+        for share, low, high in as_shares(table).to_numpy(float)
+    ]
+
+
+def n_open(table: pd.DataFrame) -> int:
+    """How many rows to show: down to a feature that is established, and skipping none."""
+    places = np.flatnonzero(table["verdict"].isin(ESTABLISHED))
+    return int(places[places <= max(_OPEN - 1, places[0])][-1]) + 1 if len(places) else 0
+
+
+def why_not(source: Source, row: Any) -> str:
+    """Why a row of a ranking is not established, above all where its interval is clear of 0."""
+    verdict, column = row["verdict"], nouns(source)[1]
+    if verdict == "negligible" and (row["low"] > 0 or row["high"] < 0):
+        return "Negligible: its range is clear of 0, but under 1% of what the model gains."
+    if verdict != "unclear" or not (row["low"] > 0 or row["high"] < 0):
+        return _VERDICTS.get(verdict, _VERDICTS["unclear"])
+    if "p_value" not in row:  # a measure with no test of its own
+        why = "shuffling does not show that it helps to predict"
+    elif not source.origin.held_out:
+        why = "the model has seen these rows, and may only remember them"
+    elif source.origin.cross_fitted and source.fit and not source.fit.score > 0:
+        why = f"the model does not beat {source.fit.skill.rival}"
+    else:
+        many = f" among {len(source.features):,} {column}s" * (len(source.features) > 1)
+        why = f"too narrowly to rule out chance{many}"
+    return f"Unclear: its range is clear of 0, but {why}."
+
+
+def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str, str]:
+    """'age is 60 rather than 20', and '49% rather than 23% (20 to 32 points more)'."""
+    pair = [found.to, found.start]
+    one, other = labels(curve.axis, pair)
+    size, margin = abs(found.change), found.margin
+    ends = [*curve.effect[0, found.output, pair], size - margin, size + margin]
+    ends[3] = min(ends[3], 1) if as_percent else ends[3]
+    then, before, low, high = amounts(ends, size, margin, as_percent)
+    unit, way = ("%", " points") if as_percent else ("", ""), "more" if found.change > 0 else "less"
+    span = low if low == high else f"{low} to {high}"
+    return (
+        f"{printable(curve.axis.name, 40)} is {one} rather than {other}",
+        f"{then}{unit[0]} rather than {before}{unit[0]}"
+        + f" ({span}{unit[1]} {way})" * (margin > 0),
+    )
+
+
+def labels(axis: Axis, points: Any = slice(None)) -> list[str]:
+    """The values at some points, with digits enough to place them on the axis."""
+    keys = axis.keys[np.isfinite(axis.keys)]
+    span = np.ptp(keys) if len(keys) else 0
+    digits = int(np.clip(np.log10(np.abs(keys).max() / span) + 3, 3, 12)) if span else 3
+    return value_texts(axis.values[points], digits=digits)
+
+
+def amounts(values: list[float], size: float, margin: float, as_percent: bool) -> list[str]:
+    """Numbers with the digits that a difference of this size and margin supports."""
+    factor = 100 if as_percent else 1
+    places = -math.floor(math.log10(factor * max(margin / 3, size / 10)))
+    places, texts = max(places, 0) if as_percent else places, []
+    for value in (factor * float(value) for value in values):
+        small = float(f"{value:.1g}") if abs(value) > 10.0**-places / 20 else 0
+        texts.append(number(round(value, places) or small, 14))
+    return texts
+
+
+def short_texts(values: Any, as_percent: bool) -> np.ndarray:
+    """Values to set side by side: all to one decimal place, at which their spread shows."""
+    values = np.asarray(values, float)
+    if not (np.isfinite(values).all() and np.ptp(values) > 1e-9 * np.abs(values).max()):
+        return exact_texts(values, as_percent)
+    size = max(np.ptp(values), 0.01) * 2 if as_percent else np.ptp(values) / 3
+    texts = amounts(list(values.flat), size, 0, as_percent)
+    return np.reshape([text + "%" * as_percent for text in texts], values.shape)
+
+
+def exact_texts(values: Any, as_percent: bool) -> np.ndarray:
+    """Values to read off a curve: four digits, or more where they differ only in later ones."""
+    values = np.asarray(values, float)
+    finite = values[np.isfinite(values)]
+    span = np.ptp(finite) if finite.size else 0
+    digits = int(np.clip(np.log10(np.abs(finite).max() / span) + 4, 4, 12)) if span else 4
+    texts = [percent(v, digits - 1) if as_percent else number(v, digits) for v in values.flat]
+    return np.reshape(texts, values.shape)

@@ -59,12 +59,11 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
         return [percent(x) if as_percent else number(float(f"{x:.3g}")) for x in (value, low, high)]
     # The estimate gets two digits, or three where the margin is small, or one where it is large.
     places = -math.floor(math.log10(max(min(margin / 3, size / 10), margin / 30, size / 100)))
-    if as_percent:
-        places = max(0, min(places, 0 if size >= 3 else 1 if size >= 0.3 else 2))
     texts = []
     for x in values:
+        own = max(0, min(places, 0 if abs(x) >= 3 else 1 if abs(x) >= 0.3 else 2))
         # Whether an interval is clear of 0 must survive the rounding.
-        short = round(x, places) or float(f"{x:.1g}")
+        short = round(x, own if as_percent else places) or float(f"{x:.1g}")
         if as_percent and abs(short) < 0.001:
             texts.append("<0.001%" if short > 0 else "0%")
         else:

@@ -26,10 +26,12 @@ def made_up_points(
     """
     where = {name: j for j, name in enumerate(source.features)}
     size = int(np.clip((len(rows) / 10) ** 0.5, 2, 8))
-    bins = {name: _bins(axis, size) for name, axis in axes.items()}
+    bins = {name: bins_of(axis, size) for name, axis in axes.items()}
     columns = {name: rows.column(where[name]) for name in axes}
     places = {name: bins[name][nearest(axis, columns[name])] for name, axis in axes.items()}
     found, sometimes_used = {}, conditional(source)
+    # A parameter that is out of use for some values of another is no stranger to them.
+    partners = [name for name in partners if where[name] not in sometimes_used]
     for name, own in places.items():
         used = columns[name].notna().to_numpy() if where[name] in sometimes_used else np.s_[:]
         unreal, blame = np.zeros((bins[name].max() + 1, len(own[used])), bool), {"": 0}
@@ -44,7 +46,7 @@ def made_up_points(
     return found
 
 
-def _bins(axis: Axis, size: int) -> Ints:
+def bins_of(axis: Axis, size: int) -> Ints:
     """Each point's bin, and last the bin of the rows that have no point."""
     if axis.kind == "level" or len(axis) <= size:
         return np.arange(len(axis) + 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Bools, Floats
+from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.data.columns import is_number
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.words import exact_texts, short_texts
@@ -96,7 +96,8 @@ def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
         "own_ticks": own.ticks(as_percent, width=width),
     }
     draw = _levels if is_levels else _lines
-    points, places, drawn = draw(panel, own, as_percent)
+    texts = short_texts([line.effect for line in lines], as_percent, shared.high - shared.low)
+    points, places, drawn = draw(panel, own, texts)
     readout = [places.tolist(), _readings(panel, as_percent)[points].tolist()]
     return view | drawn | {"readout": readout}
 
@@ -135,12 +136,12 @@ def _along(axis: Axis) -> tuple[Any, Floats]:
     return points, Ruler.around(axis.keys, axis.log).at(axis.keys[points])
 
 
-def _levels(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, View]:
+def _levels(panel: Panel, ruler: Ruler, texts: Array) -> tuple[Any, Floats, View]:
     """A row for each level, with a dot for each line."""
     order, lines = _order(panel), panel.lines
     labels, step = value_texts(panel.axis.values), 100 / len(order)
     middles = step * (np.arange(len(order)) + 0.5)
-    drawn, texts = [], short_texts([line.effect[order] for line in lines], as_percent)
+    drawn = []
     for k, line in enumerate(lines):
         y = middles + 0.8 * step * ((k + 0.5) / len(lines) - 0.5)
         x, *band = ruler.at(line.reach[:, order])
@@ -154,11 +155,11 @@ def _levels(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, 
                 "hollow": _path(x[marked], y[marked], "M", "h0"),
             }
         )
-    levels = [(labels[point], column) for point, *column in zip(order, *texts, strict=True)]
+    levels = [(labels[point], texts[:, point]) for point in order]
     return order, middles.round(1), {"levels": levels, "lines": drawn}
 
 
-def _lines(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, View]:
+def _lines(panel: Panel, ruler: Ruler, texts: Array) -> tuple[Any, Floats, View]:
     axis = panel.axis
     points, x = _along(axis)
     across = Ruler.around(axis.keys, axis.log)
@@ -168,7 +169,6 @@ def _lines(panel: Panel, ruler: Ruler, as_percent: bool) -> tuple[Any, Floats, V
     elif len(marks) > 3 and axis.kind != "level":
         marks = [marks[0], marks[-1]]
     gaps = np.flatnonzero(axis.missing & (axis.kind != "level"))
-    texts = short_texts([line.effect for line in panel.lines], as_percent) if len(gaps) else gaps
     faint = () if panel.faint is None else 100 - ruler.at(panel.faint[:, points])
     view = {
         "lines": [_line(line, points, x, ruler) for line in panel.lines],

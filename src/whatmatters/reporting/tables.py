@@ -8,7 +8,7 @@ from typing import Any
 
 from whatmatters.text import printable, value_text
 
-_WIDTHS = (18, 22, 28, 36, 44, 52, 60, 68)  # in rem; the style sheet has a rule for each
+_WIDTHS = (18, 22, 28, 35, 42, 50, 58, 65)  # in rem; the style sheet has a rule for each
 _LETTER, _PADDING = 0.5, 1.1  # in rem
 _SHORT = 24  # letters, beyond which a cell is words that may wrap anywhere
 
@@ -48,5 +48,5 @@ def _cell(value: Any) -> Cell:
 def _width(heading: Cell, cells: list[Cell]) -> float:
     word = max(map(len, f"{heading.text} {heading.note}".split()), default=0)
     letters = [18 if cell.is_words else len(cell.text) for cell in cells]
-    bar = 2.5 * any(cell.bar is not None for cell in cells)
+    bar = 1.4 * any(cell.bar is not None for cell in cells)
     return _PADDING + max(_LETTER * min(word, 14), _LETTER * max(letters, default=0) + bar)

@@ -36,7 +36,7 @@ class Trace:
     """A feature's curve, at the points that are drawn."""
 
     curve: Curve
-    outputs: Ints  # those drawn, from the one that moves most
+    outputs: Ints  # those drawn, which move most; first that of the contrast
     contrast: Contrast | None
     made_up: Bools  # for each point
     partner: str  # whose values those points do not go with
@@ -84,10 +84,11 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     traces, outputs = {}, question.scale.outputs
     for name, curve in curves.items():
         column, drawn = rows.column(source.features.index(name)), liveliest(curve)[:LINES]
+        found = next(filter(None, (contrast(curve, int(k), len(outputs)) for k in drawn)), None)
         traces[name] = Trace(
             curve,
-            drawn,
-            contrast(curve, int(drawn[0]), len(outputs)),
+            np.roll(drawn, -list(drawn).index(found.output)) if found else drawn,
+            found,
             *marks[name],
             _absent(source, rows, curve, outputs),
             as_numbers(column, curve.axis.kind),

@@ -128,12 +128,16 @@ def amounts(values: list[float], size: float, margin: float, as_percent: bool) -
     return texts
 
 
-def short_texts(values: Any, as_percent: bool) -> np.ndarray:
-    """Values to set side by side: all to one decimal place, at which their spread shows."""
+def short_texts(values: Any, as_percent: bool, span: float = 0) -> np.ndarray:
+    """Values to set side by side: all to one decimal place, at which their spread shows.
+
+    `span` is that of the chart, which makes a much smaller spread not worth showing.
+    """
     values = np.asarray(values, float)
-    if not (np.isfinite(values).all() and np.ptp(values) > 1e-9 * np.abs(values).max()):
+    spread = max(np.ptp(values), span / 3) if np.isfinite(values).all() else 0
+    if not spread > 1e-9 * np.abs(values).max():
         return exact_texts(values, as_percent)
-    size = max(np.ptp(values), 0.01) * 2 if as_percent else np.ptp(values) / 3
+    size = max(spread, 0.01) * 2 if as_percent else spread / 3
     texts = amounts(list(values.flat), size, 0, as_percent)
     return np.reshape([text + "%" * as_percent for text in texts], values.shape)
 

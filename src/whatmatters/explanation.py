@@ -14,6 +14,7 @@ import numpy as np
 from whatmatters.arguments import Features, Task, Transform, choose
 from whatmatters.diagnostics.cross_checks import cross_checks
 from whatmatters.diagnostics.findings import findings
+from whatmatters.diagnostics.headline import Measure, headline
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
 from whatmatters.effects.anova import anova
 from whatmatters.effects.conditional_expectation import conditional_expectation
@@ -27,6 +28,7 @@ from whatmatters.importance.compare import compare
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import feature_groups
 from whatmatters.importance.impurity import impurity_importance
+from whatmatters.importance.judging import Grouping
 from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
@@ -82,9 +84,16 @@ class Explanation:
     anova = _bound(anova)
     findings = _bound(findings)
 
-    def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> Path:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        measure: Measure = "permutation",
+        groups: Grouping = None,
+    ) -> Path:
         """Write one self-contained HTML page, as `whatmatters.report` does."""
-        return report(self, path, title=title)
+        return report(self, path, title=title, measure=measure, groups=groups)
 
     @property
     def fit(self) -> Fit | None:
@@ -320,6 +329,8 @@ def report(
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
+    measure: Measure = "permutation",
+    groups: Grouping = None,
 ) -> Path:
     """Write one self-contained HTML page, to be read offline, on a phone or on paper.
 
@@ -332,6 +343,11 @@ def report(
         The file appears whole or not at all. It may replace an HTML page, but nothing else.
     title : str, optional
         A line above the heading, such as the data's source.
+    measure : str, default "permutation"
+        What the ranking shows. Otherwise ``"impurity"``, ``"variance"``, ``"shap"``,
+        ``"drop-column"``, ``"conditional"`` or ``"noise-probe"``.
+    groups : dict or "auto", optional
+        Features to rank as one, as ``{name: [columns]}``.
 
     Returns
     -------
@@ -347,4 +363,4 @@ def report(
     if not source:
         raise ValueError("There is nothing to report. Pass at least one {name: explanation}.")
     named = {name: one if isinstance(one, str) else source_of(one) for name, one in source.items()}
-    return write_report(named, path, title)
+    return write_report(named, path, title, ranked=headline(measure, groups))

@@ -65,6 +65,11 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
         directions=trials.directions,
         searched={d.axis.name: d.axis.range for d in decisions},
         space={d.axis.name: d.range for d in decisions},
+        beyond={
+            d.axis.name: "lower" if d.bound < 0 else "higher"
+            for d in decisions
+            if d.action == "widen"
+        },
         best=shown.iloc[trials.rows[trials.best]].reset_index(drop=True),
         along_front=front,
         failures=words.failures(study, trials, evidence),

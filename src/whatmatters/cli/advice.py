@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from whatmatters.advice import advise
+from whatmatters.cli.ranking import plain_table
 from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
@@ -44,7 +43,8 @@ def _direction(given: list[str]) -> Any:
 
 def advice_parts(advice: Advice) -> Iterator[RenderableType]:
     yield Text(printable(advice.title), "bold")
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    yield Text(printable(advice.about))
+    table = plain_table()
     for heading in ("parameter", "action", "next", "why"):
         table.add_column(heading, overflow="fold", no_wrap=heading == "action")
     for row in advice.summary().itertuples():

@@ -195,7 +195,7 @@ def _run(request: Request, report: Path | None, as_json: bool) -> None:
             show(answers, ranked, out)
         if report:
             progress.say("Drawing the report ...")
-            write_report(answers, report, request.title(data), advice=advice)
+            write_report(answers, report, request.title(data), ranked=ranked, advice=advice)
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
         print(to_json(answers, ranked, advice), file=out)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from whatmatters.cli.ranking import plain_table
 from whatmatters.reporting.design import in_words, open_terms
 from whatmatters.results.anova import Anova
 from whatmatters.text import printable
@@ -17,7 +16,7 @@ _ROWS = 15
 
 
 def effect_parts(result: Anova) -> Iterator[RenderableType]:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = plain_table()
     table.add_column("term", overflow="fold")
     for heading in ("effect", "95% interval", "p"):
         table.add_column(heading, justify="right", no_wrap=True)

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-import pandas as pd
-from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from whatmatters.cli.advice import advice_parts
-from whatmatters.cli.answers import Answers
+from whatmatters.cli.answers import COLOURS, Answers
 from whatmatters.cli.effects import effect_parts
+from whatmatters.cli.ranking import ranking_parts, recipe_parts
 from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Headline
+from whatmatters.reporting import words
 from whatmatters.reporting.design import planned_effects
 from whatmatters.results.advice import Advice
 from whatmatters.source import Source
 from whatmatters.text import printable
 
-_ROWS = 60
-_NUMBERS = 50  # columns taken by all but the name and the bar
-_GRADES = {"good": "green", "fair": "yellow", "low": "red"}
 _SEVERITIES = {"high": "red", "medium": "yellow", "low": "blue"}
-_VERDICTS = {"matters": "cyan", "harmful": "red"}
 
 
 def show(answers: Answers, ranked: Headline, file: TextIO) -> None:
@@ -72,12 +66,14 @@ def _parts(
     if isinstance(source, str):
         yield heading + _line(source)
         return
-    assert source.fit is not None
     importance = ranked(source)
-    yield heading + _line(source.fit, _GRADES[source.fit.grade])
+    fit = importance.fit
+    assert fit is not None
+    yield heading + _line(f"{fit.grade} fit", COLOURS[fit.grade])
+    yield _line(words.fit_sentence(source, fit))
     yield from notes(source.notes)
-    if source.fit.dropped:
-        counts = "; ".join(f"{reason} ({count:,})" for reason, count in source.fit.dropped.items())
+    if fit.dropped:
+        counts = "; ".join(f"{reason} ({count:,})" for reason, count in fit.dropped.items())
         yield _line(f"Rows left out: {counts}.")
     by_reason = defaultdict(list)
     for name, reason in source.left_out.items():
@@ -86,56 +82,20 @@ def _parts(
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
         yield _line(f"Columns left out: {listed}.")
     for finding in findings(source).to_frame().itertuples():
+        said = f"{finding.message} {finding.advice}"
+        if said in told and finding.kind == "failures":  # these are the whole study's
+            continue
+        told.add(said)  # the ranking's notes repeat some
         yield Text()
         yield _line(f"Finding ({finding.severity}): ", _SEVERITIES[finding.severity]) + _line(
             finding.message
         )
         yield _line(f"  {finding.advice}", "dim")
-        told.add(f"{finding.message} {finding.advice}")  # the ranking's notes repeat some
-    table = importance.to_frame()
-    if len(table):
-        yield Text()
-        yield _line(importance.title, "bold")
-        yield _ranking(table.head(_ROWS), screen)
-    if len(table) > _ROWS:
-        yield _line(f"... and {len(table) - _ROWS:,} more in the report and in --json.")
-    yield from notes(importance.notes)
     if (effects := planned_effects(source)) is not None:
         yield from effect_parts(effects)
         yield from notes(effects.notes)
-
-
-def _ranking(rows: pd.DataFrame, screen: ConsoleOptions) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("feature", overflow="fold")
-    for heading in ("importance", "95% interval"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column(overflow="crop", no_wrap=True)
-    table.add_column("verdict", no_wrap=True)
-    ends = rows[["importance", "high"]].to_numpy(float).ravel()
-    top = max(filter(math.isfinite, ends), default=0)
-    names = [Text(printable(name, 48)) for name in rows["feature"]]
-    room = screen.max_width - _NUMBERS - max(name.cell_len for name in names)
-    step = top / min(max(room, 8), 20)
-    for name, row in zip(names, rows.itertuples(), strict=True):
-        style = _VERDICTS.get(row.verdict, "dim")
-        interval = f"{_number(row.low)} to {_number(row.high)}" if row.low == row.low else ""
-        table.add_row(
-            name,
-            Text(_number(row.importance)),
-            Text(interval),
-            Text(_bar(row.importance, row.high, step, screen.ascii_only), style),
-            Text(row.verdict, style),
-        )
-    return table
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
-
-
-def _bar(value: float, high: float, step: float, plain: bool) -> str:
-    """Solid up to the importance, and a line from there to the interval's upper end."""
-    solid, reach = (round(x / step) if 0 < x < math.inf else 0 for x in (value, high))
-    block, line = "#-" if plain else "█─"
-    return (block * solid).ljust(reach, line)
+    yield Text()
+    yield from ranking_parts(source, importance, screen)
+    yield _line(words.fit_detail(fit), "dim")
+    yield from notes(importance.notes)
+    yield from recipe_parts(source)

@@ -124,7 +124,8 @@ def whose(used: Source, source: Source) -> tuple[str, ...]:
     """Which of our models a measure came from. The user's own needs no saying."""
     if not source.origin.is_surrogate:
         return ()
-    return tuple(note for note in used.notes if note not in source.notes) or (used.engine.reason,)
+    own = tuple(note for note in used.notes if note not in source.notes)
+    return own or (f"This comes from the main model. {used.engine.reason}",)
 
 
 def _of(result: Any, unit: str | None = None, column: str = "importance") -> Measured:

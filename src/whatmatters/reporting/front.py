@@ -49,7 +49,9 @@ def front(advice: Advice) -> Part | None:
         )
         for x, y in pairs[:_CHARTS]
     ]
-    columns, rows = trial_rows(advice, trial_table(advice, advice.best.head(_LISTED)))
+    listed = advice.best.iloc[_spread(len(advice.best), _LISTED)]
+    columns, rows = trial_rows(advice, trial_table(advice, listed))
+    first = _spread(len(rows), _OPEN)
     view = {
         "charts": drawn,
         "n_pairs": len(pairs),
@@ -57,13 +59,18 @@ def front(advice: Advice) -> Part | None:
         "has_infeasible": len(layers["infeasible"]) > 0,
         "left_off": len(kind) - sum(map(len, layers.values())),
         "columns": columns,
-        "open": rows[:_OPEN],
-        "folded": rows[_OPEN:],
+        "open": [rows[i] for i in first],
+        "folded": [row for i, row in enumerate(rows) if i not in first],
     }
     shown = kind.index[kind == "front"].append([layers["beaten"], layers["infeasible"]])
     table = trial_table(advice, trials.loc[shown])
     table.insert(1, "outcome", kind, allow_duplicates=True)
     return Part("The Pareto front", "front.html", view, table, link="Front")
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """Places from one end of the front to the other."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def _is_near(values: pd.Series, on_front: pd.Series) -> pd.Series:

@@ -17,7 +17,7 @@ from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import predicted, rows_used
 from whatmatters.reporting.tables import Cell
 from whatmatters.source import Source
-from whatmatters.text import number, percent, value_texts
+from whatmatters.text import percent, rounded, value_texts
 
 _COMPARED_ROWS = 3000
 _NARROW = 300  # features; beyond, measures that cost every feature are left out
@@ -47,7 +47,7 @@ def side_by_side(source: Source) -> Part:
     if "impurity" in result.measures:
         models["impurity"] = whose(as_trees(source), source)
     values, relative = result.table.set_index("feature"), result.relative().clip(0)
-    texts = values.map(number)
+    texts = values.map(lambda value: rounded(value, np.nan, np.nan)[0])
     for name, measure in result.measures.items():
         if measure.is_share:
             texts[name] = values[name].map(percent)

@@ -13,6 +13,7 @@ from whatmatters.data.study import Study
 from whatmatters.diagnostics.evidence import has_skill, ranking
 from whatmatters.diagnostics.headline import Headline, headline
 from whatmatters.errors import TooFewRows, Unavailable
+from whatmatters.reporting.accuracy import predicted_against_actual
 from whatmatters.reporting.decision import best_trial, decision
 from whatmatters.reporting.design import signed_effects
 from whatmatters.reporting.front import front
@@ -52,7 +53,7 @@ def across_targets(
 
 def in_detail(source: Source, name: str, advice: Advice | None = None) -> list[Part | None]:
     """What comes after one target's curves and measures."""
-    parts: list[Part | None] = []
+    parts = [predicted_against_actual(source)]
     for one in _advice({name: source}, advice):
         declared = dict(zip(one.study.objectives, one.study.directions, strict=True))
         if name in (directions := declared | one.directions):

@@ -20,7 +20,7 @@ _DOTS = 300  # in one lane
 _PARAMETERS = 30
 _LEVELS = 5  # that can be named along an axis on a phone
 _ENDS = {"minimize": ("lowest", 1), "maximize": ("highest", -1)}
-_SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "infeasible": 5, "pruned": 5}
+_SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "pruned": 4, "infeasible": 3}
 
 
 def outcomes(study: Study) -> pd.Series:
@@ -58,7 +58,7 @@ def best_trials(
         return None
     spans = {word: (len(rows), _span(score[rows])) for word, rows in lanes.items()}
     lanes["others"] = score.index.difference([row for rows in lanes.values() for row in rows])
-    lanes["broke a constraint"] = ending.index[ending == "infeasible"]
+    lanes["infeasible"] = ending.index[ending == "infeasible"]
     strips, table = _strips(study, order, lanes, told=list(ends))
     table[name] = values
     view = {
@@ -69,7 +69,9 @@ def best_trials(
         "one_of_several": len(study.objectives) > 1,
         "strips": strips,
     }
-    return Part("Where the best trials lie", "best-trials.html", view, table, link="Best trials")
+    return Part(
+        "Where the best trials lie", "best-trials.html", view, table, link="Where the best lie"
+    )
 
 
 def failures(advice: Advice) -> list[Part | None]:
@@ -87,7 +89,9 @@ def failures(advice: Advice) -> list[Part | None]:
         lanes["ended well"] = ending.index[ending == "feasible"]
         strips, shown = _strips(advice.study, blamed, lanes, told=[])
         heading = "Where trials end badly"
-        parts.append(Part(heading, "lanes.html", {"strips": strips}, shown, "bad-trials", "Where"))
+        parts.append(
+            Part(heading, "lanes.html", {"strips": strips}, shown, "bad-trials", "Where they fail")
+        )
     return parts
 
 

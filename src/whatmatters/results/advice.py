@@ -33,12 +33,14 @@ class Advice(Result):
         or ``"infeasible"``), trials, share, parameters (those that drive it) and reason.
     directions : the objectives, each with ``"minimize"``, ``"maximize"``, or None if unknown.
     searched, space : each parameter's `Distribution` in this study, and in the next.
+    beyond : ``"lower"`` or ``"higher"``, for each parameter to widen.
     """
 
     study: Study
     directions: dict[str, str | None]
     searched: dict[str, Distribution]
     space: dict[str, Distribution]
+    beyond: dict[str, str]
     best: pd.DataFrame
     along_front: pd.DataFrame | None
     failures: pd.DataFrame
@@ -57,8 +59,9 @@ class Advice(Result):
         """The study's name, and how its trials ended."""
         counts = self.study.endings.value_counts()
         endings = listed([f"{count:,} {ending}" for ending, count in counts.items()], say=str)
-        endings = f"all {counts.index[0]}" if len(counts) == 1 else endings
-        return f"Study {quoted(self.study.name)}. Trials: {counts.sum():,}, {endings}."
+        total = f"{counts.sum():,} trial{'s' * bool(counts.sum() != 1)}"
+        told = f", all {counts.index[0]}" if len(counts) == 1 else f": {endings}"
+        return f"Study {quoted(self.study.name)} has {total}{told}."
 
     def _named(self) -> pd.DataFrame:
         return self.table[["parameter"]]
@@ -87,7 +90,11 @@ class Advice(Result):
     def summary(self) -> pd.DataFrame:
         """The table to read: parameter, action, the next range or value as text, and reason."""
         shown = self.table[["parameter", "action", "reason"]].copy()
-        shown.insert(2, "next", [in_words(space) for space in self.space.values()])
+        ranges = [
+            in_words(space) + (f", or {self.beyond[name]}" if name in self.beyond else "")
+            for name, space in self.space.items()
+        ]
+        shown.insert(2, "next", ranges)
         return shown
 
     def remarks(self) -> list[str]:

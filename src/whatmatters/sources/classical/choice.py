@@ -35,7 +35,6 @@ _ORIGIN = Origin(
     "each row in turn, by the same terms fitted to the others",
     is_surrogate=True,
     cross_fitted=True,
-    measures=("permutation", "grouped", "conditional", "shap"),
 )
 
 

@@ -118,14 +118,26 @@ def by_definition(model, X, donors, index, groups):
     return np.stack(answers, axis=1)
 
 
+def force(monkeypatch, way):
+    """Take one way of swapping wherever it can serve, whatever it costs."""
+    monkeypatch.setattr(
+        swapping, "_sweep_pays", lambda forest, *_: way == "sweep" and forest.trees.scalar
+    )
+    monkeypatch.setattr(
+        swapping,
+        "_tracing_budget",
+        lambda forest, *_: 3000 * (way == "trace" and forest.low_bits > 0),
+    )
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     ("n_rows", "n_donors"), [(1, 1), (70, 13), (600, 5), (530, 16), (300, 37), (120, 100)]
 )
-@pytest.mark.parametrize("sweep", [False, True])
+@pytest.mark.parametrize("way", ["walk", "sweep", "trace"])
 @pytest.mark.slow
-def test_swapping_equals_the_definition(shape, n_rows, n_donors, sweep, monkeypatch):
-    monkeypatch.setattr(swapping, "_sweep_pays", lambda forest, *_: sweep and forest.trees.scalar)
+def test_swapping_equals_the_definition(shape, n_rows, n_donors, way, monkeypatch):
+    force(monkeypatch, way)
     rng = np.random.default_rng(n_rows)
     model, X, donors = random_model(rng, **SHAPES[shape]), rows(rng, n_rows), rows(rng, 50)
     for groups, leading in [
@@ -145,13 +157,43 @@ def test_swapping_equals_the_definition(shape, n_rows, n_donors, sweep, monkeypa
 @pytest.mark.parametrize(
     ("n_rows", "n_donors"), [(7, 12), (1100, 5), (993, 16), (961, 32), (500, 20)]
 )
-def test_donors_that_follow_their_row_equal_the_definition(shape, n_rows, n_donors, monkeypatch):
-    monkeypatch.setattr(swapping, "_sweep_pays", lambda *_: True)
+@pytest.mark.parametrize("way", ["sweep", "trace"])
+def test_following_donors_equal_the_definition(shape, n_rows, n_donors, way, monkeypatch):
+    force(monkeypatch, way)
     rng = np.random.default_rng(n_rows)
     model, X, groups = random_model(rng, **SHAPES[shape]), rows(rng, n_rows), [[0, 4, 1], [6], [2]]
     table, index = as_table(X), np.add.outer(np.arange(n_rows), np.arange(1, n_donors + 1)) % n_rows
     got = engines(model)[0].swapped(table, table, index[None], groups, "raw")
     np.testing.assert_allclose(got, by_definition(model, X, X, index[None], groups), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "leaves",
+    [
+        lambda value: value,
+        lambda value: value + 1e4,
+        lambda value: np.sign(value) * 0.999,
+        lambda value: np.abs(value) * 1e-200,
+    ],
+)
+@pytest.mark.parametrize(("n_trees", "alike"), [(255, True), (256, True), (1100, False)])
+def test_tracing_gives_the_walks_very_digits(leaves, n_trees, alike, monkeypatch):
+    """Trees that are all alike take the halves of a sum to their limits."""
+    rng = np.random.default_rng(n_trees)
+    model, table = random_model(rng, n_trees, 31), as_table(rows(rng, 130))
+    names = "left", "right", "feature", "threshold", "missing_left", "value", "level_set"
+    first = {n: np.concatenate([getattr(model.trees, n)[:63]] * n_trees) for n in names if alike}
+    trees = replace(model.trees, **first, output=model.trees.output * (not alike))
+    model = replace(model, trees=replace(trees, value=leaves(trees.value), base=np.zeros(3)))
+    index, groups, answers = rng.integers(130, size=(1, 130, 3)), [[0], [1], [2], [4]], {}
+    for way, kind in ("walk", swapping.Walker), ("trace", swapping.Tracer):
+        force(monkeypatch, way)
+        engine = engines(model)[0]
+        forest, keyed = engine._load(table)
+        assert type(swapping.swapper(forest, keyed, keyed, index, groups)) is kind
+        answers[way] = engine.swapped(table, table, index, groups, "raw")
+    assert np.ptp(answers["walk"]) > 0
+    assert np.array_equal(answers["trace"], answers["walk"])
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -76,6 +76,23 @@ def to_ranks(values: Floats, thresholds: Floats, ranks: Floats, scratch: Ints) -
 
 
 @kernel
+def close_up(codes: Ints, examples: Ints, places: Ints, out: Ints) -> int:
+    """Write each code's place among those that occur to `out`, and count those.
+
+    `examples` has a -1 for each possible code, and gets a position for each place.
+    """
+    given, example, place, count = pointer(codes), pointer(examples), pointer(places), 0
+    for i in range(len(codes)):
+        example[given[i]] = i
+    for code in range(len(examples)):
+        place[code], example[count] = count, example[code]
+        count += example[code] >= 0
+    for i in range(len(codes)):
+        pointer(out)[i] = place[given[i]]
+    return count
+
+
+@kernel
 def pack_nodes(
     start: Ints,
     left: Ints,

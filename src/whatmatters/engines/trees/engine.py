@@ -17,7 +17,7 @@ from whatmatters.engines.trees.counting import Counter
 from whatmatters.engines.trees.crossing import Crosser, crossing_pays, predicts_quickest
 from whatmatters.engines.trees.packing import Forest, KeyedRows
 from whatmatters.engines.trees.swappers import Swapper
-from whatmatters.engines.trees.swapping import batches, swapper
+from whatmatters.engines.trees.swapping import batches, can_trace, swapper
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
@@ -78,7 +78,7 @@ class TreesEngine(Engine):
         if table in self._sums:
             return self._sums[table].copy()
         forest, rows = self._load(table)
-        if predicts_quickest(forest, rows.size):
+        if predicts_quickest(forest, rows.size) and not can_trace(forest):
             crosser, blocks = Crosser(forest, rows, rows, np.zeros(1, int)), spans(rows.size, ROWS)
             parts = run(partial(crosser.sums, groups=[()]), blocks, self.n_threads, "Predicting")
             return np.concatenate([part[:, 0, :, 0] for part in parts], axis=1)

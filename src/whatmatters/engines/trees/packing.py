@@ -20,6 +20,7 @@ from whatmatters.kernels.swap import sweep
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 MAX_NODES = 1 << 28
+_HALVED = 1 << 11  # nodes in a tree, past which tracing never pays
 _MAX_THRESHOLDS = 1 << 24  # the whole numbers that float32 holds
 
 
@@ -35,6 +36,11 @@ class KeyedRows:
     keys: Ints
     size: int
     weight: Floats | None = None
+
+    @property
+    def cells(self) -> Ints:
+        """The keys without their spare room."""
+        return self.keys[:, : self.size]
 
     @property
     def total(self) -> float:
@@ -53,12 +59,14 @@ class Forest:
         self._n_codes = 0 if given.levels is None else given.levels.shape[1]
         self._thresholds = None if dtype == np.float32 else _thresholds(given)
         self.trees, self.used, leaves, first_leaf = self._pack(given)
-        self.trees, unit = _with_values(self.trees, given, leaves, first_leaf)
         self.typical = _typical(given, leaves, first_leaf)
-        # One unit serves every leaf, so a huge one leaves too few digits for the others.
-        self.is_coarse = bool(unit > 2.0**-30 * self.typical[self.typical > 0].min(initial=np.inf))
-        self.scaling = unit, float(given.divisor)
         self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
+        # One unit serves every leaf, so a huge one leaves too few digits for the others.
+        fine = 2.0**-30 * self.typical[self.typical > 0].min(initial=np.inf)
+        values = np.asarray(given.value.take(leaves, axis=0), float)
+        unit, self.low_bits = _unit(values, first_leaf, fine if self.largest <= _HALVED else 0)
+        self.trees = _with_values(self.trees, given, values, first_leaf, unit)
+        self.is_coarse, self.scaling = bool(unit > fine), (unit, float(given.divisor))
 
     @cached_property
     def symmetric(self) -> Symmetric | None:
@@ -191,21 +199,34 @@ def _typical(given: Trees, leaves: Ints, first_leaf: Ints) -> Floats:
     return typical
 
 
-def _with_values(
-    trees: pack.Packed, given: Trees, leaves: Ints, first_leaf: Ints
-) -> tuple[pack.Packed, float]:
-    values = np.asarray(given.value.take(leaves, axis=0), float)
-    output = np.repeat(given.output.astype(np.int32), np.diff(first_leaf))
-    bound = np.maximum(values.max(initial=0), -values.min(initial=0)) * len(given.output)
+def _unit(values: Floats, first_leaf: Ints, fine: float) -> tuple[float, int]:
+    """The worth of 1 in fixed point; and the bits of a low half, if two of 32 can hold a change.
+
+    That takes a larger unit, which is had only where it is still `fine`.
+    """
+    n_trees = len(first_leaf) - 1
+    bound = np.maximum(values.max(initial=0), -values.min(initial=0)) * n_trees
     if not np.isfinite(bound):
         raise Unreadable("The model has leaves that are not finite.")
+    unit = math.ldexp(1.0, max(math.frexp(bound)[1] - 61, -1000))
+    if values.shape[1] > 1 or not (fine and n_trees):
+        return unit, 0
+    most, least = (end.reduceat(values, first_leaf[:-1]) for end in (np.maximum, np.minimum))
+    low_bits, span = 31 - n_trees.bit_length(), 1.001 * (most - least).sum()
+    wider = max(unit, math.ldexp(1.0, math.frexp(span)[1] - 31 - low_bits) * (span > 0))
+    return (wider, low_bits) if wider <= fine / 64 else (unit, 0)
+
+
+def _with_values(
+    trees: pack.Packed, given: Trees, values: Floats, first_leaf: Ints, unit: float
+) -> pack.Packed:
+    output, n_leaves = np.repeat(given.output.astype(np.int32), np.diff(first_leaf)), len(values)
     scalar = values.shape[1] == 1
     if scalar:
-        entry, values = np.arange(len(leaves) + 1, dtype=np.int32), values[:, 0]
+        entry, values = np.arange(n_leaves + 1, dtype=np.int32), values[:, 0]
     else:  # a forest's leaf has few of the classes
         leaf, column = np.divmod(np.flatnonzero(values != 0), values.shape[1])
-        entry = np.r_[0, np.cumsum(np.bincount(leaf, minlength=len(leaves)))].astype(np.int32)
+        entry = np.r_[0, np.cumsum(np.bincount(leaf, minlength=n_leaves))].astype(np.int32)
         output, values = output[leaf] + column.astype(np.int32), values[leaf, column]
-    unit = math.ldexp(1.0, max(math.frexp(bound)[1] - 61, -1000))
     fixed = np.rint(np.multiply(values, 1 / unit, out=values), out=values).astype(np.int64)
-    return trees._replace(entry=entry, output=output, value=fixed, scalar=scalar), unit
+    return trees._replace(entry=entry, output=output, value=fixed, scalar=scalar)

@@ -2,36 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from whatmatters.arrays import Ints
-from whatmatters.engines.trees.packing import Forest, KeyedRows
+from whatmatters.engines.trees.packing import Forest
+from whatmatters.kernels import pack
 from whatmatters.kernels.swap.sweep import Plan
 from whatmatters.kernels.totals import census
 
+# (input, its unsigned keys) -> codes that rise with the keys, and a number above them all
+Coder = Callable[[int, Ints], tuple[Ints, int]]
+
+
+def _by_key(_: int, keys: Ints) -> tuple[Ints, int]:
+    return keys, 1 << 32
+
 
 class Spots:
-    """Each group's distinct points, sorted by its keys."""
+    """Each group's distinct points, sorted by its keys. `points` is (inputs, points).
 
-    def __init__(self, points: KeyedRows, group_of: Ints, chosen: Ints | None = None) -> None:
-        unsigned = points.keys[:, slice(points.size) if chosen is None else chosen].view(np.uint32)
-        n_points = unsigned.shape[1]
+    Points with the same codes share a spot.
+    """
+
+    def __init__(self, points: Ints, group_of: Ints, code: Coder = _by_key) -> None:
+        unsigned, n_points = points.view(np.uint32), points.shape[1]
         self.group_of = group_of
-        self.keys = np.zeros((len(group_of), n_points + 64), np.int32)  # read 32 at a time
         self.sizes = np.zeros(group_of.max() + 1, np.int32)
         self.of_point = np.zeros((len(self.sizes), n_points), np.int32)
         inputs = np.argsort(group_of, kind="stable")
         bounds = np.searchsorted(group_of[inputs], np.arange(len(self.sizes) + 1)).tolist()
+        found = []
         for group in range(1, len(self.sizes)):
-            own = inputs[bounds[group] : bounds[group + 1]]
-            keys = unsigned[own]
-            order = keys[0].argsort() if len(own) == 1 else np.lexsort(keys)
-            keys, new = keys[:, order], np.ones(n_points, bool)
-            new[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
-            self.of_point[group, order] = spots = new.cumsum() - 1
-            self.sizes[group] = spots[-1] + 1
-            self.keys[own, : spots[-1] + 1] = keys[:, new]
+            first, *others = inputs[bounds[group] : bounds[group + 1]].tolist()
+            codes, limit = code(first, unsigned[first])
+            for j in others:
+                more, count = code(j, unsigned[j])
+                if limit * count >> 62:
+                    limit = len(_close_up(codes, limit, codes := np.empty(n_points, np.int32)))
+                codes, limit = more.astype(np.int64) * limit + codes, limit * count
+            found.append(_close_up(codes, limit, self.of_point[group]))
+            self.sizes[group] = len(found[-1])
         self.width = int(self.sizes.max()) + 1
+        examples = np.zeros((len(self.sizes), self.width + 64), np.intp)  # read 32 at a time
+        for row, some in zip(examples[1:], found, strict=True):
+            row[: len(some)] = some
+        self.keys = np.take_along_axis(points, examples[group_of], axis=1)
 
     def runs(self, forest: Forest, plan: Plan) -> census.Runs:
         n_nodes = len(plan.steps) + len(plan.leaves)
@@ -41,3 +58,32 @@ class Spots:
             if census.find_runs(forest.trees, plan, self.group_of, self.keys, self.sizes, runs):
                 return runs
             room *= 4
+
+
+def _close_up(codes: Ints, limit: int, out: Ints) -> Ints:
+    """Write each code's place among those that occur; return a point for each of those."""
+    if codes.dtype == np.int32 and limit <= 16 * len(codes):
+        examples = np.full(limit, -1, np.int32)
+        return examples[: pack.close_up(codes, examples, np.empty(limit, np.int32), out)]
+    order = codes.argsort()
+    rising, new = codes[order], np.ones(len(codes), bool)
+    np.not_equal(rising[1:], rising[:-1], out=new[1:])
+    out[order] = new.cumsum() - 1
+    return order[new]
+
+
+def by_splits(forest: Forest, splits: Ints) -> Coder:
+    """Keys that none of these nodes tells apart get one code. A missing value has its own."""
+    inputs, low, width, _ = forest.trees.nodes[splits].T.astype(np.int64)
+    every = np.arange(len(forest.used)) << 32
+    cuts = np.unique(np.r_[inputs << 32 | (low + width) & 0xFFFFFFFF, every, every + 0xFFFFFFFF])
+    by_input = np.split(cuts.astype(np.uint32), np.searchsorted(cuts, every[1:]))
+    scratch = np.empty(256, np.int64)
+
+    def code(j: int, keys: Ints) -> tuple[Ints, int]:
+        if forest.trees.categorical[j]:
+            return keys.view(np.int32), int(keys.max()) + 1
+        pack.to_ranks(keys, by_input[j], ranks := np.empty(len(keys), np.int32), scratch)
+        return ranks, len(by_input[j])
+
+    return code

@@ -72,16 +72,18 @@ class Swapper(ABC):
         room, n_rows = self._local.room, min(self.height, self.rows.size - first)
         own = np.zeros((len(self.forest.base), self.height), np.int64)
         self._add(first, n_rows, own, *room)
-        return self.forest.sums(own[:, :n_rows]), self._parts(own, room[0], n_rows)
+        return self.forest.sums(own[:, :n_rows]), self._parts(first, n_rows, own, room)
 
-    def _parts(self, own: Ints, change: Ints, n_rows: int) -> Iterator[tuple[slice, Floats]]:
+    def _parts(
+        self, first: int, n_rows: int, own: Ints, room: Any
+    ) -> Iterator[tuple[slice, Floats]]:
         n_donors = self.index.shape[2]
         size = len(own) * n_rows * n_donors
         step = max(1, _BLOCK_VALUES // size)
         for g in range(0, len(self.numbers), step):
             numbers = self.numbers[g : g + step]
             out = np.empty(len(numbers) * size + 8)[:-8].reshape(len(own), -1, n_rows, n_donors)
-            self._collect(own, change, numbers, out)
+            self._collect(first, own, numbers, out, *room)
             yield slice(g, g + len(numbers)), out
 
     @abstractmethod
@@ -95,7 +97,7 @@ class Swapper(ABC):
     def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None: ...
 
     @abstractmethod
-    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None: ...
+    def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None: ...
 
 
 class _ByLanes(Swapper):
@@ -124,8 +126,8 @@ class _ByLanes(Swapper):
             own[:] = 0
             self._add_pass(swap, *scratch[1:])
 
-    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
-        walk.collect(own, change, numbers, self.forest.scaling, self.forest.base, out)
+    def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None:
+        walk.collect(own, room[0], numbers, self.forest.scaling, self.forest.base, out)
 
     @abstractmethod
     def _make_scratch(self) -> tuple[Any, Any]: ...
@@ -209,7 +211,7 @@ class PointSweeper(Swapper):
 
     def _set_up(self, prepared: Sweeps) -> None:
         self.sweeps = prepared
-        self.spots = Spots(self.donors, self.group_of, self.index[0, 0])
+        self.spots = Spots(self.donors.keys.take(self.index[0, 0], axis=1), self.group_of)
         self.runs = [self.spots.runs(self.forest, plan) for plan, _ in self.sweeps]
         self.width = -(-self.spots.width // 8) * 8
 
@@ -227,8 +229,8 @@ class PointSweeper(Swapper):
             sweep.split_all(trees, plan, self.group_of, self.rows.keys, first, found.by_split)
             sweep_points.sweep_points(trees, plan, routes, runs, n_rows, own, change, *scratch)
 
-    def _collect(self, own: Ints, change: Ints, numbers: Ints, out: Floats) -> None:
+    def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None:
         forest, spots, line = self.forest, self.spots.of_point, np.empty(self.width)
         sweep_points.collect_points(
-            own, change, numbers, spots, forest.scaling, forest.base, out, line
+            own, room[0], numbers, spots, forest.scaling, forest.base, out, line
         )

@@ -21,11 +21,14 @@ from whatmatters.engines.trees.swappers import (
     Walker,
     lanes_for,
 )
+from whatmatters.engines.trees.tracing import Tracer, prepare
+from whatmatters.kernels.simd.llvm import supports
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.kernels.swap import landings
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
+_TRACED_NODES = 1 << 20  # each thread keeps a set of rows for each
 
 
 def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
@@ -58,6 +61,10 @@ def swapper(
     given = forest, rows, donors, index, group_of, numbers
     if forest.symmetric and np.count_nonzero(group_of) == numbers.max():  # one input a group
         return Jumper(*given, height, forest.symmetric)
+    budget = _tracing_budget(forest, rows.size, index if numbers.any() else index[..., :0])
+    if budget and (tracing := prepare(forest, rows, donors, group_of, budget)):
+        height = _BATCH_BYTES // (32 * len(forest.base) * index.shape[2])
+        return Tracer(*given, int(np.clip(height, 1, ROWS)), tracing)
     pays = _sweep_pays(forest, rows.size, height, bool(numbers.any()))
     sweeps = _prepare(forest, group_of) if pays else None
     if sweeps is None:
@@ -77,12 +84,35 @@ def _are_next(index: Ints, n_rows: int) -> bool:
     return np.array_equal(index[0], sliding_window_view(following, index.shape[2]))
 
 
+def can_trace(forest: Forest) -> bool:
+    small = 0 < len(forest.trees.nodes) <= _TRACED_NODES
+    return small and forest.low_bits > 0 and supports("avx512bw")
+
+
+def _tracing_budget(forest: Forest, n_rows: int, index: Ints) -> float:
+    """The events for each node at which tracing costs what a sweep does; 0 if it will take more."""
+    if not can_trace(forest):
+        return 0
+    nodes, depth = _size(forest)
+    # Cycles for each row and tree. Donors that differ by group are few and near, or else alike.
+    passes, lanes = lanes_for(index.shape[2])
+    landings = depth**2 * passes * (0.6 + lanes / 12) * (0.2 if 0 < index.shape[2] < 3 else 1)
+    sweeping = n_rows * (4 + nodes / 12 + landings) + 25 * nodes * depth
+    budget = sweeping / nodes / (n_rows / 11 + 100)
+    return budget if budget > (0.4 * depth if passes else 0.5) else 0
+
+
+def _size(forest: Forest) -> tuple[float, float]:
+    """The nodes and the depth of an average tree."""
+    nodes = len(forest.trees.nodes) / max(1, len(forest.trees.start) - 1)
+    return nodes, math.log2(1 + nodes)
+
+
 def _sweep_pays(forest: Forest, n_rows: int, height: int, swapping: bool) -> bool:
     """By the measured cycles for each tree: the sweep's follow its size, the walk's its depth."""
     if not forest.trees.scalar or forest.largest > landings.MAX_NODES:
         return False
-    nodes = len(forest.trees.nodes) / max(1, len(forest.trees.start) - 1)
-    depth = math.log2(1 + nodes)
+    nodes, depth = _size(forest)
     walking = n_rows * (7 * depth**2 if swapping else 8 * depth)
     return nodes * depth * (25 + 10 * math.ceil(n_rows / height)) < walking
 

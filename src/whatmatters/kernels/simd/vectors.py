@@ -107,6 +107,12 @@ def store(builder: Any, sets: Any, index: Any, rows: Any) -> None:
     builder.store(rows, address_of(builder, sets, builder.mul(index, I64(WORDS)), WORDS), align=8)
 
 
+@operation(bits)
+def either(builder: Any, rows: Any, flip: Any) -> Any:
+    """The set, or with `flip` -1 all the other rows."""
+    return builder.xor(rows, builder.bitcast(splat(builder, flip, 2 * WORDS, I32), _BITS))
+
+
 @operation(types.int64)
 def count(builder: Any, rows: Any) -> Any:
     """The size of a set."""

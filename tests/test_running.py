@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -153,3 +154,25 @@ def test_the_manuals_examples_run(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_jobs_within_jobs_share_the_threads_and_stop_with_the_outer_run():
+    lock, counts = threading.Lock(), {"now": 0, "most": 0, "done": 0}
+
+    def inner(_):
+        with lock:
+            counts["now"] += 1
+            counts["most"] = max(counts["most"], counts["now"])
+        time.sleep(0.002)
+        with lock:
+            counts["now"] -= 1
+            counts["done"] += 1
+
+    def outer(n_jobs):
+        return len(list(run(inner, range(n_jobs), 4, "")))
+
+    results = run(outer, [20, 20, 100_000, 100_000], 4, "", most=2)
+    assert [next(results), next(results)] == [20, 20]
+    results.close()
+    assert 2 < counts["most"] <= 4
+    assert counts["done"] < 10_000

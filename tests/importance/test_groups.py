@@ -8,7 +8,7 @@ from scipy import sparse
 import whatmatters as wm
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
-from whatmatters.importance.permutation.donors import alike
+from whatmatters.importance.permutation.donors import alike, nearest
 from whatmatters.statistics.association import association
 
 
@@ -114,3 +114,20 @@ def test_conditional_importance_clears_a_tied_null_and_finds_a_real_effect(tie):
     assert called(TIES[tie], 0, 500, 40) <= 0.1
     assert called(TIES[tie], 0, 500, 10, conditional=False) > 0.8
     assert called(TIES[tie], 1, 500, 10) > 0.8
+
+
+def test_nearest_rows_are_exact_in_a_box_and_nearly_so_across_boxes():
+    rng = np.random.default_rng(0)
+    for n_rows, slack in (5, 1), (500, 1), (3000, 1.1):
+        places = rng.normal(size=(3, n_rows))
+        apart = np.linalg.norm(places[:, :, None] - places[:, None], axis=0)
+        found = np.take_along_axis(apart, nearest(places), 1)
+        assert found.min() > 0
+        assert found.mean() <= 1.0001 * slack * np.sort(apart)[:, 1:5].mean()
+
+
+def test_rows_that_are_equal_donate_equally_often():
+    cells = np.arange(2000) % 10
+    near = nearest(100.0 * cells[None])
+    assert (cells[near] == cells[:, None]).all()
+    assert (np.bincount(near.ravel()) == 4).all()

@@ -9,6 +9,7 @@ from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
+from sklearn.tree import DecisionTreeRegressor
 
 import whatmatters as wm
 from benchmarks import calibration
@@ -297,3 +298,17 @@ def test_intervals_cover_and_noise_is_not_called(name):
     assert rates["worst unmarked"] >= 0.85
     assert rates["false calls"] <= 0.1
     assert rates["power"] > 0.3
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "r2"}, {"conditional": True}])
+def test_pieces_on_threads_change_no_digit(options, monkeypatch):
+    monkeypatch.setattr(sample, "PIECE_CELLS", 1)
+    monkeypatch.setattr(sample, "PIECE_ROWS", 100)
+    X = np.random.default_rng(0).normal(size=(900, 3)).cumsum(axis=1)
+    model = DecisionTreeRegressor(max_depth=5, random_state=0).fit(X, X[:, 0] * X[:, 2])
+    one, five = (
+        wm.explain(model, X, X[:, 0] * X[:, 2], n_jobs=n).permutation_importance(**options).table
+        for n in (1, 5)
+    )
+    assert one["importance"].max() > 0
+    assert one.equals(five)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from whatmatters.kernels.order import rising_order
 from whatmatters.models.objective import LIFETIME, RISK, Objective, of_power, of_quantiles
 from whatmatters.models.predictor import regressor
 from whatmatters.statistics.catalogue import as_loss
@@ -74,3 +75,14 @@ def test_each_quantile_has_its_own_pinball_loss_and_constant():
     ]
     assert loss.value(both, np.ones(101), np.array(guess)[:, None]) == pytest.approx(np.mean(each))
     np.testing.assert_allclose(loss.guess(both, np.ones(101)), np.quantile(y, [0.1, 0.8]))
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e-9, 1e-13, 0.0])
+def test_the_quick_order_is_that_of_a_plain_sort(spread):
+    """Close values share their leading bits, so that only the mending tells them apart."""
+    rng = np.random.default_rng(0)
+    values = rng.choice([-1.0, 0.0, -0.0, 1.0], (3, 5000)) * (1 + spread * rng.random((3, 5000)))
+    values[:, :2] = np.inf, -np.inf
+    order = rising_order(values)
+    assert np.array_equal(np.sort(order), np.tile(np.arange(5000), (3, 1)))
+    assert np.array_equal(np.take_along_axis(values, order, 1), np.sort(values))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 
@@ -18,6 +17,7 @@ T = TypeVar("T")
 
 PIECE_CELLS = 1 << 22  # rows x features that are worked on at once
 PIECE_ROWS = 1 << 12  # however wide the table
+PIECES_AT_ONCE = 4  # which share those cells
 
 
 def drawn(n_rows: int, size: int, seed: int) -> Ints:
@@ -57,6 +57,7 @@ class Dataset(ABC):
     ) -> Iterator[T]:
         """`work(shared, piece)` for pieces of bounded size that hold every row once.
 
+        `shared` is an engine, which decides how many pieces are done at once, or None.
         With a `shuffle` seed, each piece is a random draw of whole clusters, in random order.
         """
 
@@ -81,7 +82,6 @@ class Sample(Dataset):
     weight: Floats | None = None
     cluster: Ints | None = None
     position: Ints | None = None  # among the rows that the user gave, unless these are those
-    _shuffles: dict[int, Sample] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -112,16 +112,20 @@ class Sample(Dataset):
 
     @property
     def n_pieces(self) -> int:
-        return -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.names)))
+        count = -(-len(self) // max(PIECE_ROWS, PIECE_CELLS // len(self.names)))
+        return count if count == 1 else min(PIECES_AT_ONCE * count, -(-len(self) // PIECE_ROWS))
 
     def column(self, j: int) -> pd.Series:
         return self.table.column(j)
 
     def take(self, rows: Ints) -> Sample:
+        return self._beside(self.table.take(rows), rows)
+
+    def _beside(self, table: Table, rows: Ints) -> Sample:
         beside: list[Any] = [self.y, self.weight, self.cluster]
         y, weight, cluster = (v if v is None else v[..., rows] for v in beside)
         position = rows if self.position is None else self.position[rows]
-        return Sample(self.table.take(rows), y, weight, cluster, position)
+        return Sample(table, y, weight, cluster, position)
 
     def draw(self, n_rows: int, seed: int) -> Sample:
         return self if n_rows >= len(self) else super().draw(n_rows, seed)
@@ -133,22 +137,20 @@ class Sample(Dataset):
         if count == 1:
             yield work(shared, self if shuffle is None else self._shuffled(shuffle))
             return
-        pieces = self._split(count, shuffle)
-        for rows in progress.track(pieces, len(pieces), "Going through the rows"):
-            yield work(shared, self.take(rows))
+        each = map if shared is None else shared.in_pieces
+        yield from each(lambda rows: work(shared, self.take(rows)), self._split(count, shuffle))
 
     def _shuffled(self, seed: int) -> Sample:
         """The same table each time, so that an engine can remember its work on it."""
-        if seed not in self._shuffles:
-            self._shuffles[seed] = self.take(self._split(1, seed)[0])
-        return self._shuffles[seed]
+        order, table = self.table.shuffled(seed)
+        return self._beside(table, order)
 
     def _split(self, count: int, shuffle: int | None) -> list[Ints]:
         if shuffle is None:
             return list(np.array_split(np.arange(len(self)), count))
         rng = np.random.default_rng(shuffle)
         order = rng.permutation(len(self))
-        if self.cluster is None or count == 1:
+        if self.cluster is None:
             return list(np.array_split(order, count))
         # Donors come from the same piece, so each needs plenty of clusters.
         clusters, cluster = np.unique(self.cluster, return_inverse=True)

@@ -46,17 +46,30 @@ def _by_distance(look: Look, fine: list[int]) -> Ints | None:
     if not (high > low).all():
         return None
     whole = look.numbers[fine] if len(look.rows) == len(look.table) else map(look.whole, fine)
-    points = np.nan_to_num(((np.array(list(whole)) - low) / (high - low)).clip(-50, 50)).T
-    probes = points[np.linspace(0, len(points) - 1, _PROBES).astype(int)]
-    squares = np.einsum("ij,ij->i", points, points) - 2 * probes @ points.T
-    nearest = np.sort(np.partition(squares, _NEIGHBOURS)[:, : _NEIGHBOURS + 1])
+    points = np.array(list(whole))
+    points -= low
+    points /= high - low
+    np.copyto(points.clip(-50, 50, out=points), 0, where=np.isnan(points))
+    nearest = _nearest(points, points[:, np.linspace(0, points.shape[1] - 1, _PROBES).astype(int)])
     distance = np.sqrt(nearest[:, 1:] - nearest[:, :1] + 1e-12)
     leap = distance[:, 1:] / distance[:, :-1]
     last = leap.argmax(axis=1)
     inside = distance[np.arange(_PROBES), last][leap.max(axis=1) > _APART]
     if len(inside) < _PROBES / 4 or np.median(inside) < 1e-5:  # exact repeats are units
         return None
-    return _linked(points, 2.5 * float(np.median(inside)))
+    return _linked(points.T, 2.5 * float(np.median(inside)))
+
+
+def _nearest(points: Floats, probes: Floats) -> Floats:
+    """Each probe's least squared distances, less its own squared length."""
+    best, first, turned = np.full((_PROBES, _NEIGHBOURS + 1), np.inf), 0, -2 * probes.T
+    while first < points.shape[1]:  # after the first few rows, hardly any is nearer
+        some = points[:, first : (first := first + min(256 + 3 * first, 4096))]
+        squares = turned @ some
+        squares += np.einsum("ij,ij->j", some, some)
+        nearer = squares.compress((squares < best[:, -1:]).any(axis=0), axis=1)
+        best = np.sort(np.hstack([best, nearer]))[:, : _NEIGHBOURS + 1]
+    return best
 
 
 def _linked(points: Floats, radius: float) -> Ints:

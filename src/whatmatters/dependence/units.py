@@ -23,6 +23,7 @@ from whatmatters.text import listed, quoted
 
 MIN_UNITS = 8
 _SEARCHED, _PAIRS = 12, 400  # columns tried, and pairs of rows compared for each
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _LABEL = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)$|^id[\W_]|^(patient|subject|participant|person|customer|user|unit"
     r"|individual|animal|firm|household|machine|device|batch|lot)s?([\W_]?(no|nr|number))?$)|[a-z]I[dD]$"
@@ -112,9 +113,10 @@ def _joined(columns: Iterator[Floats] | list[Floats]) -> Ints:
     """A code for each combination. A row that lacks the first column is a unit of its own."""
     first, *others = columns
     codes = pd.factorize(first)[0]
-    codes = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
-    for column in others:
-        codes = pd.factorize(codes)[0] * (len(codes) + 1) + pd.factorize(column)[0]
+    codes = np.where(codes < 0, -1 - np.arange(len(codes)), codes).view(np.uint64)
+    for column in others:  # two of a million combinations meet once in 30 million tables
+        bits = np.where(column == column, column + 0.0, np.nan).view(np.uint64)
+        codes = (codes ^ codes >> np.uint64(32)) * _MIXER + (bits ^ bits >> np.uint64(32))
     return pd.factorize(codes)[0]
 
 

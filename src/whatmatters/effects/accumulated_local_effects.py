@@ -20,6 +20,7 @@ from whatmatters.effects.grids import Grid, gap_point, nearest, rising
 from whatmatters.effects.question import Question, ask, means, tally, trace
 from whatmatters.effects.scales import Scale, ScaleName
 from whatmatters.engines.base import Block, Engine
+from whatmatters.kernels.pack import count_under
 from whatmatters.results.curves import Axis
 from whatmatters.results.effects import Effects
 from whatmatters.source import Source
@@ -77,7 +78,7 @@ def _steps(axis: Axis, column: pd.Series) -> Ints:
             point[point == chain[0]] = chain[1]
     else:
         keys, edges = as_numbers(column, axis.kind), axis.keys[chain]
-        point = chain[np.minimum(np.maximum(edges.searchsorted(keys), 1), len(chain) - 1)]
+        point = chain[np.arange(len(chain) + 1).clip(1, len(chain) - 1)][count_under(edges, keys)]
         point[~((edges[0] <= keys) & (keys <= edges[-1]))] = -1
         point[np.isnan(keys)] = gap_point(axis)
     parent = np.full(len(axis), _commonest(axis))

@@ -13,7 +13,10 @@ import pandas as pd
 from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import Kind, as_numbers, is_number, is_time, kind_of
+from whatmatters.data.sample import PIECES_AT_ONCE, Sample
 from whatmatters.data.table import Table
+from whatmatters.engines.threads import run
+from whatmatters.kernels.pack import count_under
 from whatmatters.results.curves import Axis
 from whatmatters.source import Source
 
@@ -22,6 +25,7 @@ Grid = int | Mapping[str, Any] | None
 MAX_POINTS = 100_000
 _MAX_LEVELS = 20_000
 _MIN_LEVELS = 100  # a small number of points is meant for the curves, not to hide levels
+_LONG = 20_000  # rows, past which sorting a column is worth a thread
 _SPREAD = np.linspace(0.001, 0.999, 500)
 
 
@@ -40,8 +44,9 @@ def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> 
     if grid == {}:
         raise ValueError("grid is empty. Give values for a feature, or leave grid out.")
     declared = {} if source.study is None else source.study.distributions
-    axes, sometimes_used = {}, conditional(source)
-    for j in columns:
+    sometimes_used = conditional(source)
+
+    def make(j: int) -> Axis:
         name, column = source.features[j], sample.column(j)
         if j in sometimes_used:
             column = column.dropna()
@@ -51,8 +56,11 @@ def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> 
             axis = automatic(name, column, size, n_levels)
         if name in declared and declared[name].log and not (axis.keys <= 0).any():
             axis = replace(axis, log=axis.kind == "number")
-        axes[j] = axis
-    return axes
+        return axis
+
+    n_threads = source.n_threads if isinstance(sample, Sample) and len(sample) > _LONG else 1
+    axes = run(make, columns, n_threads, "Choosing the points", PIECES_AT_ONCE)
+    return dict(zip(columns, axes, strict=True))
 
 
 def conditional(source: Source) -> frozenset[int]:
@@ -176,7 +184,7 @@ def nearest(axis: Axis, column: pd.Series) -> Ints:
         return np.array([*(points.get(level, -1) for level in levels), gap_point(axis)])[codes]
     keys = as_numbers(column, axis.kind)
     order, borders = _borders(axis.keys)
-    found = order[borders.searchsorted(keys)] if len(order) else -1
+    found = order[count_under(borders, keys)] if len(order) else -1
     return np.where(np.isnan(keys), gap_point(axis), found)
 
 

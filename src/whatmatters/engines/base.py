@@ -10,14 +10,17 @@ from typing import TypeVar
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import PIECES_AT_ONCE
 from whatmatters.data.table import Table
 from whatmatters.engines.shap.coalitions import CoalitionShap
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.shap.trees import TreeShap
+from whatmatters.engines.threads import run
 from whatmatters.errors import Unavailable
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 Groups = Sequence[Sequence[int]]
@@ -44,6 +47,7 @@ class Engine(ABC):
 
     name: str
     calls_model: bool  # whether each altered row costs a prediction by the model itself
+    takes_pieces_together = False  # whether several threads may ask it about their own rows
 
     def __init__(self, predictor: Predictor, reason: str, n_threads: int) -> None:
         self.predictor = predictor
@@ -62,6 +66,11 @@ class Engine(ABC):
                 "Permutation importance and the effects work with any model."
             )
         return self.trees
+
+    def in_pieces(self, work: Callable[[S], T], pieces: Sequence[S]) -> Iterator[T]:
+        """`work` on each, a few at once, so that what comes between the kernels is shared too."""
+        most = PIECES_AT_ONCE if self.takes_pieces_together else 1
+        return run(work, pieces, self.n_threads, "Going through the rows", most)
 
     @abstractmethod
     def predict(self, table: Table, scale: str) -> Floats:
@@ -88,15 +97,20 @@ class Engine(ABC):
         """
 
     def swapped(
-        self, table: Table, donors: Table, index: Ints, groups: Groups, scale: str
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        out: Floats | None = None,
     ) -> Floats:
         """All of `swap` at once, (outputs, groups, rows, donors), where that is known to fit."""
-        whole = np.empty(0)
         for block in self.swap(table, donors, index, groups, scale, lambda block: block):
-            if not whole.size:
-                whole = np.empty((len(block.base), len(groups), len(table), index.shape[2]))
-            whole[:, block.groups, block.rows] = block.values
-        return whole
+            if out is None:
+                out = np.empty((len(block.base), len(groups), len(table), index.shape[2]))
+            out[:, block.groups, block.rows] = block.values
+        return np.empty(0) if out is None else out
 
     def totals(
         self,

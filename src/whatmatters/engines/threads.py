@@ -1,8 +1,9 @@
 """Ordinary threads over kernels that release the GIL."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import product
 from typing import TypeVar
 
@@ -39,22 +40,55 @@ def tiles(n_groups: int, n_rows: int, height: int, room: int) -> list[tuple[slic
     return list(product(spans(n_groups, room // height), spans(n_rows, height)))
 
 
-def run(work: Callable[[S], T], jobs: Sequence[S], n_threads: int, label: str) -> Iterator[T]:
-    """`work(job)` for each job, in order. Few jobs run ahead, so memory and Ctrl-C stay quick."""
-    results = map(work, jobs) if min(n_threads, len(jobs)) < 2 else _ahead(work, jobs, n_threads)
+def run(
+    work: Callable[[S], T], jobs: Sequence[S], n_threads: int, label: str, most: int | None = None
+) -> Iterator[T]:
+    """`work(job)` for each job, in order, and `most` at once.
+
+    Few jobs run ahead, so memory and Ctrl-C stay quick. A job may run jobs of its own, on its
+    share of the threads.
+    """
+    n_threads = min(n_threads, _job.share or n_threads)
+    at_once = min(n_threads, len(jobs), most or n_threads)
+    steps = _unless_stopped(jobs, _job.stop)
+    results = (
+        map(work, steps) if at_once < 2 else _ahead(work, steps, at_once, n_threads // at_once)
+    )
     return progress.track(results, len(jobs), label)
 
 
-def _ahead(work: Callable[[S], T], jobs: Sequence[S], n_threads: int) -> Iterator[T]:
+class _Job(threading.local):
+    """What a thread knows of the run that started it."""
+
+    share = 0
+    stop: threading.Event | None = None
+
+    def begin(self, share: int, stop: threading.Event) -> None:
+        self.share, self.stop = share, stop
+
+
+_job = _Job()
+
+
+def _unless_stopped(jobs: Sequence[S], stop: threading.Event | None) -> Iterator[S]:
+    for job in jobs:
+        if stop is not None and stop.is_set():
+            raise CancelledError
+        yield job
+
+
+def _ahead(work: Callable[[S], T], jobs: Iterator[S], at_once: int, share: int) -> Iterator[T]:
     # A pool for each call: one that outlived it would not survive a fork.
-    pool, work = ThreadPoolExecutor(n_threads), configured(work)
+    stop, work = threading.Event(), configured(work)
+    pool = ThreadPoolExecutor(at_once, initializer=_job.begin, initargs=(share, stop))
     running: deque[Future[T]] = deque()
     try:
         for job in jobs:
             running.append(pool.submit(work, job))
-            if len(running) > 2 * n_threads:
+            if len(running) > 2 * at_once:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
+        stop.set()
         pool.shutdown(cancel_futures=True)

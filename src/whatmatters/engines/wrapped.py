@@ -18,6 +18,7 @@ class WrappedEngine(Engine):
         super().__init__(predictor, inner.reason, inner.n_threads)
         self.inner, self.name, self.calls_model = inner, inner.name, inner.calls_model
         self.why_no_trees = inner.why_no_trees
+        self.takes_pieces_together = inner.takes_pieces_together
 
     @property
     def trees(self) -> TreeModel | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
+from whatmatters.kernels.memory import plain
 from whatmatters.kernels.simd.scalar import choose, outside, pointer, short_loop
 from whatmatters.kernels.simd.vectors import within8, within16, within32
 
@@ -73,6 +74,15 @@ def to_ranks(values: Floats, thresholds: Floats, ranks: Floats, scratch: Ints) -
         for i in range(count):
             value = given[first + i]
             ranks[first + i] = at[i] if value == value else np.nan
+
+
+def count_under(rising: Floats, values: Floats) -> Ints:
+    """As `rising.searchsorted(values)` but at NaN, and ten times as fast on many values."""
+    if len(values) < 2000:
+        return rising.searchsorted(values)
+    ranks, ends = np.empty(len(values), np.float32), np.append(rising, np.inf)
+    to_ranks(plain(values, float), ends, ranks, np.empty(256, np.int64))
+    return np.fmax(ranks, 0).astype(np.intp)
 
 
 @kernel

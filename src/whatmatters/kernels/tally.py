@@ -101,7 +101,8 @@ def rank_scores(
             if len(slope):
                 for tied in range(first, k + 1):
                     i = order[c, tied]
-                    slope[c, i] = as_plus if plus[i] > 0 else as_minus
+                    is_plus = 1.0 * (plus[i] > 0)  # a branch would be guessed wrong
+                    slope[c, i] = is_plus * as_plus + (1 - is_plus) * as_minus
             plus_below += tied_plus
             minus_below += tied_minus
             first, tied_plus, tied_minus = k + 1, 0.0, 0.0

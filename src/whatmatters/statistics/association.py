@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,12 @@ def orthonormal(columns: Floats) -> Floats:
 
 def beyond_chance(chi2: Floats, degrees: Ints, n_tests: int) -> Bools:
     """Which chi-squared statistics pass at 5%, with Bonferroni's correction."""
-    return chi2 > chdtri(np.arange(degrees.max() + 1).clip(1), 0.05 / max(1, n_tests))[degrees]
+    return chi2 > _limits(int(degrees.max()), max(1, n_tests))[degrees]
+
+
+@lru_cache(64)
+def _limits(most: int, n_tests: int) -> Floats:
+    return chdtri(np.arange(most + 1).clip(1), 0.05 / n_tests)
 
 
 def association(columns: Sequence[pd.Series]) -> Floats:

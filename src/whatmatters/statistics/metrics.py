@@ -13,6 +13,7 @@ from itertools import permutations
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats
+from whatmatters.kernels.order import rising_order
 from whatmatters.kernels.tally import count_wins, rank_scores
 from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, quantile
 
@@ -199,11 +200,11 @@ def _contest(
         return auc, auc
     rows = plus | minus
     kept = slice(None) if rows.all() else rows
-    scores = np.ascontiguousarray(scores[:, kept])
+    scores = np.ascontiguousarray(scores[:, kept], float)
     sizes = weight[plus].sum(), weight[plus if precision else minus].sum()
     value, slope = np.empty(len(scores)), np.empty((len(scores) * by_row, scores.shape[1]))
     weights = (weight * plus / sizes[0])[kept], (weight * minus / sizes[1])[kept]
-    rank_scores(scores, np.argsort(scores), *weights, precision, value, slope)
+    rank_scores(scores, rising_order(scores), *weights, precision, value, slope)
     if not by_row:
         return value[:, None], value[:, None]
     slope -= value[:, None] * (plus[kept] if precision else 1)

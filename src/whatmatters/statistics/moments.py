@@ -144,6 +144,8 @@ class Tally:
 
     def count_donors(self, groups: slice, index: Ints) -> None:
         """Note who donates in `index`, (groups or 1, rows, repeats)."""
+        if isinstance(self.loss, Scorer):  # whose blocks hold their donors
+            return
         shared = len(index) == 1 and len(self.sums[groups]) == len(self.sums)
         if len(self.given) == 1 and not shared:
             self.given = np.repeat(self.given, len(self.sums), axis=0)
@@ -154,7 +156,10 @@ class Tally:
     def add_stored(
         self, groups: slice, run: slice, base: Floats, values: Floats, index: Ints | None
     ) -> None:
-        """Take in predictions for all the rows, (outputs, groups, rows, repeats)."""
+        """Take in predictions for all the rows, (outputs, groups, rows, repeats).
+
+        Threads may take in different groups at once.
+        """
         loss, y, weight = self.loss, self.y, self.weight
         n_groups, n_rows, n_repeats = values.shape[1:]
         if isinstance(loss, RowLoss):
@@ -175,7 +180,6 @@ class Tally:
             sums = sum_rises(losses, before, self.scaled)
         else:
             sums = sum_rises(losses, before, self.scaled, index, range(n_rows), n_rows)
-            self.count_donors(groups, index)
         self.add(groups, slice(None), run, 0, sums)
 
     def moments(self) -> Moments:

@@ -56,12 +56,14 @@ class Basis:
             knots = knots[(knots[:, 0] > low) & (knots[:, 0] < high)]
             points = np.r_[1.25 * low - high / 4, knots[:, 0], 1.25 * high - low / 4]
             some = known[:: 1 + len(known) // 200] if len(distinct) > 20 else known
-            line, own, bends = points - some.mean(), some - some.mean(), np.abs(some - knots)
+            centre, bends = some.mean(), np.abs(some - knots)
+            line, own, bent = points - centre, some - centre, bends.mean(axis=1, keepdims=True)
             unit = own / (high - low)  # so that no product overflows
-            slopes = (bends - bends.mean(axis=1, keepdims=True)) @ unit / (own @ unit or 1)
-            curved = np.abs(points - knots) - bends.mean(axis=1)[:, None] - slopes[:, None] * line
-            values = np.pad(np.vstack([line, curved]), ((0, 0), (0, 1))) / np.ptp(known)
-            values, group = values / np.std(known / np.ptp(known)), [0] + [1] * len(knots)
+            slopes = (bends - bent) @ unit / (own @ unit or 1)
+            curved = np.abs(points - knots) - bent - slopes[:, None] * line
+            values, group = np.zeros((1 + len(knots), len(points) + 1)), [0] + [1] * len(knots)
+            values[0, :-1], values[1:, :-1] = line / (high - low), curved / (high - low)
+            values /= np.std(known / (high - low))
         else:
             points, values, group = np.zeros(1), np.zeros((0, 2)), []
         if len(known) < len(column):
@@ -77,9 +79,13 @@ class Basis:
         if self.is_nominal:
             place = np.where(missing, -1, np.minimum(column, len(self.points))).astype(np.intp)
             return np.insert(values, -1, 0, axis=1)[:, place]
-        found = np.empty((len(values), len(column)))
-        for row, function in zip(found, values, strict=True):
-            row[:] = np.interp(column, self.points, function[:-1])
+        found: Floats
+        if len(values) == 1:
+            found = np.interp(column, self.points, values[0, :-1])[None]
+        else:  # one search serves them all
+            steps = np.arange(len(self.points))
+            hats: Floats = np.abs(np.interp(column, self.points, steps) - steps[:, None])
+            found = values[:, :-1] @ np.maximum(np.subtract(1, hats, out=hats), 0, out=hats)
         if missing.any():
             found[:, missing] = values[:, -1:]
         return found

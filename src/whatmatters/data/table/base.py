@@ -19,6 +19,7 @@ class Table(ABC):
         self.native = native
         self.names = names
         self.offset = offset  # (rows,) no column, so it stays with its row in every swap
+        self._shuffles: dict[int, tuple[Ints, Table]] = {}
 
     def __len__(self) -> int:
         return int(self.native.shape[0])
@@ -42,6 +43,13 @@ class Table(ABC):
         """The given rows; column j comes from the rows `swaps[j]` instead."""
         offset = None if self.offset is None else self.offset[rows]
         return type(self)(self._take(rows, swaps or {}), self.names, offset)
+
+    def shuffled(self, seed: int) -> tuple[Ints, Table]:
+        """A random order and the rows in it, which are kept."""
+        if seed not in self._shuffles:
+            order = np.random.default_rng(seed).permutation(len(self))
+            self._shuffles[seed] = order, self.take(order)
+        return self._shuffles[seed]
 
     def runs(self, size: int) -> Iterator[Table]:
         """The rows in order, at most `size` at a time."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -30,19 +31,22 @@ _ENCODE_CELLS = 1 << 22  # encoded at once, so that sparse rows are never all de
 
 class TreesEngine(Engine):
     name, calls_model = "trees", False
+    takes_pieces_together = True
 
     def __init__(self, predictor: Predictor, model: TreeModel, reason: str, n_threads: int) -> None:
         super().__init__(predictor, reason, n_threads)
         self._model = model
         self._forest: Forest | None = None
         self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
-        self._sums: WeakKeyDictionary[Table, Floats] = WeakKeyDictionary()  # left by `swap`
+        self._sums: WeakKeyDictionary[Table, Floats] = WeakKeyDictionary()
+        self._encoding = threading.Lock()  # a Pipeline's steps are called by one thread at a time
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_keys": None, "_sums": None}
+        return {**vars(self), "_keys": None, "_sums": None, "_encoding": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _keys=WeakKeyDictionary(), _sums=WeakKeyDictionary())
+        self._encoding = threading.Lock()
 
     @property
     def trees(self) -> TreeModel:
@@ -53,8 +57,9 @@ class TreesEngine(Engine):
             size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
             keys: Ints = np.empty(0, np.int32)
             for i, part in enumerate(table.runs(size)):
-                encoded = self._model.encode(part.native)
-                self._forest = self._forest or Forest(self._model, encoded.dtype)
+                with self._encoding:
+                    encoded = self._model.encode(part.native)
+                    self._forest = self._forest or Forest(self._model, encoded.dtype)
                 keys = keys if i else self._forest.new_keys(len(table))
                 self._forest.write_keys(encoded, keys, i * size)
             self._keys[table] = keys
@@ -75,8 +80,11 @@ class TreesEngine(Engine):
 
     def sums(self, table: Table) -> Floats:
         """The sums of the trees, (outputs, rows)."""
-        if table in self._sums:
-            return self._sums[table].copy()
+        if table not in self._sums:
+            self._sums[table] = self._add_up(table)
+        return self._sums[table].copy()
+
+    def _add_up(self, table: Table) -> Floats:
         forest, rows = self._load(table)
         if predicts_quickest(forest, rows.size) and not can_trace(forest):
             crosser, blocks = Crosser(forest, rows, rows, np.zeros(1, int)), spans(rows.size, ROWS)
@@ -125,7 +133,7 @@ class TreesEngine(Engine):
     def _cross(
         self, table: Table, way: Crosser, groups: Groups, scale: str, fold: Callable[[Block], T]
     ) -> Iterator[T]:
-        self._sums[table] = sums = self.sums(table)
+        sums = self.sums(table)
         base = self.link(sums, scale)
 
         def work(job: tuple[slice, slice]) -> T:

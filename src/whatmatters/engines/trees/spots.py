@@ -76,7 +76,7 @@ def by_splits(forest: Forest, splits: Ints) -> Coder:
     """Keys that none of these nodes tells apart get one code. A missing value has its own."""
     inputs, low, width, _ = forest.trees.nodes[splits].T.astype(np.int64)
     every = np.arange(len(forest.used)) << 32
-    cuts = np.unique(np.r_[inputs << 32 | (low + width) & 0xFFFFFFFF, every, every + 0xFFFFFFFF])
+    cuts = np.sort(np.r_[inputs << 32 | (low + width) & 0xFFFFFFFF, every, every + 0xFFFFFFFF])
     by_input = np.split(cuts.astype(np.uint32), np.searchsorted(cuts, every[1:]))
     scratch = np.empty(256, np.int64)
 

@@ -61,7 +61,7 @@ class Swapper(ABC):
     ) -> None:
         self.forest, self.rows, self.donors, self.height = forest, rows, donors, height
         self.group_of, self.numbers, self.n_groups = group_of, numbers, int(numbers.max()) + 1
-        self.index = index if len(index) == 1 else index[numbers > 0]
+        self.index = index if len(index) == 1 or numbers.all() else index[numbers > 0]
         self._local = threading.local()
         self._set_up(prepared)
 

@@ -98,8 +98,9 @@ def _tracing_budget(forest: Forest, n_rows: int, index: Ints) -> float:
     passes, lanes = lanes_for(index.shape[2])
     landings = depth**2 * passes * (0.6 + lanes / 12) * (0.2 if 0 < index.shape[2] < 3 else 1)
     sweeping = n_rows * (4 + nodes / 12 + landings) + 25 * nodes * depth
-    budget = sweeping / nodes / (n_rows / 11 + 100)
-    return budget if budget > (0.4 * depth if passes else 0.5) else 0
+    walking = n_rows * (7 * depth**2 if passes else 8 * depth)
+    budget = (min(sweeping, walking) / nodes - 100) / (n_rows / 11 + 100)
+    return 1.3 * budget if budget > (depth / 2 if passes else 0.5) else 0
 
 
 def _size(forest: Forest) -> tuple[float, float]:

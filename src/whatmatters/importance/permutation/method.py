@@ -86,7 +86,7 @@ def permutation_importance(
         choose_loss(source, loss),
         list(chosen.values()),
         count_repeats(n_repeats, max(len(fold.data) for fold in folds), conditional),
-        partial(_alike, source.seed) if conditional else None,
+        partial(_alike, source.seed, source.n_threads) if conditional else None,
     )
     if n_rows < 2:
         raise Unavailable("Permutation importance needs at least 2 rows, so that one can donate.")
@@ -132,5 +132,5 @@ def count_repeats(n_repeats: Any, n_rows: int, conditional: bool) -> int:
     return count
 
 
-def _alike(seed: int, piece: Sample, groups: Groups, repeats: range) -> Ints:
-    return alike(piece, groups, len(repeats), seed + repeats.start)
+def _alike(seed: int, n_threads: int, piece: Sample, groups: Groups, repeats: range) -> Ints:
+    return alike(piece, groups, len(repeats), seed + repeats.start, n_threads)

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from whatmatters import progress
-from whatmatters.arrays import Bools, Ints
-from whatmatters.data.sample import Sample
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.sample import PIECES_AT_ONCE, Sample
+from whatmatters.engines import threads
 from whatmatters.engines.base import Block, Engine, Groups
 from whatmatters.source import Fold
 from whatmatters.statistics.losses import Loss, RowLoss
+from whatmatters.statistics.metrics import Metric
 from whatmatters.statistics.moments import Moments, Tally, block_losses, merge, pooled, sum_rises
 
 BATCH_CELLS = 1 << 22  # stored predictions, or donors' positions, held at once
 POOLED_ROWS = 1_000_000  # for a metric that needs all its rows together
+_SCORED_CELLS = 1 << 18  # in one job, at least
 
 # (piece, groups, repeats) -> index (groups, rows, repeats)
 Donors = Callable[[Sample, Groups, range], Ints]
@@ -82,18 +86,26 @@ class Shuffle:
         samples, scale = [piece for _, piece in pieces], self.loss.scale
         n_repeats = self._count(max(map(len, samples)))
         tally = Tally(self.loss, *pooled(samples), len(self.groups), n_repeats)
-        base = np.concatenate([engine.predict(s.table, scale) for engine, s in pieces], axis=1)
-        starts = np.cumsum([0, *map(len, samples)])
-        jobs = list(batches(len(self.groups), n_repeats, base.size))
+        engine, starts = pieces[0][0], np.cumsum([0, *map(len, samples)]).tolist()
+        bases = engine.in_pieces(lambda piece: piece[0].predict(piece[1].table, scale), pieces)
+        base = np.concatenate(list(bases), axis=1)
+        n_threads = engine.n_threads if isinstance(self.loss, Metric) else 1
+        # Each batch goes through the trees anew, so they are larger than others.
+        jobs = list(batches(len(self.groups), n_repeats, base.size, more=4))
+        room = np.empty((len(base), jobs[0][0].stop, starts[-1], jobs[0][1].stop))
         for chosen, run in progress.track(jobs, len(jobs), "Scoring"):
-            indexes = [self._index(sample, chosen, run) for sample in samples]
-            values = [
-                engine.swapped(s.table, s.table, index, self.groups[chosen], scale)
-                for (engine, s), index in zip(pieces, indexes, strict=True)
-            ]
-            index = np.concatenate([i + at for i, at in zip(indexes, starts, strict=False)], axis=1)
-            joined = values[0] if len(values) == 1 else np.concatenate(values, axis=2)
-            tally.add_stored(chosen, run, base, joined, index)
+            if self.donors or not chosen.start:  # shifts are the same for every group
+                indexes = [self._index(sample, chosen, run) for sample in samples]
+                index = np.concatenate([i + at for i, at in zip(indexes, starts, strict=False)], 1)
+                tally.count_donors(chosen if self.donors else slice(None), index)
+            groups = self.groups[chosen]
+            values = room[:, : len(groups), :, : index.shape[2]]
+            places = np.split(values, starts[1:-1], axis=2)
+            parts = list(zip(pieces, indexes, places, strict=True))
+            list(engine.in_pieces(partial(_store, groups, scale), parts))
+            take_in = partial(_take_in, tally, chosen.start, run, base, values, index)
+            runs = threads.spans(len(groups), _SCORED_CELLS // values[:, 0].size)
+            list(threads.run(take_in, runs, n_threads, "Scoring", PIECES_AT_ONCE))
         return self._finish(tally, pieces)
 
     def _count(self, n_rows: int) -> int:
@@ -136,12 +148,27 @@ class Shuffle:
         return moves
 
 
+def _store(groups: Groups, scale: str, part: tuple[tuple[Engine, Sample], Ints, Floats]) -> None:
+    (engine, piece), index, out = part
+    engine.swapped(piece.table, piece.table, index, groups, scale, out)
+
+
+def _take_in(
+    tally: Tally, first: int, run: slice, base: Floats, values: Floats, index: Ints, some: slice
+) -> None:
+    groups = slice(first + some.start, first + some.stop)
+    tally.add_stored(groups, run, base, values[:, some], index[some] if len(index) > 1 else index)
+
+
 def batches(
-    n_groups: int, n_repeats: int, cells: int, width: int | None = None
+    n_groups: int, n_repeats: int, cells: int, width: int | None = None, more: int = 1
 ) -> Iterator[tuple[slice, slice]]:
-    """Runs of groups and repeats that fit in memory, if each pair of them takes `cells`."""
+    """Runs of groups and repeats that fit in memory, if each pair of them takes `cells`.
+
+    A run has `more` times as many groups as that allows.
+    """
     length = min(n_repeats, max(1, BATCH_CELLS // cells))
-    width = width or max(1, BATCH_CELLS // (cells * length))
-    for g in range(0, n_groups, width):
-        for r in range(0, n_repeats, length):
+    width = width or max(1, more * BATCH_CELLS // (cells * length))
+    for r in range(0, n_repeats, length):
+        for g in range(0, n_groups, width):
             yield slice(g, min(g + width, n_groups)), slice(r, min(r + length, n_repeats))

@@ -12,7 +12,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.pack import INPUT, LOW, Packed
+from whatmatters.kernels.pack import INPUT, Packed
 from whatmatters.kernels.simd.halves import STRIP, add_where, no_sums, store_sums
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 from whatmatters.kernels.simd.vectors import WORDS, either, load, store
@@ -51,7 +51,7 @@ def _n_events(runs: Runs, rule: int, n_spots: int) -> int:
 def _choose_terms(
     trees: Packed, plan: Plan, t: int, group_of: Ints, sizes: Ints, runs: Runs, nodes: Any
 ) -> None:
-    """For each node, note the value of the leaf that needs no term below it; and if it is a term."""
+    """For each node, note its value where no term below it holds; and whether it is a term."""
     root, steps, fields = (
         trees.start[plan.first_tree + t],
         pointer(plan.steps),
@@ -146,13 +146,13 @@ def list_steps(
                         listed[4 * n_listed] = (output * len(sizes) + group) * program.width + spot
                         listed[4 * n_listed + 1] = paths[3 * p + 1]
                         listed[4 * n_listed + 2], listed[4 * n_listed + 3] = sign * low, sign * high
-                        n_listed += (group == 0) | (0 < spot) & (spot < sizes[group])
+                        n_listed += (group == 0) | (spot > 0) & (spot < sizes[group])
     return n_made, n_listed
 
 
 @kernel
 def sort_steps(listed: Ints, first: Ints, out: Ints) -> None:
-    """Put (n, 4) in the order of their keys, less those. `first` is zeros, and gets each's start."""
+    """Sort (n, 4) by their keys, and drop those. `first` is zeros, and gets each key's start."""
     items, at, placed = pointer(listed), pointer(first), pointer(out)
     for i in range(len(listed)):
         at[items[4 * i]] += 1

@@ -14,7 +14,8 @@ from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.results.advice import Advice
-from whatmatters.text import printable
+from whatmatters.reporting.decision import trial_rows, trial_table
+from whatmatters.text import listed, printable
 
 _STYLES = {"narrow": "cyan", "widen": "yellow", "freeze": "dim", "keep": ""}
 
@@ -56,4 +57,9 @@ def advice_parts(advice: Advice) -> Iterator[RenderableType]:
         )
         table.add_row(*map(Text, cells), style=_STYLES[row.action])
     yield table
-    yield from (Text(printable(remark)) for remark in advice.remarks())
+    remarks = advice.remarks()
+    if len(advice.directions) == 1 and len(remarks) > len(advice.notes):
+        names, ((_, _, *values),) = trial_rows(advice, trial_table(advice, advice.best))
+        settings = [f"{name} = {value}" for name, value in zip(names[2:], values, strict=True)]
+        remarks[0] += f" It has {listed(settings, 12, str)}."
+    yield from (Text(printable(remark)) for remark in remarks)

@@ -147,6 +147,9 @@ def _study_plan(study: Study, request: Request) -> Tasks:
         _check_targets(complete, [name for name in targets if name in complete], [])
     features = [name for name in study.parameters if name not in drop] if drop else None
     named = [match_name(name, study.parameters, "parameter") for name in request.features]
+    for members in request.grouping.values() if request.grouping != "auto" else ():
+        for name in members:  # before the advice is worked out
+            match_name(name, study.parameters, "parameter")
 
     def start(target: str) -> Source | str:
         # One objective that never changed must not stand in the way of the others.

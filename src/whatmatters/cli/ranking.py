@@ -38,6 +38,8 @@ def ranking_parts(
         )
         return
     yield Text(f"{importance.measure}: each {column}'s share", "bold")
+    if not words.n_open(table):
+        yield Text(f"No {column} has an established effect, so these may be shares of noise.")
     yield _ranking(table, column, screen)
     shown, hidden = table.head(_ROWS), table[_ROWS:]
     if len(hidden):
@@ -103,7 +105,7 @@ def recipe_parts(source: Source) -> Iterator[RenderableType]:
     table.add_row(
         "its forest's R²",
         *(
-            Text(f"{f.score:.2f} {f.grade}".replace("-", "−"), COLOURS[f.grade])
+            Text(f"{f.score:.3f} {f.grade}".replace("-", "−"), COLOURS[f.grade])
             for f in fits.values()
         ),
     )

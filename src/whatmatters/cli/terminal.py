@@ -94,8 +94,8 @@ def _parts(
     if (effects := planned_effects(source)) is not None:
         yield from effect_parts(effects)
         yield from notes(effects.notes)
+    yield from recipe_parts(source)
     yield Text()
     yield from ranking_parts(source, importance, screen)
     yield _line(words.fit_detail(fit), "dim")
     yield from notes(importance.notes)
-    yield from recipe_parts(source)

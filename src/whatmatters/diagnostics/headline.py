@@ -126,7 +126,7 @@ def _variance(source: Source, groups: None) -> Importance:
     result = Importance(
         table=table.reset_index(),
         fit=found.fit,
-        notes=found.notes,
+        notes=(f"{found.title}.", *found.notes),
         measure="Variance importance",
         unit=f"{part} share of the predictions' variance",
     )

@@ -87,4 +87,6 @@ def trial_rows(advice: Advice, table: pd.DataFrame) -> tuple[list[str], list[lis
 def _setting(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return "not used" if np.isnan(value) else number(value, digits)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return number(value, 15)
     return "None" if value is None else value_text(value)  # which can be a choice

@@ -44,6 +44,8 @@ def side_by_side(source: Source) -> Part:
     quick = quick_for_shap(source)
     result = compared(source, leading(source, _FEATURES), wanted, n_rows, None, for_shap=quick)
     models = {"shap": whose(quick, source)}
+    if source.study and source.study.distributions:
+        models["variance"] = ("Over the declared space, and not only where the trials lie.",)
     if "impurity" in result.measures:
         models["impurity"] = whose(as_trees(source), source)
     values, relative = result.table.set_index("feature"), result.relative().clip(0)

@@ -34,11 +34,11 @@ def opening(sources: Mapping[str, Source], advice: Advice | None) -> list[Part |
 
 
 def before_ranking(source: Source) -> list[Part | None]:
-    return [signed_effects(source)]
+    return [signed_effects(source), recipe(source)]
 
 
 def after_ranking(source: Source) -> list[Part | None]:
-    return [recipe(source)]
+    return []
 
 
 def across_targets(

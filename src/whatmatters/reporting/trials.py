@@ -20,7 +20,7 @@ _DOTS = 300  # in one lane
 _PARAMETERS = 30
 _LEVELS = 5  # that can be named along an axis on a phone
 _ENDS = {"minimize": ("lowest", 1), "maximize": ("highest", -1)}
-_SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "pruned": 4, "infeasible": 3}
+_SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "pruned": 5, "infeasible": 5}
 
 
 def outcomes(study: Study) -> pd.Series:
@@ -132,8 +132,10 @@ def _along(column: pd.Series, log: bool) -> tuple[pd.Series, list[tuple[float, s
     """Each trial's place along the axis, and the axis's marks."""
     if is_number(column):
         ruler = Ruler.around(column.to_numpy(float), log)
-        return pd.Series(ruler.at(column.to_numpy(float)), column.index), ruler.ticks(most=5)
-    codes, levels = pd.factorize(column)
+        is_whole = bool((column % 1 == 0).all())
+        marks = [mark for mark in ruler.ticks(most=5) if not (is_whole and "." in mark[1])]
+        return pd.Series(ruler.at(column.to_numpy(float)), column.index), marks
+    codes, levels = pd.factorize(column, sort=True)
     ruler = Ruler(-0.5, len(levels) - 0.5)
     places = ruler.at(codes + np.random.default_rng(1).uniform(-0.2, 0.2, len(codes)))
     ticks = zip(ruler.at(np.arange(len(levels))), value_texts(levels), strict=True)

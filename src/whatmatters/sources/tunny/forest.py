@@ -49,7 +49,7 @@ class Forest(Surrogate):
             n_trees,
             max_depth=10,
             min_samples_leaf=2,
-            max_samples=share,
+            max_samples=share and max(1, int(share * len(y))),  # a fraction of few rows warns
             max_features=share or 1.0,
             random_state=42,
         ).fit(numbers.T, np.asarray(train.y)[0])

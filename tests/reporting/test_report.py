@@ -1,10 +1,6 @@
-import base64
 import csv
-import html
 import io
-import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,114 +10,7 @@ from scipy import sparse
 from sklearn.linear_model import LinearRegression, RidgeClassifier
 
 import whatmatters as wm
-
-HOSTILE = [
-    "<script>alert(1)</script>",
-    '"><img src=//example.invalid/x onerror=alert(1)>',
-    "$a$ {{ 7*7 }} [bold]",
-    "=1+1",
-    "@SUM(A1)",
-    "面積（平方メートル）",
-    "w" * 200,
-]
-QUIET = "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
-
-
-def text_of(path):
-    page = re.sub(r"<(style|script)>.*?</\1>", "", path.read_text("utf-8"), flags=re.S)
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
-
-
-def downloads(path):
-    links = re.findall(r'download="(.*?)" href="data:.*?base64,(.*?)"', path.read_text("utf-8"))
-    return {name: base64.b64decode(data).decode("utf-8-sig") for name, data in links}
-
-
-def make_study(n_trials, n_objectives):
-    optuna = pytest.importorskip("optuna")
-
-    def objective(trial):
-        rate = trial.suggest_float("rate", 1e-5, 1e-1, log=True)
-        kind = trial.suggest_categorical(HOSTILE[0], HOSTILE[1:4])
-        extra = trial.suggest_int(HOSTILE[-1], 1, 5) if kind == HOSTILE[1] else 0
-        if trial.number == 3:
-            raise optuna.TrialPruned
-        noise = np.random.default_rng(trial.number).normal(0, 100 if n_trials < 30 else 0.1)
-        return [np.log(rate) + noise, extra + rate][:n_objectives]
-
-    sampler = optuna.samplers.RandomSampler(0)
-    study = optuna.create_study(directions=["minimize"] * n_objectives, sampler=sampler)
-    study.optimize(objective, n_trials)
-    study = wm.read_study(study)
-    return {name: wm.analyze(study, name) for name in study.objectives}
-
-
-@pytest.fixture(scope="module")
-def simple():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"records": ["no", "yes"] * 200, "noise": rng.normal(size=400)})
-
-    def risk(X):
-        return np.where(X["records"] == "yes", 0.49, 0.23)
-
-    y = pd.Series(np.where(rng.random(400) < risk(X), "late", "due"), name="payment")
-    return wm.explain(risk, X, y, task="classification", classes=["due", "late"])
-
-
-@pytest.fixture(scope="module")
-def pages(tmp_path_factory, simple):
-    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("reports")
-    X = pd.DataFrame(rng.normal(size=(500, len(HOSTILE))), columns=HOSTILE)
-    score = X.sum(axis=1) + 2 * X[HOSTILE[-1]] * (X[HOSTILE[0]] > 0)
-    X[HOSTILE[0]] = pd.qcut(X[HOSTILE[0]], len(HOSTILE), HOSTILE).astype(str)
-    X["<b>y</b>"] = pd.qcut(score, 4, HOSTILE[1:4] + HOSTILE[-1:]).astype(str)
-    subjects = {
-        "simple": simple,
-        "hostile": wm.analyze(X, "<b>y</b>"),
-        "study": make_study(60, 2),
-        "small": make_study(20, 1) | {HOSTILE[-1]: HOSTILE[0]},
-    }
-    return {name: wm.report(one, folder / f"{name}.html") for name, one in subjects.items()}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
-
-
-@pytest.mark.parametrize("name", ["simple", "hostile", "study", "small"])
-@pytest.mark.slow
-def test_the_page_is_silent_and_fits_a_phone(pages, browser, name):
-    page, events = browser.new_page(viewport={"width": 320, "height": 640}, offline=True), []
-    for kind in ("console", "pageerror", "dialog", "request"):
-        page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-    page.goto(pages[name].as_uri())
-    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-    assert events == [pages[name].as_uri()]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 320
-    assert page.locator("script, img").count() == 1
-    paper = "getComputedStyle(document.body).backgroundColor"
-    light = page.evaluate(paper)
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate(paper) != light
-    page.emulate_media(media="print")
-    assert page.evaluate(paper) == light
-
-
-@pytest.mark.slow
-def test_hostile_names_stay_text_and_tables_download(pages, browser):
-    page = browser.new_page(offline=True)
-    page.goto(pages["hostile"].as_uri())
-    assert page.inner_text("h1") == "What matters for <b>y</b>"
-    assert all(name[:30] in page.text_content("main") for name in HOSTILE)
-    with page.expect_download() as download:
-        page.click("[download='b-y-b-importance.csv']")
-    assert HOSTILE[5] in set(pd.read_csv(download.value.path())["feature"])
+from tests.reporting.looks import downloads, table_of, text_of
 
 
 @pytest.mark.slow
@@ -142,6 +31,87 @@ def test_the_first_screen_speaks_in_the_datas_units(pages, simple):
     assert "1 with no established effect: 'noise'" in text and "not causes" in text
     table = pd.read_csv(io.StringIO(downloads(pages["simple"])["payment-importance.csv"]))
     np.testing.assert_allclose(table["high"], simple.permutation_importance().table["high"])
+
+
+def test_the_first_screen_has_shares_and_the_exact_figures_follow(pages):
+    first, _, rest = text_of(pages["shop"]).partition("Exact figures")
+    assert "squared error" not in first and "R²" not in first
+    shares = table_of(pages["shop"], "sales-importance.csv").set_index("feature")["share"]
+    assert f"hour {shares['hour']:.0%} (" in first
+    assert "rise in squared error" in rest and "good from 0.8, fair from 0.5" in rest
+
+
+def test_little_bars_start_at_zero(pages):
+    bars = re.search(r'bars" d="(.*?)"', pages["simple"].read_text("utf-8"))[1]
+    tall, short = (float(a) - float(b) for a, b in re.findall(r" ([\d.]+)V([\d.]+)H", bars))
+    assert tall / short == pytest.approx(49 / 23, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["shop", pytest.param("bikes", marks=pytest.mark.slow)])
+def test_a_pair_is_shown_where_it_differs(pages, name):
+    pair, hours = {"shop": ("hour × day", ["7", "19"]), "bikes": ("hr × workingday", ["8", "17"])}[
+        name
+    ]
+    page = pages[name].read_text("utf-8")
+    part = page[page.index("<h3>") :].partition("</section>")[0]
+    assert set(hours) <= set(re.findall(r'scope="row".*?>(\d+)', part))
+    text = text_of(pages[name]).partition(pair)[2]
+    assert re.search(f"(higher|lower).* where {pair.split()[0]} is ({'|'.join(hours)}), but", text)
+
+
+@pytest.mark.slow
+def test_a_leaked_sum_is_no_interaction(pages):
+    text = text_of(pages["leak"])
+    assert "Suspected leak" in text and "No pair stands out" in text
+
+
+def test_only_curves_that_leave_the_data_are_marked(pages):
+    curves = table_of(pages["shop"], "sales-effects.csv")
+    assert set(curves["feature"][curves["made_up"]]) == {"size", "staff"}
+    assert "Made-up rows, since it is tied to staff" in text_of(pages["shop"])
+
+
+@pytest.mark.slow
+def test_penguins_that_do_not_exist_are_called_made_up(pages):
+    text = text_of(pages["penguins"])
+    assert re.search("no Gentoo at [a-zA-Z ]*Torgersen: that chance comes from made-up rows", text)
+    assert all(f"{name} is likelier if" in text for name in ("Adelie", "Chinstrap", "Gentoo"))
+    assert re.search(r"Adelie is likelier if bill_length_mm is 3\d", text)
+    views = {f"species-{view}.csv" for view in ("logit", "rows", "conditional", "classes")}
+    assert views <= set(downloads(pages["penguins"]))
+
+
+@pytest.mark.slow
+def test_no_sentence_rests_on_a_wiggle_of_the_fare(pages):
+    text = text_of(pages["titanic"])
+    assert not re.search(r"Fare is 5\d.* rather than 2\d", text)
+    assert re.search(r"female rather than male, .{50,70} \(\d+ to \d+ points more\)", text)
+
+
+def test_the_other_views_are_those_of_the_methods(pages):
+    both = table_of(pages["shop"], "sales-conditional.csv").query("feature == 'staff'")
+    gaps = both.pivot(index="value", columns="line", values="effect").diff().loc["many"]
+    assert gaps["changed alone"] == pytest.approx(1e5)
+    assert gaps["as it comes"] == pytest.approx(1.5e5, rel=0.1)  # the size comes with it
+    rows = table_of(pages["shop"], "sales-rows.csv").query(
+        "feature == 'hour' and line != 'average'"
+    )
+    assert set(rows.groupby("line")["effect"].agg(np.ptp).round()) == {0, 9e5}
+    logits = table_of(pages["simple"], "payment-logit.csv")["effect"]
+    assert sorted(logits) == pytest.approx(np.log([23 / 77, 49 / 51]))
+
+
+@pytest.mark.slow
+def test_300_features_each_have_a_curve_in_under_3_megabytes(pages):
+    assert pages["wide"].read_text("utf-8").count('<figure id="curve-') == 300
+    assert pages["wide"].stat().st_size < 3e6
+
+
+def test_each_target_has_downloads_of_its_own_name(tmp_path, simple):
+    page = wm.report({"a/b": simple, "A:B": simple, "cost": simple}, tmp_path / "report.html")
+    names = re.findall('download="(.*?)"', page.read_text("utf-8"))
+    assert {"a-b-effects.csv", "A-B-effects-2.csv", "cost-effects.csv"} <= set(names)
+    assert len({name.lower() for name in names}) == len(names)
 
 
 def test_a_tree_model_of_classes_gets_every_section(pages):

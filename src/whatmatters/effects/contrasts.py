@@ -70,7 +70,7 @@ def contrast(curve: Curve, output: int, n_choices: int = 1) -> Contrast | None:
             moves = curve.moves[:, 0, output]
             margin = chosen_margin(moves[:, to] - moves[:, start], rivals, n_choices * n_tries)
         # Settling for the ends would hide a peak that is much larger, though less sure.
-        enough = max(3 * wiggle, np.ptp(effect[extremes]) / 3, _ROUNDING * abs(effect[to]))
+        enough = max(4 * wiggle, np.ptp(effect[extremes]) / 3, _ROUNDING * abs(effect[to]))
         if abs(change) > margin and abs(change) > enough:
             return Contrast(output, int(to), int(start), float(change), margin)
     return None
@@ -108,4 +108,4 @@ def _steady(axis: Axis, effect: Floats) -> tuple[Ints, float]:
     )
     smooth = np.median(windows, axis=1)[points]
     off = np.abs(effect[points] - smooth)
-    return points[off <= np.ptp(smooth) / 10], float(np.hypot.reduce(off) / len(off) ** 0.5)
+    return points[off <= np.ptp(smooth) / 10], float(off.mean())

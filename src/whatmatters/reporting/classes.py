@@ -64,7 +64,7 @@ def classes_part(source: Source, traces: Traces, names: Sequence[str]) -> Part |
 
 
 def _homes(source: Source, traces: Sequence[Trace]) -> dict[int, tuple[str, str, float, float]]:
-    """Where each class is commonest: a feature, its values, and the class's rate there and not."""
+    """Where each class stands out: a feature, its values, its rate there and elsewhere."""
     rows, (target, *others) = effect_source(source).data.in_memory(), source.targets
     if rows.y is None or others or target.classes is None:
         return {}

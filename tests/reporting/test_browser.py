@@ -1,0 +1,100 @@
+import re
+
+import pandas as pd
+import pytest
+
+from tests.reporting.looks import HOSTILE, flaws, table_of
+
+pytestmark = pytest.mark.slow
+
+
+def opened(browser, path, **options):
+    page = browser.new_page(offline=True, **options)
+    page.goto(path.as_uri())
+    return page
+
+
+def plot_of(page, feature):
+    return page.locator(f"figure[id^=curve] .plot[data-name='{feature}']")
+
+
+@pytest.mark.parametrize(
+    "name", ["shop", "hostile", "study", "small", "titanic", "penguins", "bikes"]
+)
+def test_the_page_is_silent_and_legible_everywhere(pages, browser, name):
+    page, events = browser.new_page(viewport={"width": 320, "height": 640}, offline=True), []
+    for kind in ("console", "pageerror", "dialog", "request"):
+        page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+    page.goto(pages[name].as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    assert flaws(page) == []
+    assert events == [pages[name].as_uri()]
+    assert page.locator("script, img").count() == 1
+    links = page.eval_on_selector_all("a[href^='#']", "all => all.map(a => a.getAttribute('href'))")
+    ids = page.eval_on_selector_all("[id]", "all => all.map(one => '#' + one.id)")
+    assert links and set(links) <= set(ids) and len(set(ids)) == len(ids)
+
+
+def test_dark_mode_is_for_the_screen_only(pages, browser):
+    page, paper = opened(browser, pages["shop"]), "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(paper)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(paper) != light
+    page.emulate_media(media="print")
+    assert page.evaluate(paper) == light
+
+
+def test_pointer_touch_and_keyboard_read_the_values_of_the_download(pages, browser):
+    page = opened(browser, pages["shop"], has_touch=True)
+    curves = table_of(pages["shop"], "sales-effects.csv").set_index(["feature", "value"])["effect"]
+
+    def reads(feature, value):
+        label, _, figure = page.inner_text(".reading").partition(": ")
+        wanted = pytest.approx(curves[feature, value], abs=1)
+        return label == f"{feature} {value}" and float(re.sub("[, †]", "", figure)) == wanted
+
+    plot = plot_of(page, "hour")
+    width = plot.bounding_box()["width"]
+    plot.hover(position={"x": width * 7 / 23, "y": 50})
+    assert reads("hour", "7")
+    plot.tap(position={"x": width * 19 / 23, "y": 50})
+    assert reads("hour", "19")
+    page.keyboard.press("ArrowRight")
+    assert reads("hour", "20") and plot.get_attribute("aria-valuetext").startswith("20: ")
+    plot_of(page, "day").focus()
+    page.keyboard.press("End")
+    assert reads("day", "end")
+
+
+def test_without_scripts_the_scale_is_undone_and_print_is_complete(pages, browser):
+    page = opened(browser, pages["shop"], java_script_enabled=False)
+    line = plot_of(page, "age").locator(".trace")
+    assert line.bounding_box()["height"] < 30
+    page.locator(".own-scale").first.check()
+    assert line.bounding_box()["height"] > 120
+    assert page.locator(".plot:visible").count() < page.locator(".plot").count()
+    page.emulate_media(media="print")
+    assert page.locator(".plot:visible").count() == page.locator(".plot").count()
+    assert page.get_by_text("fair from 0.5").is_visible()
+    assert not page.get_by_text("arrow keys").is_visible()
+
+
+def test_hostile_names_stay_text_and_tables_download(pages, browser):
+    page = opened(browser, pages["hostile"])
+    assert page.inner_text("h1") == "What matters for <b>y</b>"
+    assert all(name[:30] in page.text_content("main") for name in HOSTILE)
+    plot = page.locator(".plot.across").first
+    plot.focus()
+    assert page.inner_text(".reading").startswith(HOSTILE[0])
+    assert page.locator(".reading *").count() == 0
+    assert not any(name in page.text_content("body > script") for name in HOSTILE)
+    with page.expect_download() as download:
+        page.click("[download='b-y-b-importance.csv']")
+    assert HOSTILE[5] in set(pd.read_csv(download.value.path())["feature"])
+
+
+def test_no_script_but_the_pages_own_can_run(pages, browser):
+    page = opened(browser, pages["simple"])
+    page.evaluate("""() => document.body.append(
+        Object.assign(document.createElement("script"), {textContent: "window.ran = true"}))""")
+    assert page.evaluate("window.ran") is None and page.get_by_role("slider").count()

@@ -53,8 +53,21 @@ def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[
             return method(source, *args, **kwargs)
         call = signature(method).bind(source, *args, **kwargs)
         for name in call.arguments.keys() & {"features", "feature", "other", "by"}:
-            call.arguments[name] = source.named(call.arguments[name])
+            if name != "by" or isinstance(call.arguments[name], str):  # it may be labels
+                call.arguments[name] = source.named(call.arguments[name])
         return method(*call.args, **call.kwargs)
+
+    return ask
+
+
+def _direct(
+    method: Callable[Concatenate[Source, P], T],
+) -> Callable[Concatenate[Explanation, P], T]:
+    """For a method that checks the source and reads names itself, only where it must."""
+
+    @wraps(method, updated=())
+    def ask(self: Explanation, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self._source, *args, **kwargs)
 
     return ask
 
@@ -72,7 +85,7 @@ class Explanation:
     impurity_importance = _bound(impurity_importance)
     variance_importance = _bound(variance_importance)
     cross_checks = _bound(cross_checks)
-    shap = _bound(shap)
+    shap = _direct(shap)
     feature_groups = _bound(feature_groups)
     compare = _bound(compare)
     partial_dependence = _bound(partial_dependence)

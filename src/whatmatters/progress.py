@@ -1,4 +1,4 @@
-"""Progress on standard error: shown to a person, and kept out of logs."""
+"""Progress: shown to a person, and kept out of logs."""
 
 import sys
 import threading
@@ -52,6 +52,9 @@ def track(steps: Iterable[T], total: int, label: str) -> Iterator[T]:
 
 
 def _with_bar(steps: Iterator[T], done: int, total: int, label: str) -> Iterator[T]:
+    if "ipykernel" in sys.modules:  # where rich's bar needs widgets, and warns without them
+        yield from _with_line(steps, done, total, label)
+        return
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
@@ -61,3 +64,15 @@ def _with_bar(steps: Iterator[T], done: int, total: int, label: str) -> Iterator
         for step in steps:
             yield step
             bar.advance(task)
+
+
+def _with_line(steps: Iterator[T], done: int, total: int, label: str) -> Iterator[T]:
+    """A line that is written over, and at last wiped. Notebooks paint standard error red."""
+    line = ""
+    try:
+        for count, step in enumerate(steps, done):
+            if line != (line := f"{label}: {count / total:.0%}"):
+                print(f"\r{line}", end="", flush=True)
+            yield step
+    finally:
+        print(f"\r{' ' * len(line)}\r", end="", flush=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,8 @@ def ice(
         lines[j][:, unused] = np.nan
         curves[axis.name] = Curve(axis, mean[None], axis.n_rows[None], lines[j])
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
-    return IndividualEffects(method=method, curves=curves, **question.describe(source))
+    whose: Any = {"rows": getattr(sample, "position", None), "given_labels": source.roster.labels}
+    return IndividualEffects(method=method, curves=curves, **whose, **question.describe(source))
 
 
 def _trace(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.arguments import Features, as_list
 from whatmatters.arrays import Array
@@ -77,7 +78,28 @@ def with_verdicts(
     **extra: Any,
 ) -> Importance:
     """The result with its intervals and verdicts. `extra` adds columns or replaces them."""
-    origin, names, rows = source.origin, list(groups), source.effective_rows
+    found, told = judged(source, loss, groups, moments, doubt, skilled)
+    notes = [*notes, *told]
+    if few := [name for name, marked in zip(groups, found["few_rows"], strict=True) if marked]:
+        notes.append(
+            f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
+            "narrow."
+        )
+    found = {"importance": moments.mean, **extra, **found}
+    return as_importance(source, measure, loss, groups, found, notes)
+
+
+def judged(
+    source: Source,
+    loss: Loss,
+    groups: Mapping[str, Sequence[int]],
+    moments: Moments,
+    doubt: Doubt | None = None,
+    skilled: bool | None = None,
+    share: float = 1.0,
+) -> tuple[dict[str, Array], list[str]]:
+    """The columns that judge the moments of that `share` of the rows, and notes on them."""
+    origin, rows = source.origin, source.effective_rows
     if skilled is None:
         skilled = not origin.cross_fitted or (source.fit is not None and source.fit.score > 0)
     # Of 20 blocks that we made ourselves, 6 often carry an estimate even where no row stands out.
@@ -91,9 +113,9 @@ def with_verdicts(
         few=min(FEW, moments.n_units / 10) if is_found else FEW,
         effective_rows=None
         if rows is None
-        else np.array([rows[js].min() for js in groups.values()]),
+        else share * np.array([rows[js].min() for js in groups.values()]),
     )
-    notes = list(notes)
+    notes = []
     if not (skilled and origin.held_out):
         why = "does not beat a constant guess" if origin.held_out else "has seen these rows"
         notes.append(f"The model {why}, so no effect is established.")
@@ -101,13 +123,7 @@ def with_verdicts(
         notes.append("The probabilities were off in level or slope, and were corrected first.")
         found["low"], found["high"] = loss.widened(found["low"], found["high"])
         found = {name: column for name, column in found.items() if not name.startswith("rank_")}
-    if few := [name for name, marked in zip(names, found["few_rows"], strict=True) if marked]:
-        notes.append(
-            f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
-            "narrow."
-        )
-    found = {"importance": moments.mean, **extra, **found}
-    return as_importance(source, measure, loss, groups, found, notes)
+    return found, notes
 
 
 def as_importance(
@@ -128,6 +144,17 @@ def as_importance(
     found.setdefault("rank_high", len(low) - np.searchsorted(np.sort(high), low, "left"))
     columns = {name: found[name] for name in _COLUMNS if name in found} | found
     table = ranking(list(groups), importance, **columns)
+    return described(source, measure, loss, groups, table, notes)
+
+
+def described(
+    source: Source,
+    measure: str,
+    loss: Loss,
+    groups: Mapping[str, Sequence[int]],
+    table: pd.DataFrame,
+    notes: Sequence[str],
+) -> Importance:
     notes = [*notes, *(f"{f.message} {f.advice}" for f in source.findings if f.kind in _TOLD)]
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(

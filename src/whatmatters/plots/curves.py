@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
 from whatmatters.plots.panels import Placement, panels, quantity, returned
-from whatmatters.plots.style import COLORS, GREY, label
+from whatmatters.plots.style import GREY, label, palette
 from whatmatters.text import value_texts
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 _ICE_LINES = 80
 _STRIP = 0.12  # the density's share of a panel's height
-_MAX_LEGEND = 20
+_MAX_LEGEND = 59
 
 
 class Layer(NamedTuple):
@@ -37,6 +36,7 @@ def plot_curves(
     unit: str,
     by: str | None,
     subgroups: Sequence[Any],
+    sharey: bool = True,
 ) -> Any:
     """A panel for each feature. Outputs are colours, unless subgroups or ICE need a panel each."""
     curves = layers[0].curves
@@ -44,20 +44,21 @@ def plot_curves(
     views = [[k] for k in outputs] if separate else [list(outputs)]
     cells = [(name, view) for name in curves for view in views]
     title = " against ".join([layers[0].method, *(layer.method.lower() for layer in layers[1:])])
+    title += ", each on its own scale" * (not sharey and len(cells) > 1)
     drawn = panels(ax, [curves[name].effect[:, view] for name, view in cells], title, (4.8, 3.4))
     names = value_texts(subgroups if by is not None else () if separate else outputs.values())
-    colors = _colors(max(1, len(names)))
+    colors = palette(max(1, len(names)))
     heights = []
     for i, panel in drawn.items():
         name, view = cells[i]
         heights.append(_draw(panel, [layer.curves[name] for layer in layers], view, colors))
         if len(views) > 1:
             panel.set_title(label(outputs[view[0]]), fontsize="medium")
-    # One range for all panels, so that a small effect looks small.
-    known = np.concatenate(heights)
-    low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    span = high - low if high - low > 1e-12 * abs(high) else abs(high) / 10 or 1.0
-    for panel in drawn.values():
+    if sharey:  # so that a small effect looks small
+        heights = [np.concatenate(heights)] * len(heights)
+    for panel, known in zip(drawn.values(), heights, strict=True):
+        low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
+        span = high - low if high - low > 1e-12 * abs(high) else abs(high) / 10 or 1.0
         panel.set_ylim(low - span * (_STRIP + 0.1), high + span * 0.06)
         ticks = panel.get_yticks()
         if low >= 0 and ticks[1] < 0:  # the strip's room is no negative probability
@@ -66,12 +67,6 @@ def plot_curves(
             panel.set_ylabel(quantity(unit, list(outputs.values())))
     _legend(list(drawn.values()), ax is None, layers, names, colors, by)
     return returned(drawn)
-
-
-def _colors(count: int) -> Sequence[Any]:
-    if count <= len(COLORS) + 1:
-        return (*COLORS, "#555555")[:count]
-    return list(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
 
 
 def _draw(ax: Any, curves: Sequence[Curve], view: list[int], colors: Sequence[Any]) -> Floats:
@@ -187,7 +182,8 @@ def _legend(
     keys = []
     if len(names) > (by is None):
         keys = [(label(n, 24), {"color": c, "lw": 2}) for n, c in zip(names, colors, strict=True)]
-        keys = keys[:: -(-len(keys) // _MAX_LEGEND)] if len(keys) > 2 * _MAX_LEGEND else keys
+        if len(keys) > _MAX_LEGEND:
+            keys[_MAX_LEGEND:] = [(f"and {len(keys) - _MAX_LEGEND:,} more", {"alpha": 0})]
     if len(layers) > 1:
         color = GREY if keys else colors[0]
         keys += [

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.plots.style import axes, label
+from whatmatters.plots.style import axes, label, level_ticks
 from whatmatters.text import value_texts
 
 if TYPE_CHECKING:
     from whatmatters.results.curves import Axis
 
 _MAX_PANELS = 60
-_MAX_LEVELS = 20
+_MAX_LEVELS = 32
 _DAY = 86_400
 
 
@@ -126,7 +126,10 @@ class Placement:
             axis.kind == "number"
         )
         turn = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        scale.set_ticks(ticks, texts, **turn)
+        if side == "x" and axis.kind == "level":
+            level_ticks(scale, ticks, texts)
+        else:
+            scale.set_ticks(ticks, texts, **turn)
         scale.set_ticks([], minor=True)
         ax.set(**{f"{side}lim": self.place([self.low - self.pad, end])})
         scale.set_label_text(label(axis.name) + self._remark())

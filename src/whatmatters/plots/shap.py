@@ -8,14 +8,14 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_codes, as_numbers, is_number, is_ordered
-from whatmatters.plots.style import COLORS, GREY, axes, label
-from whatmatters.text import value_text
+from whatmatters.plots.style import COLORS, GREY, axes, label, level_ticks, plain_numbers
+from whatmatters.text import number, value_text, value_texts
 
 _SWARM_DOTS = 250  # for each feature
 _SCATTER_DOTS = 1000
 _SHADES = ("#0072B2", "#5B9BCB", "#A99BB5", "#DE8A55", "#D55E00")  # from low to high
 _DOT = {"marker": "o", "linestyle": "", "ms": 3.5, "mew": 0, "alpha": 0.75}
-_MAX_LEVELS = 20  # that get a label
+_MAX_LEVELS = 60  # that are drawn, each with its label
 
 
 def largest(sizes: Floats, top: int) -> Ints:
@@ -33,34 +33,51 @@ def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax:
     ax = axes(ax, (7, 1.5 + 0.38 * len(swarms)))
     ends = [end(values) for values, _ in swarms.values() for end in (np.min, np.max)]
     step = (max(ends) - min(ends)) / 100 or 1
-    dots = []
-    for line, (values, column) in enumerate(swarms.values()):
+    dots, names = [], []
+    for line, (name, (values, column)) in enumerate(swarms.items()):
+        names.append(label(name) + _two_levels(column))
         rows = _thin(values, _SWARM_DOTS)
-        dots.append((values[rows], line + _stack(values[rows] // step), _shades(column.iloc[rows])))
+        dots.append((values[rows], line + _stack(values[rows] // step), _shades(column)[rows]))
     x, y, shades = map(np.concatenate, zip(*dots, strict=True))
     _scatter(ax, x, y, shades, "value")
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set_yticks(range(len(swarms)), [label(name) for name in swarms])
+    ax.set_yticks(range(len(swarms)), names)
     ax.set(ylim=(len(swarms) - 0.4, -0.6), xlabel=f"SHAP value ({label(unit, 60)})")
+    plain_numbers(ax.xaxis)
     return ax
 
 
 def plot_dependence(
     values: Floats, column: pd.Series, color: pd.Series | None, unit: str, ax: Any
 ) -> Any:
-    ax, rows = axes(ax, (6, 4)), _thin(values, _SCATTER_DOTS)
-    values, column = values[rows], column.iloc[rows]
-    x = as_numbers(column, "number" if is_number(column) else "level")
+    rows, levels, remark = np.arange(len(values)), [], ""
+    if is_number(column) or column.dtype.kind == "M":
+        x = as_numbers(column)
+    else:
+        codes, every = as_codes(column)
+        counts = np.bincount(codes + 1, minlength=len(every) + 1)[1:]
+        common = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
+        remark = f" ({len(common)} commonest of {len(every):,})" * (len(common) < len(every))
+        rows, levels = (
+            np.flatnonzero((codes < 0) | np.isin(codes, common)),
+            [every[k] for k in common],
+        )
+        x = np.where(codes < 0, np.nan, common.searchsorted(codes))
+    firsts = np.unique(x[rows], return_index=True)[1] if levels else rows[:0]  # a rare level stays
+    rows = rows[np.union1d(_thin(values[rows], _SCATTER_DOTS), firsts)]
+    ax, x, values, column = (
+        axes(ax, (max(6, 1.5 + 0.14 * len(levels)), 4)),
+        x[rows],
+        values[rows],
+        column.iloc[rows],
+    )
     gaps = ~np.isfinite(x)
     if column.dtype.kind == "M":
         x = column.dt.tz_localize(None).to_numpy()
         ax.tick_params("x", labelrotation=45)
     elif not is_number(column):
-        levels = as_codes(column)[1]
         x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
-        shown = range(0, len(levels), -(-len(levels) // _MAX_LEVELS) or 1)
-        slant = {"rotation": 45, "ha": "right"} if len(levels) > 4 else {}
-        ax.set_xticks(shown, [label(levels[k], 18) for k in shown], **slant)
+        level_ticks(ax.xaxis, range(len(levels)), [label(level, 18) for level in levels])
     if color is None:
         ax.plot(x[~gaps], values[~gaps], color=COLORS[0], **_DOT)
     else:
@@ -70,25 +87,37 @@ def plot_dependence(
         ax.plot(np.ones(gaps.sum()), values[gaps], "x", color=GREY, ms=4, label="missing", **edge)
         _legend(ax, "" if color is None else color.name)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set(xlabel=label(column.name), ylabel=f"SHAP value ({label(unit)})")
+    ax.set(xlabel=label(column.name) + remark, ylabel=f"SHAP value ({label(unit)})")
+    plain_numbers(ax.yaxis)
     return ax
 
 
-def plot_waterfall(steps: Sequence[tuple[str, float]], base: float, unit: str, ax: Any) -> Any:
-    """The largest step is on top, and ends at the prediction."""
-    ax = axes(ax, (7, 1.6 + 0.32 * len(steps)))
+def plot_waterfall(
+    steps: Sequence[tuple[str, float]],
+    *limits: tuple[float, str | None],
+    name: str,
+    unit: str,
+    ax: Any,
+) -> Any:
+    """The first step is on top. `limits` are the base and the prediction, with their responses."""
+    ax, ((base, _), (total, _)) = axes(ax, (7.5, 1.8 + 0.32 * len(steps))), limits
     names, sizes = [name for name, _ in steps], np.array([size for _, size in steps])
     ends = base + np.cumsum(sizes[::-1])[::-1]
     colors = np.where(sizes > 0, _SHADES[-1], _SHADES[0])
     ax.use_sticky_edges = False
     ax.barh(range(len(steps)), sizes, 0.7, left=ends - sizes, color=colors)
     for line, (size, right) in enumerate(zip(sizes, np.maximum(ends, ends - sizes), strict=True)):
-        ax.annotate(f"{size:+.3g}", (right, line), (3, 0), textcoords="offset points", va="center")
+        text = "+" * int(size > 0) + number(size)
+        ax.annotate(text, (right, line), (3, 0), textcoords="offset points", va="center")
     ax.axvline(base, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
+    ax.axvline(total, color=GREY, linewidth=0.8, zorder=0)
     ax.margins(x=0.15)
     ax.set_yticks(range(len(steps)), names)
-    title = f"From the base value {base:.4g} to the prediction {ends[0]:.4g}"
+    digits = next((n for n in range(4, 12) if number(base, n) != number(total, n)), 4)
+    start, end = (number(x, digits) + f" ({said})" * bool(said) for x, said in limits)
+    title = f"{label(name, 60)}: prediction {end}\nfrom the base value {start}"
     ax.set(ylim=(len(steps) - 0.4, -0.6), xlabel=label(unit, 60), title=title)
+    plain_numbers(ax.xaxis)
     return ax
 
 
@@ -105,10 +134,17 @@ def _stack(bins: Floats) -> Floats:
     return height * min(0.06, 0.4 / max(1, height.max()))
 
 
+def _two_levels(column: pd.Series) -> str:
+    """Which is which, where the two levels of a category take the colours of low and high."""
+    if is_number(column) or len(levels := as_codes(column)[1]) != 2:
+        return ""
+    return "\n(low: {}, high: {})".format(*(label(text, 14) for text in value_texts(levels)))
+
+
 def _shades(column: pd.Series) -> Ints:
-    """Positions in `_SHADES`; -1 for gaps and for levels that have no order."""
+    """Positions in `_SHADES`; -1 for missing values, and for more than two levels in no order."""
     numbers = as_numbers(column)
-    known = np.isfinite(numbers) & is_ordered(column)
+    known = np.isfinite(numbers) & (is_ordered(column) or bool(_two_levels(column)))
     if not known.any():
         return np.full(len(column), -1)
     # By rank, so that a skewed column uses every shade and a flag the two ends.
@@ -132,7 +168,7 @@ def _color_by(ax: Any, x: Floats, y: Floats, column: pd.Series) -> None:
 
 
 def _scatter(ax: Any, x: Floats, y: Floats, shades: Ints, name: Any) -> None:
-    names = {0: "low", len(_SHADES) - 1: "high", -1: "level or gap"}
+    names = {0: "low", len(_SHADES) - 1: "high", -1: "no order,\nor missing"}
     for shade in np.unique(shades):
         color, rows = GREY if shade < 0 else _SHADES[shade], shades == shade
         ax.plot(x[rows], y[rows], color=color, label=names.get(shade), **_DOT)

@@ -1,8 +1,11 @@
 """What all charts share. matplotlib is imported only when something is drawn."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from whatmatters.text import printable
+import numpy as np
+
+from whatmatters.text import number, printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933", "#882255")
@@ -12,6 +15,38 @@ GREY = "#8A8F98"
 def label(value: object, width: int = 36) -> str:
     """The user's text for a chart, where `$` would otherwise start mathematics."""
     return printable(value, width).replace("$", r"\$")
+
+
+def palette(count: int) -> Sequence[Any]:
+    if count <= len(COLORS) + 1:
+        return (*COLORS, "#555555")[:count]
+    from matplotlib import colormaps
+
+    return list(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
+
+
+def plain_numbers(axis: Any) -> None:
+    """Ticks such as 1,500,000, with no power of ten or offset set apart in a corner."""
+    axis.set_major_formatter(_tick)
+    axis.get_major_locator().set_params(nbins=5)
+
+
+def _tick(value: float, _: Any) -> str:
+    return (
+        f"{value:,.0f}".replace("-", "−")
+        if 1e3 <= abs(value) < 1e12 and value % 1 == 0
+        else number(value, 8)
+    )
+
+
+def level_ticks(axis: Any, places: Any, texts: Sequence[str]) -> None:
+    """A label for every level along the x axis, turned and shrunk as far as they need."""
+    crowded = len(texts) * max(map(len, texts), default=0) > 34
+    turn = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    if len(texts) > 12:
+        room = axis.axes.bbox.width * 72 / axis.figure.dpi / len(texts)
+        turn = {"rotation": 90, "fontsize": min(9, max(6, room))}
+    axis.set_ticks(places, texts, **turn)
 
 
 def axes(ax: Any, size: tuple[float, float]) -> Any:

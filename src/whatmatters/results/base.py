@@ -17,6 +17,23 @@ from whatmatters.text import printable
 _SHOWN = 15
 
 
+class Lazy:
+    """A dataclass's field that may be given a function, which makes its value at first use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, holder: object, value: Any) -> None:
+        holder.__dict__[self.name] = value
+
+    def __get__(self, holder: object, owner: type) -> Any:
+        if holder is None:
+            return None
+        if callable(value := holder.__dict__[self.name]):
+            value = holder.__dict__[self.name] = value()
+        return value
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
     """A tidy table, the fit of the model behind it, and what the reader should know."""

@@ -81,7 +81,14 @@ class Effects(_OnScale):
             columns["by"] = _labels(self.subgroups).take(subgroup)
         return _frame(columns)
 
-    def plot(self, ax: Any = None, *, output: Any = None, against: Effects | None = None) -> Any:
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        output: Any = None,
+        against: Effects | None = None,
+        sharey: bool = True,
+    ) -> Any:
         """Draw each curve over the data's density, one panel a feature and one colour a class.
 
         Parameters
@@ -91,6 +98,8 @@ class Effects(_OnScale):
             The classes or targets to draw.
         against : Effects, optional
             A second result to draw dashed, such as the conditional expectation.
+        sharey : bool, default True
+            False gives each panel its own vertical range, which shows a small effect's shape.
 
         Returns
         -------
@@ -103,30 +112,41 @@ class Effects(_OnScale):
             raise ValueError("against must be a result with the same scale, outputs and by.")
         layers = [Layer(result.method, result.curves) for result in results]
         outputs = {k: self.outputs[k] for k in self._positions(output)}
-        return plot_curves(ax, layers, outputs, self.unit, self.by, self.subgroups)
+        return plot_curves(ax, layers, outputs, self.unit, self.by, self.subgroups, sharey)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class IndividualEffects(Effects):
     """A curve for each row and feature: ``curves[name].lines`` is (outputs, rows, points)."""
 
-    def to_frame(self) -> pd.DataFrame:
-        """A line for each feature, output, row and point. `row` is the position in X."""
+    rows: Ints | None = None  # the positions in X, unless no row was left out
+    given_labels: pd.Index | None = None
+
+    def to_frame(self, *, labels: bool = False) -> pd.DataFrame:
+        """A line for each feature, output, row and point.
+
+        `row` is the position in X or, given `labels`, the label in X's index.
+        """
         lines = [curve.lines for curve in self.curves.values() if curve.lines is not None]
         n_outputs, n_rows, _ = lines[0].shape
         sizes = np.array([own.shape[2] for own in lines])
         runs = np.repeat(sizes, n_outputs)
+        rows = np.arange(n_rows) if self.rows is None else self.rows
         columns = {
             "feature": _runs(self.curves, np.arange(len(lines)), sizes * n_outputs * n_rows),
-            "row": np.tile(np.arange(n_rows), len(runs)).repeat(runs.repeat(n_rows)),
+            "row": np.tile(rows, len(runs)).repeat(runs.repeat(n_rows)),
             "value": _mesh([(c.axis, n_outputs * n_rows, 1) for c in self.curves.values()]),
             "output": _runs(self.outputs, np.arange(len(runs)) % n_outputs, runs * n_rows),
             "effect": np.concatenate([own.ravel() for own in lines]),
         }
+        if labels and self.given_labels is not None:
+            codes, distinct = self.given_labels.to_flat_index().factorize()
+            columns["row"] = pd.Categorical.from_codes(codes[columns["row"]], distinct)
         return _frame(columns)
 
     def _footnotes(self) -> list[str]:
-        return ["These are the first of the means; to_frame() has each row's curve.", *self.notes]
+        each = "to_frame() has each row's curve by position, and to_frame(labels=True) by label."
+        return [f"These are the first of the means; {each}", *self.notes]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -43,3 +43,7 @@ class Fit:
 
     def __str__(self) -> str:
         return f"{self.grade} fit ({self.measure} {self.score:.3f} on {self.n_rows:,} rows)"
+
+    def __repr__(self) -> str:
+        dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
+        return f"<Fit: {self}{f'. Left out: {dropped}' * bool(dropped)}>"

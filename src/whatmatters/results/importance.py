@@ -11,11 +11,11 @@ import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.plots.importance import plot_importance
-from whatmatters.results.base import Ranking
+from whatmatters.results.segments import Segmented
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Importance(Ranking):
+class Importance(Segmented):
     """Features, the most important first.
 
     Attributes
@@ -33,11 +33,21 @@ class Importance(Ranking):
 
     @property
     def title(self) -> str:
-        return f"{self.measure} ({self.unit})"
+        return f"{self.measure}{self._by()} ({self.unit})"
 
-    def plot(self, ax: Any = None, *, top: int = 20) -> Any:
-        """Draw the `top` features as bars, with their intervals, and return the axes."""
-        return plot_importance(self.table, self.measure, self.unit, top, ax)
+    def plot(self, ax: Any = None, *, top: int = 20, relative: bool | None = None) -> Any:
+        """Draw the `top` features as bars, with their intervals, and return the axes.
+
+        `relative` draws the square root of the importance, with the largest at 100. That is the
+        default for impurity importance, whose own units say little, unless it is debiased.
+        """
+        if self.breakdown is not None:
+            if relative:
+                raise ValueError("relative=True is not for segments. Leave it out.")
+            return self._plot_segments(self.measure, self.unit, top, ax)
+        if relative is None:
+            relative = "relative" in self.table and bool((self.table["importance"] >= 0).all())
+        return plot_importance(self.table, self.measure, self.unit, top, ax, relative)
 
 
 def shares(importance: Floats) -> Floats:

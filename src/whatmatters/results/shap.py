@@ -7,48 +7,123 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, softmax
 
-from whatmatters.arguments import find, select
+from whatmatters.arguments import find, select, whole_number
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.plots import shap as draw
 from whatmatters.plots.importance import plot_importance
-from whatmatters.results.base import Ranking
+from whatmatters.results.base import Lazy
+from whatmatters.results.labels import find_row, row_name
+from whatmatters.results.segments import Segmented
+from whatmatters.text import number, percent
+
+_UNITS = {"logit": "log-odds of {}", "softmax": "score of {}", "log": "logarithm of {}"}
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Shap(Ranking):
-    """Each row's prediction as `base_values + values.sum(axis=1)`.
-
-    A pickle holds the values but not the rows; `with_data` brings those back for the charts.
-
-    Attributes
-    ----------
-    method : ``"path"`` or ``"interventional"``.
-    scale : ``"raw"`` or ``"response"``.
-    features, outputs : labels for the axes of `values`. Features are in X's order.
-    base_values : (outputs,) the prediction with no feature known.
-    rows : the positions in X of the rows explained; None if all were.
-    """
+@dataclass(frozen=True, eq=False, kw_only=True)
+class About:
+    """What all the results of one kind of call have in common."""
 
     method: str
     scale: str
-    features: tuple[str, ...]
+    members: dict[str, list[int]]  # the positions among `columns` of each feature or group
+    columns: tuple[str, ...]
     outputs: tuple[Any, ...]
     is_classifier: bool
+    has_rival_classes: bool  # the outputs are the classes of one target
+    has_offset: bool
+    # To the response: "identity", "logit", "softmax", "log", or None for any other.
+    link: Any = Lazy()  # noqa: RUF009
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "link": self.link}
+
+    def unit(self, k: int) -> str:
+        """What output k's values count."""
+        name = f"{'class ' * self.is_classifier}{self.outputs[k]}"
+        if self.link == "identity":
+            return f"probability of {name}" if self.is_classifier else name
+        return _UNITS.get(self.link, "{}, raw scale").format(name)
+
+    def responses(self, k: int, sums: Floats) -> str | None:
+        """Output k of the (outputs,) sums as the model gives it, where that is another number."""
+        if self.link in ("logit", "softmax"):
+            chance = float((expit if self.link == "logit" else softmax)(sums)[k])
+            text = "over 99.9%" if chance > 0.999 else percent(chance, 3)
+            text = "under 0.01%" if chance < 1e-4 else text
+            return f"probability {text}" if self.is_classifier else number(chance, 4)
+        return number(float(np.exp(sums[k])), 4) if self.link == "log" else None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Shap(Segmented):
+    """Each row's prediction as `base_values + values.sum(axis=1)`.
+
+    A pickle holds the values and the rows' labels; `with_data` brings back the rows for the charts.
+
+    Attributes
+    ----------
+    base_values : (outputs,) the prediction with no feature known. Where the rows are explained
+        out of fold, each has its own model's: (rows, outputs).
+    rows : the positions in X of the rows explained; None if all were.
+    """
+
+    table: Any = Lazy()  # noqa: RUF009
+    about: About
     base_values: Floats
     rows: Ints | None
+    given_labels: pd.Index | None
     kept: ShapValues | None
     data: Table | None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "data": None}
+        return {**vars(self), "table": self.table, "data": None}
 
     @property
     def title(self) -> str:
-        return f"SHAP importance ({self.method}, mean absolute value on the {self.scale} scale)"
+        what = f"{self.method}, mean absolute value on the {self.scale} scale"
+        return f"SHAP importance{self._by()} ({what})"
+
+    @property
+    def method(self) -> str:
+        """``"path"`` or ``"interventional"``."""
+        return self.about.method
+
+    @property
+    def scale(self) -> str:
+        """``"raw"`` or ``"response"``."""
+        return self.about.scale
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The second axis of `values`, in X's order. A group stands where its first column does."""
+        return tuple(self.about.members)
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        """The last axis of `values`."""
+        return self.about.outputs
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.about.is_classifier
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """The columns of each feature that stands for several."""
+        named = {n: [self.about.columns[j] for j in js] for n, js in self.about.members.items()}
+        return {name: columns for name, columns in named.items() if columns != [name]}
+
+    @property
+    def labels(self) -> pd.Index:
+        """The first axis of `values`: the rows' index labels, or else their positions."""
+        if self.given_labels is None:
+            return pd.RangeIndex(len(self.values)) if self.rows is None else pd.Index(self.rows)
+        return self.given_labels if self.rows is None else self.given_labels[self.rows]
 
     @property
     def values(self) -> Floats:
@@ -68,13 +143,65 @@ class Shap(Ranking):
         errors = self.kept.errors if self.kept else None
         return np.broadcast_to(0.0, self.values.shape) if errors is None else errors
 
+    def contributions(self, output: Any = None) -> pd.DataFrame:
+        """`values` under X's index, a column a feature; under each output, if there are several."""
+        if output is None and len(self.outputs) > 1:
+            each = [self.contributions(one) for one in self.outputs]
+            return pd.concat(each, axis=1, keys=self.outputs, names=["output", "feature"])
+        values = self.values[:, :, self._find(output)]
+        return pd.DataFrame(values, self.labels, list(self.features), copy=True)
+
+    def reasons(self, top: int = 4, *, output: Any = None) -> pd.DataFrame:
+        """Each row's `top` contributions, the largest in size first.
+
+        The columns are row (its label), rank, feature, value and contribution, and output where
+        there are several. That is by default the class that the model gives the row, or else the
+        first output.
+        """
+        self._need_rows()
+        count, every = whole_number(top, "top", 1), np.arange(len(self.values))
+        listed = (
+            np.sort(select(self, self.features))
+            if self._is_cut()
+            else np.arange(len(self.features))
+        )
+        chosen = self._outputs_of(every, output)
+        values = self.values[every, :, chosen][:, listed]
+        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
+        row, feature = every.repeat(order.shape[1]), listed[order].ravel()
+        cells = np.empty(len(row), object)
+        for j in np.unique(feature):
+            cells[feature == j] = self._cells(j, row[feature == j])
+        columns = {
+            "row": self.labels.to_flat_index()[row],
+            "rank": np.tile(np.arange(1, order.shape[1] + 1), len(every)),
+            "feature": np.array(self.features, object)[feature],
+            "value": pd.Series(cells, dtype=object).infer_objects(),
+            "contribution": np.take_along_axis(values, order, 1).ravel(),
+        }
+        if len(self.outputs) > 1:
+            columns["output"] = pd.Index(self.outputs, tupleize_cols=False)[chosen[row]]
+        return pd.DataFrame(columns, copy=False)
+
     def with_data(self, X: Any) -> Self:
         """This result with the X that it explains, as the charts need after unpickling."""
-        table, n_rows = as_table(X), len(self.values)
-        enough = len(table) == n_rows if self.rows is None else len(table) > self.rows[-1]
-        if table.names != self.features or not enough:
+        table, labels = as_table(X), self.given_labels
+        rows = np.arange(len(self.values)) if self.rows is None else self.rows
+        fits = len(table) > rows.max() if labels is None else len(table) == len(labels)
+        if (
+            fits
+            and labels is not None
+            and labels.name != "position"
+            and isinstance(X, pd.DataFrame)
+        ):
+            fits = X.index.equals(labels) or (
+                isinstance(labels, pd.RangeIndex) and not X.index.isin(labels).all()
+            )
+        if not fits or not set(self.about.columns) <= set(table.names):
             raise ValueError("X must have the rows and the columns that were explained.")
-        return replace(self, data=table.take(np.arange(n_rows) if self.rows is None else self.rows))
+        return replace(
+            self, data=table.with_only(select(self.about.columns, table.names)).take(rows)
+        )
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for that package's charts. A single output has no axis there."""
@@ -83,7 +210,7 @@ class Shap(Ranking):
         outputs = 0 if len(self.outputs) == 1 else slice(None)
         shown = coded = None
         if self.data is not None:
-            columns = [self.data.column(j) for j in range(len(self.features))]
+            columns = [self._column(j) for j in range(len(self.features))]
             coded = np.column_stack(
                 [as_numbers(c, "number" if is_number(c) else "level") for c in columns]
             )
@@ -91,7 +218,7 @@ class Shap(Ranking):
                 shown = pd.concat(columns, axis=1).to_numpy(object)
         return shap.Explanation(
             self.values[..., outputs].copy(),
-            base_values=np.tile(self.base_values, (len(self.values), 1))[:, outputs],
+            base_values=self._bases()[:, outputs].copy(),
             data=coded,
             display_data=shown,
             feature_names=list(self.features),
@@ -99,47 +226,102 @@ class Shap(Ranking):
         )
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
-        """Draw the `top` features' importance as bars, and return the axes."""
-        unit = f"mean absolute SHAP value ({self.scale} scale)"
+        """Draw the `top` features' importance, in each segment if there are any."""
+        what = self.about.unit(0) if len(self.outputs) == 1 else f"{self.scale} scale"
+        unit = f"mean absolute SHAP value ({what})"
+        if self.breakdown is not None:
+            return self._plot_segments("SHAP importance", unit, top, ax)
         return plot_importance(self.table, "SHAP importance", unit, top, ax)
 
     def beeswarm(self, ax: Any = None, *, output: Any = None, top: int = 12) -> Any:
         """Draw a dot a row for each of the `top` features, coloured by the feature's value."""
-        values, _, unit = self._output(output)
-        listed = np.array(select(self, self.features))
+        k = self._find(output)
+        values, listed = self.values[:, :, k], np.array(select(self, self.features))
         ranked = listed[draw.largest(np.abs(values).mean(axis=0)[listed], top)]
         swarms = {self.features[j]: (values[:, j], self._column(j)) for j in ranked}
-        return draw.plot_beeswarm(swarms, unit, ax)
+        return draw.plot_beeswarm(swarms, self.about.unit(k), ax)
 
     def dependence(
         self, feature: str, ax: Any = None, *, output: Any = None, color: str | None = None
     ) -> Any:
         """Draw a feature's SHAP values against its own; `color` names another to colour them by."""
+        self._need_rows()
+        if grouped := [
+            name for name in (feature, color) if len(self.groups.get(name or "", ())) > 1
+        ]:
+            raise ValueError(f"{grouped[0]!r} is a group, which has no one value. Name a column.")
+        k, j = self._find(output), find(feature, self.features)
+        shade = None if color is None else self._column(find(color, self.features))
+        unit = self.about.unit(k)
+        return draw.plot_dependence(self.values[:, j, k], self._column(j), shade, unit, ax)
+
+    def waterfall(
+        self,
+        row: Any = None,
+        ax: Any = None,
+        *,
+        position: int | None = None,
+        output: Any = None,
+        top: int = 10,
+    ) -> Any:
+        """Draw the steps from the base value to the prediction for the row with the label `row`.
+
+        `position` picks a row of `values` instead; the default is the first. Of several classes,
+        the default `output` is the one that the model gives the row.
+        """
+        i = find_row(row, position, self.labels, self.rows)
+        k, about = int(self._outputs_of(np.array([i]), output)[0]), self.about
+        values, base = self.values[i, :, k], self._bases()[i]
+        total, ranked = base + self.values[i].sum(axis=0), draw.largest(np.abs(values), top)
+        names, groups = self.features, self.groups
+        is_shown = [self.data is not None and names[j] not in groups for j in ranked]
+        cells = [
+            self._cells(j, np.array([i])) if shown else ()
+            for j, shown in zip(ranked, is_shown, strict=True)
+        ]
+        steps = [
+            (draw.setting(names[j], *cell), values[j])
+            for j, cell in zip(ranked, cells, strict=True)
+        ]
+        if hidden := len(values) - len(ranked):
+            steps.append((f"{hidden:,} more", np.delete(values, ranked).sum()))
+        offset = None if self.data is None or self.scale != "raw" else self.data.offset
+        if offset is not None:
+            steps, total = [("offset", offset[i]), *steps], total + offset[i]
+        name = row_name(self.labels, i) + ", at an offset of 0" * (
+            about.has_offset and offset is None
+        )
+        ends = [(sums[k], about.responses(k, sums)) for sums in (base, total)]
+        return draw.plot_waterfall(steps, *ends, name=name, unit=about.unit(k), ax=ax)
+
+    def _is_cut(self) -> bool:
+        """Whether the table may have lost features, which one that is yet to be made has not."""
+        return not callable(vars(self)["table"])
+
+    def _need_rows(self) -> None:
         if self.data is None and self.kept is not None:
             raise ValueError("A pickled result has no rows. Call with_data(X) first.")
-        (values, _, unit), j = self._output(output), find(feature, self.features)
-        shade = None if color is None else self._column(find(color, self.features))
-        return draw.plot_dependence(values[:, j], self._column(j), shade, unit, ax)
 
-    def waterfall(self, row: int = 0, ax: Any = None, *, output: Any = None, top: int = 10) -> Any:
-        """Draw the steps from the base value to the prediction for the `row`-th row of `values`."""
-        values, base, unit = self._output(output)
-        if not isinstance(row, int | np.integer) or not -len(values) <= row < len(values):
-            raise ValueError(f"row must be a position from 0 to {len(values) - 1}; got {row!r}.")
-        ranked = draw.largest(np.abs(values[row]), top)
-        cells = {j: [] if self.data is None else [self.data.column(j).iloc[row]] for j in ranked}
-        steps = [(draw.setting(self.features[j], *cells[j]), values[row, j]) for j in ranked]
-        if hidden := len(self.features) - len(ranked):
-            steps.append((f"{hidden:,} more", np.delete(values[row], ranked).sum()))
-        return draw.plot_waterfall(steps, base, unit, ax)
+    def _bases(self) -> Floats:
+        return np.broadcast_to(self.base_values, (len(self.values), len(self.outputs)))
 
-    def _output(self, output: Any) -> tuple[Floats, float, str]:
-        """One output's values, base value and name; the first output's by default."""
-        k = 0 if output is None else find(output, list(map(str, self.outputs)), "output")
-        unit = f"{'class ' * self.is_classifier}{self.outputs[k]}, {self.scale} scale"
-        return self.values[:, :, k], self.base_values[k], unit
+    def _find(self, output: Any) -> int:
+        return 0 if output is None else find(output, list(map(str, self.outputs)), "output")
+
+    def _outputs_of(self, rows: Ints, output: Any) -> Ints:
+        if output is None and self.about.has_rival_classes and len(self.outputs) > 1:
+            return (self._bases()[rows] + self.values[rows].sum(axis=1)).argmax(axis=1)
+        return np.full(len(rows), self._find(output))
+
+    def _cells(self, j: int, rows: Ints) -> Any:
+        """Feature j's values as objects; a group's are tuples."""
+        assert self.data is not None
+        members = self.about.members[self.features[j]]
+        each = [np.asarray(self.data.array(k)[rows].astype(object)) for k in members]
+        return each[0] if len(each) == 1 else np.fromiter(zip(*each, strict=True), object)
 
     def _column(self, j: int) -> pd.Series:
-        if self.data is None:
-            return pd.Series(np.full(len(self.values), np.nan))
-        return self.data.column(j).rename(self.features[j])
+        name = self.features[j]
+        if self.data is None or len(members := self.about.members[name]) > 1:
+            return pd.Series(np.full(len(self.values), np.nan), name=name)
+        return self.data.column(members[0]).rename(name)

@@ -55,7 +55,7 @@ def _from_changes(
     source: DependentSource, *, features: Features = None, groups: Grouping = None, **options: Any
 ) -> Importance:
     loss = choose_loss(source, options.get("loss"))
-    if options.get("conditional") or not loss.is_squared:
+    if options.get("conditional") or options.get("by") is not None or not loss.is_squared:
         usual = permutation_importance.dispatch(SurrogateSource)
         return usual(source, features=features, groups=groups, **options)
     chosen, problem = choose_groups(source, features, groups), source.models.problem

@@ -29,6 +29,11 @@ class CoalitionShap:
         assert request.background is not None
         self.engine, self.background, self.scale = engine, request.background, request.scale
         self.pairs, self.seed = request.pairs, request.seed
+        leaders = np.arange(n_features) if request.leaders is None else request.leaders
+        self.members: dict[int, list[int]] = {}  # of each player, under its first column
+        for column, leader in enumerate(leaders.tolist()):
+            self.members.setdefault(leader, []).append(column)
+        n_features = len(self.members)
         if request.pairs and n_features > MAX_ENUMERATED:
             raise ValueError(
                 f"Where the scale is not a sum of trees, interactions=True tries every coalition, "
@@ -46,14 +51,24 @@ class CoalitionShap:
 
     def __call__(self, table: Table) -> Iterator[ShapValues]:
         """Values for consecutive runs of the rows."""
-        n_features, n_outputs = len(table.names), len(self.engine.predictor.outputs(self.scale))
+        n_features, n_outputs = len(self.members), len(self.engine.predictor.outputs(self.scale))
         held = 1 << n_features if self.n_repeats is None else (self.n_repeats + 2) * n_features
         for piece in table.runs(max(1, PIECE_CELLS // (held * n_outputs))):
-            yield (
-                self._enumerate(piece)
-                if self.n_repeats is None
-                else self._sample(piece, self.n_repeats)
-            )
+            exact = self.n_repeats is None
+            found = self._enumerate(piece) if exact else self._sample(piece, self.n_repeats or 0)
+            yield found if n_features == len(table.names) else self._spread(found, len(table.names))
+
+    def _spread(self, found: ShapValues, n_columns: int) -> ShapValues:
+        """From the players to all the columns, of which a group's first gets its value."""
+        place = np.eye(n_columns)[:, list(self.members)]
+        values, pairs, errors = found
+        return ShapValues(
+            place @ values,
+            None
+            if pairs is None
+            else np.einsum("aj,ijkl,bk->iabl", place, pairs, place, optimize=True),
+            None if errors is None else place @ errors,
+        )
 
     def _worth(self, table: Table, hand: Ints, unknown: Groups) -> Floats:
         """Sums over a hand of the background with each group unknown, less the row's own answer.
@@ -66,13 +81,15 @@ class CoalitionShap:
             return block.groups, block.rows, sums.transpose(1, 2, 0)
 
         worth = np.empty((len(unknown), len(table), len(self.engine.predictor.outputs(self.scale))))
-        donors, index = self.background, hand[None, None]
+        donors, index, members = self.background, hand[None, None], list(self.members.values())
+        if len(members) < len(table.names):
+            unknown = [[j for player in players for j in members[player]] for players in unknown]
         for groups, rows, sums in self.engine.swap(table, donors, index, unknown, self.scale, fold):
             worth[groups, rows] = sums
         return worth
 
     def _enumerate(self, table: Table) -> ShapValues:
-        p, m = len(table.names), len(self.background)
+        p, m = len(self.members), len(self.background)
         unknown = [[j for j in range(p) if not known >> j & 1] for known in range((1 << p) - 1)]
         worth = self._worth(table, np.arange(m), unknown) / m
         shape = worth.shape[1:]
@@ -97,7 +114,7 @@ class CoalitionShap:
 
     def _sample(self, table: Table, n_repeats: int) -> ShapValues:
         """Each repeat uses the whole background once, so each adds up and they are independent."""
-        rng, p, m = np.random.default_rng(self.seed), len(table.names), len(self.background)
+        rng, p, m = np.random.default_rng(self.seed), len(self.members), len(self.background)
         own = self.engine.predict(table, self.scale).T
         others = self.engine.predict(self.background, self.scale).T
         repeats = np.zeros((n_repeats, p, *own.shape))

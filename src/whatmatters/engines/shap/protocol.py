@@ -10,6 +10,11 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
+from whatmatters.data.table.matrices import DenseTable
+
+
+class CheckedNumbers(DenseTable):
+    """Rows that `TreeModel.from_numbers` can take, whatever kind of table X is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +47,8 @@ class ShapValues(NamedTuple):
         return cls(values, indices)
 
     def with_room(self, n_rows: int) -> ShapValues:
-        """Empty arrays like these, for so many rows."""
-        arrays: list[Any] = [a if a is None else np.empty((n_rows, *a.shape[1:])) for a in self]
+        """Zeros like these arrays, for so many rows."""
+        arrays: list[Any] = [a if a is None else np.zeros((n_rows, *a.shape[1:])) for a in self]
         return ShapValues(*arrays)
 
     def store(self, rows: slice, block: ShapValues) -> None:

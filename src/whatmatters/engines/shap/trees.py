@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines import threads
-from whatmatters.engines.shap.protocol import ShapRequest, ShapValues
+from whatmatters.engines.shap.protocol import CheckedNumbers, ShapRequest, ShapValues
 from whatmatters.kernels.shap.background import add_background, cells_per_row
 from whatmatters.kernels.shap.path import add_path
 from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
+from whatmatters.kernels.shap.single import OneRow
 from whatmatters.kernels.shap.symmetric import add_symmetric, is_symmetric
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.models.trees import equal_shares
@@ -47,11 +48,11 @@ class TreeShap:
         background, scale, pairs = request.background, request.scale, request.pairs
         self.model = model = engine.need_trees("SHAP")
         self.n_threads, self.pairs, self.background = engine.n_threads, pairs, background
-        source, self.teams = model.source, None
-        if (
-            model.credit is not None
-        ):  # columns that act as one input play as one, and share its value
-            teams = [tuple(sorted(own)) for own in model.credit.by_shap]
+        leaders, self.teams = request.leaders, None
+        source = model.source if leaders is None else leaders[model.source]
+        if model.credit:  # columns that act as one input play as one, and share its value
+            credit = model.credit if leaders is None else model.credit.through(leaders)
+            teams = [tuple(sorted(own if leaders is None else set(own))) for own in credit.by_shap]
             number = {team: k for k, team in enumerate(dict.fromkeys(teams))}
             source, self.teams = np.array([number[team] for team in teams]), list(number)
         self.plan, means, self.inputs, self.columns = lay_out(model.trees, source)
@@ -62,6 +63,11 @@ class TreeShap:
     def __call__(self, table: Table) -> Iterator[ShapValues]:
         """Values for consecutive runs of the rows."""
         n_features = len(table.names)
+        if len(table) == 1 and self._one_row is not None:
+            values = np.zeros((1, n_features, len(self.base)))
+            self._one_row.add(self._encode(table), values)
+            yield ShapValues(values)
+            return
         n_players = max(n_features, len(self.columns))
         widest = max(len(self.model.source), len(self.base) * n_players ** (1 + self.pairs))
         size = max(1, PIECE_CELLS // widest)
@@ -79,6 +85,19 @@ class TreeShap:
                 total = functools.reduce(_merge, islice(done, len(jobs) // len(blocks)))
                 yield self._spread(total, rows.n_rows, n_features)
             next(done, None)  # ends the threads and the progress bar
+
+    @functools.cached_property
+    def _one_row(self) -> OneRow | None:
+        """For plain path values, unless the trees are enough work for several threads."""
+        is_plain = self.background is None and not self.pairs and self.teams is None
+        if not (is_plain and 0 < len(self.plan.splits) <= _JOB // 8):
+            return None
+        return OneRow(self.plan, self.inputs, self.columns, self.model.trees.divisor)
+
+    def _encode(self, table: Table) -> Floats:
+        encode = self.model.from_numbers if type(table) is CheckedNumbers else self.model.encode
+        assert encode is not None
+        return encode(table.native)
 
     def _choose(self, n_rows: int) -> _Way:
         plan = self.plan
@@ -102,7 +121,7 @@ class TreeShap:
         return _Way(block, adders, lambda n: 2 * effort * (n + n_others))
 
     def _blocks(self, table: Table, size: int) -> list[TiledRows]:
-        inputs = self.model.encode(table.native)
+        inputs = self._encode(table)
         return [as_rows(inputs[i : i + size], self.inputs) for i in range(0, len(inputs), size)]
 
     def _cut(self, n_rows: int, way: _Way) -> list[ShapTrees]:

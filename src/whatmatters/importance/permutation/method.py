@@ -15,8 +15,10 @@ from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.importance.permutation.donors import alike
 from whatmatters.importance.permutation.doubt import model_doubt
+from whatmatters.importance.permutation.segments import by_segment
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS, Shuffle
 from whatmatters.importance.reach import with_reach
+from whatmatters.importance.segments import make_segments
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fold, Source, method, remembered
 from whatmatters.statistics.losses import RowLoss
@@ -34,6 +36,7 @@ def permutation_importance(
     loss: Any = None,
     features: Features = None,
     groups: Grouping = None,
+    by: Any = None,
     conditional: bool = False,
     n_repeats: Repeats = 10,
 ) -> Importance:
@@ -56,6 +59,10 @@ def permutation_importance(
     groups : dict or "auto", optional
         Columns that take their values from one donor together, as ``{name: [columns]}``.
         ``"auto"`` groups correlated columns. The other columns stay single.
+    by : str or array-like, optional
+        A column's name, or one label a row. Each segment gets rows of its own in the result, with
+        donors from the same segment, and `differences` compares them. A number with more than 8
+        values is cut at its quartiles, and missing labels are a segment.
     conditional : bool, default False
         Take donors from rows that are alike in the other features, which measures what a
         feature adds to them.
@@ -68,7 +75,8 @@ def permutation_importance(
         `to_frame()` has feature, importance, low and high (a 95% interval for the value on
         endless rows), std (over the repeats), p_value (one-sided, before Holm's correction),
         share, verdict, train_importance (given ``train``), rank_low and rank_high (the best and
-        worst rank that the intervals allow) and few_rows.
+        worst rank that the intervals allow) and few_rows. Given `by`, it has by and n_rows in
+        place of the ranks and train_importance.
 
     Examples
     --------
@@ -90,6 +98,10 @@ def permutation_importance(
     )
     if n_rows < 2:
         raise Unavailable("Permutation importance needs at least 2 rows, so that one can donate.")
+    measure = "Conditional permutation importance" if conditional else "Permutation importance"
+    if by is not None:
+        segments = make_segments(by, source.data, source.roster)
+        return by_segment(source, measure, shuffle, chosen, segments)
 
     moments = shuffle.measure(folds, source.seed)
     doubt = model_doubt(source, shuffle.groups, shuffle.loss, moments.mean)
@@ -103,7 +115,6 @@ def permutation_importance(
 
     drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
     notes = [f"This metric was measured on {POOLED_ROWS:,} random rows."] * drawn
-    measure = "Conditional permutation importance" if conditional else "Permutation importance"
     result = with_verdicts(
         source, measure, shuffle.loss, chosen, moments, notes, doubt=doubt, **extra
     )

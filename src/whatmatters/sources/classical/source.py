@@ -149,6 +149,9 @@ def _predict(model: Model, coefficients: Floats, frame: pd.DataFrame) -> Floats:
 def _permutation(
     source: ExactTests, *, conditional: bool = False, n_repeats: Repeats = 10, **options: Any
 ) -> Importance:
+    if (by := options.pop("by", None)) is not None:  # the exact tests are of all the runs together
+        options |= {"by": by, "conditional": conditional, "n_repeats": n_repeats}
+        return permutation_importance(source.flexible, **options)
     count_repeats(n_repeats, len(source.data), conditional)  # checked, though all runs donate
     measure = "Conditional permutation importance" if conditional else "Permutation importance"
     alter = importance.swapped_among_alike if conditional else importance.swapped

@@ -13,8 +13,8 @@ from whatmatters.cli.ranking import plain_table
 from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
-from whatmatters.results.advice import Advice
 from whatmatters.reporting.decision import trial_rows, trial_table
+from whatmatters.results.advice import Advice
 from whatmatters.text import listed, printable
 
 _STYLES = {"narrow": "cyan", "widen": "yellow", "freeze": "dim", "keep": ""}

@@ -13,6 +13,7 @@ import pandas as pd
 
 from whatmatters.arguments import as_list, choose, match_name
 from whatmatters.diagnostics.evidence import ranking
+from whatmatters.errors import Unavailable
 from whatmatters.importance.compare import quick_for_shap, whose
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import impurity_importance
@@ -47,11 +48,16 @@ def headline(measure: Measure = "permutation", groups: Grouping = None) -> Headl
             f"{option('measure', name)} is of single features. "
             f"Leave out {option('groups', flag='--group')}, or choose another measure."
         )
-    return remembered(partial(_ranked, _MEASURES[name], groups or None))
+    return remembered(partial(_ranked, name, groups or None))
 
 
-def _ranked(measure: Callable[..., Importance], groups: Grouping, source: Source) -> Importance:
-    return measure(source, groups=_members(source, groups))
+def _ranked(name: str, groups: Grouping, source: Source) -> Importance:
+    try:
+        return _MEASURES[name](source, groups=_members(source, groups))
+    except Unavailable as error:
+        if name == "permutation":
+            raise
+        raise Unavailable(f"{option('measure', name)} cannot be used here. {error}") from None
 
 
 def _members(source: Source, groups: Grouping) -> Groups | None:

@@ -15,7 +15,7 @@ from whatmatters.engines.base import Block, Engine, Groups, Transform
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.wrapped import WrappedEngine, WrappedShap, total_weight
 from whatmatters.models.links import Link, above, apply, chain, sigmoid
-from whatmatters.text import option
+from whatmatters.text import commanded, option
 
 T = TypeVar("T")
 
@@ -152,5 +152,6 @@ def _link(engine: Engine, table: Table) -> Link:
                     return link
     raise ValueError(
         f"{option('offset')} is added to a raw score before its link, and this model has no one "
-        "such score a row. Leave it out, or pass a function that reads the offset from a column."
+        "such score a row. Leave it out"
+        + ("." if commanded() else ", or pass a function that reads the offset from a column.")
     )

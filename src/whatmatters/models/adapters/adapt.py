@@ -30,7 +30,7 @@ from whatmatters.models.predictor import (
     numeric,
     regressor,
 )
-from whatmatters.text import option, setting
+from whatmatters.text import commanded, option, setting
 
 _TRIAL_ROWS = 256  # enough to tell labels from probabilities
 
@@ -159,7 +159,8 @@ def _settle(
         if hasattr(last, "predict_proba") or hasattr(last, "score") or found.raw_for_each_class:
             raise ValueError(
                 f"The {type(last).__name__} predicts classes, but {setting('task')} is regression. "
-                "Leave it out, or pass a function that gives the number to explain."
+                "Leave it out"
+                + ("." if commanded() else ", or pass a function that gives the number to explain.")
             )
         names = [""] * len(found.outputs("response"))
         numbers = regressor(model, found.scales["response"], names)

@@ -101,7 +101,7 @@ def with_sparse_terms(mains: Model, weights: Weights, level: float) -> Model:
     A screening design spends most of its runs on factors that do nothing, and the few that are
     left cannot prove an interaction.
     """
-    every = dict.fromkeys(mains.chosen, 0.5 / len(mains.chosen))
+    every = dict.fromkeys(mains.chosen, 0.5 / max(len(mains.chosen), 1))
     every |= {term: weight / 2 for term, weight in weights.items()}
     model = mains
     for term in extend(mains.without(mains.chosen), every, level).chosen:

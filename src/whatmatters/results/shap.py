@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 from whatmatters.arguments import find, select, whole_number
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
-from whatmatters.data.table import Table, as_table
+from whatmatters.data.table import as_table
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.plots import shap as draw
 from whatmatters.plots.importance import plot_importance
@@ -75,10 +75,10 @@ class Shap(Segmented):
     table: Any = Lazy()  # noqa: RUF009
     about: About
     base_values: Floats
-    rows: Ints | None
+    rows: Ints | None = None
     given_labels: pd.Index | None
     kept: ShapValues | None
-    data: Table | None
+    data: Any = Lazy()  # noqa: RUF009
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "table": self.table, "data": None}

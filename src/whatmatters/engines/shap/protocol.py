@@ -13,8 +13,8 @@ from whatmatters.data.table import Table
 from whatmatters.data.table.matrices import DenseTable
 
 
-class CheckedNumbers(DenseTable):
-    """Rows that `TreeModel.from_numbers` can take, whatever kind of table X is."""
+class EncodedRows(DenseTable):
+    """Rows as `TreeModel.encode` leaves them, under the features' names. Only for path values."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines import threads
-from whatmatters.engines.shap.protocol import CheckedNumbers, ShapRequest, ShapValues
+from whatmatters.engines.shap.protocol import EncodedRows, ShapRequest, ShapValues
 from whatmatters.kernels.shap.background import add_background, cells_per_row
 from whatmatters.kernels.shap.path import add_path
 from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
@@ -95,9 +95,7 @@ class TreeShap:
         return OneRow(self.plan, self.inputs, self.columns, self.model.trees.divisor)
 
     def _encode(self, table: Table) -> Floats:
-        encode = self.model.from_numbers if type(table) is CheckedNumbers else self.model.encode
-        assert encode is not None
-        return encode(table.native)
+        return table.native if type(table) is EncodedRows else self.model.encode(table.native)
 
     def _choose(self, n_rows: int) -> _Way:
         plan = self.plan

@@ -4,143 +4,153 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from whatmatters.arrays import Array, Ints
+from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
+from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import described, judged
 from whatmatters.importance.permutation.doubt import model_doubt
 from whatmatters.importance.permutation.shuffles import Shuffle
+from whatmatters.importance.permutation.together import can_go_together, measure_together
 from whatmatters.importance.segments import Segments
 from whatmatters.results.importance import Importance
 from whatmatters.results.segments import Breakdown
 from whatmatters.source import Fold, Source
 from whatmatters.statistics.differences import Estimates
 from whatmatters.statistics.losses import RowLoss
+from whatmatters.statistics.moments import Moments, merge
 from whatmatters.statistics.ranking import Ndcg
-from whatmatters.statistics.verdicts import Estimate, holm
+from whatmatters.statistics.verdicts import Doubt, Estimate, holm
 from whatmatters.text import listed, quoted, value_texts
 
 _DRAWN_CELLS = 16 * PIECE_CELLS  # of rows that are not in memory
-_UNKNOWN = {"verdict": "unclear", "few_rows": True, "p_value": 1.0}
+_NO_DONOR = "A row needs another from its segment and fold as a donor."
+
+# A fold's model and rows, and the places among them of each segment's.
+_Parted = tuple[Engine, Sample, dict[int, Ints]]
 
 
 def by_segment(
     source: Source, measure: str, shuffle: Shuffle, groups: Mapping[str, list[int]], by: Segments
 ) -> Importance:
     """A row for each feature and segment. Holm's correction counts them all."""
-    notes, folds = by.notes, list(source.folds)
-    if not isinstance(source.data, Sample):
+    notes, size = by.notes, len(source.data)
+    if not isinstance(source.data, Sample) and size * len(source.features) > _DRAWN_CELLS:
         size = _DRAWN_CELLS // len(source.features)
-        notes += [f"From {size:,} random rows of {len(source.data):,}."] * (size < len(source.data))
-        folds = [Fold(fold.engine, fold.data.draw(size, source.seed)) for fold in folds]
+        notes.append(f"From {size:,} random rows of {len(source.data):,}.")
+    samples = [
+        f.data if isinstance(f.data, Sample) else f.data.draw(size, source.seed)
+        for f in source.folds
+    ]
     if not isinstance(shuffle.loss, Ndcg):  # whose clusters are its queries
-        by = by.among([fold.data for fold in folds])
-    parts = _parts(folds, by)
-    labels = tuple(by.labels[code] for code in parts)
-    n_rows = np.array([_count(own) for own in parts.values()])
-
-    shape, failures = (len(parts), len(groups)), {}
-    found: dict[str, Array] = defaultdict(lambda: np.full(shape, np.nan))
-    found |= {
-        name: np.full(shape, value, np.array(value).dtype) for name, value in _UNKNOWN.items()
-    }
-    found["verdict"] = found["verdict"].astype(object)
-    for k, (code, own) in enumerate(parts.items()):
-        share = n_rows[k] / n_rows.sum()
-        try:
-            columns, told = _measure(source, shuffle, groups, _folds(by, code, own), share)
-        except Unavailable as error:
-            failures[k] = str(error)
-            continue
-        notes += [note for note in told if note not in notes]
-        for name, values in columns.items():
-            found[name][k] = values
-    if failures:
-        names, reason = value_texts(labels), next(iter(failures.values()))
-        if len(failures) == len(parts):
+        by = by.among(samples)
+    folds = [(f.engine, s, dict(by.rows(s))) for f, s in zip(source.folds, samples, strict=True)]
+    codes = sorted({code for *_, parts in folds for code in parts})
+    labels, n_rows = tuple(by.labels[code] for code in codes), _count(samples, by)[codes]
+    measured, reasons = _measure(shuffle, folds, by, source.seed)
+    if lacking := [k for k, code in enumerate(codes) if code not in measured]:
+        names, reason = value_texts(labels), reasons.get(codes[lacking[0]], _NO_DONOR)
+        if not measured:
             raise Unavailable(f"No segment of {quoted(by.name)} can be measured. {reason}")
-        notes.append(f"Not measured for {listed([names[k] for k in failures])}. {reason}")
+        notes.append(f"Not measured for {listed([names[k] for k in lacking])}. {reason}")
 
+    shares = n_rows / n_rows.sum()
+    found = _judge(source, shuffle, groups, [*map(measured.get, codes)], shares, notes)
     verdict, mean = found["verdict"], found["importance"]
-    verdict[(verdict == "matters") & ~holm(found["p_value"].ravel()).reshape(shape)] = "unclear"
+    verdict[(verdict == "matters") & ~holm(found["p_value"].ravel()).reshape(mean.shape)] = (
+        "unclear"
+    )
     if by.feature in groups and by.subgroups.cuts is None:
         verdict[:, list(groups).index(by.name)] = "unclear"
         notes.append(f"{quoted(by.name)} is the same within a segment, so it scores 0 there.")
-    if np.delete(found["few_rows"], list(failures), axis=0).any():
+    if found["few_rows"].any():
         notes.append("Where few_rows is set, the interval may be too narrow.")
     ends = found["low"].clip(max=mean), found["high"].clip(min=mean)
-    estimates = Estimates(mean, *ends, found["freedom"])
-    breakdown = Breakdown(by.name, labels, tuple(groups), n_rows, estimates)
-    table = breakdown.table(
-        **{name: found[name] for name in ("std", "p_value", "verdict", "few_rows")}
+    breakdown = Breakdown(
+        by.name, labels, tuple(groups), n_rows, Estimates(mean, *ends, found["freedom"])
     )
-    result = described(source, measure, shuffle.loss, groups, table, notes)
+    columns = {name: found[name] for name in ("std", "p_value", "verdict", "few_rows")}
+    result = described(source, measure, shuffle.loss, groups, breakdown.table(**columns), notes)
     return replace(result, breakdown=breakdown)
 
 
-def _parts(folds: list[Fold], by: Segments) -> dict[int, list[tuple[Fold, Ints]]]:
-    """For each segment, its rows in each fold."""
-    parts = defaultdict(list)
-    for fold in folds:
-        for code, rows in by.rows(fold.data.in_memory()):
-            parts[code].append((fold, rows))
-    return dict(sorted(parts.items()))
-
-
-def _count(own: list[tuple[Fold, Ints]]) -> int:
+def _count(samples: list[Sample], by: Segments) -> Ints:
     """Under repeated splits a row is in several folds, and one of no weight is only a donor."""
-    samples = [(fold.data.in_memory(), rows) for fold, rows in own]
-    counted = [s.positions[rows[s.weights[rows] > 0]] for s, rows in samples]
-    return (
-        len(counted[0])
-        if len(own) == 1
-        else int(np.count_nonzero(np.bincount(np.concatenate(counted))))
-    )
-
-
-def _folds(by: Segments, code: int, own: list[tuple[Fold, Ints]]) -> list[Fold]:
-    """The same models, with only one segment's rows."""
-    samples = [(fold.engine, fold.data.take(rows)) for fold, rows in own if len(rows) > 1]
-    return [
-        Fold(engine, replace(sample, cluster=by.clusters(code, sample.cluster)))
-        for engine, sample in samples
-        if sample.weights.any()
-    ]
+    codes = np.full(max(sample.positions.max(initial=0) for sample in samples) + 1, -1)
+    for sample in samples:
+        counts = sample.weights > 0
+        codes[sample.positions[counts]] = by.codes(sample)[counts]
+    return np.bincount(codes + 1, minlength=len(by.labels) + 1)[1:]
 
 
 def _measure(
+    shuffle: Shuffle, folds: list[_Parted], by: Segments, seed: int
+) -> tuple[dict[int, Moments], dict[int, str]]:
+    """The segments' moments, and why a metric has no value in others."""
+    is_quick = all(can_go_together(shuffle, sample) for _, sample, _ in folds)
+    is_quick &= not share_units([Fold(engine, sample) for engine, sample, _ in folds])
+    pieces, apart = defaultdict(list), defaultdict(list)
+    for engine, sample, parts in folds:
+        weight = sample.weights
+        usable = {
+            code: rows for code, rows in parts.items() if len(rows) > 1 and weight[rows].any()
+        }
+        if is_quick and usable:
+            for code, own in measure_together(shuffle, engine, sample, by, usable, seed).items():
+                pieces[code].append(own)
+            continue
+        for code, rows in usable.items():
+            apart[code].append(
+                (engine, replace(sample, cluster=by.clusters(code, sample.cluster)), rows)
+            )
+    measured, reasons = {code: merge(each) for code, each in pieces.items()}, {}
+    for code, each in apart.items():
+        try:
+            measured[code] = shuffle.measure([Fold(e, s.take(rows)) for e, s, rows in each], seed)
+        except ValueError as error:
+            if isinstance(shuffle.loss, RowLoss):
+                raise
+            reasons[code] = str(error)  # as for ROC AUC, where a class is absent
+    return measured, reasons
+
+
+def _judge(
     source: Source,
     shuffle: Shuffle,
     groups: Mapping[str, list[int]],
-    folds: list[Fold],
-    share: float,
-) -> tuple[dict[str, Array], list[str]]:
-    """One segment's columns and notes. It has that `share` of the rows."""
-    if not folds:
-        raise Unavailable("A row needs another from its segment and fold as a donor.")
-    try:
-        moments = shuffle.measure(folds, source.seed)
-    except ValueError as error:
-        if isinstance(shuffle.loss, RowLoss):
-            raise
-        raise Unavailable(str(error)) from error  # as ROC AUC does where a class is absent
-    doubt = None
-    if source.replicates is not None:
-        # The replicates, and the source's own way to find them, stay those of all the rows.
-        narrow, rows = copy(source), reduce(_stacked, [fold.data.in_memory() for fold in folds])
-        narrow.data, narrow.folds = rows, tuple(Fold(fold.engine, rows) for fold in source.folds)
-        doubt = model_doubt(narrow, shuffle.groups, shuffle.loss, moments.mean)
-    found, notes = judged(source, shuffle.loss, groups, moments, doubt, share=share)
-    freedom = Estimate.of(moments, source.origin.cross_fitted).freedom
-    std = (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
-    return {"importance": moments.mean, "std": std, "freedom": freedom, **found}, notes
+    segments: list[Moments | None],
+    shares: Floats,
+    notes: list[str],
+) -> dict[str, Array]:
+    """Columns, each (segments, groups). Adds to the notes."""
+    shape, known = (len(segments), len(groups)), [own for own in segments if own]
+    overall = np.average([own.mean for own in known], 0, [own.weight for own in known])
+    doubt = model_doubt(source, shuffle.groups, shuffle.loss, overall)
+    found: dict[str, Array] = defaultdict(lambda: np.full(shape, np.nan))
+    found["verdict"] = np.full(shape, "unclear", object)
+    found["few_rows"], found["p_value"] = np.zeros(shape, bool), np.ones(shape)
+    for k, moments in enumerate(segments):
+        if moments is not None:
+            own = _doubt_within(doubt, moments.mean, overall, shares[k])
+            columns, told = judged(source, shuffle.loss, groups, moments, own, share=shares[k])
+            columns["std"] = (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
+            columns["freedom"] = Estimate.of(moments, source.origin.cross_fitted).freedom
+            for name, values in {"importance": moments.mean, **columns}.items():
+                found[name][k] = values
+            notes += [note for note in told if note not in notes]
+    return found
 
 
-def _stacked(first: Sample, second: Sample) -> Sample:
-    return Sample(first.table.stack(second.table))
+def _doubt_within(doubt: Doubt, mean: Floats, overall: Floats, share: float) -> Doubt:
+    return doubt
+
+
+def share_units(folds: list[Fold]) -> bool:
+    units = [
+        np.unique(c) for f in folds if (c := f.data.in_memory().cluster) is not None and folds[1:]
+    ]
+    return bool(units) and len(np.unique(np.concatenate(units))) < sum(map(len, units))

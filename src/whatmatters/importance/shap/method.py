@@ -8,12 +8,15 @@ from typing import Any, Literal, get_args
 import pandas as pd
 
 from whatmatters.arguments import Features, choose, whole_number
+from whatmatters.arrays import Array, Floats
 from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
-from whatmatters.data.table import Table, as_table
+from whatmatters.data.table import as_table
+from whatmatters.data.table.matrices import DenseTable
+from whatmatters.engines.shap.protocol import EncodedRows
 from whatmatters.importance.judging import Grouping, choose_groups
-from whatmatters.importance.other_rows import as_features, as_rows
-from whatmatters.importance.segments import make_segments
+from whatmatters.importance.segments import Segments, make_segments
+from whatmatters.importance.shap.other_rows import as_features, as_rows
 from whatmatters.importance.shap.sizes import breakdown_of, mean_sizes
 from whatmatters.importance.shap.values import Asking, kept_asking
 from whatmatters.results.shap import Shap
@@ -99,44 +102,14 @@ def shap(
         asking = kept_asking(source, options)
     else:
         asking = Asking(source, *options, background, groups, is_new=rows is not None)
-
-    data: Dataset
-    if rows is None:
-        data, labels, beside = source.data, source.roster.labels, source.roster.beside
+    is_plain = rows is not None and by is None and max_rows is None and keep_values
+    if is_plain and asking.quick_rows and (quick := asking.quick_rows(rows)):
+        result = _quickly(source, asking, getattr(rows, "index", None), *quick)
     else:
-        data, labels, beside = _new_rows(source, rows, asking, by)
-    segments = None
-    if by is not None:
-        roster = Roster(pd.RangeIndex(len(data)) if labels is None else labels, beside)
-        segments = make_segments(source.named(by) if isinstance(by, str) else by, data, roster)
-    data, notes = asking.choose_rows(data, max_rows)
-
-    sample = shown = kept = breakdown = None
-    if keep_values:
-        sample = data.in_memory()
-        kept, base = asking.values(sample)
-        shown = sample.table if rows is not None else _copied(sample.table)
-        table: Any = partial(mean_sizes, asking.names, kept.values, sample.weight)
-        if kept.errors is not None:
-            notes += (f"The values are sampled{'; see standard_errors' * (not commanded())}.",)
-    if segments is not None or not keep_values:
-        table, breakdown, base_of_all = breakdown_of(source, asking, sample or data, kept, segments)
-        base, notes = (
-            base if keep_values else base_of_all,
-            (*notes, *(segments.notes if segments else ())),
-        )
-    result = Shap(
-        table=table,
-        fit=asking.fit,
-        notes=notes,
-        breakdown=breakdown,
-        about=asking.about,
-        base_values=base,
-        rows=getattr(sample or data, "position", None),
-        given_labels=labels,
-        kept=kept,
-        data=shown,
-    )
+        data, roster = (source.data, source.roster) if rows is None else _new_rows(source, rows, by)
+        if by is not None:
+            by = make_segments(source.named(by) if isinstance(by, str) else by, data, roster)
+        result = _explain(source, asking, data, roster.labels, by, max_rows, keep_values)
     return result if features is None else result[list(choose_groups(source, features, groups))]
 
 
@@ -146,17 +119,62 @@ def some_shap(source: Source) -> Shap:
     return shap(source, max_rows=source.engine.affordable_rows(_SOME_ROWS))
 
 
-def _copied(table: Table) -> Table:
-    return table.copy(deep=True).with_offset(table.offset)
+def _explain(
+    source: Source,
+    asking: Asking,
+    data: Dataset,
+    labels: pd.Index,
+    by: Segments | None,
+    max_rows: int | None,
+    keep_values: bool,
+) -> Shap:
+    data, notes = asking.choose_rows(data, max_rows)
+    shown = kept = breakdown = None
+    if keep_values:
+        data = sample = data.in_memory()
+        kept, base = asking.values(sample)
+        shown = sample.table.copy(deep=True).with_offset(sample.table.offset)
+        table: Any = partial(mean_sizes, asking.names, kept.values, sample.weight)
+        if by is not None:
+            table, breakdown, _ = breakdown_of(source, asking, data, kept, by)
+        if kept.errors is not None:
+            notes += (f"The values are sampled{'; see standard_errors' * (not commanded())}.",)
+    else:
+        table, breakdown, base = breakdown_of(source, asking, data, None, by)
+    return Shap(
+        table=table,
+        fit=asking.fit,
+        notes=(*notes, *(by.notes if by else ())),
+        breakdown=breakdown,
+        about=asking.about,
+        base_values=base,
+        rows=getattr(data, "position", None),
+        given_labels=labels,
+        kept=kept,
+        data=shown,
+    )
 
 
-def _new_rows(source: Source, rows: Any, asking: Asking, by: Any) -> tuple[Sample, Any, Any]:
-    """A copy of the rows, their labels if they have any, and the column beside them for `by`."""
-    table = asking.as_numbers(rows) if asking.as_numbers else None
-    if table is not None:
-        return Sample(table), getattr(rows, "index", None), {}
-    given = as_table(rows := as_rows(rows, source.data.like), "rows")
-    table, beside = as_features(source, given.copy(deep=True), "rows"), {}
-    if isinstance(by, str) and by in given.names:
-        beside[by] = given.column(given.names.index(by))
-    return Sample(table), rows.index if isinstance(rows, pd.DataFrame) else None, beside
+def _quickly(source: Source, asking: Asking, labels: Any, cells: Array, inputs: Floats) -> Shap:
+    """Only the values are worked out now. The tables wait until they are asked for."""
+    kept, base = asking.values(Sample(EncodedRows(inputs, asking.names)))
+    is_plain = source.dummies is None
+    return Shap(
+        table=partial(mean_sizes, asking.names, kept.values, None),
+        fit=asking.fit,
+        notes=asking.notes,
+        about=asking.about,
+        base_values=base,
+        given_labels=labels,
+        kept=kept,
+        data=DenseTable(cells, asking.names)
+        if is_plain
+        else partial(as_features, source, cells, "rows"),
+    )
+
+
+def _new_rows(source: Source, rows: Any, by: Any) -> tuple[Sample, Roster]:
+    given = as_table(as_rows(rows, source.data.like), "rows")
+    is_beside = isinstance(by, str) and by in given.names
+    beside = {by: given.column(given.names.index(by))} if is_beside else {}
+    return Sample(as_features(source, given, "rows")), Roster.of(Sample(given), beside)

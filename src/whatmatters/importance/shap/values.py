@@ -21,7 +21,8 @@ from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 from whatmatters.engines.wrapped import WrappedShap
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import Grouping, choose_groups
-from whatmatters.importance.other_rows import NumberRows, as_features, conform
+from whatmatters.importance.shap.other_rows import as_features, conform
+from whatmatters.importance.shap.quick_rows import quick_rows
 from whatmatters.models import links
 from whatmatters.results.shap import About
 from whatmatters.source import Source, remembered
@@ -101,7 +102,7 @@ class Asking:
             link=partial(_link, one, like, scale),
         )
         is_quick = is_new and donors is None and groups is None
-        self.as_numbers = NumberRows.of(self.engine.trees, like) if is_quick else None
+        self.quick_rows = quick_rows(self.engine, like) if is_quick else None
 
     def choose_rows(self, data: Dataset, max_rows: int | None) -> tuple[Dataset, tuple[str, ...]]:
         """Those to explain, and the notes on the call."""

@@ -41,15 +41,16 @@ def tree_model(
     if columns[-1] >= len(columns):
         position[columns] = np.arange(len(columns))
         trees = replace(trees, feature=position[tested])
+    quick = from_numbers and partial(from_numbers, columns=columns)
     if trees.level_set is None or vocabulary is None or trees.level_set.max() < 0:
         trees = replace(trees, level_set=None, levels=None)
-        quick = from_numbers and partial(from_numbers, columns=columns)
         return TreeModel(trees, partial(encode, columns=columns), columns, links, None, quick)
     categorical = np.unique(trees.feature[trees.level_set >= 0])
     if np.isin(trees.feature[(trees.level_set < 0) & (trees.left >= 0)], categorical).any():
         raise Unreadable("The model splits one column both as a number and as a category.")
     with_levels = partial(_with_levels, categorical, vocabulary)
-    return TreeModel(trees, compose(partial(encode, columns=columns), with_levels), columns, links)
+    encode = compose(partial(encode, columns=columns), with_levels)
+    return TreeModel(trees, encode, columns, links, None, quick and compose(quick, with_levels))
 
 
 def _with_levels(categorical: Ints, vocabulary: Array, encoded: Floats) -> Floats:

@@ -13,12 +13,8 @@ from whatmatters.data.table import Table, as_table, frame_of
 from whatmatters.data.table.base import bare
 from whatmatters.data.table.frames import PandasTable
 from whatmatters.data.table.matrices import DenseTable
-from whatmatters.engines.shap.protocol import CheckedNumbers
-from whatmatters.models.trees import TreeModel
 from whatmatters.preparation.columns import typed
 from whatmatters.source import Source
-
-_MODERATE = 1e76  # for a sum of squares, so that every number fits in float32
 
 
 def as_rows(rows: Any, like: Table) -> Any:
@@ -137,43 +133,3 @@ def _as_levels(column: pd.Series, dtype: Any, name: str, argument: str) -> Any:
             "missing value."
         )
     return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
-
-
-class NumberRows:
-    """A short way in for rows of plain numbers, where the trees can take them without pandas."""
-
-    def __init__(self, like: Table, takes_missing: bool) -> None:
-        self.names, self.takes_missing = like.names, takes_missing
-        self.columns = getattr(like.native, "columns", None)
-
-    @classmethod
-    def of(cls, model: TreeModel | None, like: Table) -> NumberRows | None:
-        """None unless X is all numbers, which the trees read as they are."""
-        kinds = "iuf" if isinstance(like, PandasTable) else "f"
-        if not (model and model.from_numbers and isinstance(like, PandasTable | DenseTable)):
-            return None
-        dtypes = {like.dtype(j) for j in range(len(like.names))}
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in kinds for dtype in dtypes):
-            return None
-        blank = np.full((1, len(like.names)), np.nan)
-        try:
-            model.encode(conform(as_table(blank), like, "rows").native)
-        except ValueError:
-            return cls(like, False)
-        return cls(like, True)
-
-    def __call__(self, rows: Any) -> Table | None:
-        """A copy of the rows, or None where they must take the usual way and its checks."""
-        if type(rows) is pd.DataFrame:
-            if not (rows.columns.is_(self.columns) or rows.columns.equals(self.columns)):
-                return None
-            rows = rows.to_numpy()
-        elif type(rows) is not np.ndarray:
-            return None
-        if rows.dtype.kind not in "iuf" or rows.shape[1:] != (len(self.names),) or not len(rows):
-            return None
-        cells = rows.astype(float)
-        size = np.vdot(cells, cells)
-        if size != size and self.takes_missing:
-            size = np.fmax.reduce(np.abs(cells), axis=None, initial=0) * _MODERATE**0.5
-        return CheckedNumbers(cells, self.names) if size < _MODERATE else None

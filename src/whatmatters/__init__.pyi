@@ -11,6 +11,7 @@ from .explanation import report as report
 from .io.studies import read_study as read_study
 from .io.tables import TableFile as TableFile
 from .io.tables import read_table as read_table
+from .reporting.notebook import Report as Report
 from .results.advice import Advice as Advice
 from .results.anova import Anova as Anova
 from .results.comparison import Comparison as Comparison

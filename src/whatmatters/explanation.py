@@ -33,7 +33,8 @@ from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.reporting.page import target_names, write_report
+from whatmatters.reporting.notebook import Report, card
+from whatmatters.reporting.page import render_report, target_names, write_report
 from whatmatters.results.fit import Fit
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
@@ -99,13 +100,13 @@ class Explanation:
 
     def report(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         *,
         title: str | None = None,
         measure: Measure = "permutation",
         groups: Grouping = None,
-    ) -> Path:
-        """Write one self-contained HTML page, as `whatmatters.report` does."""
+    ) -> Path | Report:
+        """Write one HTML page or, with no path, show it in a notebook. See `whatmatters.report`."""
         return report(self, path, title=title, measure=measure, groups=groups)
 
     @property
@@ -146,6 +147,9 @@ class Explanation:
     def __repr__(self) -> str:
         size = f"{len(self.features):,} features, {len(self._source.data):,} rows"
         return f"<Explanation: {size}{'' if self.fit is None else f'; {self.fit}'}>"
+
+    def _repr_html_(self) -> str:
+        return card(repr(self)[1:-1])
 
 
 def source_of(explanation: Explanation) -> Source:
@@ -339,12 +343,12 @@ def analyze(
 
 def report(
     source: Explanation | Mapping[str, Explanation | str],
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
     measure: Measure = "permutation",
     groups: Grouping = None,
-) -> Path:
+) -> Path | Report:
     """Write one self-contained HTML page, to be read offline, on a phone or on paper.
 
     Parameters
@@ -352,8 +356,9 @@ def report(
     source : Explanation, or a dict of them by name
         Several targets share one page. In place of an explanation, a dict may hold a sentence
         that says why there is none.
-    path : str or Path
+    path : str or Path, optional
         The file appears whole or not at all. It may replace an HTML page, but nothing else.
+        Without a path, the page is returned for a notebook to show.
     title : str, optional
         A line above the heading, such as the data's source.
     measure : str, default "permutation"
@@ -364,8 +369,8 @@ def report(
 
     Returns
     -------
-    Path
-        The file that was written.
+    Path or Report
+        The file that was written, or the page itself.
     """
     if isinstance(source, Explanation):
         source = {target_names(source._source): source}
@@ -376,4 +381,6 @@ def report(
     if not source:
         raise ValueError("There is nothing to report. Pass at least one {name: explanation}.")
     named = {name: one if isinstance(one, str) else source_of(one) for name, one in source.items()}
+    if path is None:
+        return Report(render_report(named, title, ranked=headline(measure, groups)))
     return write_report(named, path, title, ranked=headline(measure, groups))

@@ -14,8 +14,12 @@ _bar = threading.Lock()  # only one bar at a time, the outermost
 _announcing = False
 
 
+def _in_notebook() -> bool:
+    return type(sys.stdout).__module__.startswith("ipykernel")
+
+
 def _watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextmanager
@@ -52,7 +56,7 @@ def track(steps: Iterable[T], total: int, label: str) -> Iterator[T]:
 
 
 def _with_bar(steps: Iterator[T], done: int, total: int, label: str) -> Iterator[T]:
-    if "ipykernel" in sys.modules:  # where rich's bar needs widgets, and warns without them
+    if _in_notebook():  # where rich's bar needs widgets, and warns without them
         yield from _with_line(steps, done, total, label)
         return
     from rich.console import Console

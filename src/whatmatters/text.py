@@ -58,9 +58,10 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
     if not 0 < margin < math.inf:
         return [percent(x) if as_percent else number(float(f"{x:.3g}")) for x in (value, low, high)]
     # The estimate gets two digits, or three where the margin is small, or one where it is large.
-    places = -math.floor(math.log10(max(min(margin / 3, size / 10), margin / 30, size / 100)))
+    step = max(min(margin / 3, size / 10), margin / 30, size / 100)
     texts = []
-    for x in values:
+    for x, least in zip(values, (step, *[max(step, margin / 10)] * 2), strict=True):
+        places = -math.floor(math.log10(least))
         own = max(0, min(places, 0 if abs(x) >= 3 else 1 if abs(x) >= 0.3 else 2))
         # Whether an interval is clear of 0 must survive the rounding.
         short = round(x, own if as_percent else places) or float(f"{x:.1g}")
@@ -85,6 +86,8 @@ def value_text(value: Any, digits: int = 3) -> str:
         return "missing"
     if isinstance(value, Real) and not isinstance(value, Integral):
         return number(float(value), digits)
+    if isinstance(value, Integral):
+        return str(value).replace("-", "−")
     return printable(str(value).removesuffix(" 00:00:00"), 60)
 
 

@@ -59,6 +59,15 @@ def test_a_pair_is_shown_where_it_differs(pages, name):
     assert re.search(f"(higher|lower).* where {pair.split()[0]} is ({'|'.join(hours)}), but", text)
 
 
+def test_a_pair_may_differ_where_a_value_is_missing(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.normal(size=400), "kind": ["p", "q"] * 200})
+    X.loc[:149, "age"] = np.nan
+    ex = wm.explain(lambda X: 5.0 * (X["age"].isna() & (X["kind"] == "q")), X)
+    text = text_of(ex.report(tmp_path / "report.html"))
+    assert "If kind is q rather than p, the predicted y is 5 higher where age is missing" in text
+
+
 @pytest.mark.slow
 def test_a_leaked_sum_is_no_interaction(pages):
     text = text_of(pages["leak"])

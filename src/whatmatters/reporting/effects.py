@@ -51,18 +51,18 @@ def effect_panels(traces: Traces) -> dict[str, Panel]:
 
 def sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
     """What the feature does, as far as its curve shows that."""
-    if (found := trace.contrast) is None:
-        if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
-            return "On average its usual values give the same prediction."
-        name, table = trace.curve.axis.name, pairs(source)
-        for pair in table[table["share"] >= STRONG][["feature", "other"]].values.tolist():
-            if name in pair:
-                other = printable(pair[pair[0] == name], 40)
-                return f"Its effect depends on {other}, and has no clear direction on average."
-        return "It counts, but the direction of its average effect is not certain."
-    cause, result = contrast_words(trace.curve, found, source.is_classifier)
-    mark = " †" * trace.leaves_data(found)
-    return f"If {cause}, the {predicted(source, outputs[found.output])} is {result}.{mark}"
+    name, table = trace.curve.axis.name, pairs(source)
+    strong = table[table["share"] >= STRONG][["feature", "other"]].values.tolist()
+    other = next((printable(pair[pair[0] == name], 40) for pair in strong if name in pair), "")
+    if found := trace.contrast:
+        cause, result = contrast_words(trace.curve, found, source.is_classifier)
+        said = f"If {cause}, the {predicted(source, outputs[found.output])} is {result}."
+        return said + f" That depends on {other}." * bool(other) + " †" * trace.leaves_data(found)
+    if other:
+        return f"Its effect depends on {other}, and has no clear direction on average."
+    if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
+        return "On average its usual values give the same prediction."
+    return "It counts, but the direction of its average effect is not certain."
 
 
 def effects_part(

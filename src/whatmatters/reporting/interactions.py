@@ -51,9 +51,9 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     axes = [traces.of[name].curve.axis for name in names]
     down, across = sorted(axes, key=lambda axis: (axis.kind == "level", -min(len(axis), 13)))
     if across.kind != "level" and len(across) > _ACROSS:
-        usual = typical(across)
-        spots = np.linspace(0, len(usual) - 1, _ACROSS - 1).round().astype(int)
-        across = at_points(across, np.union1d(usual[spots], np.flatnonzero(across.missing)))
+        common = typical(across)
+        spots = np.linspace(0, len(common) - 1, _ACROSS - 1).round().astype(int)
+        across = at_points(across, np.union1d(common[spots], np.flatnonzero(across.missing)))
     grid = {axis.name: axis.values for axis in (down, across)}
 
     def surface(rows: Source, engine: Any = None) -> Surface:
@@ -67,7 +67,8 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     kept = np.sort(np.argsort(-unlike, kind="stable")[:_ACROSS])
     effect, held = whole.effect[k][:, kept], _near(down, whole.n_rows[:, kept]) > 0
 
-    corners, rivals = _sharpest(effect, held & np.isin(range(len(down)), typical(down))[:, None])
+    usual = np.isin(range(len(down)), typical(down)) | down.missing
+    corners, rivals = _sharpest(effect, held & usual[:, None])
     margins = [0.0] * 3
     if corners is not None and (replicates := source.replicates) is not None:
         few = rows.sampled(_REPLICATE_ROWS)
@@ -150,7 +151,7 @@ def _outline(axis: Axis, effect: Floats, wanted: list[int]) -> Ints:
     if axis.kind == "level" or len(axis) <= _DOWN:
         return np.arange(len(axis))
     along = np.flatnonzero(~axis.missing)
-    chosen = {along[0], along[-1], *wanted}
+    chosen = {along[0], along[-1], *np.intersect1d(wanted, along).astype(int)}
     while len(chosen) < _DOWN:
         known = sorted(chosen)
         off = sum(np.abs(y - np.interp(along, known, y[known])) for y in effect[along].T)
@@ -167,7 +168,12 @@ def _sentence(
     what: str,
     as_percent: bool,
 ) -> str:
-    if corners is None or abs((changes := _changes(effect, corners))[2]) <= margins[2]:
+    """Empty unless the two changes clearly differ, and one of them is clear itself."""
+    if corners is None:
+        return ""
+    changes = _changes(effect, corners)
+    is_clear = np.abs(changes) > margins
+    if not (is_clear[2] and is_clear[:2].any()):
         return ""
     places = labels(down, corners[0])
     start, to = labels(across, corners[1])

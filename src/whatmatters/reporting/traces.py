@@ -71,7 +71,7 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     if later:
         n_lines = len(later) * min(LINES, len(question.scale.outputs))
         size = int(np.clip(_VALUES // n_lines, 8, POINTS))
-        budget = source.engine.affordable_rows(5000) * CURVES * POINTS
+        budget = source.engine.affordable_rows(5000) * CURVES * POINTS // 2
         few = wide.sampled(max(100, budget // (len(later) * size)))
         more, also_cut = lay_grids(wide, later, size)
         # Fewer rows have another mean prediction, which is no effect of these features.

@@ -21,7 +21,7 @@ from whatmatters.source import Source
 
 _SINGLE_ROWS = 20
 _SINGLE_LEVELS = 4
-_ROWS_A_POINT = 30
+_ROWS_A_POINT = 25
 _LOGIT_ROWS = 1000
 
 
@@ -56,9 +56,10 @@ def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Part:
 def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Part:
     """Partial dependence and the conditional expectation, on a grid with rows at every point."""
     plain, panels = as_given(effect_source(source)), []
-    size = int(np.clip(len(plain.data) // _ROWS_A_POINT, 5, POINTS))
-    question = lay_grids(plain, names, size)[0]
-    alone = dependence_at(plain, question).curves
+    size, alone = POINTS, {name: traces.of[name].curve for name in names}
+    if len(plain.data) < POINTS * _ROWS_A_POINT:
+        size = max(5, len(plain.data) // _ROWS_A_POINT)
+        alone = dependence_at(plain, lay_grids(plain, names, size)[0]).curves
     found = conditional_expectation(plain, list(names), grid=size).curves
     for name in names:
         trace, axis = traces.of[name], alone[name].axis

@@ -1,6 +1,7 @@
 """Names, numbers and lists in words. The user's text always stays text."""
 
 import math
+import re
 import shlex
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,6 +48,11 @@ def number(value: float, digits: int = 3) -> str:
     return (text.rstrip("0").rstrip(".") if places else text).replace("-", "−")
 
 
+def with_commas(text: str) -> str:
+    """A number's text with a comma from 1,000, as counts have it. Not for data, such as years."""
+    return re.sub(r"^(−?\d)(\d{3})\b", r"\1,\2", text)
+
+
 def percent(value: float, digits: int = 2) -> str:
     return f"{number(round(100 * value, digits - 1), digits)}%"
 
@@ -56,7 +62,8 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
     values = [(100 if as_percent else 1) * x for x in (value, low, high)]
     size, margin = abs(values[0]), (values[2] - values[1]) / 2
     if not 0 < margin < math.inf:
-        return [percent(x) if as_percent else number(float(f"{x:.3g}")) for x in (value, low, high)]
+        plain = [with_commas(number(float(f"{x:.3g}"))) for x in values]
+        return [*map(percent, (value, low, high))] if as_percent else plain
     # The estimate gets two digits, or three where the margin is small, or one where it is large.
     step = max(min(margin / 3, size / 10), margin / 30, size / 100)
     texts = []
@@ -68,7 +75,7 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
         if as_percent and abs(short) < 0.001:
             texts.append("<0.001%" if short > 0 else "0%")
         else:
-            texts.append(number(short, 6) + "%" * as_percent)
+            texts.append(with_commas(number(short, 6)) + "%" * as_percent)
     return texts
 
 

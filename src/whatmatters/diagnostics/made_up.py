@@ -40,7 +40,7 @@ def made_up_points(
             other = places[partner][used]
             if partner != name and (empty := _empty_cells(own[used], other, len(unreal))).any():
                 unreal |= empty[:, other]
-                blame[partner] = empty[:, other].sum()
+                blame[partner] = int(empty[:, other].sum())
         marked = unreal.sum(axis=1) > MADE_UP * unreal.shape[1]
         found[name] = marked[bins[name][:-1]], max(blame, key=blame.__getitem__)
     return found
@@ -51,7 +51,7 @@ def bins_of(axis: Axis, size: int) -> Ints:
     if axis.kind == "level" or len(axis) <= size:
         return np.arange(len(axis) + 1)
     counts = axis.n_rows * ~axis.missing
-    middles = (counts.cumsum() - counts / 2) / max(1, counts.sum())
+    middles = (counts.cumsum() - counts / 2) / max(1, int(counts.sum()))
     return np.append(
         np.where(axis.missing, size, np.minimum(middles * size, size - 1)), size
     ).astype(int)

@@ -14,7 +14,7 @@ from whatmatters.data.columns import is_number
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.words import exact_texts, short_texts
 from whatmatters.results.curves import Axis
-from whatmatters.text import printable, value_texts
+from whatmatters.text import printable, value_texts, with_commas
 
 _BARS = 25
 
@@ -86,14 +86,18 @@ def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
     reach = [line.reach for line in lines] + ([] if panel.faint is None else [panel.faint])
     own = Ruler.around(np.clip(np.vstack(reach), shared.low, shared.high))
     is_levels = axis.kind == "level" and panel.faint is None
-    width = 130 if is_levels else np.inf
+    width = 120 if is_levels else np.inf
+    ticks = [
+        [(at, with_commas(text)) for at, text in ruler.ticks(as_percent, width=width)]
+        for ruler in (shared, own)
+    ]
     start, stop = shared.at([own.low, own.high])
     view = {
         "name": axis.name,
         "legend": [(line.style, line.name) for line in lines] * (len(lines) > 1),
         "place": f"--from:{start:g}%;--span:{stop - start:.1f}%",
-        "ticks": shared.ticks(as_percent, width=width),
-        "own_ticks": own.ticks(as_percent, width=width),
+        "ticks": ticks[0],
+        "own_ticks": ticks[1],
     }
     draw = _levels if is_levels else _lines
     texts = short_texts([line.effect for line in lines], as_percent, shared.high - shared.low)

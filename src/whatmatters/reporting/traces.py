@@ -120,10 +120,10 @@ def _worth_drawing(axis: Axis) -> Ints:
     if axis.kind == "level":
         return commonest(axis, _LEVELS)
     usual = axis.keys[typical(axis)]
-    low, high = np.nanmin(usual), np.nanmax(usual)
-    reach = np.inf if axis.log or low == high else 0.75 * (high - low)
+    low, high = float(np.nanmin(usual)), float(np.nanmax(usual))
+    reach: float = np.inf if axis.log or low == high else 0.75 * (high - low)
     near = (axis.keys >= low - reach) & (axis.keys <= high + reach)
-    return np.flatnonzero(near | axis.missing & (axis.n_rows >= min(5, axis.n_rows.max())))
+    return np.flatnonzero(near | axis.missing & (axis.n_rows >= min(5, int(axis.n_rows.max()))))
 
 
 def liveliest(curve: Curve) -> Ints:

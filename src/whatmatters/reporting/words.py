@@ -13,7 +13,7 @@ from whatmatters.effects.contrasts import Contrast
 from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.fit import Fit
 from whatmatters.source import Source
-from whatmatters.text import number, percent, printable, rounded, value_texts
+from whatmatters.text import number, percent, printable, rounded, value_texts, with_commas
 
 ESTABLISHED = ("matters", "used")
 _OPEN = 6  # rows of a ranking
@@ -101,11 +101,10 @@ def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str
     ends[3] = min(ends[3], 1) if as_percent else ends[3]
     then, before, low, high = amounts(ends, size, margin, as_percent)
     unit, way = ("%", " points") if as_percent else ("", ""), "more" if found.change > 0 else "less"
-    span = low if low == high else f"{low} to {high}"
     return (
         f"{printable(curve.axis.name, 40)} is {one} rather than {other}",
         f"{then}{unit[0]} rather than {before}{unit[0]}"
-        + f" ({span}{unit[1]} {way})" * (margin > 0),
+        + f" ({low} to {high}{unit[1]} {way})" * (low != high),
     )
 
 
@@ -124,7 +123,7 @@ def amounts(values: list[float], size: float, margin: float, as_percent: bool) -
     places, texts = max(places, 0) if as_percent else places, []
     for value in (factor * float(value) for value in values):
         small = float(f"{value:.1g}") if abs(value) > 10.0**-places / 20 else 0
-        texts.append(number(round(value, places) or small, 14))
+        texts.append(with_commas(number(round(value, places) or small, 14)))
     return texts
 
 
@@ -149,4 +148,4 @@ def exact_texts(values: Any, as_percent: bool) -> np.ndarray:
     span = np.ptp(finite) if finite.size else 0
     digits = int(np.clip(np.log10(np.abs(finite).max() / span) + 4, 4, 12)) if span else 4
     texts = [percent(v, digits - 1) if as_percent else number(v, digits) for v in values.flat]
-    return np.reshape(texts, values.shape)
+    return np.reshape([*map(with_commas, texts)], values.shape)

@@ -50,7 +50,7 @@ def importance(name):
     model = read(name)[1]
     splits = model.trees.left >= 0
     columns = model.source[model.trees.feature[splits]]
-    return np.bincount(columns, model.trees.growth().gain[splits], minlength=5)
+    return np.bincount(columns, model.trees.growth().gain()[splits], minlength=5)
 
 
 @pytest.mark.parametrize("name", READABLE)
@@ -80,7 +80,7 @@ def test_covers_add_up_and_only_splits_have_gains(name):
     root = np.repeat(trees.start[:-1], np.diff(trees.start))[split]
     children = growth.cover[root + trees.left[split]] + growth.cover[root + trees.right[split]]
     np.testing.assert_allclose(growth.cover[split], children, rtol=1e-4)
-    assert not growth.gain[~split].any()
+    assert not growth.gain()[~split].any()
     assert {a.dtype for a in (trees.left, trees.right, trees.feature, trees.output)} == {
         np.dtype(np.int32)
     }
@@ -129,7 +129,7 @@ def test_catboost_gains_are_in_the_proportions_of_its_own_importance(name):
 
 def test_the_gains_of_a_vote_are_the_weighted_mean_of_its_members():
     case = case_of("wrap_voting")
-    totals = [walk.read(m, case.X)[1].trees.growth().gain.sum() for m in case.model.estimators_]
+    totals = [walk.read(m, case.X)[1].trees.growth().gain().sum() for m in case.model.estimators_]
     assert importance("wrap_voting").sum() == pytest.approx(np.average(totals, weights=[1, 3]))
 
 

@@ -143,7 +143,7 @@ def _holds_probabilities(engine: Engine) -> bool:
 def _in_training(engine: Engine, n_features: int, per_class: bool) -> Floats:
     model = engine.need_trees(_WHAT)
     trees, growth, splits = model.trees, model.trees.growth(), _Splits(model)
-    scores = growth.gain[splits.node, None]
+    scores = growth.gain()[splits.node, None]
     if not per_class:
         return splits.by_sum(scores, n_features).sum(axis=0, keepdims=True)
     if _holds_probabilities(engine):

@@ -21,7 +21,8 @@ class Growth:
     """What training left in each node. Only impurity importance and SHAP need it."""
 
     cover: Floats  # (nodes,) the weight that the library's own SHAP gives the node
-    gain: Floats  # (nodes,) a split's term of impurity importance; 0 at leaves
+    # (nodes,) a split's term of impurity importance; 0 at leaves. SHAP does not wait for it.
+    gain: Callable[[], Floats]
 
 
 @dataclass(frozen=True, eq=False)

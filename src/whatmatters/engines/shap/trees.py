@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from itertools import islice, pairwise, product
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from whatmatters.kernels.shap.path import add_path
 from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
 from whatmatters.kernels.shap.single import OneRow
 from whatmatters.kernels.shap.symmetric import add_symmetric, is_symmetric
+from whatmatters.kernels.shap.tables import add_tabled, tables_pay
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.models.trees import equal_shares
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _JOB = 1 << 22  # enough to hide a job's overhead
 _LONGEST_JOB = 1 << 29  # little enough for Ctrl-C
 _BLOCK = 1 << 12  # rows that a kernel gets at once, so that its sums stay in the cache
+_MANY_BLOCKS = 7
 
 Add = Callable[[ShapTrees, TiledRows, Sums], None]
 
@@ -77,14 +79,21 @@ class TreeShap:
             return
         way = self._choose(min(size, len(table)))
         for piece in table.runs(size):
-            blocks = self._blocks(piece, way.block)
-            plans = self._cut(blocks[0].n_rows, way)
-            jobs = list(product(blocks, plans, way.adders))
-            done = threads.run(self._work, jobs, self.n_threads, "SHAP")
-            for rows in blocks:
-                total = functools.reduce(_merge, islice(done, len(jobs) // len(blocks)))
-                yield self._spread(total, rows.n_rows, n_features)
-            next(done, None)  # ends the threads and the progress bar
+            inputs = self._encode(piece)
+            blocks = np.array_split(inputs, -(-len(inputs) // way.block))
+            explain = functools.partial(
+                self._explain, way, self._cut(len(blocks[0]), way), n_features
+            )
+            # A few blocks share the threads better when their trees are divided.
+            most = None if len(blocks) > _MANY_BLOCKS else 1
+            yield from threads.run(explain, blocks, self.n_threads, "SHAP", most)
+
+    def _explain(
+        self, way: _Way, plans: list[ShapTrees], n_features: int, inputs: Floats
+    ) -> ShapValues:
+        jobs = list(product([as_rows(inputs, self.inputs)], plans, way.adders))
+        total = functools.reduce(_merge, threads.run(self._work, jobs, self.n_threads, "SHAP"))
+        return self._spread(total, len(inputs), n_features)
 
     @functools.cached_property
     def _one_row(self) -> OneRow | None:
@@ -108,6 +117,8 @@ class TreeShap:
                 return _Way(
                     4 * _BLOCK, [add_symmetric], lambda n: effort * (kinds + 8 * n // kinds)
                 )
+            if not self.pairs and tables_pay(plan, n_rows):
+                return _Way(min(most, 2 * _BLOCK), [add_tabled], lambda n: 100 + n // 4)
             return _Way(min(most, _BLOCK // 2), [add_path], lambda n: effort * max(n, TILE))
         # Every block of rows meets every block of the background, so both are large.
         most = min(most, max(TILE, PIECE_CELLS // (depth * (1 + n_slots // 64))), 16 * _BLOCK)

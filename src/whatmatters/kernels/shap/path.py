@@ -40,7 +40,7 @@ def add_path(plan: ShapTrees, rows: TiledRows, sums: Sums) -> None:
     most, n_edges = max(sizes, default=0), 2 * int(plan.depth.max()) + 2
     rules = np.zeros((most + 1, 2, most))
     for size in sizes:
-        rules[size, :, :size] = _gauss_legendre(size)
+        rules[size, :, :size] = gauss_legendre(size)
     room = (
         np.empty(2 * most * np.diff(plan.start).max()),
         aligned(n_edges * most * TILE),
@@ -54,7 +54,7 @@ def add_path(plan: ShapTrees, rows: TiledRows, sums: Sums) -> None:
 
 
 @functools.cache
-def _gauss_legendre(size: int) -> tuple[Floats, Floats]:
+def gauss_legendre(size: int) -> tuple[Floats, Floats]:
     points, weights = np.polynomial.legendre.leggauss(size)
     return (points + 1) / 2, weights / 2
 

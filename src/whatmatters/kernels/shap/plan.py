@@ -10,7 +10,7 @@ from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.memory import aligned, plain
 from whatmatters.kernels.simd.lanes import TILE, compare
-from whatmatters.kernels.simd.scalar import pointer
+from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 
 SPLIT = np.dtype(
     [
@@ -117,6 +117,24 @@ def goes_left(split: Any, levels: Bools, tiles: Floats, tile: int) -> int:
         code = tiles[tile, split.input, lane]
         bits |= (levels[split.level_set, int(code)] if code == code else split.missing_left) << lane
     return bits
+
+
+@inline
+def split_tiles(split: Any, levels: Bools, tiles: Floats, first: int, count: int, out: Any) -> None:
+    """`goes_left` for a run of tiles, with the kind of split decided once."""
+    step, limit = tiles.shape[1] * TILE, split.threshold
+    cells = shifted(pointer(tiles), first * step + split.input * TILE)
+    if split.level_set >= 0:
+        for k in range(count):
+            out[k] = goes_left(split, levels, tiles, first + k)
+    elif split.missing_left:
+        for k in range(count):
+            short_loop()
+            out[k] = compare(cells, k * step, limit, True)
+    else:
+        for k in range(count):
+            short_loop()
+            out[k] = compare(cells, k * step, limit, False)
 
 
 def split_arrays(trees: Any) -> tuple[Array, ...]:

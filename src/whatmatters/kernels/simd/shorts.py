@@ -28,22 +28,23 @@ def picks_quickly(builder: Any) -> Any:
     return I64(int(supports("avx512bw")))
 
 
-@operation(bits)
-def pick(builder: Any, shorts: Any, at: Any, places: Any) -> Any:
-    """`shorts[at + place]` for each of the places, which are under 64."""
-    places = builder.bitcast(places, _SHORTS)
+def picked(builder: Any, shorts: Any, at: Any, places: Any) -> Any:
+    """For other operations: `shorts[at + place % 64]` for each of the places."""
     if supports("avx512bw"):
         starts = at, builder.add(at, I64(LANES))
         low, high = (builder.load(address_of(builder, shorts, i, LANES), align=2) for i in starts)
-        picked = call(builder, "llvm.x86.avx512.vpermi2var.hi.512", _SHORTS, low, places, high)
-    else:
-        picked = _SHORTS(None)
-        for lane in map(I32, range(LANES)):
-            place = builder.add(at, builder.zext(builder.extract_element(places, lane), I64))
-            picked = builder.insert_element(
-                picked, builder.load(builder.gep(shorts, [place])), lane
-            )
-    return builder.bitcast(picked, _BITS)
+        return call(builder, "llvm.x86.avx512.vpermi2var.hi.512", _SHORTS, low, places, high)
+    found, places = _SHORTS(None), builder.and_(places, splat(builder, I16(63), LANES))
+    for lane in map(I32, range(LANES)):
+        place = builder.add(at, builder.zext(builder.extract_element(places, lane), I64))
+        found = builder.insert_element(found, builder.load(builder.gep(shorts, [place])), lane)
+    return found
+
+
+@operation(bits)
+def pick(builder: Any, shorts: Any, at: Any, places: Any) -> Any:
+    """`shorts[at + place]` for each of the places, which are under 64."""
+    return builder.bitcast(picked(builder, shorts, at, builder.bitcast(places, _SHORTS)), _BITS)
 
 
 @operation(bits)

@@ -246,7 +246,7 @@ def _growth(
         raise ValueError("This CatBoost model has no leaf weights. Use permutation importance.")
     root, is_split = np.repeat(start[:-1], np.diff(start)), left >= 0
     left, right = root + left, root + right
-    cover, mean, gain = weights[leaf], value.copy(), np.zeros(len(leaf))
+    cover, mean = weights[leaf], value.copy()
     levels, nodes = [], start[:-1]
     while len(nodes := nodes[is_split[nodes]]):
         levels.append(nodes)
@@ -256,17 +256,24 @@ def _growth(
         cover[nodes] = cover[a] + cover[b]
         share = np.divide(cover[b], cover[nodes], out=np.zeros(len(b)), where=cover[b] > 0)
         mean[nodes] = mean[a] + share[:, None] * (mean[b] - mean[a])
-    for owner in levels:
-        a, b = left[owner], right[owner]
-        while len(owner):
-            # In a symmetric tree, the pairs are the leaves that differ in this split alone.
-            deeper = is_split[a] & symmetric
-            i, j = a[~deeper], b[~deeper]
-            weight = cover[i] * cover[j] / np.maximum(cover[i] + cover[j], np.finfo(float).tiny)
-            np.add.at(gain, owner[~deeper], weight * ((mean[i] - mean[j]) ** 2).sum(axis=1))
-            a, b = (np.concatenate([left[side[deeper]], right[side[deeper]]]) for side in (a, b))
-            owner = np.tile(owner[deeper], 2)
-    return Growth(cover, gain / (len(start) - 1))
+
+    def gains() -> Floats:
+        gain = np.zeros(len(cover))
+        for owner in levels:
+            a, b = left[owner], right[owner]
+            while len(owner):
+                # In a symmetric tree, the pairs are the leaves that differ in this split alone.
+                deeper = is_split[a] & symmetric
+                i, j = a[~deeper], b[~deeper]
+                weight = cover[i] * cover[j] / np.maximum(cover[i] + cover[j], np.finfo(float).tiny)
+                np.add.at(gain, owner[~deeper], weight * ((mean[i] - mean[j]) ** 2).sum(axis=1))
+                a, b = (
+                    np.concatenate([left[side[deeper]], right[side[deeper]]]) for side in (a, b)
+                )
+                owner = np.tile(owner[deeper], 2)
+        return gain / (len(start) - 1)
+
+    return Growth(cover, gains)
 
 
 def encode(X: Any, columns: Ints, hashed: Ints, hashes: Callable[..., list[int]]) -> Floats:

@@ -53,5 +53,5 @@ def read(model: Any) -> TreeModel:
 
 def _growth(nodes: Array, n_trees: int) -> Growth:
     return Growth(
-        nodes["count"].astype(float), np.where(nodes["is_leaf"], 0, nodes["gain"]) / n_trees
+        nodes["count"].astype(float), lambda: np.where(nodes["is_leaf"], 0, nodes["gain"]) / n_trees
     )

@@ -114,8 +114,10 @@ def _join_trees(members: Sequence[TreeModel], weights: Floats, summed: bool) -> 
 
 def _growth(members: list[Callable[[], Growth]], shares: Floats) -> Growth:
     grown = [growth() for growth in members]
-    gains = [each.gain * share for each, share in zip(grown, shares, strict=True)]
-    return Growth(np.concatenate([each.cover for each in grown]), np.concatenate(gains))
+    return Growth(
+        np.concatenate([each.cover for each in grown]),
+        lambda: np.concatenate([e.gain() * share for e, share in zip(grown, shares, strict=True)]),
+    )
 
 
 def _encode(encoders: list[Callable[[Any], Floats]], X: Any) -> Floats:

@@ -191,10 +191,9 @@ def _by_node(is_split: Array, splits: Any, leaves: Any, dtype: Any) -> Array:
 
 
 def _growth(lines: Lines, is_split: Array, n_trees: int) -> Growth:
-    inner, leaves, gain = (_field(lines, key, float) for key in _GROWTH)
-    return Growth(
-        _by_node(is_split, inner, leaves, float), _by_node(is_split, gain / n_trees, 0, float)
-    )
+    inner, leaves, gain = (partial(_field, lines, key, float) for key in _GROWTH)
+    cover = _by_node(is_split, inner(), leaves(), float)
+    return Growth(cover, lambda: _by_node(is_split, gain() / n_trees, 0, float))
 
 
 def _trees(lines: Lines) -> tuple[Trees, Array, Ints]:

@@ -192,14 +192,16 @@ def _trees(
 
 
 def _growth(members: Sequence[Any], shares: Floats) -> Growth:
-    covers, gains = [], []
-    for nodes, share in zip(_nodes(members), shares, strict=True):
-        cover, left = nodes["weighted_n_node_samples"], nodes["left_child"]
-        mass = cover * nodes["impurity"]
-        drop = np.where(left < 0, 0, mass - mass[left] - mass[nodes["right_child"]])
-        covers.append(cover)
-        gains.append(drop * (share / cover[0]))
-    return Growth(np.concatenate(covers), np.concatenate(gains))
+    tables = _nodes(members)
+    cover = np.concatenate([nodes["weighted_n_node_samples"] for nodes in tables])
+    return Growth(cover, lambda: np.concatenate(list(map(_gains, tables, shares))))
+
+
+def _gains(nodes: Array, share: float) -> Floats:
+    cover, left = nodes["weighted_n_node_samples"], nodes["left_child"]
+    mass = cover * nodes["impurity"]
+    drop = np.where(left < 0, 0, mass - mass[left] - mass[nodes["right_child"]])
+    return drop * (share / cover[0])
 
 
 def _model(

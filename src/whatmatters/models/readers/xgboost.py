@@ -241,7 +241,7 @@ def _trees(forest: dict[str, Any], n_trees: int, base: Floats) -> tuple[Trees, A
 
 def _growth(hessians: Any, changes: Any, leaf: Array, n_trees: int) -> Growth:
     cover, gain = (field.join(n_trees).astype(float) for field in (hessians, changes))
-    return Growth(cover, np.where(leaf, 0, gain) / n_trees)
+    return Growth(cover, lambda: np.where(leaf, 0, gain) / n_trees)
 
 
 def _labels(column: dict[str, Any], version: list[int]) -> list[Any]:

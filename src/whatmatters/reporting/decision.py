@@ -76,12 +76,20 @@ def trial_table(advice: Advice, trials: pd.DataFrame) -> pd.DataFrame:
 
 def trial_rows(advice: Advice, table: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
     """Headings and cells. Results get digits enough to tell close rivals apart."""
-    digits = [6 if name in advice.directions else 4 for name in table.columns[1:]]
+    digits = [
+        _digits(table[name]) if name in advice.directions else 4 for name in table.columns[1:]
+    ]
     rows = [
         [f"Trial {trial}", *map(_setting, values, digits)]
         for trial, *values in table.astype(object).itertuples(index=False)
     ]
     return ["", *table.columns[1:]], rows
+
+
+def _digits(results: pd.Series) -> int:
+    values = results.to_numpy(float)
+    closeness = np.abs(values).max() / np.ptp(values) if np.ptp(values) else 1
+    return int(np.clip(4 + np.log10(closeness), 6, 15))
 
 
 def _setting(value: Any, digits: int) -> str:

@@ -11,7 +11,7 @@ from whatmatters.effects.anova import anova, is_planned
 from whatmatters.errors import Unavailable
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.parts import Part
-from whatmatters.results.anova import Anova
+from whatmatters.results.anova import BLOCKS, LACK_OF_FIT, Anova
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.text import listed, number, rounded, value_texts
@@ -42,6 +42,7 @@ def in_words(term: Any) -> View:
         "interval": f"{low} to {high}" if pd.notna(term.effect) else "",
         "p": "<0.001" if term.p_value < 0.001 else number(term.p_value, 2),
         "about": "; ".join(about),
+        "is_term": term.term not in (BLOCKS, LACK_OF_FIT),
         "stands_out": term.p_value < LEVEL,
     }
 

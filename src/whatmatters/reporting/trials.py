@@ -59,15 +59,15 @@ def best_trials(
     spans = {word: (len(rows), _span(score[rows])) for word, rows in lanes.items()}
     lanes["others"] = score.index.difference([row for rows in lanes.values() for row in rows])
     lanes["infeasible"] = ending.index[ending == "infeasible"]
-    strips, table = _strips(study, order, lanes, told=list(ends))
-    table[name] = values
+    drawn, table = _strips(study, order, lanes, told=list(ends))
+    table.insert(2, name, values, allow_duplicates=True)
     view = {
         "objective": name,
         "spans": spans,
         "n_trials": len(score),
         "constrained": study.feasible is not None,
         "one_of_several": len(study.objectives) > 1,
-        "strips": strips,
+        **drawn,
     }
     return Part(
         "Where the best trials lie", "best-trials.html", view, table, link="Where the best lie"
@@ -87,17 +87,15 @@ def failures(advice: Advice) -> list[Part | None]:
         ending = outcomes(advice.study)
         lanes = {name: ending.index[ending == name] for name in table["ending"]}
         lanes["ended well"] = ending.index[ending == "feasible"]
-        strips, shown = _strips(advice.study, blamed, lanes, told=[])
+        drawn, shown = _strips(advice.study, blamed, lanes, told=[])
         heading = "Where trials end badly"
-        parts.append(
-            Part(heading, "lanes.html", {"strips": strips}, shown, "bad-trials", "Where they fail")
-        )
+        parts.append(Part(heading, "lanes.html", drawn, shown, "bad-trials", "Where they fail"))
     return parts
 
 
 def _strips(
     study: Study, parameters: Sequence[str], lanes: Mapping[str, pd.Index], told: Sequence[str]
-) -> tuple[dict[str, View], pd.DataFrame]:
+) -> tuple[View, pd.DataFrame]:
     """For each parameter a lane for each set of trials, so that none hides another; and the dots.
 
     The lanes in `told` also say in words where their trials lie.
@@ -125,7 +123,12 @@ def _strips(
     table = study.trials.loc[rows, ["number", *names]]
     labels = [word for word, held in drawn.items() for _ in held]
     table.insert(1, "lane", labels, allow_duplicates=True)
-    return strips, table
+    view = {
+        "strips": strips,
+        "thinned": _DOTS * any(len(held) > _DOTS for held in lanes.values()),
+        "leading": _PARAMETERS * (len(names) == _PARAMETERS < len(parameters)),
+    }
+    return view, table
 
 
 def _along(column: pd.Series, log: bool) -> tuple[pd.Series, list[tuple[float, str]]]:

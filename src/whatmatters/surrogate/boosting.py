@@ -126,7 +126,7 @@ class Boosting(Surrogate):
             missing_left=fields[kernels.GAP_LEFT] > 0,
             value=self.spread * fields[kernels.VALUE, :, None],
             base=self.centre + self.spread * self.base,
-            growth=partial(Growth, cover, gain),
+            growth=partial(Growth, cover, gain.copy),
         )
 
 

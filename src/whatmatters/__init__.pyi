@@ -24,7 +24,11 @@ from .results.findings import Findings as Findings
 from .results.fit import Fit as Fit
 from .results.groups import FeatureGroups as FeatureGroups
 from .results.importance import Importance as Importance
+from .results.models import ModelComparison as ModelComparison
+from .results.models import ModelEffects as ModelEffects
 from .results.shap import Shap as Shap
 from .results.variance import VarianceImportance as VarianceImportance
+from .several import compare_models as compare_models
+from .several import cross_explain as cross_explain
 
 __version__: str

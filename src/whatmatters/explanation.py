@@ -36,6 +36,7 @@ from whatmatters.importance.variance import variance_importance
 from whatmatters.reporting.notebook import Report, card
 from whatmatters.reporting.page import render_report, target_names, write_report
 from whatmatters.results.fit import Fit
+from whatmatters.results.models import ModelComparison
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
 from whatmatters.text import option
@@ -342,7 +343,7 @@ def analyze(
 
 
 def report(
-    source: Explanation | Mapping[str, Explanation | str],
+    source: Explanation | ModelComparison | Mapping[str, Explanation | str],
     path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
@@ -353,7 +354,7 @@ def report(
 
     Parameters
     ----------
-    source : Explanation, or a dict of them by name
+    source : Explanation, a dict of them by name, or ModelComparison
         Several targets share one page. In place of an explanation, a dict may hold a sentence
         that says why there is none.
     path : str or Path, optional
@@ -372,6 +373,12 @@ def report(
     Path or Report
         The file that was written, or the page itself.
     """
+    if isinstance(source, ModelComparison):
+        if measure != "permutation" or groups is not None:
+            raise ValueError(
+                "A comparison of models has its ranking. Leave out measure and groups."
+            )
+        return source.report(path, title=title)
     if isinstance(source, Explanation):
         source = {target_names(source._source): source}
     if not isinstance(source, Mapping) or not all(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from whatmatters import progress
-from whatmatters.arrays import Floats
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.survival import as_records
 from whatmatters.data.table import Table
@@ -22,9 +22,11 @@ from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.view import View
+from whatmatters.engines.widened import with_every_class
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
-from whatmatters.models.kinds import PIPELINES, kind, stages
+from whatmatters.models.fitting import QUERIES, clone, fit_clone, params_of, seeded_clone
+from whatmatters.models.kinds import kind, stages
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics.losses import as_labels
 
@@ -33,14 +35,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_OFFSETS = {"xgboost": "base_margin", "lightgbm": "init_score", "catboost": "baseline"}
-
 
 @dataclass(frozen=True, eq=False)
 class Learner(ABC):
     """A way to fit a model like a fold's own. It pickles, so that any joblib backend can run it."""
 
     train: Sample
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.train)
 
     @abstractmethod
     def fit(self, table: Table) -> Predictor:
@@ -88,6 +92,12 @@ class EstimatorLearner(Learner):
     view: View = field(default_factory=View)  # `train` is seen through it, and `targets` are not
     own_classes: tuple[Any, ...] | None = None  # the model's labels, where the user gave others
     open_seeds: tuple[str, ...] = ()  # the settings that `prepared` seeded
+    params: Mapping[str, Any] = field(default_factory=dict)  # more arguments of its `fit`
+    rows: Ints | None = None  # a fold's part of `train`, which is copied only when it is needed
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.train if self.rows is None else self.rows)
 
     def prepared(self, what: str) -> Learner:
         """With a clone, seeded where it was not, so that refits differ by their columns alone."""
@@ -101,66 +111,58 @@ class EstimatorLearner(Learner):
                 f"{what} refits the model, so it needs the training rows' offset too. "
                 "Pass train=(X_train, y_train, offset_train)."
             )
-        from sklearn.base import clone
-        from sklearn.frozen import FrozenEstimator
-
-        model = clone(model.estimator if isinstance(model, FrozenEstimator) else model)
-        settings = model.get_params()
-        if any(isinstance(value, FrozenEstimator) for value in settings.values()):
-            raise Unavailable(
-                f"{what} refits the model, but part of it is frozen. Pass it unfrozen."
-            )
-        seeds = {
-            k: self.seed for k, v in settings.items() if k.endswith("random_state") and v is None
-        }
+        model, seeds = seeded_clone(model, self.seed, what)
         own, known = getattr(self.model, "classes_", ()), self.targets[0].classes
-        renamed = len(self.targets) == 1 and known and len(own) and set(own) != set(known)
-        model = model.set_params(**seeds) if seeds else model
+        renamed = len(self.targets) == 1 and known and np.size(own) > 1 and set(own) != set(known)
         own_classes = tuple(own) if renamed else None
-        return replace(self, model=model, own_classes=own_classes, open_seeds=tuple(seeds))
+        ready = replace(self, model=model, own_classes=own_classes, open_seeds=seeds)
+        if self.rows is None:
+            return ready
+        params = params_of(self.params, self.rows, len(self.train))
+        return replace(ready, train=self.train.take(self.rows), params=params)
 
     def reseeded(self, step: int) -> Learner:
-        from sklearn.base import clone
-
         if not (seeds := dict.fromkeys(self.open_seeds, (self.seed + step) % (1 << 31))):
             return self
         return replace(self, model=clone(self.model).set_params(**seeds))
 
     def fit(self, table: Table) -> Predictor:
-        from sklearn.base import clone
-
         assert self.train.y is not None
         targets = (Target("", self.own_classes),) if self.own_classes else self.targets
         table = self.view.own_rows(table)
-        # On a copy, in case the model writes to its input.
-        X = table.take(np.arange(len(table))).native
         y = as_labels(1 - self.train.y if self.view.is_flipped else self.train.y, targets)
         if kind(stages(self.model)[-1]).startswith("sksurv."):
             y = as_records(y)
-        offset = {} if table.offset is None else {_offset_argument(self.model): table.offset}
-        try:
-            model = clone(self.model).fit(X, y, **offset)
+        try:  # on a copy, in case the model writes to its input
+            model, classes = fit_clone(
+                self.model, table.take(np.arange(len(table))), y, self.params
+            )
         except Exception as error:  # each library has exceptions of its own
             raise Unavailable(
                 f"The model could not be refitted with fit(X, y) alone: {error}"
             ) from error
-        predictor = as_predictor(model, table, names=[target.name for target in self.targets])
+        names = [target.name for target in self.targets]
+        predictor = as_predictor(model, table, names=names, classes=classes)
         if [t.classes for t in predictor.targets] != [t.classes for t in targets]:
+            if self.rows is not None:  # as the fold's own model did
+                return predictor
             raise ValueError("train lacks some of the model's classes. Pass all the training rows.")
         return replace(predictor, targets=self.targets)
 
     def engine(self, predictor: Predictor, table: Table, n_threads: int) -> Engine:
         own = self.view.own_rows(table)
-        return self.view.engine(super().engine(predictor, own, n_threads), own, table.names)
+        inner = with_every_class(super().engine(predictor, own, n_threads), self.targets)
+        return self.view.engine(inner, own, table.names)
 
     def predict(self, predictor: Predictor, table: Table, scale: str) -> Floats:
-        inner, own = PredictEngine(predictor, "", 1), self.view.own_rows(table)
-        return self.view.engine(inner, own, table.names).predict(table, scale)
+        inner = with_every_class(PredictEngine(predictor, "", 1), self.targets)
+        return self.view.engine(inner, self.view.own_rows(table), table.names).predict(table, scale)
 
     def without(self, table: Table, columns: Sequence[int]) -> Table:
         """The columns are removed, unless the model refers to columns by name or place."""
         kept = [j for j in range(len(table.names)) if j not in columns]
-        if kept and not _refers_to_columns(self.model):
+        told = any(key != QUERIES and not key.endswith("sample_weight") for key in self.params)
+        if kept and not (told or _refers_to_columns(self.model)):
             return table.with_only(kept)
         return super().without(table, columns)
 
@@ -182,13 +184,6 @@ class EstimatorLearner(Learner):
         model = copy.copy(self.model)
         model.steps = [("beside noise", both), *steps[stop:]]
         return replace(self, model=model)
-
-
-def _offset_argument(model: Any) -> str:
-    """What the model's `fit` calls an offset."""
-    if kind(model) in PIPELINES:
-        return f"{model.steps[-1][0]}__{_offset_argument(model.steps[-1][1])}"
-    return _OFFSETS.get(kind(stages(model)[-1]).partition(".")[0], "offset")
 
 
 def _refers_to_columns(model: Any) -> bool:
@@ -214,7 +209,7 @@ def learners(source: Source, what: str) -> list[Learner]:
 
 
 def refit_all(
-    work: Callable[..., T], jobs: Sequence[tuple[Any, ...]], n_threads: int
+    work: Callable[..., T], jobs: Sequence[tuple[Any, ...]], n_threads: int, what: str = "Refitting"
 ) -> Iterator[T]:
     """`work(*job)` for each job, on the backend that joblib is told to use, or else on threads."""
     from sklearn.utils.parallel import Parallel, delayed  # they carry scikit-learn's config along
@@ -224,7 +219,7 @@ def refit_all(
     streams = "generator" if backend.supports_return_generator else "list"
     pool = Parallel(configured or n_threads, prefer="threads", return_as=streams)
     with one_blas_thread():
-        yield from progress.track(pool(delayed(work)(*job) for job in jobs), len(jobs), "Refitting")
+        yield from progress.track(pool(delayed(work)(*job) for job in jobs), len(jobs), what)
 
 
 def one_blas_thread() -> threadpool_limits:

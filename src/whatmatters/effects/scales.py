@@ -11,6 +11,7 @@ import numpy as np
 
 from whatmatters.arguments import choose
 from whatmatters.arrays import Floats
+from whatmatters.engines.mean import members_of
 from whatmatters.source import Source, remembered
 
 ScaleName = Literal["response", "logit", "raw"]
@@ -64,7 +65,7 @@ def make_scale(source: Source, name: str) -> Scale:
 
 @remembered
 def _logit_scale(source: Source) -> Scale:
-    engine = source.engine
+    engine = members_of(source.engine)[0]  # a link holds for each model, and not for their mean
     outputs = engine.predictor.outputs("response")
     stops = np.cumsum([len(target.outputs) for target in engine.predictor.targets]).tolist()
     targets = tuple(map(slice, [0, *stops], stops))

@@ -11,6 +11,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines import threads
 from whatmatters.engines.base import Engine
+from whatmatters.engines.mean import members_of
 from whatmatters.importance.signal import signal
 from whatmatters.kernels.impurity import add_to_leaves
 from whatmatters.kernels.memory import plain
@@ -61,15 +62,17 @@ def impurity_importance(
     1      x1         0.0    0.0       0.0
     """
     source = as_trees(source)
-    names, engine = source.features, source.engine
+    names, engines = source.features, members_of(source.engine)
+    engine, *others = [one for one in engines if one.trees is not None] or engines
     if debiased:
         source.need_truth("debiased=True")
-        sizes = [max(1, len(fold.data)) for fold in source.folds]
-        scores = np.average([_held_out(fold, len(names)) for fold in source.folds], 0, sizes)
+        folds = [fold for fold in source.folds if fold.engine.trees is not None] or source.folds
+        sizes = [max(1, len(fold.data)) for fold in folds]
+        scores = np.average([_held_out(fold, len(names)) for fold in folds], 0, sizes)
         scores = _by_output(engine, scores) / _n_members(engine)
         scores = scores if per_class else _overall(engine, scores)
     else:
-        scores = _in_training(engine, len(names), per_class)
+        scores = np.mean([_in_training(e, len(names), per_class) for e in (engine, *others)], 0)
     roots = np.sqrt(shares(scores))
     relative = 100 * (roots / np.maximum(roots.max(axis=1, keepdims=True), np.finfo(float).tiny))
     columns = {"share": shares(scores).ravel(), "relative": relative.ravel()}

@@ -75,8 +75,9 @@ def noise_probe(
         Fold(learner.engine(predictor, sample.table, source.n_threads), sample)
         for predictor, learner, sample in zip(predictors, refits, samples, strict=True)
     ]
+    data = probed(source.data.in_memory()) if source.origin.cross_fitted else samples[0]
     refitted = source.with_models(
-        folds[0].engine, folds, data=samples[0], train=None, effective_rows=None
+        folds[0].engine, folds, data=data, train=None, effective_rows=None
     )
     result = permutation_importance(
         refitted, loss=loss, features=wanted + names, n_repeats=n_repeats

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from whatmatters.results.importance import Importance
-from whatmatters.source import Source
+from whatmatters.source import Fold, Source
 from whatmatters.text import listed
 
 _ROWS = 2000
@@ -21,7 +21,8 @@ def with_reach(source: Source, result: Importance) -> Importance:
         return result
     names = table["feature"].to_numpy()[still]
     members = [(result.groups or {}).get(name, [name]) for name in names]
-    beyond = _beyond_splits(source, {name for group in members for name in group})
+    asked = {name for group in members for name in group}
+    beyond = set().union(*(_beyond_splits(source, fold, asked) for fold in source.scored))
     is_used = np.array([not beyond.isdisjoint(group) for group in members])
     if "train_importance" in table:
         is_used |= table["train_importance"].to_numpy()[still] != 0
@@ -37,9 +38,9 @@ def with_reach(source: Source, result: Importance) -> Importance:
     return replace(result, table=table, notes=(*result.notes, note))
 
 
-def _beyond_splits(source: Source, names: set[str]) -> set[str]:
+def _beyond_splits(source: Source, fold: Fold, names: set[str]) -> set[str]:
     """Those on which the trees split, but only where none of the rows lie on the other side."""
-    if (model := source.engine.trees) is None:
+    if (model := fold.engine.trees) is None:
         return set()
     trees, asked = model.trees, [j for j, name in enumerate(source.features) if name in names]
     splits = np.flatnonzero(
@@ -48,7 +49,7 @@ def _beyond_splits(source: Source, names: set[str]) -> set[str]:
     if not len(splits):
         return set()
     inputs, which = np.unique(trees.feature[splits], return_inverse=True)
-    table = source.data.draw(_ROWS, source.seed).table
+    table = fold.data.draw(_ROWS, source.seed).table
     values = np.concatenate([model.encode(run.native)[:, inputs] for run in table.runs(256)])
     low, high = np.fmin.reduce(values)[which], np.fmax.reduce(values)[which]
     parts = (low <= trees.threshold[splits]) & (trees.threshold[splits] < high)

@@ -79,7 +79,7 @@ def swarm(source: Source) -> Part | None:
     assert result.data is not None
     rows = np.random.default_rng(source.seed).permutation(len(result.values))[:_DOTS]
     size = np.abs(result.values).mean(axis=0)
-    k = result.base_values.argmax()  # the likeliest class
+    k = np.atleast_2d(result.base_values).mean(axis=0).argmax()  # the likeliest class
     columns = [j for j in np.argsort(-size[:, k], kind="stable")[:_FEATURES] if size[j, k] > 0]
     values = result.values[rows, :, k]
     ruler, strips = Ruler.around(np.append(values[:, columns], 0)), {}

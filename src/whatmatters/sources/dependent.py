@@ -33,7 +33,7 @@ from whatmatters.statistics.smoother import Filter
 from whatmatters.statistics.verdicts import Doubt, Estimate
 
 _DONORS = 32
-_NEIGHBOURLY = 1.25  # a series' folds take turns, so their errors are more alike than by chance
+NEIGHBOURLY = 1.25  # a series' folds take turns, so their errors are more alike than by chance
 _DRIFTING = 0.7  # errors drift if their filter lets less than this of a constant through
 _ENOUGH = 0.25  # of a feature's changes, if they lie within clusters
 
@@ -46,7 +46,7 @@ class DependentSource(SurrogateSource):
     def replicates(self) -> Replicates:
         factor = jackknife_factor(len(self.folds))
         if isinstance(self.models.problem.noise, SerialNoise):
-            factor *= _NEIGHBOURLY
+            factor *= NEIGHBOURLY
         return Replicates([fold.engine for fold in self.folds], factor)
 
 
@@ -120,6 +120,12 @@ def _filters(noise: Noise | None, cluster: Ints) -> tuple[Filter, Filter]:
     if not isinstance(noise, SerialNoise):
         return whiten, np.asarray
     return _within(whiten, cluster) if noise.taps[-1].sum() < _DRIFTING else whiten, whiten
+
+
+def changes_of(values: Floats, noise: Noise, cluster: Ints) -> Filter:
+    """The filter by which to judge these values of a series."""
+    quick, slow = _filters(noise, cluster)
+    return quick if _power(quick(values)) > _ENOUGH * _power(slow(values)) else slow
 
 
 def _within(whiten: Filter, cluster: Ints) -> Filter:

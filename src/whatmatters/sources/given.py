@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -13,8 +13,9 @@ from whatmatters.arguments import find
 from whatmatters.data.partitions import is_partitioned, preview
 from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.table import Table, as_table
-from whatmatters.models.adapters.columns import takes_column
 from whatmatters.text import listed
+
+Takes = Callable[[str, Sequence[str]], bool | None]  # a column, among some; None if nothing says
 
 
 @dataclass(eq=False)
@@ -27,12 +28,13 @@ class Given:
     names: Sequence[str] | None = None  # the user's, in place of the table's own
     offset_column: str | None = None
     set_aside: tuple[str, ...] = ()  # columns that are no input of the model
+    beside: dict[str, Any] = field(default_factory=dict)  # their values, if they are in memory
 
 
 def given_rows(
-    model: Any, X: Any, y: Any, names: Any, offset: Any, cluster: Any, snapshot: RowSnapshot
+    takes: Takes, X: Any, y: Any, names: Any, offset: Any, cluster: Any, snapshot: RowSnapshot
 ) -> Given:
-    """`offset` and `cluster` may name a column, which is a feature only if the model takes it."""
+    """`offset` and `cluster` may name a column, which is a feature only if the model `takes` it."""
     if is_partitioned(X):
         dask, table = preview(X)
         if names is not None and tuple(map(str, names)) != table.names:
@@ -49,11 +51,13 @@ def given_rows(
     rows = Given(table, y, values(offset), values(cluster), dask, names)
     if isinstance(offset, str):
         rows.offset_column = offset
-        rows.set_aside += () if takes_column(model, offset, table.names) else (offset,)
+        rows.set_aside += () if takes(offset, table.names) else (offset,)
     if isinstance(cluster, str):
         others = [name for name in table.names if name not in rows.set_aside]
-        rows.set_aside += (cluster,) * (takes_column(model, cluster, others) is False)
-    rows.table = _without(table, rows.set_aside)
+        rows.set_aside += (cluster,) * (takes(cluster, others) is False)
+    rows.table = without(table, rows.set_aside)
+    if dask is None:
+        rows.beside = {name: values(name) for name in rows.set_aside}
     if dask is not None and rows.set_aside:
         rows.dask = dask[list(rows.table.native.columns)]
     return rows
@@ -70,7 +74,7 @@ def training_rows(train: Any, like: Given, snapshot: RowSnapshot) -> Given:
     offset = train[2] if len(train) == 3 else None
     if offset is None and like.offset_column in table.names:
         offset = table.values(find(like.offset_column, table.names))
-    table = _without(table, like.set_aside)
+    table = without(table, like.set_aside)
     if table.names != like.table.names:
         raise ValueError(
             "train's X must have the columns of X, in the same order: "
@@ -79,7 +83,7 @@ def training_rows(train: Any, like: Given, snapshot: RowSnapshot) -> Given:
     return Given(table, train[1], offset)
 
 
-def _without(table: Table, names: Sequence[str]) -> Table:
+def without(table: Table, names: Sequence[str]) -> Table:
     kept = [j for j, name in enumerate(table.names) if name not in names]
     return table if len(kept) == len(table.names) else table.with_only(kept)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from whatmatters.arguments import Task
@@ -11,6 +12,7 @@ from whatmatters.arrays import from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
+from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.survival import is_survival
@@ -19,6 +21,7 @@ from whatmatters.dependence import with_clusters
 from whatmatters.engines.choose import EngineName, choose_engine
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
+from whatmatters.models.adapters.columns import takes_column
 from whatmatters.models.adapters.networks import as_network
 from whatmatters.models.objective import RISK
 from whatmatters.models.predictor import Predictor
@@ -77,9 +80,9 @@ def model_source(
     """The arguments are those of `explain`."""
     model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot()
     is_sought, cluster = cluster is None, None if cluster is False else cluster
-    rows = given_rows(model, X, y, feature_names, offset, cluster, snapshot)
+    rows = given_rows(partial(takes_column, model), X, y, feature_names, offset, cluster, snapshot)
     old = None if train is None else training_rows(train, rows, snapshot)
-    predictor, is_flipped = _predictor(model, rows, task, classes, loss, positive)
+    predictor, is_flipped = predictor_for(model, rows, task, classes, loss, positive)
     inner = choose_engine(predictor, rows.table, engine, n_threads if rows.dask is None else 1)
 
     sets = find_dummies(rows.table, *[old.table] if old else ()) if dummies else None
@@ -108,10 +111,7 @@ def model_source(
             train = _with_offset(train, old.offset)
         learner = EstimatorLearner(train, predictor.model, predictor.targets, seed, view)
 
-    if loss is None:
-        loss = suitable_loss(chosen.predictor, data, has_queries=cluster is not None)
-    else:  # so that a mistake shows at once
-        as_loss(loss, chosen.predictor, data).within(None if cluster is None else [0])  # type: ignore[arg-type]
+    loss = checked_loss(loss, chosen.predictor, data, has_queries=cluster is not None)
     name = getattr(model, "__name__", type(model).__name__)
     judged_on = "the rows given, taken to be new to the model"
     return ModelSource(
@@ -123,6 +123,7 @@ def model_source(
         train=train,
         loss=loss,
         dummies=sets,
+        roster=Roster.of(data, rows.beside),
         notes=() if sets is None else (sets.note,),
         findings=(_training_rows(seen),) if seen else (),
         whole=chosen,
@@ -134,7 +135,7 @@ def model_source(
     )
 
 
-def _predictor(
+def predictor_for(
     model: Any, rows: Given, task: Task | None, classes: Any, loss: Any, positive: Any
 ) -> tuple[Predictor, bool]:
     """The model as it sees itself, and whether `positive` is the class that it puts first."""
@@ -152,6 +153,14 @@ def _predictor(
         return found, False
     is_flipped = target.with_positive(positive).classes != target.classes
     return replace(found, targets=(replace(target, positive_is_named=True),)), is_flipped
+
+
+def checked_loss(loss: Any, predictor: Predictor, data: Dataset, has_queries: bool) -> Any:
+    """The user's loss, tried so that a mistake shows at once, or else what suits the model."""
+    if loss is None:
+        return suitable_loss(predictor, data, has_queries)
+    as_loss(loss, predictor, data).within([0] if has_queries else None)  # type: ignore[arg-type]
+    return loss
 
 
 def _with_offset(train: Sample, offset: Any) -> Sample:

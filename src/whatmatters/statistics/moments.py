@@ -182,6 +182,12 @@ class Tally:
             sums = sum_rises(losses, before, self.scaled, index, range(n_rows), n_rows)
         self.add(groups, slice(None), run, 0, sums)
 
+    def pulls(self, mean: Floats) -> Floats:
+        """Each row's pull on estimates of `mean`, (groups, rows)."""
+        n_repeats = self.repeats.shape[1]
+        counted = self.given + n_repeats * self.weight
+        return (self.sums * self.magnitude - mean[:, None] * counted) / n_repeats
+
     def moments(self) -> Moments:
         weight, n_repeats = self.weight, self.repeats.shape[1]
         total = weight.sum() or 1.0

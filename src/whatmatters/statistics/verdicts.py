@@ -15,6 +15,7 @@ LEVEL = 0.05
 NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
 FLOOR, FLOOR_UNITS = 0.02, 500  # for folds: of a constant's loss, shrinking beyond so many rows
 UNSEEN = 16  # times the loss over the rows: an importance that a surrogate may well have missed
+UNLEARNT = 4  # the same for the user's own models, whose spread is counted apart
 FEW = 6.0  # units that carry an estimate
 
 
@@ -49,6 +50,15 @@ class Estimate:
         below, above = np.maximum(t, self._unbend(t)), np.minimum(-t, self._unbend(-t))
         return self.mean - below * self.error, self.mean - above * self.error
 
+    def stretch(self, of_models: Floats) -> Floats:
+        """The whole standard error over this one, given that which the training rows cause.
+
+        The same rows train and judge, so the two go together. For an efficient learner their
+        covariance is the variance of the models' part.
+        """
+        ratio = of_models / np.where(self.error > 0, self.error, np.inf)
+        return np.sqrt(1 + ratio**2 + 2 * np.minimum(ratio**2, ratio))
+
     def p_value(self, sign: int, floor: Floats | float) -> Floats:
         """Against the claim that `sign` x the true mean is at most `floor`."""
         excess, skew = sign * self.mean - floor, sign * self.skew
@@ -77,6 +87,7 @@ class Doubt(NamedTuple):
 
     down: Floats | float = 1.0
     up: Floats | float = 1.0
+    error: Floats | None = None  # or the standard error that the training rows give the mean
 
 
 def judge(
@@ -96,6 +107,13 @@ def judge(
     estimate, doubt = Estimate.of(moments, cross_fitted), doubt or Doubt()
     n_rows = moments.n_units if effective_rows is None else effective_rows
     low, high = estimate.interval()
+    if doubt.error is not None:
+        # An importance is nearly a square, so an end above 0 is stretched as its root would be.
+        mean, stretch = estimate.mean, estimate.stretch(doubt.error)
+        ratio = np.divide(low, mean, out=np.zeros_like(low), where=low > 0)
+        low = np.where(low > 0, mean * ratio**stretch, low * stretch)
+        unlearnt = moments.changed * UNLEARNT * abs(moments.base) / n_rows
+        high = mean + stretch * (high - mean) + unlearnt
     # Where predictions moved and no loss did, the rule of three bounds what more rows might show.
     unseen = (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
     low, high = (

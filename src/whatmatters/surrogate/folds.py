@@ -44,7 +44,9 @@ def split(
     setting = pd.factorize(hashes[order])[0]
     copied = _copied(numbers[:, order], setting, None if is_classifier else score)
     group = np.where(copied & (not independent), setting, len(sample) + np.arange(len(sample)))
-    group = pd.factorize(group if sample.cluster is None else _join(group, sample.cluster))[0]
+    group = pd.factorize(group if sample.cluster is None else joined_groups(group, sample.cluster))[
+        0
+    ]
     if group.max() == 0:
         raise ValueError(
             "The usable rows form one cluster, or clusters that share duplicated rows, so none "
@@ -91,7 +93,7 @@ def _copied(numbers: Floats, setting: Ints, score: Floats | None) -> Bools:
     return by_chance < 1
 
 
-def _join(one: Ints, other: Ints) -> Ints:
+def joined_groups(one: Ints, other: Ints) -> Ints:
     """The smallest groups that split no group of either."""
     from scipy.sparse.csgraph import connected_components
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.data.table import Table
 from whatmatters.engines.base import Groups
-from whatmatters.source import Source
+from whatmatters.source import Source, method
 from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.verdicts import Doubt
 
 _ROWS = 128
 
 
+@method
 def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) -> Doubt:
     """From how the replicates' predictions move under the same swaps of the same few rows.
 
@@ -25,15 +28,7 @@ def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) 
     rows = source.folds[0].data.draw(_ROWS, source.seed).table
     if len(rows) < _ROWS // 2:
         rows = source.data.draw(_ROWS, source.seed).table
-    index = np.random.default_rng(source.seed).permutation(len(rows))[None, :, None]
-    scale = "response" if loss.scale == "label" else loss.scale
-    moves = np.array(
-        [
-            engine.swapped(rows, rows, index, groups, scale)[..., 0]
-            - engine.predict(rows, scale)[:, None]
-            for engine in replicates.engines
-        ]
-    )
+    moves = moves_of(replicates, rows, groups, loss, source.seed)
     unit = np.abs(moves).max() or 1.0
     sizes = np.square(moves / unit).sum(axis=1).mean(axis=2)
     size = np.where(sizes.any(axis=0), sizes.mean(axis=0), np.inf)
@@ -41,3 +36,16 @@ def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) 
     noise = (len(moves) - 1) * (moves / unit).var(axis=0).sum(axis=0).mean(axis=1) / size
     shrinkage = np.clip(importance / unit / unit / size, 1, 2) if loss.is_squared else 1
     return Doubt(np.exp(-margin), np.exp(margin) * shrinkage + noise)
+
+
+def moves_of(replicates: Replicates, rows: Table, groups: Groups, loss: Loss, seed: int) -> Floats:
+    """How one shuffle moves each prediction, (replicates, outputs, groups, rows)."""
+    index = np.random.default_rng(seed).permutation(len(rows))[None, :, None]
+    scale = "response" if loss.scale == "label" else loss.scale
+    return np.array(
+        [
+            engine.swapped(rows, rows, index, groups, scale)[..., 0]
+            - engine.predict(rows, scale)[:, None]
+            for engine in replicates.engines
+        ]
+    )

@@ -38,7 +38,7 @@ class Shuffle:
 
     def measure(self, folds: Sequence[Fold], seed: int | None) -> Moments:
         """The moments of all the folds' rows, put in a random order by `seed`."""
-        if isinstance(self.loss, RowLoss):
+        if isinstance(self.loss, RowLoss) and not share_units(folds):
             return merge(m for fold in folds for m in fold.map(self._stream, shuffle=seed))
         size = POOLED_ROWS // len(folds)
         drawn = [Fold(fold.engine, fold.data.draw(size, seed or 0)) for fold in folds]
@@ -158,6 +158,13 @@ def _take_in(
 ) -> None:
     groups = slice(first + some.start, first + some.stop)
     tally.add_stored(groups, run, base, values[:, some], index[some] if len(index) > 1 else index)
+
+
+def share_units(folds: Sequence[Fold]) -> bool:
+    """Whether a cluster, or a row that is held out again, is in two folds, which cannot merge."""
+    clusters = [fold.data.cluster for fold in folds if isinstance(fold.data, Sample)]
+    units = [np.unique(each) for each in clusters if each is not None and folds[1:]]
+    return bool(units) and len(np.unique(np.concatenate(units))) < sum(map(len, units))
 
 
 def batches(

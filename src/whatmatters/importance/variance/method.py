@@ -85,7 +85,7 @@ def variance_importance(
     if not pairs and not shares.any():
         notes += ("The prediction does not vary there, so every share is 0.",)
     if source.origin.cross_fitted and source.fit and source.fit.score <= 0:
-        notes += ("The surrogate does no better than a constant, so do not trust these shares.",)
+        notes += ("The model does no better than a constant, so do not trust these shares.",)
     names, outputs = source.features, source.engine.predictor.outputs("response")
     return VarianceImportance.of(
         names, outputs, shares, margin, pairs, over=over, fit=source.fit, notes=notes

@@ -1,0 +1,175 @@
+"""The page on several models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from whatmatters.comparing.curves import overlaid
+from whatmatters.data.columns import as_numbers
+from whatmatters.diagnostics.findings import findings
+from whatmatters.reporting import words
+from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.effects import figures_of
+from whatmatters.reporting.notebook import Report
+from whatmatters.reporting.output import check_path, write_whole
+from whatmatters.reporting.page import target_names
+from whatmatters.reporting.panels import Line, Panel
+from whatmatters.reporting.parts import Chapter, Part, render
+from whatmatters.reporting.summary import CURVES, effect_source, has_grid, predicted
+from whatmatters.reporting.tables import Cell
+from whatmatters.reporting.traces import POINTS, at_points, lay_grids
+from whatmatters.results.curves import Curve
+from whatmatters.results.models import ModelComparison, ModelEffects
+from whatmatters.source import Source
+from whatmatters.text import listed, number, printable, quoted, with_range
+
+_OPEN, _LISTED = 8, 100  # features, or differences
+_COLOURS = 9
+
+
+def write_models(
+    sources: Mapping[str, Source],
+    result: ModelComparison,
+    path: str | os.PathLike[str] | None,
+    title: str | None,
+) -> Path | Report:
+    if path is None:
+        return Report(_render(sources, result, title))
+    write_whole(file := check_path(path), _render(sources, result, title))
+    return file
+
+
+def _render(sources: Mapping[str, Source], result: ModelComparison, title: str | None) -> str:
+    styles = {name: f"c{k % _COLOURS}" for k, name in enumerate(sources)}
+    for source in sources.values():
+        source.check_unchanged()
+    parts = [
+        _answer(sources, result, styles),
+        _importance(result, styles),
+        _differences(result),
+        _curves(sources, result, styles),
+        _settings(sources, result),
+    ]
+    heading = f"What matters to the models {listed(list(sources), 3)}"
+    return render(heading, [Chapter(parts, "models")], title)
+
+
+def _answer(sources: Mapping[str, Source], result: ModelComparison, styles: View) -> Part:
+    """Each model's fit, where they differ, and what is seriously wrong with any of them."""
+    told: dict[tuple[str, str], View] = {}
+    for name, source in sources.items():
+        for row in findings(source).table.query("severity == 'high'").to_dict("records"):
+            told.setdefault((row["kind"], row["message"]), row | {"of": []})["of"].append(name)
+    view = {
+        "fits": [
+            (name, styles[name], fit, words.fit_sentence(sources[name], fit))
+            for name, fit in result.fits.items()
+        ],
+        "answer": result._answer(),
+        "found": [
+            row | {"message": f"{listed(row['of'])}: {row['message']}"} for row in told.values()
+        ],
+    }
+    return Part("", "models-answer.html", view)
+
+
+def _importance(result: ModelComparison, styles: View) -> Part:
+    table = result.top(_LISTED).table
+    limit = 2 * table["importance"].abs().max()  # one wild interval must not flatten the bars
+    ruler = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
+    differs, features = set(result.differences.query("differs")["feature"]), []
+    for name, rows in table.groupby("feature", sort=False):
+        lines = dict.fromkeys(styles) | {
+            row.model: {
+                "bar": ruler.at([0, row.importance, row.low, row.high]),
+                "text": with_range(row.importance, row.low, row.high),
+                "verdict": row.verdict,
+            }
+            for row in rows.itertuples()
+        }
+        features.append({"name": name, "differs": name in differs, "lines": lines})
+    view: View = {
+        "unit": result.unit,
+        "styles": styles,
+        "open": features[:_OPEN],
+        "more": features[_OPEN:],
+    }
+    view["left_off"] = len(list(result)) - len(features)
+    return Part("Importance", "models-importance.html", view, result.table, "importance")
+
+
+def _differences(result: ModelComparison) -> Part | None:
+    if (table := result.differences).empty:
+        return None
+    rows = [
+        [
+            Cell(printable(row.feature), faint=not row.differs),
+            f"{printable(row.model, 24)} − {printable(row.other, 24)}",
+            with_range(row.difference, row.low, row.high),
+            "differs" if row.differs else "unclear" if row.low < row.high else "the same",
+            "row by row" if row.paired else "unpaired",
+        ]
+        for row in table.head(_LISTED).itertuples()
+    ]
+    count = max(_OPEN, min(int(table["differs"].sum()), 3 * _OPEN))
+    view: View = {"unit": result.unit, "open": rows[:count], "more": rows[count:]}
+    view["left_off"] = len(table) - len(rows)
+    return Part("Differences", "models-differences.html", view, table, "differences")
+
+
+def _curves(sources: Mapping[str, Source], result: ModelComparison, styles: View) -> Part | None:
+    used = result.table.query("verdict != 'unused'")["feature"].unique()[:CURVES]
+    owners = {name: [s for s in sources.values() if name in s.features] for name in used}
+    if not (names := [name for name in used if all(has_grid(s, name) for s in owners[name])]):
+        return None
+    grids = (lay_grids(effect_source(owners[name][0]), [name], POINTS)[0] for name in names)
+    axes = {axis.name: axis for question in grids for axis in question.axes.values()}
+    fewer = {name: effect_source(source) for name, source in sources.items()}
+    found = overlaid(fewer, names, POINTS, "response", axes)
+    like = next(iter(sources.values()))
+    drawn = [_panel(found, found.curves[name], owners[name][0], styles) for name in names]
+    figures = figures_of([panel for panel, _ in drawn], like.is_classifier)
+    for figure, (panel, k) in zip(figures, drawn, strict=True):
+        figure["chart"]["legend"] = [(line.style, line.name) for line in panel.lines]
+        figure["notes"] = [f"The {predicted(like, found.outputs[k])}."] * (len(found.outputs) > 1)
+    what = "prediction" if found.outputs[1:] else predicted(like, found.outputs[0])
+    view = {"figures": figures, "what": what, "banded": "low" in (table := found.to_frame())}
+    return Part("Curves", "models-curves.html", view, table, "curves")
+
+
+def _panel(found: ModelEffects, curve: Curve, source: Source, styles: View) -> tuple[Panel, int]:
+    """The output that moves most, at the points that all the feature's models have."""
+    has = ~np.isnan(curve.effect[:, 0]).all(axis=1)
+    points = np.arange(len(curve.axis))
+    if len(shared := points[~np.isnan(curve.effect[has, 0][:, points]).any(axis=0)]):
+        points = shared
+    else:
+        has &= ~np.isnan(curve.effect[:, 0, points]).any(axis=1)
+    k, lines = int(np.ptp(curve.effect[has][..., points], axis=2).max(axis=0).argmax()), []
+    for m in np.flatnonzero(has):
+        effect, band = curve.effect[m, k, points], None
+        if curve.margin is not None and not np.isnan(margin := curve.margin[m, k, points]).any():
+            band = np.clip([effect - margin, effect + margin], *found.bounds)
+        lines.append(Line(found.subgroups[m], styles[found.subgroups[m]], effect, band))
+    column = effect_source(source).data.column(source.features.index(curve.axis.name))
+    return Panel(at_points(curve.axis, points), lines, as_numbers(column, curve.axis.kind)), k
+
+
+def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Part:
+    rows = [
+        [
+            name,
+            source.origin.model,
+            target_names(source),
+            f"{fit.measure} {number(fit.score)}",
+            f"{len(source.features):,}",
+            source.origin.judged_on,
+        ]
+        for (name, source), fit in zip(sources.items(), result.fits.values(), strict=True)
+    ]
+    own = [f"{quoted(name)}: {note}" for name, source in sources.items() for note in source.notes]
+    return Part("Settings", "models-settings.html", {"rows": rows, "notes": [*result.notes, *own]})

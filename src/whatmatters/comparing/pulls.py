@@ -1,0 +1,65 @@
+"""Each row's part in the error of a permutation importance, so that two can be subtracted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Engine, Groups
+from whatmatters.importance.permutation import count_repeats, permutation_importance
+from whatmatters.importance.permutation.shuffles import Shuffle
+from whatmatters.source import Fitted, Source
+from whatmatters.sources.cross import CrossSource
+from whatmatters.statistics.moments import Moments, Tally
+from whatmatters.statistics.scorers import Scorer
+
+N_REPEATS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Pulls:
+    """For the rows that the user gave. An estimate's error is the sum of its pulls."""
+
+    values: Floats  # (groups, rows)
+    unit: Ints  # rows whose pulls go together
+    is_judged: np.ndarray
+
+
+def has_pulls(source: Source) -> bool:
+    """Whether its importance is a mean over shuffled rows, and those are in memory."""
+    way = permutation_importance.dispatch(type(source))
+    is_usual = way is permutation_importance.dispatch(Fitted) or isinstance(source, CrossSource)
+    return is_usual and isinstance(source.data, Sample)
+
+
+def pulls_of(source: Source, groups: Groups) -> Pulls:
+    """From the same donors as `permutation_importance` has."""
+    folds = (source.with_donors if isinstance(source, CrossSource) else source).folds
+    count = count_repeats(N_REPEATS, max(len(fold.data) for fold in folds), False)
+    shuffle, n_rows = _Watched(source.yardstick, groups, count), len(source.roster.labels)
+    whole = shuffle.measure(folds, source.seed)
+    values, unit = np.zeros((len(groups), n_rows)), -1 - np.arange(n_rows)
+    for tally, pieces in shuffle.tallies:
+        rows = np.concatenate([piece.positions for piece in pieces])
+        own = tally.pulls(whole.mean) / whole.weight
+        values += [np.bincount(rows, each, n_rows) for each in own]
+        if isinstance(source.yardstick, Scorer):  # whose jackknife has blocks of its own
+            unit[rows] = tally.unit
+        else:
+            unit[rows] = np.concatenate(
+                [p.positions if p.cluster is None else p.cluster for p in pieces]
+            )
+    return Pulls(values, np.unique_inverse(unit)[1], unit >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Watched(Shuffle):
+    tallies: list[tuple[Tally, list[Sample]]] = field(default_factory=list)
+
+    def _finish(self, tally: Tally, pieces: Sequence[tuple[Engine, Sample]]) -> Moments:
+        self.tallies.append((tally, [piece for _, piece in pieces]))
+        return tally.moments()

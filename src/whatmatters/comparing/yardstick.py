@@ -1,0 +1,90 @@
+"""One loss for all the models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+
+from whatmatters.errors import Unavailable
+from whatmatters.source import Source
+from whatmatters.statistics.losses import words
+from whatmatters.statistics.recalibration import Recalibrated
+from whatmatters.text import listed, quoted
+
+
+def on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> dict[str, Source]:
+    """Copies of the sources that judge alike, and that draw the same donors from the same rows."""
+    _check_targets(named)
+    if loss is None and not _judge_alike(named):
+        own = listed(list(dict.fromkeys(words(s.yardstick.name) for s in named.values())), say=str)
+        loss = _plain_loss(named)
+        notes.append(f"The models' own losses differ ({own}), so all are judged by {words(loss)}.")
+    seed = next(iter(named.values())).seed
+    sources = {name: _judging(name, source, loss, seed) for name, source in named.items()}
+    if not _judge_alike(sources):
+        raise ValueError(
+            f"The models read {loss!r} in different ways, such as at different quantiles, so "
+            "their importances would not compare. Pass a loss that suits them all."
+        )
+    if mended := [name for name, s in sources.items() if isinstance(s.yardstick, Recalibrated)]:
+        notes.append(f"The probabilities of {listed(mended)} were off, and were corrected first.")
+    return sources
+
+
+def _check_targets(named: Mapping[str, Source]) -> None:
+    (first, like), *_ = named.items()
+    for name, source in named.items():
+        if not source.data.has_truth:
+            raise Unavailable(f"Comparing needs the true values. Pass y for {quoted(name)}.")
+        if source.origin.is_recipe:
+            raise ValueError(f"Tunny's recipe has a loss of its own. Leave out {quoted(name)}.")
+        if _kinds(source) != _kinds(like):
+            raise ValueError(
+                f"{quoted(first)} predicts {_predicts(like)}, but {quoted(name)} predicts "
+                f"{_predicts(source)}. Compare models of one target, with the same positive=."
+            )
+
+
+def _kinds(source: Source) -> list[tuple[Any, bool]]:
+    return [(target.classes, target.censored) for target in source.targets]
+
+
+def _predicts(source: Source) -> str:
+    return "; ".join(
+        f"the classes {listed(classes)}" if classes else "a time" if censored else "a number"
+        for classes, censored in _kinds(source)
+    )
+
+
+def _plain_loss(named: Mapping[str, Source]) -> str:
+    like = next(iter(named.values()))
+    if not like.is_classifier:
+        return "concordance" if like.targets[0].censored else "squared_error"
+    chances = all(source.scored[0].engine.predictor.has_probabilities for source in named.values())
+    return "brier" if chances else "error_rate"
+
+
+def _judge_alike(named: Mapping[str, Source]) -> bool:
+    def reading(source: Source) -> tuple[Any, ...]:
+        loss = source.yardstick
+        loss = loss.plain if isinstance(loss, Recalibrated) else loss
+        power = source.scored[0].engine.predictor.objective.power
+        own = source.loss if callable(source.loss) else None  # functions may share a name
+        return loss.unit, loss.quantiles, own, power * (loss.name == "tweedie_deviance")
+
+    first, *others = map(reading, named.values())
+    return all(other == first for other in others)
+
+
+def _judging(name: str, source: Source, loss: Any, seed: int) -> Source:
+    if loss is None and source.seed == seed:
+        return source
+    source.folds  # noqa: B018  # fitted once, for the copy too
+    source = copy(source)
+    source.seed = seed
+    try:
+        source.judge_by(source.loss if loss is None else loss)
+    except ValueError as error:
+        raise ValueError(f"The loss does not suit {quoted(name)}: {error}") from error
+    return source

@@ -1,0 +1,146 @@
+"""Several models of the same rows, seen as one: their mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, TypeVar
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import PIECE_CELLS
+from whatmatters.data.table import Table
+from whatmatters.engines.base import Block, Engine, Groups, Transform
+from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
+
+T = TypeVar("T")
+
+
+def members_of(engine: Engine) -> Sequence[Engine]:
+    """The models of which it is the mean, or else itself."""
+    return engine.members if isinstance(engine, MeanEngine) else (engine,)
+
+
+class MeanEngine(Engine):
+    """Each scale is averaged on its own, so it is not for labels."""
+
+    def __init__(self, members: Sequence[Engine]) -> None:
+        slowest = min(members, key=lambda member: member.affordable_rows(600))
+        reason = f"There are {len(members):,} models; of one: {slowest.reason}"
+        super().__init__(members[0].predictor, reason, slowest.n_threads)
+        self.members, self.slowest = tuple(members), slowest
+        self.name, self.calls_model = slowest.name, slowest.calls_model
+        self.why_no_trees = slowest.why_no_trees
+
+    def _mean(self, ask: Callable[[Engine], Floats]) -> Floats:
+        return np.asarray(sum(map(ask, self.members))) / len(self.members)
+
+    def predict(self, table: Table, scale: str) -> Floats:
+        return self._mean(lambda member: member.predict(table, scale))
+
+    def swap(
+        self,
+        table: Table,
+        donors: Table,
+        index: Ints,
+        groups: Groups,
+        scale: str,
+        fold: Callable[[Block], T],
+    ) -> Iterator[T]:
+        """The members cut their blocks differently, so each is asked for larger ones, whole."""
+        cells = len(self.predictor.outputs(scale)) * index.shape[2]
+        width = int(np.clip(PIECE_CELLS // (cells * min(len(table), 512)), 1, max(1, len(groups))))
+        height = max(1, PIECE_CELLS // (cells * width))
+        runs = zip(range(0, len(table), height), table.runs(height), strict=True)
+        for (i, run), g in product(runs, range(0, len(groups), width)):
+            rows, chosen = slice(i, i + len(run)), slice(g, min(g + width, len(groups)))
+            own = index[chosen] if len(index) > 1 else index
+            own = np.ascontiguousarray(own[:, rows] if own.shape[1] > 1 else own)
+            yield fold(Block(rows, chosen, *self._block(run, donors, own, groups[chosen], scale)))
+
+    def _block(
+        self, table: Table, donors: Table, index: Ints, groups: Groups, scale: str
+    ) -> tuple[Floats, Floats]:
+        n_outputs = len(self.predictor.outputs(scale))
+        bases = np.empty((len(self.members), n_outputs, len(table)))
+        values = np.zeros((n_outputs, len(groups), len(table), index.shape[2]))
+        for member, base in zip(self.members, bases, strict=True):
+            for block in member.swap(table, donors, index, groups, scale, lambda block: block):
+                base[:, block.rows] = block.base
+                values[:, block.groups, block.rows] += block.values
+        # Both are summed in the members' order, so that an unaffected value equals its base.
+        return np.asarray(sum(bases)) / len(bases), np.divide(values, len(bases), out=values)
+
+    def _summed(self, name: str, *given: Any) -> Floats:
+        """One of the totals. Without a transform, which comes last, it is the members' mean."""
+        if given[-1] is not None:
+            return getattr(super(), name)(*given)
+        return self._mean(lambda member: getattr(member, name)(*given))
+
+    def totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        groups: Groups,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        return self._summed("totals", table, weight, points, groups, scale, transform)
+
+    def pair_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        pairs: Sequence[tuple[int, int]],
+        at: Ints,
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        return self._summed("pair_totals", table, weight, points, pairs, at, scale, transform)
+
+    def rest_totals(
+        self,
+        table: Table,
+        weight: Floats | None,
+        points: Table,
+        columns: Sequence[int],
+        scale: str,
+        transform: Transform = None,
+    ) -> Floats:
+        return self._summed("rest_totals", table, weight, points, columns, scale, transform)
+
+    def has_paths(self, scale: str) -> bool:
+        return all(member.has_paths(scale) for member in self.members)
+
+    def shap(self, request: ShapRequest, n_features: int) -> Explainer:
+        return _MeanShap([member.shap(request, n_features) for member in self.members])
+
+    def affordable_rows(self, n_rows: int) -> int:
+        return self.slowest.affordable_rows(n_rows)
+
+    def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
+        ask = type(self.slowest).pair_rows if transform is None else Engine.pair_rows
+        return max(50, int(ask(self.slowest, n_features, scale) / len(self.members) ** 0.5))
+
+
+@dataclass(frozen=True, eq=False)
+class _MeanShap:
+    members: Sequence[Explainer]
+
+    @property
+    def base(self) -> Floats:
+        return np.mean([member.base for member in self.members], axis=0)
+
+    def __call__(self, table: Table) -> Iterator[ShapValues]:
+        for run in table.runs(max(1, PIECE_CELLS // (len(table.names) * len(self.base)))):
+            sums: list[Any] = [None] * len(ShapValues._fields)
+            for member in self.members:
+                for k, parts in enumerate(zip(*member(run), strict=True)):
+                    if parts[0] is not None:
+                        share = np.concatenate(parts) / len(self.members)
+                        sums[k] = share if sums[k] is None else sums[k] + share
+            yield ShapValues(*sums)

@@ -1,0 +1,123 @@
+"""Several models of one target, side by side."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from whatmatters.arguments import Features, select
+from whatmatters.results.base import Ranking
+from whatmatters.results.effects import Effects
+from whatmatters.results.fit import Fit
+from whatmatters.text import listed, printable, quoted, with_range
+
+if TYPE_CHECKING:
+    from whatmatters.reporting.notebook import Report
+
+_TOLD = 3  # differences that get a sentence
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelEffects(Effects):
+    """A curve for each feature and each model that has it. The table has the column model."""
+
+    def _table(self) -> pd.DataFrame:
+        table = super()._table().rename(columns={"by": "model"})
+        return table.dropna(subset="effect", ignore_index=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelComparison(Ranking):
+    """Each feature's permutation importance in each model that has it.
+
+    `to_frame()` has feature, model, importance, low, high, share and verdict.
+
+    Attributes
+    ----------
+    fits : each model's fit, in the one loss.
+    loss : the name of that loss.
+    unit : what the numbers count, such as ``"rise in squared error"``.
+    """
+
+    fits: dict[str, Fit]
+    loss: str
+    unit: str
+    _differences: pd.DataFrame
+    _curves: Callable[..., ModelEffects]
+    _page: Callable[..., Path | Report]
+
+    @property
+    def title(self) -> str:
+        return f"Permutation importance in {len(self.fits)} models ({self.unit})"
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """feature, model, other, difference, low, high, differs and paired, for shared features.
+
+        `difference` is the importance in `model` less that in `other`, with its own 95% interval.
+        `differs` also allows for the number of differences. Those that do come first.
+        """
+        table = self._differences
+        return table[table["feature"].isin(list(self))].reset_index(drop=True)
+
+    def partial_dependence(
+        self,
+        features: Features = None,
+        *,
+        grid: Any = None,
+        scale: Literal["response", "logit", "raw"] = "response",
+    ) -> ModelEffects:
+        """The models' curves on one grid, each over its own rows. `plot()` overlays them."""
+        names = list(self)
+        return self._curves([names[j] for j in select(features, names)], grid, scale)
+
+    def report(
+        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None
+    ) -> Path | Report:
+        """Write one HTML page on the models or, with no path, show it in a notebook."""
+        return self._page(self, path, title)
+
+    def plot(self, ax: Any = None, *, top: int = 20) -> Any:
+        """Draw a dot and an interval for each model under the `top` features; return the axes."""
+        from whatmatters.plots.models import plot_models
+
+        marked = set(self.differences.query("differs")["feature"])
+        return plot_models(self.table, list(self.fits), marked, self.unit, top, ax)
+
+    def _answer(self) -> list[str]:
+        """Where the models differ, in a few sentences."""
+        if (every := self.differences).empty:
+            return ["The models have no feature in common."]
+        found = every.query("differs")
+        if found.empty:
+            return ["No model is shown to lean on a shared feature more than another does."]
+        turned = {
+            "model": found["other"],
+            "other": found["model"],
+            "difference": -found["difference"],
+        }
+        turned |= {"low": -found["high"], "high": -found["low"]}
+        found = pd.concat([found, found.assign(**turned)]).query("difference > 0")
+        found, told = found.sort_values("difference", ascending=False, kind="stable"), []
+        for row in found.drop_duplicates("feature").head(_TOLD).itertuples():
+            alike = found[(found["feature"] == row.feature) & (found["other"] == row.other)]
+            others = alike["model"].tolist()[1:]
+            told.append(
+                f"{quoted(row.model)} leans on {printable(row.feature, 60)} more than "
+                f"{quoted(row.other)} does, by {with_range(row.difference, row.low, row.high)}."
+                + f" So {'do' if others[1:] else 'does'} {listed(others, 3)}."
+                * bool(others)
+            )
+        rest = found["feature"].unique()[_TOLD:].tolist()
+        return told + [f"The models also differ in {listed(rest, say=str)}."] * bool(rest)
+
+    def _footnotes(self) -> list[str]:
+        fits = [f"{printable(name, 60)}: {fit}" for name, fit in self.fits.items()]
+        usual = super()._footnotes()
+        cut = len(usual) - len(self.notes)
+        return [*usual[:cut], *self._answer(), *fits, *self.notes]

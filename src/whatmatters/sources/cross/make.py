@@ -1,0 +1,252 @@
+"""From the arguments of `cross_explain` to its source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatmatters.arguments import Task, find
+from whatmatters.arrays import Floats, from_tensor
+from whatmatters.data.dummies import find_dummies
+from whatmatters.data.partitions import is_partitioned
+from whatmatters.data.roster import Roster
+from whatmatters.data.snapshot import RowSnapshot
+from whatmatters.data.table import as_table
+from whatmatters.data.target import Target
+from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
+from whatmatters.engines.choose import EngineName, choose_engine
+from whatmatters.engines.mean import MeanEngine
+from whatmatters.engines.view import View
+from whatmatters.engines.widened import with_every_class
+from whatmatters.models.adapters.columns import takes_column
+from whatmatters.models.fitting import names_column, seeded_clone
+from whatmatters.models.kinds import stages, transform
+from whatmatters.models.predictor import Predictor
+from whatmatters.refits import EstimatorLearner
+from whatmatters.source import Fold, Origin
+from whatmatters.sources.cross import fitting
+from whatmatters.sources.cross.drift import Series
+from whatmatters.sources.cross.source import CrossSource
+from whatmatters.sources.cross.splits import Rows, Split, make_plan
+from whatmatters.sources.dependent import NEIGHBOURLY
+from whatmatters.sources.given import Given, Takes, given_rows, without
+from whatmatters.sources.model import checked_loss, predictor_for
+from whatmatters.statistics.replicates import Replicates
+from whatmatters.surrogate.folds import deal
+from whatmatters.text import quoted
+
+_AVERAGED = 50  # models behind a curve
+_RUN = 1 << 16
+_PARTS = 5  # of a lone split's training rows
+
+
+class _Refusal(ValueError):
+    """A fold's model cannot predict some of the rows."""
+
+
+def cross_source(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any,
+    groups: Any,
+    params: Any,
+    task: Task | None,
+    classes: Sequence[Any] | None,
+    sample_weight: Any,
+    cluster: Any,
+    loss: Any,
+    offset: Any,
+    positive: Any,
+    feature_names: Sequence[str] | None,
+    dummies: bool,
+    engine: EngineName,
+    n_threads: int,
+    seed: int,
+) -> CrossSource:
+    """The arguments are those of `cross_explain`."""
+    from sklearn.base import is_classifier
+
+    models, notes, snapshot = None, list[str](), RowSnapshot()
+    if isinstance(estimator, Mapping):
+        if not isinstance(cv, int):
+            raise ValueError("The dict from cross_validate has its own splits. Leave out cv.")
+        models, cv = fitting.read_folds(estimator)
+    _check_rows(X, y := from_tensor(y))
+    fitting.check_estimator(like := models[0] if models else estimator)
+    is_sought = cluster is None and groups is None
+    cluster = groups if cluster is None else None if cluster is False else cluster
+    takes: Takes = partial(takes_column, like) if models else lambda n, _: names_column(like, n)
+    rows = given_rows(takes, X, y, feature_names, offset, cluster, snapshot)
+    groups = _set_groups_aside(rows, X, groups, takes)
+    view = View(offset is not None, dummies=find_dummies(rows.table) if dummies else None)
+    shift = None if offset is None else as_offset(rows.table, rows.offset)
+    features = view.features(rows.table).with_offset(shift)
+    queries = as_sample(features, None, (), sample_weight, rows.cluster).cluster
+
+    for_classes = hasattr(like, "__sklearn_tags__") and is_classifier(like)
+    labels = beside(features, y, "y")
+    looked = Rows(features, _as_numbers(labels, for_classes), for_classes, queries, is_sought)
+    plan = make_plan(cv, looked, rows.table.native, y, groups, seed)
+    splits = list(plan.splits)
+    if for_classes:
+        _check_classes(labels, splits)
+    if is_lone := len({split.train.tobytes() for split in splits}) == 1:
+        splits += _without_each_part(splits[0], plan.units, seed)
+    if fitting.is_ranker(like) and queries is not None:  # whose rows must lie together
+        splits = [Split(t[np.argsort(queries[t], kind="stable")], test) for t, test in splits]
+
+    weight = None if sample_weight is None else as_weights(features, sample_weight)
+    params = fitting.fit_params(like, params, weight, queries, [] if models else notes)
+    clone = like if models and not is_lone else seeded_clone(like, seed, "cross_explain")[0]
+    fit = partial(fitting.fit_each, clone, rows.table.with_offset(shift), y, params)
+    read = partial(_predictors, rows, task, classes, loss, positive)
+    given = [(model, None) for model in models or ()]
+    try:
+        predictors, is_flipped = read(given + fit(splits[len(given) :], n_threads))
+    except _Refusal:
+        if models or not fitting.allow_new_levels(clone):
+            raise
+        predictors, is_flipped = read(fit(splits, n_threads))
+        notes.append(
+            "Some training rows lack a level, which the estimator's encoder would refuse. Here "
+            "it takes such a level as unknown; set its handle_unknown to do the same."
+        )
+
+    view, own = replace(view, is_flipped=is_flipped), _targets(predictors, labels, notes)
+    inner = (choose_engine(predictor, rows.table, engine, n_threads) for predictor in predictors)
+    engines = [view.engine(with_every_class(e, own), rows.table, features.names) for e in inner]
+    targets = engines[0].predictor.targets
+    data = as_sample(features, y, targets, sample_weight, rows.cluster)
+    tied, count = replace(data, cluster=plan.units), len(plan.splits)
+    learner = EstimatorLearner(data, clone, own, seed, view, params=params)
+    folds = [
+        Fold(one, tied.take(split.test), replace(learner, rows=split.train))
+        for one, split in zip(engines[:count], splits, strict=False)
+    ]
+    told = slice(count, None) if is_lone else slice(_AVERAGED)
+    if count > _AVERAGED:
+        notes.append(f"Curves are the mean of the first {_AVERAGED} of the {count:,} models.")
+    spread = Replicates.of_splits(engines[told], [split.train for split in splits[told]])
+    series = None
+    if (found := plan.series) and found.noise and found.order is not None:
+        series = Series(tied.take(found.order), found.noise, targets[0].classes is not None)
+        spread = replace(spread, factor=spread.factor * NEIGHBOURLY)
+    name = type(like).__name__
+    return CrossSource(
+        data=data,
+        targets=targets,
+        origin=Origin(
+            f"{name}, fitted once for each split",
+            f"{count:,} split{'s' * (count > 1)}, each row by a model that had not seen it",
+            cross_fitted=True,
+        ),
+        loss=checked_loss(loss, engines[0].predictor, data, has_queries=queries is not None),
+        dummies=view.dummies,
+        roster=Roster.of(data, rows.beside),
+        notes=(*([view.dummies.note] if view.dummies else ()), *plan.notes, *notes),
+        findings=plan.findings,
+        whole=MeanEngine(engines[: min(count, _AVERAGED)]),
+        held_out=tuple(folds),
+        tests=tuple(split.test for split in plan.splits),
+        units=plan.units,
+        spread=spread,
+        series=series,
+        needs_donors=plan.needs_donors,
+        snapshot=snapshot,
+        n_threads=n_threads,
+        seed=seed,
+    )
+
+
+def _check_rows(X: Any, y: Any) -> None:
+    if y is None:
+        raise ValueError("cross_explain fits and judges models, so it needs y.")
+    if is_partitioned(X):
+        raise TypeError("cross_explain needs X in memory. Pass X.compute(), or use explain().")
+
+
+def _set_groups_aside(rows: Given, X: Any, groups: Any, takes: Takes) -> Any:
+    """What a splitter gets as groups. Their column is a feature only if the model takes it."""
+    if isinstance(name := groups, str):
+        table = as_table(X)
+        groups = table.values(
+            find(name, table.names if rows.names is None else list(rows.names), "column")
+        )
+        if name in rows.table.names and takes(name, rows.table.names) is False:
+            rows.table, rows.beside[name] = without(rows.table, [name]), groups
+    if groups is None and np.ndim(rows.cluster) == 1:
+        return np.asarray(rows.cluster)
+    return None if groups is None else beside(rows.table, groups, "groups").iloc[:, 0].to_numpy()
+
+
+def _as_numbers(labels: pd.DataFrame, is_classifier: bool) -> Floats:
+    column = labels.iloc[:, 0]
+    if is_classifier or not pd.api.types.is_numeric_dtype(column):
+        return pd.factorize(column)[0].astype(float)
+    return np.nan_to_num(column.to_numpy(float), posinf=0, neginf=0)
+
+
+def _check_classes(labels: pd.DataFrame, splits: Sequence[Split]) -> None:
+    for _, column in labels.items():
+        codes, classes = pd.factorize(column)
+        for k, (train, _) in enumerate(splits, 1):
+            if not np.ptp(codes[train]):
+                raise ValueError(
+                    f"The training rows of split {k} are all of the class "
+                    f"{quoted(classes[codes[train[0]]])}, so nothing can be learnt from them. Use "
+                    "a stratified splitter, or collect more rows of the other classes."
+                )
+
+
+def _without_each_part(split: Split, units: Any, seed: int) -> list[Split]:
+    """One model has no spread, so a few more are fitted to tell how it rests on its rows."""
+    unit = np.arange(len(split.train)) if units is None else units[split.train]
+    part = deal(unit if np.ptp(unit) else np.arange(len(unit)), None, _PARTS, seed)
+    return [Split(split.train[part != k], split.test) for k in np.unique(part)]
+
+
+def _predictors(
+    rows: Given, task: Any, classes: Any, loss: Any, positive: Any, fits: Sequence[tuple[Any, Any]]
+) -> tuple[list[Predictor], bool]:
+    """Each model as it sees itself, and whether `positive` is the class that they put first."""
+    found = []
+    for k, (model, own) in enumerate(fits, 1):
+        found.append(predictor_for(model, rows, task, own or classes, loss, positive))
+        try:  # a curve will put every level through each model's steps
+            for run in rows.table.runs(_RUN) if (steps := stages(found[-1][0].model)[:-1]) else ():
+                transform(steps, run.take(np.arange(len(run))).native)
+        except Exception as error:  # each library has exceptions of its own
+            raise _Refusal(
+                f"The model of split {k} cannot predict all the rows: {error}. If its training "
+                'rows lack a level, give the encoder handle_unknown="ignore".'
+            ) from error
+    return [predictor for predictor, _ in found], found[0][1]
+
+
+def _targets(
+    predictors: Sequence[Predictor], labels: pd.DataFrame, notes: list[str]
+) -> tuple[Target, ...]:
+    """The models' targets, with the classes that some of them have not met."""
+    targets = max((p.targets for p in predictors), key=lambda each: len(each[0].classes or ()))
+    if (known := targets[0].classes) is None:
+        return targets
+    if len(targets) > 1:
+        if any(predictor.targets != targets for predictor in predictors):
+            raise ValueError("Some splits' training rows lack a class. Use splits that have all.")
+        return targets
+    every = {*labels.iloc[:, 0].unique().tolist(), *known}
+    if len(every) > len(known):
+        targets = (replace(targets[0], classes=tuple(sorted(every))),)
+    if lacking := sum(len(p.targets[0].classes or ()) < len(every) for p in predictors):
+        notes.append(
+            f"The training rows of {lacking:,} of the models lack a class, which they therefore "
+            "never predict."
+        )
+    return targets

@@ -52,9 +52,13 @@ def main():
         print("| Method | Predictions | Two threads | Serial share |\n|---|--:|--:|--:|")
         for name, method in METHODS.items():
             if any(part in name for part in options.methods):
-                one, two = (min(best(partial(call, method, n))[1] for _ in range(2)) for n in (1, 2))
+                one, two = (
+                    min(best(partial(call, method, n))[1] for _ in range(2)) for n in (1, 2)
+                )
                 serial = max(0, 2 * two / one - 1)  # by Amdahl's law
-                print(f"| {name} | {one / plain:.1f} | {one / two:.2f}x | {serial:.0%} |", flush=True)
+                print(
+                    f"| {name} | {one / plain:.1f} | {one / two:.2f}x | {serial:.0%} |", flush=True
+                )
 
 
 if __name__ == "__main__":

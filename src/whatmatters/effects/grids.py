@@ -13,9 +13,9 @@ import pandas as pd
 from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import Kind, as_numbers, is_number, is_time, kind_of
-from whatmatters.data.sample import PIECES_AT_ONCE, Sample
+from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import by_column
 from whatmatters.kernels.pack import count_under
 from whatmatters.results.curves import Axis
 from whatmatters.source import Source
@@ -25,7 +25,6 @@ Grid = int | Mapping[str, Any] | None
 MAX_POINTS = 100_000
 _MAX_LEVELS = 20_000
 _MIN_LEVELS = 100  # a small number of points is meant for the curves, not to hide levels
-_LONG = 20_000  # rows, past which sorting a column is worth a thread
 _SPREAD = np.linspace(0.001, 0.999, 500)
 
 
@@ -58,9 +57,8 @@ def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> 
             axis = replace(axis, log=axis.kind == "number")
         return axis
 
-    n_threads = source.n_threads if isinstance(sample, Sample) and len(sample) > _LONG else 1
-    axes = run(make, columns, n_threads, "Choosing the points", PIECES_AT_ONCE)
-    return dict(zip(columns, axes, strict=True))
+    n_threads = source.n_threads if isinstance(sample, Sample) else 1
+    return dict(zip(columns, by_column(make, columns, len(sample), n_threads), strict=True))
 
 
 def conditional(source: Source) -> frozenset[int]:

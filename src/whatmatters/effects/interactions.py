@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters import progress
 from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.columns import as_codes, as_numbers, kind_of
 from whatmatters.data.sample import Sample
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.engines.base import Engine
+from whatmatters.engines.threads import spans
 from whatmatters.results.effects import Interactions
 from whatmatters.source import Source
 
@@ -79,17 +79,14 @@ def interactions(
     overall = dependence.h(dependence.model, single + dependence.on_rest(columns))
 
     pairs = np.array(list(combinations(range(n_kept), 2)), np.intp).reshape(-1, 2)
-    pairwise = np.empty((2, len(single), len(pairs)))
-    step = max(1, _CHUNK_CELLS // single[:, 0].size)
-    starts = range(0, len(pairs), step)
-    for start in progress.track(starts, len(starts), "Going through the pairs"):
-        first, second = pairs[start : start + step].T
-        joint = dependence.on_pairs(
-            [(columns[a], columns[b]) for a, b in zip(first, second, strict=True)]
-        )
-        pairwise[..., start : start + step] = dependence.h(
-            joint, single[:, first] + single[:, second]
-        )
+
+    def of_pairs(some: slice) -> Floats:
+        first, second = pairs[some].T
+        asked = [(columns[a], columns[b]) for a, b in zip(first, second, strict=True)]
+        return dependence.h(dependence.on_pairs(asked), single[:, first] + single[:, second])
+
+    runs = spans(len(pairs), _CHUNK_CELLS // single[:, 0].size)
+    pairwise = np.concatenate([overall[..., :0], *engine.in_pieces(of_pairs, runs)], axis=2)
 
     names = np.array(source.features, object)[columns]
     return Interactions(

@@ -70,7 +70,7 @@ class Engine(ABC):
     def in_pieces(self, work: Callable[[S], T], pieces: Sequence[S]) -> Iterator[T]:
         """`work` on each, a few at once, so that what comes between the kernels is shared too."""
         most = PIECES_AT_ONCE if self.takes_pieces_together else 1
-        return run(work, pieces, self.n_threads, "Going through the rows", most)
+        return run(work, pieces, self.n_threads, "Going through the pieces", most)
 
     @abstractmethod
     def predict(self, table: Table, scale: str) -> Floats:

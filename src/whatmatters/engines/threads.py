@@ -10,11 +10,14 @@ from typing import TypeVar
 import joblib
 
 from whatmatters import progress
+from whatmatters.data.sample import PIECES_AT_ONCE
 from whatmatters.models.calls import configured
 from whatmatters.text import setting
 
 S = TypeVar("S")
 T = TypeVar("T")
+
+_LONG_COLUMN = 20_000
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -38,6 +41,12 @@ def tiles(n_groups: int, n_rows: int, height: int, room: int) -> list[tuple[slic
     """Runs of groups and of up to `height` rows, with about `room` pairs of the two in each."""
     height = min(n_rows, max(1, height))
     return list(product(spans(n_groups, room // height), spans(n_rows, height)))
+
+
+def by_column(work: Callable[[S], T], columns: Sequence[S], n_rows: int, n_threads: int) -> list[T]:
+    """`work` on each column, on threads where they are long enough to repay that."""
+    n_threads = n_threads if n_rows > _LONG_COLUMN else 1
+    return list(run(work, columns, n_threads, "Going through the columns", PIECES_AT_ONCE))
 
 
 def run(

@@ -62,7 +62,7 @@ class Forest:
         self.typical = _typical(given, leaves, first_leaf)
         self.largest = int(np.diff(self.trees.start).max(initial=1))  # nodes in one tree
         # One unit serves every leaf, so a huge one leaves too few digits for the others.
-        fine = 2.0**-30 * self.typical[self.typical > 0].min(initial=np.inf)
+        fine = 2.0**-30 * float(self.typical[self.typical > 0].min(initial=np.inf))
         values = np.asarray(given.value.take(leaves, axis=0), float)
         unit, self.low_bits = _unit(values, first_leaf, fine if self.largest <= _HALVED else 0)
         self.trees = _with_values(self.trees, given, values, first_leaf, unit)

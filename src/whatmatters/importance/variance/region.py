@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from whatmatters.data.columns import is_number, is_time
 from whatmatters.data.conditions import Condition
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.sample import Sample
+from whatmatters.engines.threads import by_column
 from whatmatters.source import Source
 
 _BEST_SHARE, _BEST_ROWS = 0.1, 10
@@ -40,8 +41,11 @@ class Levels:
         return self.values.take(places).reset_index(drop=True)
 
     def quantile(self, u: Floats) -> pd.Series:
-        ends = np.cumsum(self.mass)
-        return self.at(np.searchsorted(ends, u * ends[-1]))
+        return self.at(np.searchsorted(self._ends, u * self._ends[-1]))
+
+    @cached_property
+    def _ends(self) -> Floats:
+        return np.cumsum(self.mass)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,22 +100,24 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
         numbers = [column for column in columns.values() if is_number(column)]
         return sum((column.rank().fillna(0).to_numpy(float) for column in numbers), np.zeros(1))
 
-    inputs: dict[str, Levels | Distribution] = {}
-    for name, column in columns.items():
-        space, used = declared.get(name), column.notna().to_numpy()
+    def describe(name: str) -> tuple[Levels | Distribution, list[str]]:
+        column, space, said = columns[name], declared.get(name), []
+        used = column.notna().to_numpy()
         mass = np.ones(len(column)) if weight is None else weight
         if (name in conditions or space) and used.any():
             mass = mass * used
         if space and name not in conditions and not used.all():
-            notes.append(f"No feature decides when {name!r} is used, so here it always is.")
+            said.append(f"No feature decides when {name!r} is used, so here it always is.")
         if space and space.choices is None:
-            inputs[name] = _numbers(space)
-            continue
+            return _numbers(space), said
         rows, mass = _ordered(column, mass, signature)
         if space and len(rows) < len(space.choices or ()):
-            notes.append(f"The choices of {name!r} that no usable trial took are left out.")
-        inputs[name] = Levels(column.take(rows), np.ones(len(rows)) if space else mass)
-    return Region(inputs, conditions, tuple(notes))
+            said.append(f"The choices of {name!r} that no usable trial took are left out.")
+        return Levels(column.take(rows), np.ones(len(rows)) if space else mass), said
+
+    inputs, said = zip(*by_column(describe, names, len(sample), source.n_threads), strict=True)
+    notes += [note for own in said for note in own]
+    return Region(dict(zip(names, inputs, strict=True)), conditions, tuple(notes))
 
 
 def _numbers(space: Distribution) -> Levels | Distribution:

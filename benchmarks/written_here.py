@@ -98,7 +98,9 @@ def charts():
     def theirs():
         effects.plot(Figure().subplots()).figure.savefig(io.StringIO(), format="svg")
 
-    panel = panels.Panel(curve.axis, [panels.Line("y", "c0", curve.effect[0, 0])], X[:, 0])
+    panel = panels.Panel(
+        curve.axis, [panels.Line("y", "c0", curve.effect[0, 0])], X["x0"].to_numpy()
+    )
     ruler = panels.shared_ruler([panel])
     return lambda: draw.module.curve(panels.chart(panel, ruler, False)), theirs
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 import whatmatters as wm
 from tests.reporting.looks import HOSTILE, make_study
@@ -49,12 +48,13 @@ def shop():
 
 
 def wide():
-    """Three classes, which is the most that a chart draws, and long names."""
+    """The largest kind: bands, three classes, long names, and many levels."""
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(300, 300))).add_prefix("a_feature_with_a_long_name_")
-    weights = rng.normal(size=(300, 3)) * 0.97 ** np.arange(300)[:, None]
-    y = pd.Series(np.array(["north", "south", "west"])[(X.to_numpy() @ weights).argmax(axis=1)])
-    return wm.explain(LogisticRegression().fit(X, y), X, y)
+    X = pd.DataFrame(rng.normal(size=(400, 300))).add_prefix("a_feature_with_a_long_name_")
+    best = (X.iloc[:, :5].to_numpy() @ rng.normal(size=(5, 3))).argmax(axis=1)
+    levels = np.array([f"level number {k}" for k in range(12)])
+    X = X.assign(**{name: rng.choice(levels, len(X)) for name in X.columns[150:]})
+    return wm.analyze(X.assign(y=np.array(["north", "south", "west"])[best]), "y", cluster=False)
 
 
 def public(name, target, drop=()):

@@ -113,13 +113,16 @@ def what_is_drawn(source: Source, outputs: Sequence[Any]) -> str:
 
 def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
     axis, notes, rows = trace.curve.axis, [], nouns(source)[0]
-    for k in [k for k in trace.outputs if k in trace.absent]:
+    if len(trace.outputs) == 1 < len(outputs):
+        notes.append(f"The {predicted(source, outputs[trace.outputs[0]])}.")
+    absent = [k for k in trace.outputs if k in trace.absent]
+    for k in absent:
         levels = listed(value_texts(axis.values[trace.absent[k]]), 3, str)
         notes.append(
             f"† The data have no {value_text(outputs[k])} at {levels}: "
             f"that chance comes from made-up {rows}."
         )
-    if trace.made_up.any() and not notes:
+    if trace.made_up.any() and not absent:
         notes.append(f"† Made-up {rows}, since it is tied to {printable(trace.partner, 40)}.")
     if trace.is_cut and axis.kind == "level":
         notes.append(f"The {len(axis)} commonest levels.")

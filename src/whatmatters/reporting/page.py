@@ -101,7 +101,6 @@ def _parts(
         first_screen.fit_part(source, ranked, main),
         *before,
         replace(ranking, heading="Importance") if any(before) else ranking,
-        *study.after_ranking(source),
     ]
     rest: Parts = []
     if more := found.drop(main.index).to_dict("records"):

@@ -37,10 +37,6 @@ def before_ranking(source: Source) -> list[Part | None]:
     return [signed_effects(source), recipe(source)]
 
 
-def after_ranking(source: Source) -> list[Part | None]:
-    return []
-
-
 def across_targets(
     sources: Mapping[str, Source], advice: Advice | None, ranked: Headline | None = None
 ) -> list[Part | None]:

@@ -17,7 +17,6 @@ from whatmatters.effects.contrasts import Contrast, contrast, typical
 from whatmatters.effects.grids import nearest
 from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import Question, ask
-from whatmatters.effects.scales import ScaleName
 from whatmatters.engines.base import Engine
 from whatmatters.reporting.summary import CURVES, effect_source, has_grid
 from whatmatters.results.curves import Axis, Curve
@@ -27,7 +26,7 @@ MOST = 1000  # curves on a page
 POINTS = 30
 LINES = 3  # outputs in one chart
 _LEVELS = 12
-_VALUES = 5000  # in the curves after the leading ones, if they can keep 8 points each
+_VALUES, _FEWEST = 3000, 8  # in all the curves after the leading ones; points in one of them
 _PARTNERS = 8
 
 
@@ -68,12 +67,13 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     rows, first, later = wide.data.in_memory(), names[:CURVES], names[CURVES:]
     question, cut = lay_grids(wide, first, POINTS)
     curves, few = dict(dependence_at(wide, question).curves), wide
+    n_lines = min(LINES, len(question.scale.outputs))
+    n_lines = n_lines if len(later) * n_lines * _FEWEST <= _VALUES else 1
     if later:
-        n_lines = len(later) * min(LINES, len(question.scale.outputs))
-        size = int(np.clip(_VALUES // n_lines, 8, POINTS))
+        size = int(np.clip(_VALUES // (len(later) * n_lines), _FEWEST, POINTS))
         budget = source.engine.affordable_rows(5000) * CURVES * POINTS // 2
         few = wide.sampled(max(100, budget // (len(later) * size)))
-        more, also_cut = lay_grids(wide, later, size)
+        more, also_cut = lay_grids(wide, later, size, min(size, _LEVELS))
         # Fewer rows have another mean prediction, which is no effect of these features.
         shift = 0 if few is wide else (_mean_prediction(wide) - _mean_prediction(few))[:, None]
         for name, curve in dependence_at(few, more).curves.items():
@@ -85,9 +85,10 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     for name, curve in curves.items():
         column, drawn = rows.column(source.features.index(name)), liveliest(curve)[:LINES]
         found = next(filter(None, (contrast(curve, int(k), len(outputs)) for k in drawn)), None)
+        drawn = np.roll(drawn, -list(drawn).index(found.output)) if found else drawn
         traces[name] = Trace(
             curve,
-            np.roll(drawn, -list(drawn).index(found.output)) if found else drawn,
+            drawn if name in first else drawn[:n_lines],
             found,
             *marks[name],
             _absent(source, rows, curve, outputs),
@@ -98,11 +99,11 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
 
 
 def lay_grids(
-    source: Source, names: Sequence[str], size: int, scale: ScaleName = "response"
+    source: Source, names: Sequence[str], size: int, n_levels: int = _LEVELS
 ) -> tuple[Question, set[str]]:
     """Grids without rare levels and far outliers, and the features that had some."""
-    whole = ask(source, list(names), size, scale)
-    axes = {j: at_points(axis, _worth_drawing(axis)) for j, axis in whole.axes.items()}
+    whole = ask(source, list(names), size, "response")
+    axes = {j: at_points(axis, _worth_drawing(axis, n_levels)) for j, axis in whole.axes.items()}
     cut = {axis.name for j, axis in axes.items() if len(axis) < len(whole.axes[j])}
     return replace(whole, axes=axes), cut
 
@@ -116,9 +117,9 @@ def commonest(axis: Axis, count: int) -> Ints:
     return np.sort(np.argsort(-axis.n_rows, kind="stable")[:count])
 
 
-def _worth_drawing(axis: Axis) -> Ints:
+def _worth_drawing(axis: Axis, n_levels: int) -> Ints:
     if axis.kind == "level":
-        return commonest(axis, _LEVELS)
+        return commonest(axis, n_levels)
     usual = axis.keys[typical(axis)]
     low, high = float(np.nanmin(usual)), float(np.nanmax(usual))
     reach: float = np.inf if axis.log or low == high else 0.75 * (high - low)

@@ -136,8 +136,14 @@ def _sharpest(effect: Floats, usable: Any) -> tuple[Ints | None, Floats]:
         change = effect[points, b] - effect[points, a]
         if len(points) > 1 and np.ptp(change) > best:
             best, rivals = np.ptp(change), change * (1 if change.max() > -change.min() else -1)
-            corners = np.array([points[[rivals.argmax(), rivals.argmin()]], [a, b]])
+            corners = np.array([points[[_amid_top(rivals), _amid_top(-rivals)]], [a, b]])
     return corners, rivals
+
+
+def _amid_top(values: Floats) -> int:
+    """The middle of those that are nearly the largest, since a plateau's edge is the least sure."""
+    top = np.flatnonzero(values >= values.max() - np.ptp(values) / 20)
+    return int(top[len(top) // 2])
 
 
 def _changes(effect: Floats, corners: Ints) -> Floats:

@@ -102,9 +102,54 @@ def values(setting, threads, n_background=0, interactions=False):
     return Case(f"{setting}, {len(X):,} rows", ours, peers, agree)
 
 
+def kept(setting, threads):
+    """New rows one at a time, where both explainers are made once and kept."""
+    model, X, _ = setting.load(threads)
+    ex, theirs = wm.explain(model, X[:1000], n_jobs=threads), shap.TreeExplainer(model)
+    count = 3 if setting.model == "forest" else 50
+    rows = [X[i : i + 1] for i in range(len(X) - count, len(X))]
+
+    def agree(mine, others):
+        mine, others = np.array(mine)[..., -1], np.array(others)
+        others = others[..., -1] if others.ndim > mine.ndim else others
+        assert np.median(abs(mine - others)) <= 1e-4 * np.ptp(mine)
+
+    return Case(
+        f"{setting}, {count} rows in turn",
+        lambda: [ex.shap(row).values for row in rows],
+        {"shap": lambda: [theirs.shap_values(row) for row in rows]},
+        agree,
+    )
+
+
+def segments(method, setting, threads):
+    """Against the same call without `by`, so 0.67x is 1.5 times its cost."""
+    model, X, y = setting.load(threads)
+    ex, by = wm.explain(model, X, y, n_jobs=threads), np.arange(len(X)) % 5
+    ask = getattr(ex, method)
+
+    def agree(parts, whole):
+        assert len(parts) == 5 * len(whole) and parts["feature"][0] == whole["feature"][0]
+
+    plain = {"no segments": lambda: ask().to_frame()}
+    return Case(f"{setting}, {len(X):,} rows", lambda: ask(by=by).to_frame(), plain, agree)
+
+
+_LIBRARIES = "XGBoost default", "LightGBM", "CatBoost", "forest", "histogram", "boosting"
+_SEGMENTED = [Setting("california", "LightGBM", n) for n in (1000, 10_000)] + [
+    Setting("adult", "LightGBM", form="categories")
+]
+
 FAMILIES = {
     "SHAP, path": (values, _rows(5000, 200)),
     "SHAP, one row": (values, _rows(1, 1, HEADLINE[:3] + HEADLINE[6:9])),
+    "SHAP, one new row": (
+        kept,
+        [Setting("california", m, form=form) for m in _LIBRARIES for form in ("numbers", "array")]
+        + [Setting("adult", "LightGBM", form="categories")],
+    ),
+    "Segments, permutation importance": (partial(segments, "permutation_importance"), _SEGMENTED),
+    "Segments, SHAP": (partial(segments, "shap"), _SEGMENTED),
     "SHAP, 100,000 rows": (
         values,
         [Setting("flights", m, 100_000) for m in ("XGBoost", "LightGBM")],

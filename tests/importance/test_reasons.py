@@ -229,18 +229,21 @@ def test_a_waterfall_speaks_of_log_odds_and_probability_in_plain_numbers():
         ax = wm.explain(model, X, positive=bool(positive)).shap(X[:1]).waterfall()
         assert ax.get_xlabel() == f"log-odds of class {bool(positive)}"
         assert (
-            f"probability {percent(model.predict_proba(X[:1])[0, positive], 3)})" in ax.get_title()
+            f"probability {percent(model.predict_proba(X[:1])[0, positive], 3)} (log-odds"
+            in ax.get_title()
         )
     ax = wm.explain(lambda X: 57_000 * X[:, 0], np.array([[0.0], [2.0]])).shap().waterfall(1)
     assert [text.get_text() for text in ax.texts] == ["+57,000"]
-    assert ax.get_title() == "Row 1: prediction 114,000\nfrom the base value 57,000"
+    assert ax.get_title() == "Row 1: prediction 114,000\nfrom the base prediction 57,000"
 
 
 def test_a_waterfall_adds_the_offset_or_says_that_it_lacks_it():
     X, y = table()
     model = PoissonRegressor().fit(X, np.abs(y))
     ex = wm.explain(model, X, offset=np.full(len(X), np.log(3)))
-    assert f"({number(3 * model.predict(X[:1])[0], 4)})\n" in title_of(ex.shap())
+    assert f": prediction {number(3 * model.predict(X[:1])[0], 4)} (logarithm" in title_of(
+        ex.shap()
+    )
     assert "at an offset of 0" in title_of(ex.shap(X[:1]))
     assert_allclose(ex.shap(X[:1]).values[0], ex.shap().values[0])
 

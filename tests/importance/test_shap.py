@@ -153,7 +153,9 @@ def test_base_value_and_values_add_up_to_the_raw_prediction(name):
     raw = engine.predictor.scales["raw"](table.native).T
     tolerance = 1e-5 * np.ptp(raw) + 2e-6 * np.abs(raw).max()
     if ex.engine == "trees" and engine.trees.links["raw"] is None:
-        close(total(ex.shap()), raw, tolerance)
+        close(total(whole := ex.shap()), raw, tolerance)
+        for i in range(4):  # as new rows, each alone
+            close(ex.shap(table.take(np.array([i])).native).values[0], whole.values[i], tolerance)
     result = ex.shap(background=table.take(np.arange(3)).native, max_rows=10, n_repeats=2)
     close(total(result), raw[result.rows], tolerance)
 

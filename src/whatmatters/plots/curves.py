@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
 from whatmatters.plots.panels import Placement, panels, quantity, returned
-from whatmatters.plots.style import GREY, label, palette
+from whatmatters.plots.style import GREY, label, palette, plain_numbers
 from whatmatters.text import value_texts
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ def plot_curves(
         low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
         span = high - low if high - low > 1e-12 * abs(high) else abs(high) / 10 or 1.0
         panel.set_ylim(low - span * (_STRIP + 0.1), high + span * 0.06)
+        plain_numbers(panel.yaxis)
         ticks = panel.get_yticks()
         if low >= 0 and ticks[1] < 0:  # the strip's room is no negative probability
             panel.set_yticks(ticks[(ticks >= 0) & (ticks <= panel.get_ylim()[1])])

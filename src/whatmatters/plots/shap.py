@@ -93,14 +93,10 @@ def plot_dependence(
 
 
 def plot_waterfall(
-    steps: Sequence[tuple[str, float]],
-    *limits: tuple[float, str | None],
-    name: str,
-    unit: str,
-    ax: Any,
+    steps: Sequence[tuple[str, float]], base: float, title: tuple[str, ...], unit: str, ax: Any
 ) -> Any:
-    """The first step is on top. `limits` are the base and the prediction, with their responses."""
-    ax, ((base, _), (total, _)) = axes(ax, (7.5, 1.8 + 0.32 * len(steps))), limits
+    """The first step is on top. `title` has the row's name, its prediction and the base."""
+    ax = axes(ax, (7.5, 1.8 + 0.32 * len(steps)))
     names, sizes = [name for name, _ in steps], np.array([size for _, size in steps])
     ends = base + np.cumsum(sizes[::-1])[::-1]
     colors = np.where(sizes > 0, _SHADES[-1], _SHADES[0])
@@ -110,13 +106,11 @@ def plot_waterfall(
         text = "+" * int(size > 0) + number(size)
         ax.annotate(text, (right, line), (3, 0), textcoords="offset points", va="center")
     ax.axvline(base, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
-    ax.axvline(total, color=GREY, linewidth=0.8, zorder=0)
-    ax.margins(x=0.15)
+    ax.vlines(ends[0], -0.6, 0.35, color="black", linewidth=1.2)
+    ax.margins(x=0.18)
     ax.set_yticks(range(len(steps)), names)
-    digits = next((n for n in range(4, 12) if number(base, n) != number(total, n)), 4)
-    start, end = (number(x, digits) + f" ({said})" * bool(said) for x, said in limits)
-    title = f"{label(name, 60)}: prediction {end}\nfrom the base value {start}"
-    ax.set(ylim=(len(steps) - 0.4, -0.6), xlabel=label(unit, 60), title=title)
+    heading = f"{label(title[0], 50)}: {title[1]}\nfrom the base {title[2]}"
+    ax.set(ylim=(len(steps) - 0.4, -0.6), xlabel=label(unit, 60), title=heading)
     plain_numbers(ax.xaxis)
     return ax
 

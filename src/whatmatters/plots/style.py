@@ -1,6 +1,7 @@
 """What all charts share. matplotlib is imported only when something is drawn."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,16 +28,17 @@ def palette(count: int) -> Sequence[Any]:
 
 def plain_numbers(axis: Any) -> None:
     """Ticks such as 1,500,000, with no power of ten or offset set apart in a corner."""
-    axis.set_major_formatter(_tick)
-    axis.get_major_locator().set_params(nbins=5)
+    if axis.get_scale() == "linear":  # the caller's own axes may not be
+        axis.set_major_formatter(partial(_tick, axis))
+        axis.get_major_locator().set_params(nbins=5)
 
 
-def _tick(value: float, _: Any) -> str:
-    return (
-        f"{value:,.0f}".replace("-", "−")
-        if 1e3 <= abs(value) < 1e12 and value % 1 == 0
-        else number(value, 8)
-    )
+def _tick(axis: Any, value: float, _: Any) -> str:
+    if abs(value) <= 1e-9 * np.ptp(axis.get_view_interval()):  # the rounding of a 0
+        return "0"
+    if 1e9 <= abs(value) < 1e12 and value % 1e7 == 0:
+        return f"{number(value / 1e9, 5)} billion"
+    return number(value, 12 if 1e-4 <= abs(value) < 1e12 else 4)
 
 
 def level_ticks(axis: Any, places: Any, texts: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.plots.panels import Placement, panels, quantity, returned
+from whatmatters.plots.style import plain_numbers
 
 if TYPE_CHECKING:
     from whatmatters.results.curves import Surface
@@ -29,6 +30,7 @@ def plot_surfaces(
     for i, panel in drawn.items():
         surface, k = cells[i]
         bar = panel.figure.colorbar(_draw(panel, surface, k), ax=panel)
+        plain_numbers(bar.ax.yaxis)
         bar.set_label(quantity(unit, [outputs[k]]))
         bar.outline.set_visible(False)
         bar.solids.set_rasterized(False)

@@ -17,6 +17,10 @@ from whatmatters.text import printable
 _SHOWN = 15
 
 
+def _cell(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 class Lazy:
     """A dataclass's field that may be given a function, which makes its value at first use."""
 
@@ -72,11 +76,11 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         shown = self.table.head(_SHOWN).map(lambda v: printable(v, 40) if isinstance(v, str) else v)
-        body = [shown.to_string(index=False, float_format="{:.4g}".format)] if len(shown) else []
+        body = [shown.to_string(index=False, float_format=_cell)] if len(shown) else []
         return "\n".join([printable(self._heading()), *body, *map(printable, self._footnotes())])
 
     def _repr_html_(self) -> str:
-        body = self.table.head(_SHOWN).to_html(index=False, float_format="{:.4g}".format)
+        body = self.table.head(_SHOWN).to_html(index=False, float_format=_cell)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._footnotes())
         # The classes stop notebooks from reading a name with $ in it as mathematics.
         return (

@@ -39,14 +39,14 @@ class Importance(Segmented):
         """Draw the `top` features as bars, with their intervals, and return the axes.
 
         `relative` draws the square root of the importance, with the largest at 100. That is the
-        default for impurity importance, whose own units say little, unless it is debiased.
+        default for impurity importance, whose own units say little.
         """
         if self.breakdown is not None:
             if relative:
                 raise ValueError("relative=True is not for segments. Leave it out.")
             return self._plot_segments(self.measure, self.unit, top, ax)
         if relative is None:
-            relative = "relative" in self.table and bool((self.table["importance"] >= 0).all())
+            relative = "relative" in self.table
         return plot_importance(self.table, self.measure, self.unit, top, ax, relative)
 
 

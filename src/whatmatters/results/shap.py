@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
 
 from whatmatters.arguments import find, select, whole_number
 from whatmatters.arrays import Floats, Ints
@@ -19,44 +18,8 @@ from whatmatters.plots.importance import plot_importance
 from whatmatters.results.base import Lazy
 from whatmatters.results.labels import find_row, row_name
 from whatmatters.results.segments import Segmented
-from whatmatters.text import number, percent
-
-_UNITS = {"logit": "log-odds of {}", "softmax": "score of {}", "log": "logarithm of {}"}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class About:
-    """What all the results of one kind of call have in common."""
-
-    method: str
-    scale: str
-    members: dict[str, list[int]]  # the positions among `columns` of each feature or group
-    columns: tuple[str, ...]
-    outputs: tuple[Any, ...]
-    is_classifier: bool
-    has_rival_classes: bool  # the outputs are the classes of one target
-    has_offset: bool
-    # To the response: "identity", "logit", "softmax", "log", or None for any other.
-    link: Any = Lazy()  # noqa: RUF009
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "link": self.link}
-
-    def unit(self, k: int) -> str:
-        """What output k's values count."""
-        name = f"{'class ' * self.is_classifier}{self.outputs[k]}"
-        if self.link == "identity":
-            return f"probability of {name}" if self.is_classifier else name
-        return _UNITS.get(self.link, "{}, raw scale").format(name)
-
-    def responses(self, k: int, sums: Floats) -> str | None:
-        """Output k of the (outputs,) sums as the model gives it, where that is another number."""
-        if self.link in ("logit", "softmax"):
-            chance = float((expit if self.link == "logit" else softmax)(sums)[k])
-            text = "over 99.9%" if chance > 0.999 else percent(chance, 3)
-            text = "under 0.01%" if chance < 1e-4 else text
-            return f"probability {text}" if self.is_classifier else number(chance, 4)
-        return number(float(np.exp(sums[k])), 4) if self.link == "log" else None
+from whatmatters.results.shap_scale import About
+from whatmatters.text import number
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -291,8 +254,9 @@ class Shap(Segmented):
         name = row_name(self.labels, i) + ", at an offset of 0" * (
             about.has_offset and offset is None
         )
-        ends = [(sums[k], about.responses(k, sums)) for sums in (base, total)]
-        return draw.plot_waterfall(steps, *ends, name=name, unit=about.unit(k), ax=ax)
+        digits = next((n for n in range(4, 12) if number(base[k], n) != number(total[k], n)), 4)
+        title = name, about.say(k, total, digits), about.say(k, base, digits)
+        return draw.plot_waterfall(steps, base[k], title, about.unit(k), ax)
 
     def _is_cut(self) -> bool:
         """Whether the table may have lost features, which one that is yet to be made has not."""

@@ -10,6 +10,8 @@ from scipy.special import ndtri, stdtrit
 from whatmatters.arrays import Floats, Ints
 from whatmatters.statistics.verdicts import LEVEL
 
+_STEEPEST = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -42,6 +44,13 @@ class Estimates:
         usual, strict = 1 - LEVEL / 2, 1 - LEVEL / 2 / count
         wider = stdtrit(self.freedom, strict) / stdtrit(self.freedom, usual)
         below, above = wider * (self.mean - self.low), wider * (self.high - self.mean)
+        # Few rows that miss a long tail give both too low a mean and too short a margin, so the
+        # upper end of a size is widened as a factor.
+        is_size = self.low > 0
+        factor = np.divide(self.high, self.mean, out=np.ones(width.shape), where=is_size)
+        above = np.where(is_size, self.mean * (factor ** wider.clip(max=_STEEPEST) - 1), 0).clip(
+            above
+        )
         more = np.zeros(both.shape)
         for errors in () if self.shared is None else self.shared:
             more = np.hypot(more, (errors[a] - errors[b]) * ndtri(strict) / ndtri(usual))

@@ -19,7 +19,7 @@ from whatmatters.importance.permutation import shuffles
 from whatmatters.sklearn import permutation_importance as drop_in
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.moments import paired
-from whatmatters.statistics.verdicts import Estimate, holm, judge
+from whatmatters.statistics.verdicts import Doubt, Estimate, holm, judge
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))
@@ -312,3 +312,10 @@ def test_pieces_on_threads_change_no_digit(options, monkeypatch):
     )
     assert one["importance"].max() > 0
     assert one.equals(five)
+
+
+def test_the_rows_error_and_the_models_add_up_as_independent_errors_of_the_root():
+    mean, high = np.array([4.0, 0.0, -2.0]), np.array([25.0, 1.0, -1.0])
+    assert not Doubt().beyond(mean, high).any()
+    widened = high + Doubt(margin=2.0, missed=0.5).beyond(mean, high)
+    assert widened == pytest.approx([(2 + np.hypot(3, 4)) ** 2 + 2, 1, -1])

@@ -30,7 +30,7 @@ from whatmatters.sources.surrogate import SurrogateSource
 from whatmatters.statistics.moments import of_rises, pooled
 from whatmatters.statistics.replicates import Replicates, jackknife_factor
 from whatmatters.statistics.smoother import Filter
-from whatmatters.statistics.verdicts import Doubt, Estimate
+from whatmatters.statistics.verdicts import Estimate
 
 _DONORS = 32
 NEIGHBOURLY = 1.25  # a series' folds take turns, so their errors are more alike than by chance
@@ -93,7 +93,8 @@ def _from_changes(
     ).interval()
     size = np.where(sizes.any(axis=1), sizes.mean(axis=1), np.inf)
     own = model_doubt(source, columns, loss, moments.mean)
-    doubt = Doubt(own.down * (low / size).clip(0.2, 1), own.up * (high / size).clip(1))
+    margin = np.hypot(own.margin, np.sqrt((high / size).clip(1)) - 1)
+    doubt = own._replace(down=own.down * (low / size).clip(0.2, 1), margin=margin)
     centred = truth - truth.mean(axis=1)[:, None]
     skilled = any(_power(each(errors)) < _power(each(centred)) for each in (quick, slow))
     note = "As the rows' errors go together, this is estimated from the differences between rows."

@@ -83,11 +83,18 @@ def holm(p_values: Floats) -> Bools:
 
 
 class Doubt(NamedTuple):
-    """Factors for an interval's ends that allow for the model's own uncertainty."""
+    """What an interval must allow for the model's own uncertainty."""
 
-    down: Floats | float = 1.0
-    up: Floats | float = 1.0
+    down: Floats | float = 1.0  # a factor for the lower end
+    margin: Floats | float = 0.0  # of the importance's root, as a part of that root
+    missed: Floats | float = 0.0  # what the estimate may lack, as a part of it
     error: Floats | None = None  # or the standard error that the training rows give the mean
+
+    def beyond(self, mean: Floats, high: Floats) -> Floats:
+        """What the upper end gains. The rows' error and the model's add up as independent ones."""
+        root, end = np.sqrt(mean.clip(0)), np.sqrt(high.clip(0))
+        more = np.hypot(end - root, self.margin * root) - (end - root)
+        return more * (2 * end + more) + self.missed * root**2
 
 
 def judge(
@@ -116,10 +123,8 @@ def judge(
         high = mean + stretch * (high - mean) + unlearnt
     # Where predictions moved and no loss did, the rule of three bounds what more rows might show.
     unseen = (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
-    low, high = (
-        np.minimum(low, low * doubt.down) - unseen,
-        np.maximum(high, high * doubt.up) + unseen,
-    )
+    low = np.minimum(low, low * doubt.down) - unseen
+    high = high + doubt.beyond(estimate.mean, high) + unseen
     if is_surrogate and cross_fitted:  # its claims are about the data, and not about itself
         high = np.maximum(high, 0) + UNSEEN * abs(moments.base) / n_rows
     negligible = high < NEGLIGIBLE * max(moments.constant - moments.base, 0)

@@ -13,6 +13,7 @@ from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.verdicts import Doubt
 
 _ROWS = 128
+_OF_ROOT = 0.75  # a half in theory, which fell short in simulation where features act together
 
 
 @method
@@ -35,7 +36,7 @@ def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) 
     margin = np.minimum(replicates.factor * np.sqrt(sizes / size).std(axis=0), 2)
     noise = (len(moves) - 1) * (moves / unit).var(axis=0).sum(axis=0).mean(axis=1) / size
     shrinkage = np.clip(importance / unit / unit / size, 1, 2) if loss.is_squared else 1
-    return Doubt(np.exp(-margin), np.exp(margin) * shrinkage + noise)
+    return Doubt(np.exp(-margin), _OF_ROOT * margin, shrinkage - 1 + noise)
 
 
 def moves_of(replicates: Replicates, rows: Table, groups: Groups, loss: Loss, seed: int) -> Floats:

@@ -430,3 +430,13 @@ def test_catboost_keeps_its_categories_in_every_refit(in_fit):
 def test_the_column_of_groups_stays_a_feature_if_a_pipeline_names_it():
     model = make_pipeline(make_column_transformer(("passthrough", ["a", "shop"])), Ridge())
     assert "shop" in wm.cross_explain(model, X.assign(shop=GROUPS), y, groups="shop").features
+
+
+@pytest.mark.parametrize("scale", ["response", "logit"])
+def test_stratified_folds_do_not_hide_the_doubt_about_a_class_rate(scale):
+    ex = wm.cross_explain(LogisticRegression(C=1e-6), X, np.arange(200) % 4 == 0, cluster=False)
+    point = ex.partial_dependence("a", grid={"a": [0.0]}, scale=scale).to_frame().iloc[0]
+    margin = 1.96 * (0.25 * 0.75 / 200) ** 0.5 / (1 if scale == "response" else 0.25 * 0.75)
+    assert point["high"] - point["effect"] == pytest.approx(margin, rel=0.02)
+    change = ex.accumulated_local_effects("a", scale=scale).to_frame()
+    assert (change["high"] - change["effect"]).max() < margin / 100

@@ -35,6 +35,7 @@ class Question:
     scale: Scale
     notes: tuple[str, ...]
     conditional: frozenset[int]  # columns that apply only to the rows that have a value
+    is_relative: bool = False
 
     def points(self, table: Table, columns: Sequence[int]) -> Table:
         return table.points({j: self.axes[j].values for j in columns})
@@ -61,7 +62,7 @@ class Question:
     def relative(self) -> Question:
         """The same question, for a method whose answers are differences."""
         scale = replace(self.scale, unit=f"change in {self.scale.unit}", bounds=(-np.inf, np.inf))
-        return replace(self, scale=scale)
+        return replace(self, scale=scale, is_relative=True)
 
     def describe(self, source: Source) -> dict[str, Any]:
         """The fields that every result of an effect has."""
@@ -157,6 +158,8 @@ def trace(
                 moves[:, k] = (estimates - whole[code][0]) * replicates.factor / len(others) ** 0.5
         # A point or subgroup that the few rows missed is taken to be as doubtful as any.
         margins = replicates.factor * np.nan_to_num(margins, nan=np.fmax.reduce(margins, axis=None))
+        if (level := replicates.level) and not question.is_relative:
+            margins = np.hypot(margins, level.on(question.scale.name, effects))
     traced, stop = {}, 0
     for axis in question.axes.values():
         own = np.s_[..., stop : (stop := stop + len(axis))]

@@ -13,6 +13,32 @@ from whatmatters.data.sample import drawn
 from whatmatters.engines.base import Engine
 
 _ROWS = 100_000
+_STRATIFIED = 0.1  # of the variance that the rates would have by chance
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The doubt about the classes' rates that stratified splits hide, by keeping them all alike."""
+
+    margin: Floats  # (outputs,) at 95%, in log-odds
+    slope: Floats  # of a mean chance p against the log-odds, over p(1 - p)
+
+    @classmethod
+    def of(cls, is_class: Floats, trains: Sequence[Ints], factor: float, chances: Floats) -> Level:
+        """`is_class` is (outputs, rows); `factor` makes the trains' spread a standard error."""
+        rate = is_class.mean(axis=1)
+        both, n_rows = (rate * (1 - rate)).clip(1e-12), len(np.unique(np.concatenate(trains)))
+        shown = factor**2 * np.var([is_class[:, train].mean(axis=1) for train in trains], axis=0)
+        # Rates that differ as freely as chance would have them leave nothing hidden.
+        hidden = np.where(shown < _STRATIFIED * both / n_rows, both / n_rows - shown, 0)
+        slope = ((chances * (1 - chances)).mean(axis=1) / both).clip(max=1)
+        return cls(1.96 * np.sqrt(hidden) / both, slope)
+
+    def on(self, scale: str, effects: Floats) -> Floats | float:
+        """The margin of mean predictions, (..., outputs, points). A raw score may be anything."""
+        if scale == "response":
+            return (self.margin * self.slope)[:, None] * effects * (1 - effects)
+        return self.margin[:, None] if scale == "logit" else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +48,7 @@ class Replicates:
     engines: Sequence[Engine]
     factor: float
     quantile: float = 2.0  # the part of `factor` that turns a standard error into a margin
+    level: Level | None = None
 
     @classmethod
     def jackknife(cls, engines: Sequence[Engine]) -> Replicates:

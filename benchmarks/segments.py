@@ -9,6 +9,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
 
 import whatmatters as wm
 
@@ -34,6 +35,19 @@ def predict(slopes, X):
     return slopes[X["shop"].to_numpy()] * X["x0"].to_numpy() + X["x1"].to_numpy()
 
 
+class Slopes(RegressorMixin, BaseEstimator):
+    """Least squares with slopes of its own in each segment, so that a small one is learnt badly."""
+
+    def fit(self, X, y):
+        x, y, shop = X[FEATURES[:2]].to_numpy(), np.asarray(y), X["shop"].to_numpy()
+        self.slopes_ = np.array([np.linalg.lstsq(x[shop == k], y[shop == k])[0] for k in range(3)])
+        return self
+
+    def predict(self, X):
+        a, b = self.slopes_[X["shop"].to_numpy()].T
+        return a * X["x0"].to_numpy() + b * X["x1"].to_numpy()
+
+
 def truth(method, shape, slopes):
     """(segments, features). For SHAP, x0 shares its product with the segment."""
     if method == "permutation_importance":
@@ -47,7 +61,10 @@ def ask(way, method, X, y, cluster, slopes):
         table = X.astype({"shop": "category"}).assign(y=y)
         ex = wm.analyze(table, "y", cluster=cluster, transform=None, n_jobs=1)
         return getattr(ex, method)(by="shop", features=FEATURES)
-    ex = wm.explain(lambda X: predict(slopes, X), X, y, cluster=cluster, n_jobs=1)
+    if way == "cross_explain":
+        ex = wm.cross_explain(Slopes(), X, y, cluster=cluster, n_jobs=1)
+    else:
+        ex = wm.explain(lambda X: predict(slopes, X), X, y, cluster=cluster, n_jobs=1)
     background = pd.DataFrame(0.0, range(10), FEATURES).assign(shop=[0] * 6 + [1] * 3 + [2])
     options = {"background": background} if method == "shap" else {}
     return getattr(ex, method)(by="shop", features=FEATURES, **options)
@@ -78,7 +95,7 @@ def cell(way, method, n_rows, shape, size, draws):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    parser.add_argument("--ways", nargs="+", default=["explain", "analyze"])
+    parser.add_argument("--ways", nargs="+", default=["explain", "cross_explain", "analyze"])
     options = parser.parse_args()
     print(
         "| Way | Method | Rows | x | Cluster | 60% | 30% | 10% | All differences | False | Found |"
@@ -90,6 +107,7 @@ if __name__ == "__main__":
             (2000, "skewed", 1),
             (1500, "normal", 5),
         ],
+        "cross_explain": [(600, "normal", 1)],
         "analyze": [(1000, "normal", 1)],
     }
     for way in options.ways:

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.model_selection import KFold, RepeatedKFold
 
 import whatmatters as wm
 
@@ -203,3 +205,25 @@ def test_a_dask_frame_has_the_same_segments(options):
     pair = (X, y), [dd.from_pandas(part, 3) for part in (X, y)]
     own, far = (getattr(wm.explain(model, *rows), method)(by="shop", **options) for rows in pair)
     assert_allclose(own.to_frame()["importance"], far.to_frame()["importance"], atol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cv", [KFold(3), RepeatedKFold(n_splits=3, n_repeats=2, random_state=0)])
+def test_segments_over_folds_are_out_of_fold(cv):
+    X, y = table(600)
+    shop = X["shop"].fillna("east")
+    X["shop"] = (shop == "north").astype(int)
+    forest = ExtraTreesRegressor(10, min_samples_leaf=3, random_state=0)
+    ex = wm.cross_explain(forest, X, y, cv=cv, cluster=False)
+    sizes = ex.shap().contributions().abs().groupby(shop).mean()
+    for keep_values in True, False:
+        frame = ex.shap(by=shop, keep_values=keep_values).to_frame()
+        assert_allclose(
+            frame.pivot(index="by", columns="feature", values="importance")[list(X)], sizes
+        )
+    result = ex.permutation_importance(by=shop)
+    assert result["a"].to_frame()["n_rows"].tolist() == shop.value_counts().sort_index().tolist()
+    found = result.differences.query("differs")
+    assert set(zip(found["feature"], found["by"], strict=True)) == {("a", "north")}
+    assert ex.shap().waterfall(X.index[5]).get_title().startswith(f"Row {X.index[5]}:")
+    plt.close("all")

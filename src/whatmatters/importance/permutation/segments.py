@@ -14,7 +14,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import described, judged
 from whatmatters.importance.permutation.doubt import model_doubt
-from whatmatters.importance.permutation.shuffles import Shuffle
+from whatmatters.importance.permutation.shuffles import Shuffle, share_units
 from whatmatters.importance.permutation.together import can_go_together, measure_together
 from whatmatters.importance.segments import Segments
 from whatmatters.results.importance import Importance
@@ -146,11 +146,8 @@ def _judge(
 
 
 def _doubt_within(doubt: Doubt, mean: Floats, overall: Floats, share: float) -> Doubt:
-    return doubt
-
-
-def share_units(folds: list[Fold]) -> bool:
-    units = [
-        np.unique(c) for f in folds if (c := f.data.in_memory().cluster) is not None and folds[1:]
-    ]
-    return bool(units) and len(np.unique(np.concatenate(units))) < sum(map(len, units))
+    """The doubt of all the rows, for a segment whose effect may be learnt from its rows alone."""
+    if doubt.error is None:
+        return doubt
+    ratio = np.minimum(np.abs(mean) / np.where(overall, np.abs(overall), np.inf), 1 / share)
+    return doubt._replace(error=doubt.error * np.sqrt(ratio / share))

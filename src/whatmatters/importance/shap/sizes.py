@@ -105,7 +105,7 @@ def _moments(sizes: Floats, weight: Floats, unit: Ints) -> Moments:
     powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
     pulls = np.multiply(sizes.T, weight / magnitude, order="C")
     add_powers(pulls, weight[None], mean / magnitude, unit, scratch, powers)
-    size = weight.sum(), int(np.count_nonzero(np.bincount(unit, weight)))
+    size = float(weight.sum()), int(np.count_nonzero(np.bincount(unit, weight)))
     return Moments(*size, 0.0, 0.0, mean, mean[:, None], powers, 0 * mean, mean > 0, magnitude)
 
 

@@ -39,6 +39,7 @@ from whatmatters.results.fit import Fit
 from whatmatters.results.models import ModelComparison
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
+from whatmatters.statistics.floor import LOGARITHMIC
 from whatmatters.text import option
 
 P = ParamSpec("P")
@@ -137,7 +138,7 @@ class Explanation:
 
     @property
     def engine(self) -> str:
-        """``"trees"``, ``"stages"`` or ``"predict"``: how the model's answers are got."""
+        """``"trees"`` or ``"stages"`` (weights) if the model is read, else ``"predict"``."""
         return self._source.engine.name
 
     @property
@@ -202,8 +203,8 @@ def explain(
         The training rows, for the methods that refit or that look for memorising, and for SHAP's
         background. Where `offset` is no column, theirs is a third item.
     loss : str, scorer or callable, optional
-        The yardstick of the fit, the verdicts, the findings and the report; the choices are those
-        of `permutation_importance`. By default it suits the model's objective.
+        What the fit, the verdicts, the findings and the report are measured in; the choices are
+        those of `permutation_importance`. By default it suits the model's objective.
     offset : array-like or str, optional
         One number a row, or the column that holds it, which is added to the raw score before the
         link: ``base_margin``, ``init_score``, ``baseline``, or the logarithm of an exposure.
@@ -224,11 +225,12 @@ def explain(
         Labels for rows that belong together, or the column that holds them. Intervals then count
         clusters, not rows. By default they are sought in X and y; False says that there are none.
     engine : {"auto", "trees", "predict"}
-        By default the model is read, as trees or as stages, wherever that reproduces it.
+        By default the model's trees or weights are read wherever that reproduces its predictions.
+        ``"predict"`` always calls the model, which is slower.
     n_jobs : int, default -1
         Threads; -1 is one a core. The numbers do not depend on it.
     random_state : int, default 0
-        Seeds the donors and every draw of rows.
+        Seeds the shuffles and every draw of rows.
 
     Examples
     --------
@@ -291,8 +293,8 @@ def analyze(
     task : {"regression", "classification"}, optional
         Guessed from the target by default.
     loss : str, scorer or callable, optional
-        The yardstick of the fit, the verdicts, the findings and the report; the choices are those
-        of `permutation_importance`. It does not change how the surrogate is fitted.
+        What the fit, the verdicts, the findings and the report are measured in; the choices are
+        those of `permutation_importance`. It judges the surrogate, and does not train it.
     positive : label, optional
         Which of two classes is the output. By default the last in sorted order.
     recipe : {"tunny"}, optional
@@ -304,13 +306,14 @@ def analyze(
         The scale on which the target is fitted and judged. By default a long-tailed one gets the
         logarithm or the ranks. Curves are always in the target's own units.
     keep_outliers : bool, default False
-        Keep values that look like slips or codes, such as -999, which are otherwise set aside.
+        Keep values that look like typing errors or codes, such as -999. By default they are
+        set aside.
     feasible_only : bool, default False
         Leave out a study's trials that break a constraint.
     n_jobs : int, default -1
         Threads; -1 is one a core. The numbers do not depend on it.
     random_state : int, default 0
-        Seeds the folds, the donors and every draw of rows. A table under 100 rows ignores it.
+        Seeds the folds, the shuffles and every draw of rows. A table under 100 rows ignores it.
     """
     # Imported here, so that `explain` does not wait for them.
     from whatmatters.preparation.dummies import fold_dummies
@@ -323,6 +326,8 @@ def analyze(
     choose(recipe, Recipe | None, "recipe")
     choose(transform, Transform, "transform")
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
+    is_amount = isinstance(loss, str) and loss in LOGARITHMIC
+    task = task or ("regression" if is_amount else None)  # counts from 0 to 3 look like classes
     selection = take_in(data, target, features, task, cluster, feasible_only, seed)
     selection = with_positive(selection, positive)
     if recipe == "tunny":
@@ -331,10 +336,11 @@ def analyze(
             raise ValueError(f"Tunny's recipe has its own loss and scale. Leave out {name}.")
         return Explanation(tunny_source(selection, n_threads, seed))
     dummies = fold_dummies(selection)
-    # A loss that the user names is one of the target as it is.
-    selection.transform = None if loss is not None and transform == "auto" else transform
+    # A named loss is one of the target as it is. One of ratios still gains from a logarithmic fit.
+    as_it_is = loss is not None and not is_amount and transform == "auto"
+    selection.transform = None if as_it_is else transform
     selection.keep_outliers = keep_outliers
-    examine(selection)
+    examine(selection, has_own_loss=loss is not None)
     source = table_source(selection, n_threads, seed, small_seed=_seed(0))
     source.dummies = dummies
     if loss is not None:

@@ -100,7 +100,7 @@ def cross_explain(
     loss, positive, feature_names, dummies, task, classes, cluster, engine, n_jobs
         As for `explain`.
     random_state : int, default 0
-        Seeds the folds, the donors, and the estimator where its own ``random_state`` is None.
+        Seeds the folds, the shuffles, and the estimator where its own ``random_state`` is None.
 
     Examples
     --------

@@ -20,6 +20,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
 from whatmatters.statistics.catalogue import as_loss
+from whatmatters.statistics.floor import LOGARITHMIC, floored
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.recalibration import recalibrated
 from whatmatters.statistics.replicates import Replicates
@@ -136,6 +137,12 @@ class Source(ABC):
         loss = as_loss(self.loss, predictor, self.scored[0].data)
         if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
             return recalibrated(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
+        return self.made_finite(loss)
+
+    def made_finite(self, loss: Loss) -> Loss:
+        """A surrogate's predictions below 0 are our doing. Those of the user's model are not."""
+        if self.origin.is_surrogate and loss.name in LOGARITHMIC and not self.is_classifier:
+            return floored(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
         return loss
 
     @cached_property

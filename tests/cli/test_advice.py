@@ -43,7 +43,15 @@ def test_json_has_the_advice_beside_the_targets(command):
 
 def test_too_few_complete_trials_still_show_where_runs_fail(command):
     result = command("--no-report", objective=lambda t, x, m, _: studies.fail() if m < 0.9 else x)
-    assert result.status == 2 and "too few" in result.err and "or less failed" in result.out
+    assert result.status == 0 and "too few" in result.out and "or less failed" in result.out
+
+
+@pytest.mark.parametrize("n_trials", [1, 7])
+def test_a_short_study_gets_a_page_with_the_advice_and_no_ranking(command, tmp_path, n_trials):
+    result = command("--direction", "minimize", n_trials=n_trials, objective=lambda t, x, *_: x)
+    page = (tmp_path / "trials.report.html").read_text(encoding="utf-8")
+    assert result.status == 0 and "too few complete trials to rank" in result.out
+    assert all(text in page for text in ("Search next", "The best trial", "Nothing is ranked"))
 
 
 def test_a_wrong_direction_is_named(command):

@@ -1,6 +1,8 @@
 """--measure, --group and Tunny's recipe, and the words that the command uses."""
 
+import json
 import re
+import shlex
 from itertools import product
 
 import numpy as np
@@ -114,8 +116,23 @@ def test_advice_names_options_that_work_in_the_terminal_and_on_the_page(run, tab
     out = run(*HOUSES).out
     page = (tmp_path / "houses.report.html").read_text("utf-8").replace("&#39;", "'")
     assert "(--drop 'cost, net')" in out and "(--drop 'cost, net')" in page
-    group = re.search(r"--group '(together=.*?)'\)", out)[1]
-    assert re.search(r"^together +\d+%", run(*HOUSES, "--group", group, "--no-report").out, re.M)
+    group = re.search(r"--group '(.*?)'\)", out)[1]
+    assert re.search(
+        r"^cost, net\+floor area +\d+%", run(*HOUSES, "--group", group, "--no-report").out, re.M
+    )
+
+
+@pytest.mark.slow
+def test_all_suggested_groups_can_be_pasted_together(run, tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, *noise = rng.normal(size=(5, 300))
+    rows = {"a": a, "a=2": a + noise[0] / 5, "b": b, "b 2": b + noise[1] / 5, "y": a + b + noise[2]}
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", index=False)
+    ask = "rows.csv", "-t", "y", "--no-report"
+    suggested = re.findall(r"\((--group .*?)\)", run(*ask).out)
+    found = json.loads(run(*ask, "--json", *shlex.split(" ".join(suggested * 2))).out)
+    groups = found["targets"]["y"]["groups"].values()
+    assert sorted(map(sorted, groups)) == [["a", "a=2"], ["b", "b 2"]]
 
 
 @pytest.mark.slow

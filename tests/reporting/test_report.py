@@ -24,7 +24,7 @@ def test_no_downloaded_text_is_a_formula(pages):
 def test_the_first_screen_speaks_in_the_datas_units(pages, simple):
     text = text_of(pages["simple"])
     assert (
-        "is yes rather than no, the predicted chance of payment = late is 49% rather than 23%"
+        "is yes rather than no, the predicted probability of payment = late is 49% rather than 23%"
         in text
     )
     assert "beats a constant guess" in text and "400 held-out rows" in text

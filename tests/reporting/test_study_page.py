@@ -120,6 +120,7 @@ def test_a_study_opens_with_its_name_the_decision_and_the_best_trial(show, made)
     assert best.bounding_box()["y"] < 700
     lines = [line.locator("> *").all_inner_texts() for line in decision.locator(".line").all()[1:]]
     expected = advice.summary().set_index("parameter")
+    assert " ".join(download(decision)) == "parameter action next searched reason low high"
     assert [line[0] for line in lines] == list(download(decision)["parameter"])
     for (name, action, span, reason), row in zip(
         lines, download(decision).itertuples(), strict=True
@@ -139,7 +140,9 @@ def test_a_study_opens_with_its_name_the_decision_and_the_best_trial(show, made)
 @pytest.mark.slow
 def test_the_front_is_optunas_and_no_infeasible_trial_is_among_the_best(show, made):
     page, study = show("front"), made["front"]
-    front = download(part(page, "front")).query("outcome == 'front'")
+    front = download(part(page, "front"))
+    headings = part(page, "front").locator("thead").first.locator("th").all_inner_texts()
+    assert list(front)[1:] == headings[1:]
     assert set(front["number"]) == {trial.number for trial in study.best_trials}
     assert (
         dots(part(page, "front"), ".s1")
@@ -239,6 +242,8 @@ def test_the_page_ranks_by_the_chosen_measure_and_groups(show, made):
     expected = made["single"].shap(groups={"both": ["x", "z"]}).to_frame()
     assert list(download(ranking)["feature"]) == ["both", "inert"]
     np.testing.assert_allclose(download(ranking)["importance"], expected["importance"])
+    usual = download(part(show("single"), "importance"))
+    np.testing.assert_allclose(usual["share_low"], usual["low"] / usual["importance"].clip(0).sum())
     assert "SHAP" in ranking.inner_text() and "Gaussian process" in ranking.inner_text()
 
 

@@ -47,7 +47,8 @@ def prepare(request: Request) -> tuple[Study | TableFile, Tasks]:
     return data, _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
 
 
-def answer(data: Study | TableFile, plan: Tasks, ranked: Headline) -> Answers:
+def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: bool) -> Answers:
+    """With neither a ranking nor advice to show, the reason is an error."""
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
@@ -59,7 +60,7 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline) -> Answers:
             source.notes = tuple(dict.fromkeys(filter(None, (data.assumed, *source.notes))))
             ranked(source)  # both are remembered, and an error comes before any output
             findings(source)
-    if all(isinstance(one, str) for one in answers.values()):
+    if not has_advice and all(isinstance(one, str) for one in answers.values()):
         raise ValueError(next(iter(answers.values())))
     return answers
 

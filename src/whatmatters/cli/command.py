@@ -70,9 +70,9 @@ def whatmatters(
     transform: Annotated[str, _what(
         "The target's scale: auto, log, rank or none.", "SCALE", show_default=False)] = "auto",
     keep_outliers: Annotated[bool, _what(
-        "Keep values that look like slips or codes.", "", "--keep-outliers")] = False,
+        "Keep values that look like typing errors or codes.", "", "--keep-outliers")] = False,
     loss: Annotated[Text, _what(
-        "The yardstick, such as absolute_error or roc_auc. By default one that suits.",
+        "The metric, such as absolute_error or roc_auc. By default one that suits.",
         "NAME")] = None,
     measure: Annotated[str, _what(
         "What ranks: permutation (the default), impurity, variance, shap, drop-column, "
@@ -190,7 +190,7 @@ def _run(request: Request, report: Path | None, as_json: bool) -> None:
         advice = advice_on(data, request)
         if advice is not None:
             show_advice(advice, sys.stderr if as_json else out, only_notes=as_json)
-        answers = answer(data, plan, ranked)
+        answers = answer(data, plan, ranked, has_advice=advice is not None)
         if not as_json:
             show(answers, ranked, out)
         if report:

@@ -74,10 +74,10 @@ class Request:
     @property
     def grouping(self) -> dict[str, list[str]] | Literal["auto"]:
         """What the --group options say. A column with a comma in its name goes in double quotes."""
-        if [typed.lower() for typed in self.groups] == ["auto"]:
+        if {typed.lower() for typed in self.groups} == {"auto"}:
             return "auto"
         groups = {}
-        for typed in self.groups:
+        for typed in dict.fromkeys(self.groups):
             name, _, held = map(str.strip, typed.partition("="))
             members = [
                 one.strip()

@@ -43,7 +43,7 @@ def _probabilities(source: Source, parts: Parts) -> Iterator[Finding]:
         assert target.classes is not None
         k = 1 if len(target.classes) == 2 else int(np.argmax(one.predicted - one.observed))
         evidence = (
-            f"the model gives {quoted(target.classes[k])} a mean chance of "
+            f"the model gives {quoted(target.classes[k])} a mean probability of "
             f"{percent(one.predicted[k])}, but {percent(one.observed[k])} of the rows have it. "
             f"Class weights, resampling or a missing {option('offset')} do that"
             if one.is_of_level
@@ -55,8 +55,8 @@ def _probabilities(source: Source, parts: Parts) -> Iterator[Finding]:
             [],
             "medium",
             f"The probabilities are off: {evidence}. {done}",
-            "Curves and SHAP show the model's own probabilities. Recalibrate it before you read "
-            "them as chances.",
+            "Curves and SHAP show the model's own probabilities. Recalibrate it before you take "
+            "them at face value.",
         )
 
 

@@ -95,7 +95,7 @@ def _crowded(source: Source) -> Iterator[Finding]:
             "extrapolation",
             list(crowds),
             "medium",
-            f"The trials are crowded: {printable('; '.join(list(crowds.values())[:2]), 300)}.",
+            f"The trials are concentrated: {printable('; '.join(list(crowds.values())[:2]), 300)}.",
             "The fit holds where the trials are. Add random trials before trusting it elsewhere.",
         )
 

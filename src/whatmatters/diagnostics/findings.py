@@ -37,7 +37,8 @@ _MEMORISED = 0.05  # of the largest importance on the training rows
 _STRONG = 0.05  # of the prediction's variance
 _TWINS = 0.95  # an association beyond which an interaction rests only on made-up rows
 _SEVERITIES = ("high", "medium", "low")
-_WAIT = "Settle the suspected leak first, since it distorts every other feature's score."
+_SPELT_OUT = 5  # members of a group
+_WAIT = "Resolve the suspected leak first, since it distorts every other feature's score."
 
 
 @remembered
@@ -206,20 +207,24 @@ def _memorised(source: Source, leak: bool) -> Iterator[Finding]:
 
 
 def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
-    for members, association, share in weighty_groups(source)[:10]:
+    groups = weighty_groups(source)[:10]
+    is_long = any(len(members) > _SPELT_OUT for members, _, _ in groups)
+    for members, association, share in groups:
         yield Finding(
             "correlated",
             members,
             "medium" if share > 0.1 else "low",
             f"{listed(members)} go together ({association:.2f} on a scale from 0 to 1), so they "
             "can stand in for each other and share the credit.",
-            _as_one(members) + f" {_WAIT}" * leak,
+            _as_one(members, is_long) + f" {_WAIT}" * leak,
         )
 
 
-def _as_one(members: list[str]) -> str:
+def _as_one(members: list[str], automatic: bool = False) -> str:
+    """Each group is named after its members, so that several suggestions can be used together."""
+    label = "+".join(members).replace("=", " ")
     typed = ",".join(f'"{name}"' if "," in name else name for name in members)
-    how = by_option("--group", f"together={typed}" if len(members) <= 5 else "auto")
+    how = by_option("--group", "auto" if automatic else f"{label}={typed}")
     return f"Judge them as one group{how}, not by their separate ranks."
 
 

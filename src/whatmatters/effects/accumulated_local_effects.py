@@ -40,7 +40,7 @@ def accumulated_local_effects(
     are summed along the grid. The model is thus never asked about rows far from the data, as it
     is by `partial_dependence` when features are correlated. The curve averages 0 over the rows.
 
-    Unordered levels, and gaps, are compared on their own rows with the commonest value, so
+    Unordered levels and missing values are compared on their own rows with the commonest value, so
     that the result does not depend on the levels' names, as it does on the paper's ordering.
 
     Parameters

@@ -35,7 +35,7 @@ def partial_dependence(
         All of them by default.
     grid : int or dict, optional
         A number of points (50 by default), or ``{feature: values}``. Points are values that the
-        column holds, at its quantiles; categories get their levels, and gaps one more point.
+        column holds, at its quantiles; categories get their levels. Missing values get a point too.
     scale : {"response", "logit", "raw"}
         The prediction or probability; the log-odds (for more than two classes, the
         log-probabilities less their mean); or the model's sum before its link.

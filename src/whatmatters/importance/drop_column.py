@@ -49,7 +49,7 @@ def drop_column_importance(
     -------
     Importance
         The columns of `permutation_importance`, without std. The interval covers the choice of
-        held-out rows and the luck of an unseeded fit, and not the choice of training rows.
+        held-out rows and the randomness of an unseeded fit, and not the choice of training rows.
 
     Examples
     --------

@@ -38,7 +38,7 @@ def impurity_importance(
     per_class : give a row for each feature and output. A booster's class has its own trees; a
         forest's has the drop in p(1 - p).
     debiased : score the same splits on the held-out rows, so that noise averages 0. It needs y.
-        A split then scores the gap between its sides' mean predictions times that between their
+        A split then scores the difference of its sides' mean predictions times that of their
         held-out means of y, weighted as a drop in variance is.
 
     Returns

@@ -19,7 +19,7 @@ from whatmatters.text import option
 _LABELS = ("identifier", "mostly distinct values")
 
 
-def examine(selection: Selection) -> None:
+def examine(selection: Selection, has_own_loss: bool = False) -> None:
     """Record all three in the selection. A study's trials are as its optimiser made them."""
     if len(selection.rows) < 3 or selection.target[selection.kept].nunique() < 2:
         return
@@ -44,8 +44,11 @@ def examine(selection: Selection) -> None:
     if not is_classifier:
         selection.scale = choose_scale(selection.transform, y, table, is_table)
     if selection.scale is not None:
+        what = (
+            "The model is fitted to" if has_own_loss else "Importance and the fit are measured on"
+        )
         selection.notes.append(
-            f"Importance and the fit are measured on {selection.scale.describe(selection.name)}; "
+            f"{what} {selection.scale.describe(selection.name)}; "
             f"curves are in its own units. {option('transform', None, '--transform none')} keeps "
             "to those."
         )

@@ -116,7 +116,7 @@ def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
             "outliers",
             [name for name in found if name != target],
             "medium",
-            "Some values lie so far from the rest that they look like slips or codes: "
+            "Some values lie so far from the rest that they look like typing errors or codes: "
             f"{listed(list(found), 5, say)}. {' '.join(fates)}",
             f"Correct them at the source. If they are real, pass {option('keep_outliers', True)}.",
         )

@@ -130,8 +130,8 @@ def where_trials_lie(study: Study, frame: pd.DataFrame) -> list[str]:
     if not (found := crowds(study, frame)):
         return ["The trials are spread over the declared ranges."]
     return [
-        f"The trials crowd: {listed(found, 3, str)}. The fit is measured where they lie, "
-        "and may be much worse in the rest of the space."
+        f"The trials are concentrated: {listed(found, 3, str)}. The fit is measured where they "
+        "lie, and may be much worse in the rest of the space."
     ]
 
 

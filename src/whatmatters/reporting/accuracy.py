@@ -87,7 +87,7 @@ def _chances(target: Target, found: Predictions) -> tuple[View, pd.DataFrame]:
     outcome = f"{target.name} = {value_text(target.outputs[0])}"
     chart = charts.scatter(
         [(100 * table["predicted"], 100 * table["actual"], "s1 big")],
-        f"predicted chance of {outcome}, in %",
+        f"predicted probability of {outcome}, in %",
         "how often it came about, in %",
         diagonal=True,
     )

@@ -18,9 +18,9 @@ _OPEN = 12  # parameters; the rest are folded
 
 def decision(advice: Advice) -> Part:
     """Keep, narrow, widen or freeze, for each parameter. Those that drive something are first."""
-    table = advice.summary().join(advice.table[["low", "high", "drives"]])
+    table = advice.summary()
     table.insert(3, "searched", [in_words(space) for space in advice.searched.values()])
-    table = table.sort_values("drives", key=lambda drives: drives.map(len) == 0, kind="stable")
+    table = table.iloc[np.argsort(advice.table["drives"].map(len).to_numpy() == 0, kind="stable")]
     rows = table.to_dict("records")
     view = {
         "about": advice.about,
@@ -28,7 +28,8 @@ def decision(advice: Advice) -> Part:
         "folded": rows[_OPEN:],
         "notes": advice.notes,
     }
-    return Part(advice.title, "decision.html", view, table, "advice", "Next search")
+    exact = table.join(advice.table[["low", "high"]])  # of the range in "next"
+    return Part(advice.title, "decision.html", view, exact, "advice", "Next search")
 
 
 def best_trial(advice: Advice) -> Part | None:

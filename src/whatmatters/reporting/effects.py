@@ -108,7 +108,11 @@ def effects_part(
 def what_is_drawn(source: Source, outputs: Sequence[Any]) -> str:
     if len(outputs) == 1:
         return predicted(source, outputs[0])
-    return "predicted chance of each class" if source.is_classifier else "prediction of each target"
+    return (
+        "predicted probability of each class"
+        if source.is_classifier
+        else "prediction of each target"
+    )
 
 
 def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
@@ -120,7 +124,7 @@ def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
         levels = listed(value_texts(axis.values[trace.absent[k]]), 3, str)
         notes.append(
             f"† The data have no {value_text(outputs[k])} at {levels}: "
-            f"that chance comes from made-up {rows}."
+            f"that probability comes from made-up {rows}."
         )
     if trace.made_up.any() and not absent:
         notes.append(f"† Made-up {rows}, since it is tied to {printable(trace.partner, 40)}.")

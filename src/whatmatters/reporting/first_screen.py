@@ -22,7 +22,7 @@ _LISTED = 100  # features that get a line; the exact figures go on to MOST
 
 
 def no_result(reason: str) -> Part:
-    return Part("", "fit.html", {"grade": "", "badge": "No result", "sentence": reason})
+    return Part("", "fit.html", {"grade": "", "badge": "Nothing is ranked", "sentence": reason})
 
 
 def fit_part(source: Source, ranked: Importance, found: pd.DataFrame) -> Part:
@@ -48,6 +48,7 @@ def ranking_part(
     rows = _rows(source, ranked, traces, panels, key, max(_LISTED, n_open))
     established = table["verdict"].isin(words.ESTABLISHED)
     is_usual = ranked.measure == ("Permutation importance" if ranked.fit else "Variance importance")
+    is_scaled = source.origin.transform and source.yardstick.scale == "raw"
     view |= {
         "open": rows[:n_open],
         "folds": [
@@ -61,13 +62,14 @@ def ranking_part(
         "unit": ranked.unit,
         "is_usual": is_usual,
         "notes": [] if is_usual else [note for note in ranked.notes if note not in source.notes],
-        "transform": source.origin.transform,
+        "transform": source.origin.transform if is_scaled else None,
         "has_range": table["low"].notna().any(),
         "made_up": any(row["sentence"].endswith("†") for row in rows[:n_open]),
         "exact": [_exact(row) for row in table.head(MOST).to_dict("records")],
         "hidden": max(0, len(table) - MOST),
     }
-    return Part("", "importance.html", view, table)
+    ends = words.as_shares(table)[["low", "high"]].add_prefix("share_")
+    return Part("", "importance.html", view, table.join(ends))
 
 
 def _rows(

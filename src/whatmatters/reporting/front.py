@@ -62,9 +62,7 @@ def front(advice: Advice) -> Part | None:
         "open": [rows[i] for i in first],
         "folded": [row for i, row in enumerate(rows) if i not in first],
     }
-    shown = kind.index[kind == "front"].append([layers["beaten"], layers["infeasible"]])
-    table = trial_table(advice, trials.loc[shown])
-    table.insert(1, "outcome", kind, allow_duplicates=True)
+    table = trial_table(advice, advice.best)
     return Part("The Pareto front", "front.html", view, table, link="Front")
 
 

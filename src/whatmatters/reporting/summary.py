@@ -37,7 +37,7 @@ def predicted(source: Source, output: Any) -> str:
     predictor = source.engine.predictor
     if not predictor.is_classifier:
         return f"predicted {value_text(output)}"
-    what = "predicted chance" if predictor.has_probabilities else "predicted share"
+    what = "predicted probability" if predictor.has_probabilities else "predicted share"
     target, *others = predictor.targets
     if others or target.name == "y":
         return f"{what} of class {quoted(output)}"

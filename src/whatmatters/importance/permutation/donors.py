@@ -48,7 +48,9 @@ def alike(
                 index[g, rows] = following
 
     order = np.random.default_rng(seed).permutation(len(piece))
-    list(run(fill, np.array_split(order, -(-len(piece) // _POOL)), n_threads, "Finding donors"))
+    list(
+        run(fill, np.array_split(order, -(-len(piece) // _POOL)), n_threads, "Finding similar rows")
+    )
     return index
 
 

@@ -57,17 +57,17 @@ def permutation_importance(
     features : str or list of str, optional
         The features or groups to measure; all by default.
     groups : dict or "auto", optional
-        Columns that take their values from one donor together, as ``{name: [columns]}``.
+        Columns to shuffle together, as ``{name: [columns]}``.
         ``"auto"`` groups correlated columns. The other columns stay single.
     by : str or array-like, optional
-        A column's name, or one label a row. Each segment gets rows of its own in the result, with
-        donors from the same segment, and `differences` compares them. A number with more than 8
+        A column's name, or one label a row. Each segment gets rows of its own in the result, from
+        shuffling within it, and `differences` compares them. A number with more than 8
         values is cut at its quartiles, and missing labels are a segment.
     conditional : bool, default False
-        Take donors from rows that are alike in the other features, which measures what a
+        Shuffle only among rows that are alike in the other features, which measures what a
         feature adds to them.
     n_repeats : int or "all", default 10
-        Donors for each row, at most 50,000. ``"all"`` is every other row.
+        Shuffles, at most 50,000. ``"all"`` gives each row the value of every other row in turn.
 
     Returns
     -------
@@ -137,7 +137,7 @@ def count_repeats(n_repeats: Any, n_rows: int, conditional: bool) -> int:
     count = max(1, min(int(n_repeats), n_rows - 1))
     if count > MAX_REPEATS:
         raise ValueError(
-            f"n_repeats asks for {count:,} donors a row, and the limit is {MAX_REPEATS:,}. "
+            f"n_repeats asks for {count:,} shuffles, and the limit is {MAX_REPEATS:,}. "
             "With so many rows, 10 is plenty."
         )
     return count

@@ -28,7 +28,7 @@ from whatmatters.statistics.verdicts import Doubt, Estimate, holm
 from whatmatters.text import listed, quoted, value_texts
 
 _DRAWN_CELLS = 16 * PIECE_CELLS  # of rows that are not in memory
-_NO_DONOR = "A row needs another from its segment and fold as a donor."
+_NO_DONOR = "Shuffling needs at least two rows in the same segment and fold."
 
 # A fold's model and rows, and the places among them of each segment's.
 _Parted = tuple[Engine, Sample, dict[int, Ints]]

@@ -163,5 +163,7 @@ def _named(body: Cells, header: Row, reading: Reading) -> Cells:
         columns[unique] = column
     table = pa.table(columns)
     if len(short := body.lines[mask(pc.is_null(table.columns[-1]))]):
-        reading.assume(f"short rows filled with gaps ({len(short):,}, first on line {short[0]})")
+        reading.assume(
+            f"short rows filled with missing values ({len(short):,}, first on line {short[0]})"
+        )
     return Cells(table, body.lines)

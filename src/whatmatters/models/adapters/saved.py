@@ -68,7 +68,7 @@ def _for_catboost(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame
     X = _numeric(X, but=list(words))
     for name in words:
         if X[name].hasnans:
-            notes.append(f"CatBoost takes no gaps in {name!r}, so they were given as 'nan'.")
+            notes.append(f"CatBoost takes no missing values in {name!r}, so it was given 'nan'.")
         whole = X[name].convert_dtypes() if X[name].dtype.kind == "f" else X[name]
         X[name] = whole.astype(object).fillna("nan").map(str).astype(object)
     return X
@@ -98,7 +98,9 @@ def _with_categories(X: pd.DataFrame, levels: dict[str, Any], notes: list[str]) 
             continue
         column = respelt(X[name], known)
         if unseen := int((column.notna() & ~column.isin(known)).sum()):
-            notes.append(f"{unseen:,} values of {name!r} are new to the model, and count as gaps.")
+            notes.append(
+                f"{unseen:,} values of {name!r} are new to the model, so count as missing."
+            )
         X[name] = pd.Categorical(column.where(column.isin(known)), known)
     return X
 

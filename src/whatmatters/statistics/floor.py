@@ -16,9 +16,8 @@ from whatmatters.statistics.skill import Parts, gather
 from whatmatters.text import option
 
 _GAMMA = ("gamma_deviance", "neg_mean_gamma_deviance")
-LOGARITHMIC = (*_GAMMA, "poisson_deviance", "neg_mean_poisson_deviance", "tweedie_deviance")
-LOGARITHMIC += ("squared_log_error", "neg_mean_squared_log_error")
-LOGARITHMIC += ("neg_root_mean_squared_log_error",)
+LOGARITHMIC = {*_GAMMA, "poisson_deviance", "neg_mean_poisson_deviance", "tweedie_deviance"}
+LOGARITHMIC |= {f"{prefix}squared_log_error" for prefix in ("", "neg_mean_", "neg_root_mean_")}
 
 
 def floored(loss: Loss, parts: Parts, seed: int) -> Loss:

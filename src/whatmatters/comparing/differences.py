@@ -133,8 +133,8 @@ def _of_training(one: _Side, other: _Side, names: Sequence[str], of_rows: Floats
 
 
 def _same_splits(one: Source, other: Source) -> bool:
-    a, b = ([set(f.data.in_memory().positions.tolist()) for f in s.folds] for s in (one, other))
-    return a == b
+    a, b = ([np.sort(f.data.in_memory().positions) for f in s.folds] for s in (one, other))
+    return len(a) == len(b) and all(map(np.array_equal, a, b))
 
 
 def _unpaired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any]:

@@ -17,9 +17,11 @@ def on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> dic
     """Copies of the sources that judge alike, and that draw the same donors from the same rows."""
     _check_targets(named)
     if loss is None and not _judge_alike(named):
-        own = listed(list(dict.fromkeys(words(s.yardstick.name) for s in named.values())), say=str)
+        own = "; ".join(dict.fromkeys(source.yardstick.unit for source in named.values()))
         loss = _plain_loss(named)
         notes.append(f"The models' own losses differ ({own}), so all are judged by {words(loss)}.")
+        if scaled := [name for name, source in named.items() if source.origin.transform]:
+            notes.append(f"For that, analyze {listed(scaled)} again with transform=None.")
     seed = next(iter(named.values())).seed
     sources = {name: _judging(name, source, loss, seed) for name, source in named.items()}
     if not _judge_alike(sources):

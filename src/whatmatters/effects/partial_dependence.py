@@ -46,8 +46,8 @@ def partial_dependence(
     -------
     Effects
         With the columns feature, value, output, effect and n_rows (the rows nearest the point),
-        and by if it is given. From `analyze` it also has low and high: a 95% band, point by
-        point, for the surrogate's own uncertainty.
+        and by if it is given. From `analyze` or `cross_explain` it also has low and high: a 95%
+        band, point by point, for how the model rests on its training rows.
     """
     return dependence_at(source, ask(source, features, grid, scale), by)
 

@@ -35,7 +35,7 @@ def drop_column_importance(
     This asks whether a feature is needed, given the others. Two copies of one feature both score
     0, however useful they are: put them in a group.
 
-    `explain` needs ``train=`` and an estimator that scikit-learn can clone; `analyze` reuses its
+    `explain` needs ``train=`` and an estimator that scikit-learn can clone; the others reuse their
     folds. Refits run on threads, or on the backend that ``joblib.parallel_config`` sets. Where
     a model refers to columns by name or place, as a Pipeline may, the column is held at one
     value instead of being removed.

@@ -82,7 +82,7 @@ def make_plan(cv: Any, rows: Rows, X: Any, y: Any, groups: Any, seed: int) -> Pl
     findings = [] if found is None else [found.finding]
     if isinstance(cv, Integral):
         splits = _own_splits(whole_number(cv, "cv", 2, MAX_SPLITS), rows, units, found, seed, notes)
-        needs_donors = units is not None and rows.between(splits)[:-1].max() > _NARROW_OWN
+        needs_donors = units is not None and bool(rows.between(splits)[:-1].max() > _NARROW_OWN)
     else:
         splits = _given_splits(cv, X, y, units if groups is None else groups, len(rows.table))
         needs_donors = False

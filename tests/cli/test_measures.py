@@ -155,7 +155,7 @@ def test_an_unclear_feature_whose_interval_is_clear_of_0_gets_the_reason(run, as
     out = run("wide.csv", "-t", "y", "--no-report").out
     assert re.findall(r"^(x\d+) ", out, re.M) == list(table.nlargest(60, "importance")["feature"])
     doubted = table.query("verdict == 'unclear' and low > 0")["feature"]
-    reasons = "".join(re.findall("^.*clear of 0, but.*$", out, re.M))
+    reasons = "".join(re.findall("^.*excludes 0, but.*$", out, re.M))
     assert len(doubted) and all(f"'{name}'" in reasons for name in doubted)
 
 

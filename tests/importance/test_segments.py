@@ -227,3 +227,12 @@ def test_segments_over_folds_are_out_of_fold(cv):
     assert set(zip(found["feature"], found["by"], strict=True)) == {("a", "north")}
     assert ex.shap().waterfall(X.index[5]).get_title().startswith(f"Row {X.index[5]}:")
     plt.close("all")
+
+
+def test_shuffling_within_the_true_classes_is_refused_and_shap_is_not():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = (X[:, 0] > 0).astype(int)
+    ex = wm.explain(lambda X: 1 / (1 + np.exp(-X[:, 0])), X, y, task="classification")
+    with pytest.raises(ValueError, match="gives the target away"):
+        ex.permutation_importance(by=np.where(y, "yes", "no"))
+    assert set(ex.shap(by=y).to_frame()["by"]) == {0, 1}

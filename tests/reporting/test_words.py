@@ -39,7 +39,7 @@ def test_no_row_is_folded_above_one_that_is_shown(verdicts, count):
 @pytest.mark.parametrize(("low", "high"), [(0.1, 0.2), (-0.2, -0.1), (-0.1, 0.2)])
 def test_an_interval_clear_of_zero_that_is_not_established_says_why(simple, verdict, low, high):
     row = {"verdict": verdict, "low": low, "high": high, "p_value": 0.02}
-    assert ("clear of 0, but" in words.why_not(simple._source, row)) == (low * high > 0)
+    assert ("excludes 0, but" in words.why_not(simple._source, row)) == (low * high > 0)
 
 
 @pytest.mark.parametrize(("low", "high"), [(1, 100), (1e-5, 1e-1), (16, 512), (2, 9), (1e-12, 1e3)])

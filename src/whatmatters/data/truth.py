@@ -52,6 +52,8 @@ def beside(table: Table, values: Any, argument: str) -> pd.DataFrame:
         frame = pd.DataFrame(foreign.to_pandas())
     elif np.ndim(values) in (1, 2):
         frame = pd.DataFrame(values if isinstance(values, list) else np.asarray(values))
+    elif isinstance(values, str):
+        raise ValueError(f"{argument} must be the values themselves, not the name {values!r}.")
     else:
         raise ValueError(f"{argument} must hold one value a row; got the shape {np.shape(values)}.")
     if len(frame) != len(table):

@@ -21,6 +21,7 @@ from whatmatters.text import quoted
 MIN_ROWS = 30
 _ALIKE, _SURE = 0.15, 3.5  # a correlation between neighbours, and its standard errors
 _BLOCKS = 20
+_BANDS, _IN_A_BAND = 10, 50
 _SEARCHED = 3  # columns tried as the date, and as the unit
 _COORDINATE = re.compile(r"(?i)(?<![a-z])(lat(itude)?|lo?ng?|longitude|easting|northing)(?![a-z])")
 
@@ -129,6 +130,21 @@ def _is_sorted_by_target(look: Look, rows: Ints | slice, run: Ints) -> bool:
     return _is_monotone(y, run, slack=0.1)
 
 
+def _is_stacked(look: Look) -> bool:
+    """Whether a few bands of the target follow each other, as claims and then rows without one.
+
+    A trend can part into bands too, but it goes on within them.
+    """
+    parted = np.zeros(len(look.y) - 1, bool)
+    for y in look.y, -look.y:
+        parted |= np.maximum.accumulate(y)[:-1] < np.minimum.accumulate(y[::-1])[::-1][1:]
+    if not 0 < parted.sum() <= min(_BANDS, len(look.y) // _IN_A_BAND):
+        return False
+    values = standardised(np.vstack([look.numbers[look.features], look.truth]))
+    likeness = _likeness(_within(values, np.append(0, parted.cumsum())))
+    return not _are_alike(likeness, len(look.y)).any()
+
+
 def _is_designed(values: Floats) -> bool:
     """Whether it goes round its levels, staying equally long at each, as in a grid."""
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
@@ -150,7 +166,7 @@ def _wandering(
     look: Look, order: _Order, rows: Ints, run: Ints, likeness: Floats
 ) -> list[int] | None:
     """The features that wander in this order; None unless the rows are a series in it."""
-    if _is_sorted_by_target(look, rows, run):
+    if _is_sorted_by_target(look, rows, run) or (order.date is None and _is_stacked(look)):
         return None
     alike, columns = _are_alike(likeness, len(rows)), look.numbers[:, rows]
     keys = [k for k in look.features if k == order.unit or _is_monotone(columns[k], run)]

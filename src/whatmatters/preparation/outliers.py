@@ -111,7 +111,7 @@ def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
 
     if found:
         fates = ["Rows with such a target were left out."] * (target in found)
-        fates += ["Such a feature counts as missing."] * (len(found) > (target in found))
+        fates += ["In a feature, they count as missing values."] * (len(found) > (target in found))
         yield Finding(
             "outliers",
             [name for name in found if name != target],

@@ -77,7 +77,7 @@ def why_not(source: Source, row: Any) -> str:
     """Why a row of a ranking is not established, above all where its interval is clear of 0."""
     verdict, column = row["verdict"], nouns(source)[1]
     if verdict == "negligible" and (row["low"] > 0 or row["high"] < 0):
-        return "Negligible: its range is clear of 0, but under 1% of what the model gains."
+        return "Negligible: the interval excludes 0, but is under 1% of what the model gains."
     if verdict != "unclear" or not (row["low"] > 0 or row["high"] < 0):
         return _VERDICTS.get(verdict, _VERDICTS["unclear"])
     if "p_value" not in row:  # a measure with no test of its own
@@ -89,7 +89,7 @@ def why_not(source: Source, row: Any) -> str:
     else:
         many = f" among {len(source.features):,} {column}s" * (len(source.features) > 1)
         why = f"too narrowly to rule out chance{many}"
-    return f"Unclear: its range is clear of 0, but {why}."
+    return f"Unclear: the interval excludes 0, but {why}."
 
 
 def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str, str]:

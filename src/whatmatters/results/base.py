@@ -72,7 +72,8 @@ class Result(ABC):
 
     def _footnotes(self) -> list[str]:
         hidden = len(self.table) - _SHOWN
-        return [f"... and {hidden:,} more rows in to_frame()."] * (hidden > 0) + list(self.notes)
+        more = f"... and {hidden:,} more row{'s' * (hidden > 1)} in to_frame()."
+        return [more] * (hidden > 0) + list(self.notes)
 
     def __repr__(self) -> str:
         shown = self.table.head(_SHOWN).map(lambda v: printable(v, 40) if isinstance(v, str) else v)

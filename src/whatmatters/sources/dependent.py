@@ -97,7 +97,7 @@ def _from_changes(
     doubt = own._replace(down=own.down * (low / size).clip(0.2, 1), margin=margin)
     centred = truth - truth.mean(axis=1)[:, None]
     skilled = any(_power(each(errors)) < _power(each(centred)) for each in (quick, slow))
-    note = "As the rows' errors go together, this is estimated from the differences between rows."
+    note = "The rows are not independent, so importance is estimated from changes between them."
     return with_verdicts(
         source,
         "Permutation importance",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
@@ -46,6 +47,7 @@ def by_segment(
         f.data if isinstance(f.data, Sample) else f.data.draw(size, source.seed)
         for f in source.folds
     ]
+    _refuse_outcome(samples, by)
     if not isinstance(shuffle.loss, Ndcg):  # whose clusters are its queries
         by = by.among(samples)
     folds = [(f.engine, s, dict(by.rows(s))) for f, s in zip(source.folds, samples, strict=True)]
@@ -76,6 +78,18 @@ def by_segment(
     columns = {name: found[name] for name in ("std", "p_value", "verdict", "few_rows")}
     result = described(source, measure, shuffle.loss, groups, breakdown.table(**columns), notes)
     return replace(result, breakdown=breakdown)
+
+
+def _refuse_outcome(samples: list[Sample], by: Segments) -> None:
+    """Where y does not vary, shuffling has nothing to break, and the best feature looks harmful."""
+    ranges = pd.DataFrame(np.hstack([s.y for s in samples if s.y is not None]).T)
+    ranges = ranges.groupby(np.concatenate([*map(by.codes, samples)])).agg(["min", "max"])
+    low, high = ranges.to_numpy().reshape(len(ranges), -1, 2).T
+    if len(ranges) > 1 and (low == high).all():
+        raise ValueError(
+            f"{quoted(by.name)} gives the target away: it has one value in each segment, so "
+            "shuffling within them shows nothing. For each class's features, use shap(by=...)."
+        )
 
 
 def _count(samples: list[Sample], by: Segments) -> Ints:

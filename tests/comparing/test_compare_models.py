@@ -38,6 +38,7 @@ def difference(result, feature="a"):
     return result.differences.set_index("feature").loc[feature]
 
 
+@pytest.mark.slow
 def test_the_table_holds_each_models_own_importances():
     models = {
         "fitted": wm.explain(Ridge().fit(*rows(1)), X, y),

@@ -90,7 +90,7 @@ def make_plan(cv: Any, rows: Rows, X: Any, y: Any, groups: Any, seed: int) -> Pl
             findings = [_parted(found)]
     # A forecast is neither asked about the past's values nor flattered by a drift.
     if not all(split.train.max() < split.test.min() for split in splits):
-        needs_donors |= rows.between(splits)[:-1].max() > _NARROW
+        needs_donors |= bool(rows.between(splits)[:-1].max() > _NARROW)
         series = found if found is not None and found.order is not None else None
     needs_donors |= min(len(split.test) for split in splits) < 2
     times = np.bincount(np.concatenate([split.test for split in splits]), None, len(rows.table))
@@ -105,7 +105,7 @@ def make_plan(cv: Any, rows: Rows, X: Any, y: Any, groups: Any, seed: int) -> Pl
         )
     if needs_donors:
         notes.append("A fold's rows are few or alike, so shuffles also take other folds' values.")
-    return Plan(splits, units, series, bool(needs_donors), tuple(notes), tuple(findings))
+    return Plan(splits, units, series, needs_donors, tuple(notes), tuple(findings))
 
 
 def _own_splits(

@@ -28,7 +28,7 @@ from whatmatters.kernels.swap import landings
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
-_TRACED_NODES = 1 << 20  # each thread keeps a set of rows for each
+_TRACED_NODES = 1 << 19  # each thread keeps a set of rows for each
 
 
 def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
@@ -61,13 +61,21 @@ def swapper(
     given = forest, rows, donors, index, group_of, numbers
     if forest.symmetric and np.count_nonzero(group_of) == numbers.max():  # one input a group
         return Jumper(*given, height, forest.symmetric)
-    budget = _tracing_budget(forest, rows.size, index if numbers.any() else index[..., :0])
-    if budget and (tracing := prepare(forest, rows, donors, group_of, budget)):
-        height = _BATCH_BYTES // (32 * len(forest.base) * index.shape[2])
-        return Tracer(*given, int(np.clip(height, 1, ROWS)), tracing)
+
+    def tracer(can_sweep: bool) -> Tracer | None:
+        budget = _tracing_budget(forest, rows.size, index.shape, int(numbers.max()), can_sweep)
+        if not (budget and (tracing := prepare(forest, rows, donors, group_of, budget))):
+            return None
+        most = _BATCH_BYTES // (32 * len(forest.base) * index.shape[2])
+        return Tracer(*given, int(np.clip(most, 1, ROWS)), tracing)
+
     pays = _sweep_pays(forest, rows.size, height, bool(numbers.any()))
+    if traced := tracer(pays):
+        return traced
     sweeps = _prepare(forest, group_of) if pays else None
     if sweeps is None:
+        if pays and (traced := tracer(False)):
+            return traced
         fitting = _WALK_BYTES // (8 * lanes * (int(numbers.max()) + 1))
         return Walker(*given, min(height, max(16, fitting)))
     if donors.keys is rows.keys and _are_next(index, rows.size):
@@ -89,18 +97,27 @@ def can_trace(forest: Forest) -> bool:
     return small and forest.low_bits > 0 and supports("avx512bw")
 
 
-def _tracing_budget(forest: Forest, n_rows: int, index: Ints) -> float:
-    """The events for each node at which tracing costs what a sweep does; 0 if it will take more."""
+def _tracing_budget(
+    forest: Forest, n_rows: int, donors: tuple[int, ...], n_groups: int, can_sweep: bool
+) -> float:
+    """The events for each node at which tracing costs what another way does; 0 if it will not pay.
+
+    Costs are in measured cycles for each tree.
+    """
     if not can_trace(forest):
         return 0
-    nodes, depth = _size(forest)
-    # Cycles for each row and tree. Donors that differ by group are few and near, or else alike.
-    passes, lanes = lanes_for(index.shape[2])
-    landings = depth**2 * passes * (0.6 + lanes / 12) * (0.2 if 0 < index.shape[2] < 3 else 1)
-    sweeping = n_rows * (4 + nodes / 12 + landings) + 25 * nodes * depth
-    walking = n_rows * (7 * depth**2 if passes else 8 * depth)
-    budget = (min(sweeping, walking) / nodes - 100) / (n_rows / 11 + 100)
-    return 1.3 * budget if budget > (depth / 2 if passes else 0.5) else 0
+    (nodes, depth), (passes, lanes) = _size(forest), lanes_for(donors[2])
+    rival = n_rows * (7 * depth**2 if n_groups else 8 * depth)
+    if can_sweep:
+        landings = depth**2 * passes * (0.6 + lanes / 12) * (n_groups > 0)
+        if donors[2] < 3:  # such donors are near their rows
+            landings /= 5
+        elif donors[:2] == (1, 1) and lanes == 32:  # the sweep reads shared points off more quickly
+            picks = len(forest.base) * n_groups * donors[2] / (len(forest.trees.start) - 1)
+            landings = 3 * depth**2 - 2 * picks
+        rival = n_rows * (4 + nodes / 12 + landings) + 25 * nodes * depth
+    budget = (rival / nodes - 100) / (n_rows / 11 + 100)
+    return 1.3 * budget if budget > (depth / 2 if n_groups else 0.7) else 0
 
 
 def _size(forest: Forest) -> tuple[float, float]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import kernel
+from whatmatters.kernels.shap.path import gauss_legendre
 from whatmatters.kernels.shap.plan import ShapTrees
 from whatmatters.kernels.simd.lifetime import keep_until_here
 from whatmatters.kernels.simd.scalar import pointer, short_loop
@@ -18,8 +19,8 @@ class OneRow:
         sizes = (plan.n_slots + 1) // 2
         rules = np.zeros((sizes.max() + 1, 2, sizes.max()))
         for size in set(sizes.tolist()) - {0}:
-            points, weights = np.polynomial.legendre.leggauss(size)
-            rules[size, :, :size] = (points + 1) / 2, weights / 2 / divisor
+            points, weights = gauss_legendre(size)
+            rules[size, :, :size] = points, weights / divisor
         trees = np.column_stack([plan.start[:-1], plan.start[1:], plan.output, sizes])
         depth = int(plan.depth.max())
         self.given = plan.splits, trees, plan.levels, rules, inputs, columns, depth

@@ -352,3 +352,12 @@ def test_every_curve_has_a_band_that_narrows_with_the_noise(method, by):
         assert (curve["low"] < curve["effect"]).all() and (curve["effect"] < curve["high"]).all()
         widths.append((curve["high"] - curve["low"]).median())
     assert widths[0] < widths[1] / 2
+
+
+def test_a_band_holds_the_error_of_the_class_rate_which_stratified_folds_hide():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.integers(2, size=1000), "b": rng.normal(size=1000)})
+    frame["y"] = rng.random(1000) < 0.3 + 0.3 * frame["a"]
+    curve = wm.analyze(frame, "y").partial_dependence("b").to_frame()
+    of_rate = 1.96 * frame["y"].std() / 1000**0.5
+    assert (curve["high"] - curve["effect"]).min() > 0.85 * of_rate

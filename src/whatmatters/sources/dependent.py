@@ -9,7 +9,7 @@ a slope, and the slope can be had by generalised least squares.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -27,8 +27,10 @@ from whatmatters.importance.permutation.doubt import model_doubt
 from whatmatters.importance.permutation.shuffles import batches
 from whatmatters.results.importance import Importance
 from whatmatters.sources.surrogate import SurrogateSource
+from whatmatters.statistics.losses import RowLoss
+from whatmatters.statistics.metrics import Metric
 from whatmatters.statistics.moments import of_rises, pooled
-from whatmatters.statistics.replicates import Replicates, jackknife_factor
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.smoother import Filter
 from whatmatters.statistics.verdicts import Estimate
 
@@ -44,10 +46,9 @@ class DependentSource(SurrogateSource):
 
     @property
     def replicates(self) -> Replicates:
-        factor = jackknife_factor(len(self.folds))
-        if isinstance(self.models.problem.noise, SerialNoise):
-            factor *= NEIGHBOURLY
-        return Replicates([fold.engine for fold in self.folds], factor)
+        usual = super().replicates
+        is_series = isinstance(self.models.problem.noise, SerialNoise)
+        return replace(usual, factor=usual.factor * NEIGHBOURLY) if is_series else usual
 
 
 @permutation_importance.register(DependentSource)
@@ -55,7 +56,9 @@ def _from_changes(
     source: DependentSource, *, features: Features = None, groups: Grouping = None, **options: Any
 ) -> Importance:
     loss = choose_loss(source, options.get("loss"))
-    if options.get("conditional") or options.get("by") is not None or not loss.is_squared:
+    squared = loss.ratio_of if isinstance(loss, Metric) else loss  # R² is it over a constant's
+    is_plain = not options.get("conditional") and options.get("by") is None
+    if not (is_plain and isinstance(squared, RowLoss) and squared.is_squared):
         usual = permutation_importance.dispatch(SurrogateSource)
         return usual(source, features=features, groups=groups, **options)
     chosen, problem = choose_groups(source, features, groups), source.models.problem
@@ -86,13 +89,14 @@ def _from_changes(
                 else:  # a trait of the units, of which the differences within them say nothing
                     rises[g], sizes[g] = 2 * (part * (errors + part)).sum(axis=0), sizes[g].mean()
     base, constant = _power(errors) / len(cluster), float(truth.var(axis=1).sum())
-    moments = of_rises(rises, cluster, base, constant, changed=sizes.max(axis=1) > 0)
+    unit, changed = 1.0 if squared is loss else constant, sizes.max(axis=1) > 0
+    moments = of_rises(rises / unit, cluster, base / unit, constant / unit, changed)
     # The test is of the slope alone, but the variance of g is an estimate too.
     low, high = Estimate.of(
         of_rises(sizes, cluster, base, constant, moments.changed), True
     ).interval()
     size = np.where(sizes.any(axis=1), sizes.mean(axis=1), np.inf)
-    own = model_doubt(source, columns, loss, moments.mean)
+    own = model_doubt(source, columns, squared, moments.mean * unit)
     margin = np.hypot(own.margin, np.sqrt((high / size).clip(1)) - 1)
     doubt = own._replace(down=own.down * (low / size).clip(0.2, 1), margin=margin)
     centred = truth - truth.mean(axis=1)[:, None]

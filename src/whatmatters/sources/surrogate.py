@@ -20,6 +20,7 @@ from whatmatters.preparation.columns import looks_logarithmic
 from whatmatters.preparation.selection import MIN_ROWS, Selection
 from whatmatters.preparation.trials import crowds, where_trials_lie
 from whatmatters.source import Fold, Origin, Source
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.coding import Coding
@@ -52,6 +53,18 @@ class SurrogateSource(Source):
             for kind, models in tried.items()
             if models and kind not in (winner, Additive)  # which denies every interaction
         ]
+
+    @property
+    def replicates(self) -> Replicates:
+        return self._jackknife
+
+    @cached_property
+    def _jackknife(self) -> Replicates:
+        judged = [(fold.engine, fold.data.in_memory()) for fold in self.folds]
+        y = np.concatenate([rows.target for _, rows in judged])
+        fold = np.repeat(np.arange(len(judged)), [len(rows) for _, rows in judged])
+        trains = [np.flatnonzero(fold != k) for k in range(len(judged))]
+        return Replicates.jackknife([engine for engine, _ in judged]).with_level(y, trains, judged)
 
     @cached_property
     def boosted(self) -> Source:

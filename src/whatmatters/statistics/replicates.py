@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
@@ -11,8 +11,10 @@ from scipy.special import stdtrit
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import drawn
 from whatmatters.engines.base import Engine
+from whatmatters.statistics.skill import Parts
 
 _ROWS = 100_000
+_CHANCES = 500  # held-out rows that tell how sure a classifier is
 _STRATIFIED = 0.1  # of the variance that the rates would have by chance
 
 
@@ -70,6 +72,17 @@ class Replicates:
         gram = (weights - mean) @ (weights - mean).T
         quantile = float(stdtrit(gram.trace() ** 2 / np.square(gram).sum(), 0.975))
         return cls(engines, quantile * np.sqrt(mean @ mean * len(gram) / gram.trace()), quantile)
+
+    def with_level(self, y: Floats, trains: Sequence[Ints], judged: Parts) -> Replicates:
+        """The same, for a classifier with the doubt about its rates. `trains` point into `y`."""
+        predictor = self.engines[0].predictor
+        target, *others = predictor.targets
+        if others or not predictor.has_probabilities or target.classes is None:
+            return self
+        is_class = 1.0 * (y == np.arange(len(target.classes))[-len(target.outputs) :, None])
+        size = -(-_CHANCES // len(judged))
+        chances = np.hstack([e.predict(rows.draw(size, 0).table, "response") for e, rows in judged])
+        return replace(self, level=Level.of(is_class, trains, self.factor / self.quantile, chances))
 
     def error(self, estimates: Floats) -> Floats:
         """The standard error of the mean of one estimate from each model."""

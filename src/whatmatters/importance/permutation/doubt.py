@@ -8,7 +8,7 @@ from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Groups
 from whatmatters.source import Source, method
-from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.losses import Loss, RowLoss
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.verdicts import Doubt
 
@@ -35,7 +35,8 @@ def model_doubt(source: Source, groups: Groups, loss: Loss, importance: Floats) 
     size = np.where(sizes.any(axis=0), sizes.mean(axis=0), np.inf)
     margin = np.minimum(replicates.factor * np.sqrt(sizes / size).std(axis=0), 2)
     noise = (len(moves) - 1) * (moves / unit).var(axis=0).sum(axis=0).mean(axis=1) / size
-    shrinkage = np.clip(importance / unit / unit / size, 1, 2) if loss.is_squared else 1
+    is_size = loss.is_squared and isinstance(loss, RowLoss)  # in the same unit as `size`
+    shrinkage = np.clip(importance / unit / unit / size, 1, 2) if is_size else 1
     return Doubt(np.exp(-margin), _OF_ROOT * margin, shrinkage - 1 + noise)
 
 

@@ -79,23 +79,26 @@ def fit_each(
     n_threads: int,
 ) -> list[tuple[Any, Any]]:
     """What `fit_clone` gives for each split."""
-    jobs = [(estimator, table, y, params, split.train, k) for k, split in enumerate(splits, 1)]
-    return list(refit_all(_fit, jobs, n_threads, "Fitting"))
+    jobs = [(estimator, table, y, params, split.train) for split in splits]
+    fits = list(refit_all(_fit, jobs, n_threads, "Fitting"))
+    for number, (split, fit) in enumerate(zip(splits, fits, strict=True), 1):
+        if isinstance(fit, Exception):
+            raise ValueError(
+                f"The estimator could not be fitted to the {len(split.train):,} training rows of "
+                f"split {number}: {fit}"
+            ) from fit
+    return fits
 
 
-def _fit(
-    estimator: Any, table: Table, y: Any, params: Mapping[str, Any], rows: Ints, number: int
-) -> tuple[Any, Any]:
+def _fit(estimator: Any, table: Table, y: Any, params: Mapping[str, Any], rows: Ints) -> Any:
+    """An error is returned, so that the first split's is told whichever thread fails first."""
     from sklearn.utils import _safe_indexing
 
     own = table.take(rows), _safe_indexing(y, rows), params_of(params, rows, len(table))
     try:
         return fit_clone(estimator, *own)
     except Exception as error:  # each library has exceptions of its own
-        raise ValueError(
-            f"The estimator could not be fitted to the {len(rows):,} training rows of split "
-            f"{number}: {error}"
-        ) from error
+        return error
 
 
 def allow_new_levels(estimator: Any) -> bool:

@@ -11,16 +11,14 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import Task, find
-from whatmatters.arrays import Floats, Ints, from_tensor
+from whatmatters.arrays import Floats, from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.partitions import is_partitioned
 from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Sample
 from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
-from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import EngineName, choose_engine
 from whatmatters.engines.mean import MeanEngine
 from whatmatters.engines.view import View
@@ -38,13 +36,12 @@ from whatmatters.sources.cross.splits import Rows, Split, make_plan
 from whatmatters.sources.dependent import NEIGHBOURLY
 from whatmatters.sources.given import Given, Takes, given_rows, without
 from whatmatters.sources.model import checked_loss, predictor_for
-from whatmatters.statistics.replicates import Level, Replicates
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.folds import deal
 from whatmatters.text import quoted
 
 _AVERAGED = 50  # models behind a curve
 _RUN = 1 << 16
-_CHANCES = 500  # held-out rows that tell how sure a classifier is
 _PARTS = 5  # of a lone split's training rows
 
 
@@ -136,7 +133,8 @@ def cross_source(
     told = slice(count, None) if is_lone else slice(_AVERAGED)
     if count > _AVERAGED:
         notes.append(f"Curves are the mean of the first {_AVERAGED} of the {count:,} models.")
-    spread = _spread(engines[told], [split.train for split in splits[told]], data, folds)
+    trains, judged = [split.train for split in splits[told]], [(f.engine, f.data) for f in folds]
+    spread = Replicates.of_splits(engines[told], trains).with_level(data.target, trains, judged)
     series = None
     if (found := plan.series) and found.noise and found.order is not None:
         series = Series(tied.take(found.order), found.noise, targets[0].classes is not None)
@@ -165,20 +163,6 @@ def cross_source(
         snapshot=snapshot,
         n_threads=n_threads,
         seed=seed,
-    )
-
-
-def _spread(
-    engines: Sequence[Engine], trains: Sequence[Ints], data: Sample, folds: Sequence[Fold]
-) -> Replicates:
-    spread, (target, *others) = Replicates.of_splits(engines, trains), engines[0].predictor.targets
-    if others or not engines[0].predictor.has_probabilities or target.classes is None:
-        return spread
-    is_class = 1.0 * (data.target == np.arange(len(target.classes))[-len(target.outputs) :, None])
-    size = -(-_CHANCES // len(folds))
-    chances = np.hstack([f.engine.predict(f.data.draw(size, 0).table, "response") for f in folds])
-    return replace(
-        spread, level=Level.of(is_class, trains, spread.factor / spread.quantile, chances)
     )
 
 

@@ -1,4 +1,4 @@
-"""docs/reference.md is the docstrings. `python -m tests.test_reference` rewrites it."""
+"""docs/reference.md is a digest of the docstrings. `python -m tests.test_reference` rewrites it."""
 
 import inspect
 import re
@@ -7,25 +7,27 @@ from pathlib import Path
 import whatmatters as wm
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+OPENING = """# Reference
+
+This lists every public call. `help(wm.explain)`, `help(ex.shap)` and so on describe each argument
+and attribute. `ex` is what `explain`, `cross_explain` or `analyze` returns."""
+RESULTS = """## Results and errors
+
+Where a result is a table, `to_frame()` gives it as a pandas frame, and `plot` draws it and returns
+the axes. A ranking also has `top(n)`, `result[features]` and `"age" in result`."""
 
 
-def wraps(head):
-    """Whether a parameter's first line is already its description, and not its type."""
-    return len(head) > 78 or head.endswith(".")
+def plain(text):
+    return " ".join(text.replace("``", "`").split())
 
 
-def kind(cls):
-    """A class, with a line for each of its calls that has no entry of its own."""
-    lines = [f"## wm.{cls.__name__}", "", *prose(cls), ""]
-    for name, member in inspect.getmembers_static(cls):
-        function = getattr(member, "fget", getattr(member, "func", member))
-        own = cls is not wm.Explanation or not inspect.isfunction(member)
-        if own and name[0] != "_" and inspect.isfunction(function) and function.__doc__:
-            summary = function.__doc__.partition("\n")[0].replace("``", "`")
-            lines.append(
-                f"- `{name}{arguments(member, 1) if function is member else ''}`: {summary}"
-            )
-    return "\n".join(lines).strip()
+def summary(documented):
+    return plain(inspect.getdoc(documented).partition("\n")[0])
+
+
+def section(documented, heading):
+    found = re.search(rf"^{heading}\n-+\n(.*?)(?:\n\n|\Z)", inspect.getdoc(documented), re.S | re.M)
+    return found[1] if found else ""
 
 
 def arguments(function, skipped):
@@ -33,44 +35,63 @@ def arguments(function, skipped):
     return inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
 
 
-def prose(documented):
-    text = inspect.getdoc(documented).partition("\nExamples\n")[0].strip().replace("``", "`")
-    summary, *sections = re.split(r"\n(\w[\w ]*)\n-{3,}\n", text)
-    lines = [summary.strip()]
-    for heading, body in zip(sections[::2], sections[1::2], strict=True):
-        items = [item.split("\n") for item in re.split(r"\n(?=\S)", body.strip())]
-        lines += ["", f"**{heading}**", ""]
-        for head, *rest in items:
-            stop = "." * bool(rest and not wraps(head))
-            lines.append(" ".join([f"- {head}{stop}", *map(str.strip, rest)]))
-    return lines
+def returns(function):
+    """The result's class and its columns."""
+    head, *rest = re.split(r"\n +", section(function, "Returns"))
+    if not head:
+        return ""
+    text = plain(f"{head}. {' '.join(rest)}" if rest else head).removesuffix(".")
+    return f"\n  *Returns:* {text.replace('. With the', ', with the')}."
 
 
 def entry(title, function):
-    call = f"`{title}{arguments(function, int(title.startswith('ex.')))}`"
-    return "\n".join([f"## {title}", "", call, "", *prose(function)])
+    call = f"{title}{arguments(function, int(title.startswith('ex.')))}"
+    return f"- `{call}`\n  {summary(function)}{returns(function)}"
+
+
+def members(cls):
+    """A line for each attribute and method, but for those that are described elsewhere."""
+    for attribute in filter(None, re.split(r"\n(?=\S)", section(cls, "Attributes"))):
+        names, _, meaning = plain(attribute).partition(" : ")
+        yield f"`{names}`: {meaning[0].upper()}{meaning[1:]}"
+    for name, member in inspect.getmembers_static(cls):
+        function = getattr(member, "fget", getattr(member, "func", member))
+        if name[0] == "_" or not inspect.isfunction(function) or not function.__doc__:
+            continue
+        if function is not member:
+            yield f"`{name}`: {summary(function)}"
+        elif cls is not wm.Explanation:
+            call = name + str(arguments(member, 1))
+            if call != "to_frame()":
+                yield f"`{call}`" + ("" if name in ("plot", "top") else f": {summary(member)}")
+
+
+def kind(cls):
+    return "\n  - ".join([f"- **`wm.{cls.__name__}`**: {summary(cls)}", *members(cls)])
 
 
 def reference():
-    calls = {f"wm.{name}": getattr(wm, name) for name in wm.__all__ if name.islower()}
-    calls |= {
+    functions = {f"wm.{name}": getattr(wm, name) for name in wm.__all__ if name.islower()}
+    functions |= {
+        f"wm.sklearn.{name}": getattr(wm.sklearn, name)
+        for name in ("permutation_importance", "partial_dependence")
+    }
+    functions["wm.optuna.ImportanceEvaluator"] = wm.optuna.ImportanceEvaluator
+    methods = {
         f"ex.{name}": method
         for name, method in vars(wm.Explanation).items()
         if inspect.isfunction(method) and not name.startswith("_")
     }
-    calls |= {
-        f"wm.sklearn.{name}": getattr(wm.sklearn, name)
-        for name in ("permutation_importance", "partial_dependence")
-    }
-    calls["wm.optuna.ImportanceEvaluator"] = wm.optuna.ImportanceEvaluator
-    results = [getattr(wm, name) for name in wm.__all__ if not name.islower()]
-    opening = (
-        "# Reference\n\nMade from the docstrings. `ex` is what `explain` or `analyze` returns."
-    )
-    return (
-        "\n\n".join([opening, *(entry(*call) for call in calls.items()), *map(kind, results)])
-        + "\n"
-    )
+    parts = [
+        OPENING,
+        "## Functions",
+        "\n".join(entry(*one) for one in functions.items()),
+        "## Methods",
+        "\n".join(entry(*one) for one in methods.items()),
+        RESULTS,
+        "\n".join(kind(getattr(wm, name)) for name in wm.__all__ if not name.islower()),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
 def test_the_reference_is_up_to_date():

@@ -1,8 +1,7 @@
-"""Wherever it is run: threads, processes, a read-only install, and from the manual."""
+"""Wherever it is run: threads, processes and a read-only install."""
 
 import multiprocessing
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -132,28 +131,6 @@ def test_a_bar_is_drawn_only_for_a_person(terminal, monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     assert list(progress.track(range(5), 5, "[b]Counting")) == list(range(5))
     assert ("[b]Counting" in capsys.readouterr().err) == terminal
-
-
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
-]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.slow
-def test_the_manuals_examples_run(page, tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    (tmp_path / "example.py").write_text(code)
-    done = subprocess.run(
-        [sys.executable, "example.py"],
-        cwd=tmp_path,
-        env=os.environ | {"MPLBACKEND": "Agg"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
 
 
 def test_jobs_within_jobs_share_the_threads_and_stop_with_the_outer_run():

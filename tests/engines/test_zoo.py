@@ -1,10 +1,6 @@
-"""Every model in the zoo, through the public interface.
-
-``python -m tests.engines.test_zoo`` writes the table of supported models in docs/models.md.
-"""
+"""Every model in the zoo, through the public interface."""
 
 import re
-from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,23 +13,13 @@ from tests import zoo
 from tests.walk import case_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
-TABLE = re.compile(
-    r"(?<=<!-- generated: python -m tests.engines.test_zoo -->\n).*(?=<!-- end -->)", re.S
-)
-FAMILIES = {
-    "sk": "scikit-learn trees and ensembles",
-    "hgb": "HistGradientBoosting",
-    "xgb": "XGBoost",
-    "lgb": "LightGBM",
-    "cat": "CatBoost",
-    "wrap": "Pipelines and wrappers",
-    "linear": "Linear models",
-    "net": "Networks",
-    "kernel": "Kernel machines",
-    "ebm": "Explainable boosting",
-    "combined": "CatBoost's combined categories",
-    "steps": "Other steps",
-    "stack": "Stacks and votes",
+LIBRARIES = {
+    "scikit-learn": ("sk", "hgb", "linear", "net", "kernel", "stack"),
+    "XGBoost": ("xgb",),
+    "LightGBM": ("lgb",),
+    "CatBoost": ("cat", "combined"),
+    "interpret": ("ebm",),
+    "Wrappers": ("wrap", "steps"),
 }
 
 
@@ -41,30 +27,6 @@ FAMILIES = {
 def explained(name):
     case = case_of(name)
     return wm.explain(case.model, case.X, case.y, n_jobs=1)
-
-
-def table():
-    read, others = defaultdict(list), []
-    for name in zoo.CASES:
-        (family, _, words), ex = name.partition("_"), explained(name)
-        words = words.replace("_", " ")
-        if ex.engine != "predict":
-            read[FAMILIES[family], ex.engine].append(words)
-        else:
-            reason = re.sub(r" by up to .*", ".", ex.engine_reason)  # figures vary with the machine
-            others.append(f"| {FAMILIES[family]} | {words} | {reason} |")
-    lines = [
-        f"Of {len(zoo.CASES)} test models, {len(zoo.CASES) - len(others)} run on a fast engine.",
-        "",
-        "| Family | Engine | Cases |",
-        "|---|---|---|",
-        *(f"| {' | '.join(key)} | {', '.join(sorted(cases))} |" for key, cases in read.items()),
-        "",
-        "| Family | Case on the predict engine | Reason given |",
-        "|---|---|---|",
-        *others,
-    ]
-    return "\n".join(lines) + "\n"
 
 
 @pytest.mark.parametrize("name", zoo.CASES)
@@ -90,12 +52,8 @@ def test_nine_in_ten_models_of_trees_run_on_their_engine():
     assert engines.count("trees") >= 0.9 * len(engines)
 
 
-def test_the_table_of_supported_models_is_current():
+def test_the_table_of_supported_models_has_each_librarys_engines():
     # It skips unless every library is new enough for every case.
-    assert TABLE.search(PAGE.read_text("utf-8"))[0] == table(), (
-        "run python -m tests.engines.test_zoo"
-    )
-
-
-if __name__ == "__main__":
-    PAGE.write_text(TABLE.sub(lambda _: table(), PAGE.read_text("utf-8")), "utf-8")
+    library = {family: name for name, families in LIBRARIES.items() for family in families}
+    tested = {(library[name.partition("_")[0]], explained(name).engine) for name in zoo.CASES}
+    assert set(re.findall(r"^\| (\S+) \| `(\w+)` \|", PAGE.read_text("utf-8"), re.M)) == tested

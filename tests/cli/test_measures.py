@@ -136,6 +136,29 @@ def test_all_suggested_groups_can_be_pasted_together(run, tmp_path):
 
 
 @pytest.mark.slow
+def test_parameters_with_one_parent_are_suggested_as_one_group(run, tmp_path):
+    rng = np.random.default_rng(0)
+    kind, (a, b) = rng.choice(["p", "q"], 120), rng.random((2, 120))
+    trials = {"params_a": np.where(kind == "p", a, np.nan), "params_kind": kind}
+    trials |= {"params_b": np.where(kind == "q", b, np.nan), "value": np.where(kind == "p", a, -b)}
+    pd.DataFrame({"number": range(120), **trials, "state": "COMPLETE"}).to_csv(tmp_path / "t.csv")
+    suggested = re.findall(r"\((--group .*?)\)", run("t.csv", "--no-report").out)
+    assert suggested == ["--group a+2_more=a,b,kind"] * 2
+    assert run("t.csv", "--no-report", *shlex.split(" ".join(suggested))).status == 0
+
+
+@pytest.mark.slow
+def test_shap_of_a_wide_gaussian_process_comes_from_trees_beside_it(run, tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).random((400, 10))).add_prefix("x")
+    rows["y"] = np.sin(5 * rows.x0 * rows.x1) + 2 * rows.x2
+    assert "Gaussian process" in wm.analyze(rows, "y").engine_reason
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    out = run("rows.csv", "-t", "y", "--measure", "shap", "--no-report").out
+    assert "boosted trees, fitted beside" in out
+    assert re.findall(r"^(x\d) ", out, re.M)[0] == "x2"
+
+
+@pytest.mark.slow
 def test_the_ranking_leads_with_shares_and_plain_words(run, sources):
     out = run(*sources["table"], "--no-report").out
     assert out.startswith("What matters for y: good fit\nThe model beats a constant guess")

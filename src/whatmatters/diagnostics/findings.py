@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -222,7 +222,8 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
 
 def _as_one(members: list[str], automatic: bool = False) -> str:
     """Each group is named after its members, so that several suggestions can be used together."""
-    label = "+".join(members).replace("=", " ")
+    first, *rest = members
+    label = f"{first}+{f'{len(rest)}_more' if rest[1:] else rest[0]}".replace("=", " ")
     typed = ",".join(f'"{name}"' if "," in name else name for name in members)
     how = by_option("--group", "auto" if automatic else f"{label}={typed}")
     return f"Judge them as one group{how}, not by their separate ranks."
@@ -239,8 +240,18 @@ def _switched(source: Source) -> Iterator[Finding]:
             "low",
             f"{quoted(name)} is in use only for some values of {listed(parents)}, so they can "
             "share the credit.",
-            _as_one([name, *parents]),
+            _as_one(_family(name, {child: own.parents for child, own in conditions.items()})),
         )
+
+
+def _family(name: str, parents: Mapping[str, Iterable[str]]) -> list[str]:
+    """All that conditions tie to a parameter, since a parent can be in only one group."""
+    family = {name}
+    for _ in parents:
+        for child, own in parents.items():
+            if family & (tied := {child, *own}):
+                family |= tied
+    return sorted(family)
 
 
 def _interactions(source: Source) -> Iterator[Finding]:

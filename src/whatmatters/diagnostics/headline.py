@@ -14,7 +14,7 @@ import pandas as pd
 from whatmatters.arguments import as_list, choose, match_name
 from whatmatters.diagnostics.evidence import ranking
 from whatmatters.errors import Unavailable
-from whatmatters.importance.compare import quick_for_shap, whose
+from whatmatters.importance.compare import quick_for_shap, tries_coalitions, whose
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping, choose_groups
@@ -32,7 +32,7 @@ Measure = Literal[
 Headline = Callable[[Source], Importance]
 Groups = dict[str, list[str]]
 
-_SHAP_ROWS, _SLOW_SHAP_ROWS = 10_000, 100
+_SHAP_ROWS, _COALITION_ROWS, _CALLED_ROWS = 10_000, 300, 100
 
 
 def headline(measure: Measure = "permutation", groups: Grouping = None) -> Headline:
@@ -108,7 +108,8 @@ def _impurity(source: Source, groups: Groups | None) -> Importance:
 
 def _shap(source: Source, groups: Groups | None) -> Importance:
     quick = quick_for_shap(source)
-    n_rows = _SLOW_SHAP_ROWS if quick.engine.calls_model else _SHAP_ROWS
+    n_rows = _COALITION_ROWS if tries_coalitions(quick) else _SHAP_ROWS
+    n_rows = _CALLED_ROWS if quick.engine.calls_model else n_rows
     grouped: Any = {"groups": groups} if groups else {}
     found = shap(quick, max_rows=n_rows, keep_values=False, **grouped)
     result = Importance(

@@ -24,7 +24,7 @@ MeasureName = Literal[
 ]
 Measured = tuple[pd.Series, Any, str]  # values by feature, their result, and their unit
 
-_SHAP_STEPS = 1 << 25
+_SHAP_STEPS, _COMPILED_SHAP_STEPS = 1 << 25, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,19 @@ def compared(
     return Comparison(table=table, fit=source.fit, notes=tuple(notes), measures=about)
 
 
+def tries_coalitions(source: Source) -> bool:
+    """Whether its SHAP values have no closed form, as for kernels, networks and functions."""
+    return source.engine.affordable_rows(1000) < 1000
+
+
 def quick_for_shap(source: Source) -> Source:
     """The source itself, or trees beside a surrogate whose own values would take many seconds."""
-    if not source.origin.is_surrogate or not source.engine.calls_model:
+    if not source.origin.is_surrogate or not tries_coalitions(source):
         return source
     n_rows = len(source.data)
+    most = _SHAP_STEPS if source.engine.calls_model else _COMPILED_SHAP_STEPS
     # Rows times background rows times coalitions, each set against every row by a kernel.
-    if (min(n_rows, 100) ** 2 * n_rows) << len(source.features) <= _SHAP_STEPS:
+    if (min(n_rows, 100) ** 2 * n_rows) << len(source.features) <= most:
         return source
     try:
         return as_trees(source)

@@ -21,7 +21,7 @@ from whatmatters.errors import TooFewRows
 from whatmatters.preparation import columns as screening
 from whatmatters.results.findings import Finding
 from whatmatters.surrogate.scale import TargetScale
-from whatmatters.text import listed, option
+from whatmatters.text import commanded, listed, option
 
 MIN_ROWS = 10
 
@@ -89,6 +89,7 @@ class Selection:
                 f"{self.name!r}, and at least {n_rows} are needed."
                 + f" Left out: {reasons}." * bool(reasons)
                 + " Collect more; 30 give a first answer."
+                + " Until then, advise() shows the best." * bool(self.study and not commanded())
             )
         if screening.is_constant(values):
             raise ValueError(

@@ -54,7 +54,7 @@ class Study:
 
     @cached_property
     def inputs(self) -> pd.DataFrame:
-        """The parameters as a model needs them: choices are categories, and a gap means unused."""
+        """The parameters for a model: choices are categories, and unused ones are missing."""
         inputs = self.trials[self.parameters].copy()
         for name, distribution in self.distributions.items():
             if distribution.choices is not None:

@@ -139,10 +139,10 @@ class Source(ABC):
             return recalibrated(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
         return self.made_finite(loss)
 
-    def made_finite(self, loss: Loss) -> Loss:
+    def made_finite(self, loss: Loss, folds: Sequence[Fold] = ()) -> Loss:
         """A surrogate's predictions below 0 are our doing. Those of the user's model are not."""
         if self.origin.is_surrogate and loss.name in LOGARITHMIC and not self.is_classifier:
-            return floored(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
+            return floored(loss, [(f.engine, f.data) for f in folds or self.scored], self.seed)
         return loss
 
     @cached_property

@@ -1,5 +1,7 @@
 """Losses that need positive predictions, on a surrogate."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +48,12 @@ def test_the_loss_may_be_named_in_the_call_and_the_counts_may_be_few():
     assert list(found.top(2)) == ["strong", "weak"]
     few = wm.analyze(rows.assign(y=rows["y"].clip(upper=3)), "y", loss="poisson_deviance")
     assert list(few.drop_column_importance().top(2)) == ["strong", "weak"]
+
+
+def test_eight_runs_of_counts_are_judged_by_their_own_least_squares():
+    runs = pd.DataFrame(product([0, 1], repeat=3), columns=["a", "b", "c"])
+    ex = wm.analyze(runs.assign(y=[0, 0, 3, 2, 19, 21, 25, 24]), "y", loss="poisson_deviance")
+    assert list(ex.permutation_importance().top(2)) == ["a", "b"] and ex.fit.score > 0.8
 
 
 def test_log_loss_is_finite_where_the_classes_part_cleanly():

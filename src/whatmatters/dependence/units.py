@@ -46,12 +46,19 @@ def find_units(look: Look) -> Dependence | None:
         replicates = len(fixed) == len(look.features) and not is_label
         if replicates and not _same_target(look, unit):
             continue
-        if unit.max() + 1 >= MIN_UNITS:
+        if unit.max() + 1 >= MIN_UNITS and (is_label or not _is_usual_value(unit, len(keys))):
             found.append((unit.max(), not is_label, keys, fixed, least, unit))
     for *_, keys, fixed, least, unit in sorted(found, key=lambda each: each[:4]):
         if (share := shared(look, unit, fixed)) >= least:
             return _units(look, keys, fixed, share)
     return None
+
+
+def _is_usual_value(unit: Ints, n_keys: int) -> bool:
+    """Whether rows agree only in a few values, such as zeros, or in one that very many have."""
+    sizes = np.bincount(unit)
+    has_giant = sizes.max() > max(0.1 * len(unit), 5 * sizes.mean())
+    return bool(np.count_nonzero(sizes > 1) < MIN_UNITS or (n_keys > 1 and has_giant))
 
 
 def _units(look: Look, keys: list[int], fixed: list[int], share: float) -> Dependence:

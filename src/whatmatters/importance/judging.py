@@ -62,7 +62,7 @@ def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
     chosen = as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
     if isinstance(chosen, Ndcg):  # clusters that we found are no queries
         chosen.within(source.data.draw(2, 0).cluster)
-    return source.made_finite(chosen)
+    return source.made_finite(chosen, folds)
 
 
 def with_verdicts(

@@ -49,12 +49,18 @@ Recipe = Literal["tunny"]
 
 
 def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Explanation, P], T]:
+    form = signature(method)
+
     @wraps(method, updated=())
     def ask(self: Explanation, /, *args: P.args, **kwargs: P.kwargs) -> T:
         source = source_of(self)
+        try:  # here, or the error would name whichever private function serves this source
+            call = form.bind(source, *args, **kwargs)
+        except TypeError as error:
+            names = ", ".join(f"{name}=" for name in list(form.parameters)[1:]) or "nothing"
+            raise TypeError(f"{ask.__name__}(): {error}. It takes {names}.") from None
         if source.dummies is None:
             return method(source, *args, **kwargs)
-        call = signature(method).bind(source, *args, **kwargs)
         for name in call.arguments.keys() & {"features", "feature", "other", "by"}:
             if name != "by" or isinstance(call.arguments[name], str):  # it may be labels
                 call.arguments[name] = source.named(call.arguments[name])

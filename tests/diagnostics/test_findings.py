@@ -99,7 +99,7 @@ def test_a_leak_suspends_the_advice_to_leave_out_a_memorised_feature(X, rng):
         return ex.findings().table.set_index("kind")["advice"]["memorised"]
 
     assert "leave" in advice(X)
-    assert advice(X.assign(leak=y), max_features=1).startswith("Settle the suspected leak")
+    assert advice(X.assign(leak=y), max_features=1).startswith("Resolve the suspected leak")
 
 
 def test_a_study_has_no_leak_but_may_be_crowded():

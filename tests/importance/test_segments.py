@@ -236,3 +236,10 @@ def test_shuffling_within_the_true_classes_is_refused_and_shap_is_not():
     with pytest.raises(ValueError, match="gives the target away"):
         ex.permutation_importance(by=np.where(y, "yes", "no"))
     assert set(ex.shap(by=y).to_frame()["by"]) == {0, 1}
+
+
+def test_an_option_without_its_name_is_told_by_the_public_method():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    ex = wm.cross_explain(ExtraTreesRegressor(3), X, X[:, 0])
+    with pytest.raises(TypeError, match=r"^permutation_importance\(\): too many .* features="):
+        ex.permutation_importance("x0")

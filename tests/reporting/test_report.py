@@ -83,7 +83,9 @@ def test_only_curves_that_leave_the_data_are_marked(pages):
 @pytest.mark.slow
 def test_penguins_that_do_not_exist_are_called_made_up(pages):
     text = text_of(pages["penguins"])
-    assert re.search("no Gentoo at [a-zA-Z ]*Torgersen: that chance comes from made-up rows", text)
+    assert re.search(
+        "no Gentoo at [a-zA-Z ]*Torgersen: that probability comes from made-up rows", text
+    )
     assert all(f"{name} is likelier if" in text for name in ("Adelie", "Chinstrap", "Gentoo"))
     assert re.search(r"Adelie is likelier if bill_length_mm is 3\d", text)
     views = {f"species-{view}.csv" for view in ("logit", "rows", "conditional", "classes")}

@@ -25,7 +25,7 @@ from whatmatters.kernels.swap import (
     walk,
 )
 
-_BLOCK_VALUES = 1 << 16  # handed on at once, so that links and losses stay in the cache too
+BLOCK_VALUES = 1 << 18  # handed on at once: few calls, and links and losses stay in the cache
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C
 
 Sweeps = list[tuple[sweep.Plan, landings.Routes]]
@@ -79,7 +79,7 @@ class Swapper(ABC):
     ) -> Iterator[tuple[slice, Floats]]:
         n_donors = self.index.shape[2]
         size = len(own) * n_rows * n_donors
-        step = max(1, _BLOCK_VALUES // size)
+        step = max(1, BLOCK_VALUES // size)
         for g in range(0, len(self.numbers), step):
             numbers = self.numbers[g : g + step]
             out = np.empty(len(numbers) * size + 8)[:-8].reshape(len(own), -1, n_rows, n_donors)

@@ -9,7 +9,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots, by_splits
-from whatmatters.engines.trees.swappers import Swapper
+from whatmatters.engines.trees.swappers import BLOCK_VALUES, Swapper
 from whatmatters.kernels.memory import aligned, plain
 from whatmatters.kernels.simd.halves import STRIP
 from whatmatters.kernels.swap import sweep, trace
@@ -83,7 +83,8 @@ class Tracer(Swapper):
         self.index, self.first_donor = plain(self.index, np.intp), 0 if same else self.rows.size
 
     def _make_room(self) -> tuple[Any, ...]:
-        change = aligned(len(self.forest.base) * self.height * self.index.shape[2], np.int64)
+        size = len(self.forest.base) * self.height * self.index.shape[2]
+        change = aligned(min(size * len(self.numbers), max(size, BLOCK_VALUES)), np.int64)
         by_set = [sets(p.shared + int(np.diff(p.first_narrowing).max())) for p in self.programs]
         return change, by_set, aligned((self.spots.width, 2, STRIP), np.int32, clear=False)
 
@@ -93,20 +94,9 @@ class Tracer(Swapper):
             trace.add_own(trees, program, keys, first, n_rows, by_set, scratch[1], own)
 
     def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None:
-        forest, spots, (change, sets_of, curves) = self.forest, self.spots, room
-        for g, group in enumerate(numbers.tolist()):
-            index = self.index[group - 1 if len(self.index) > 1 else 0] if group else None
-            for program, by_set in zip(self.programs, sets_of, strict=True) if group else ():
-                trace.add_changes(
-                    program,
-                    group,
-                    spots.sizes,
-                    spots.of_point,
-                    (first, self.first_donor),
-                    index,
-                    by_set,
-                    curves,
-                    out.shape[2],
-                    change,
-                )
-            trace.settle(own, change, forest.scaling, forest.base, g, out)
+        spots, firsts, (change, sets_of, curves) = self.spots, (first, self.first_donor), room
+        change = change[: out.size].reshape(out.shape)
+        for program, by_set in zip(self.programs, sets_of, strict=True):
+            given = numbers, spots.sizes, spots.of_point, firsts, self.index
+            trace.add_changes(program, *given, by_set, curves, change)
+        trace.settle(own, change, self.forest.scaling, self.forest.base, out)

@@ -216,39 +216,53 @@ def add_own(
 @kernel
 def add_changes(
     program: Program,
-    group: int,
+    groups: Ints,
     sizes: Ints,
     spots: Ints,
     firsts: tuple[int, int],
     index: Ints,
     by_set: Ints,
     room: Ints,
-    n_rows: int,
     change: Ints,
 ) -> None:
-    """After `add_own`, add to `change`, which is (outputs, `n_rows`, donors) laid flat.
+    """After `add_own`, add to `change`, (outputs, `groups`, rows, donors).
 
     `spots` is (groups + 1, points), where `firsts` are the block's first row and the first donor.
-    `index` is (all rows or 1, donors), and `room` is (spots, 2, STRIP).
+    `index` is (groups or 1, all rows or 1, donors), and `room` is (spots, 2, STRIP).
     """
-    sets, curves, shift, n_donors = pointer(by_set), pointer(room), program.shift, index.shape[1]
-    own, theirs = shifted(pointer(spots[group]), firsts[0]), pointer(spots[group, firsts[1] :])
-    _narrow(program, group, sets)
-    for k in range(len(program.constant)):
-        key = (k * len(sizes) + group) * program.width
-        if program.first_event[key] == program.first_event[key + sizes[group]]:
+    n_outputs, _, n_rows, _ = change.shape
+    for g, group in enumerate(groups):
+        if not group:
             continue
-        for top in range(0, n_rows, STRIP):
-            _climb(program, key, sizes[group], shifted(sets, top // 64), curves)
-            for row in range(top, min(top + STRIP, n_rows)):
-                curve = shifted(curves, row - top)
-                out = shifted(pointer(change), (k * n_rows + row) * n_donors)
-                donors = shifted(pointer(index), (firsts[0] + row) * n_donors * (len(index) > 1))
-                low, high = curve[2 * STRIP * own[row]], curve[2 * STRIP * own[row] + STRIP]
-                for r in range(n_donors):
-                    short_loop()
-                    at = 2 * STRIP * theirs[donors[r]]
-                    out[r] += _whole(curve[at] - low, curve[at + STRIP] - high, shift)
+        _narrow(program, group, pointer(by_set))
+        theirs, own = pointer(spots[group, firsts[1] :]), pointer(spots[group, firsts[0] :])
+        donors = index[group - 1 if len(index) > 1 else 0]
+        donors = donors[firsts[0] :] if len(donors) > 1 else donors
+        for k in range(n_outputs):
+            key = (k * len(sizes) + group) * program.width
+            if program.first_event[key] == program.first_event[key + sizes[group]]:
+                continue
+            for top in range(0, n_rows, STRIP):
+                _climb(
+                    program, key, sizes[group], shifted(pointer(by_set), top // 64), pointer(room)
+                )
+                _read_off(pointer(room), program.shift, own, theirs, donors, top, change[k, g])
+
+
+@inline
+def _read_off(
+    curves: Any, shift: int, own: Any, theirs: Any, donors: Ints, top: int, out: Ints
+) -> None:
+    """For the strip from `top`: each donor's spot less the row's own."""
+    n_rows, n_donors = out.shape
+    for row in range(top, min(top + STRIP, n_rows)):
+        curve, sums = shifted(curves, row - top), shifted(pointer(out), row * n_donors)
+        chosen = shifted(pointer(donors), row * n_donors * (len(donors) > 1))
+        low, high = curve[2 * STRIP * own[row]], curve[2 * STRIP * own[row] + STRIP]
+        for r in range(n_donors):
+            short_loop()
+            at = 2 * STRIP * theirs[chosen[r]]
+            sums[r] += _whole(curve[at] - low, curve[at + STRIP] - high, shift)
 
 
 @inline
@@ -259,17 +273,17 @@ def _whole(low: int, high: int, shift: int) -> Any:
 
 @kernel
 def settle(
-    own: Ints, change: Ints, scaling: tuple[float, float], base: Floats, g: int, out: Floats
+    own: Ints, change: Ints, scaling: tuple[float, float], base: Floats, out: Floats
 ) -> None:
-    """Write `own` plus `change` to `out[:, g]`, and clear `change`."""
-    n_outputs, _, n_rows, n_donors = out.shape
-    (unit, divisor), size = scaling, n_rows * n_donors
+    """Write `own` plus `change` to `out`, and clear `change`."""
+    (n_outputs, n_groups, n_rows, n_donors), (unit, divisor) = out.shape, scaling
     for k in range(n_outputs):
-        sums, floats, offset = shifted(pointer(change), k * size), pointer(out[k, g]), base[k]
-        for row in range(n_rows):
-            mine = pointer(own[k])[row]
-            for cell in range(row * n_donors, (row + 1) * n_donors):
-                short_loop()
-                sums[cell] += mine
-        for cell in range(size):
-            floats[cell], sums[cell] = sums[cell] * unit / divisor + offset, 0
+        for g in range(n_groups):
+            sums, floats, offset = pointer(change[k, g]), pointer(out[k, g]), base[k]
+            for row in range(n_rows):
+                mine = pointer(own[k])[row]
+                for cell in range(row * n_donors, (row + 1) * n_donors):
+                    short_loop()
+                    sums[cell] += mine
+            for cell in range(n_rows * n_donors):
+                floats[cell], sums[cell] = sums[cell] * unit / divisor + offset, 0

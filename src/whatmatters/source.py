@@ -25,6 +25,7 @@ from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.recalibration import recalibrated
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
+from whatmatters.statistics.survey import Survey
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", covariant=True)
+
+_PASSING = ("yardstick", "survey")  # left out of a pickle: one may hold closures, one is large
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +92,7 @@ class Source(ABC):
         self.roster = self.roster or Roster.of(self.data)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loss may hold closures, and is quickly made again."""
-        return {name: value for name, value in vars(self).items() if name != "yardstick"}
+        return {name: value for name, value in vars(self).items() if name not in _PASSING}
 
     @abstractmethod
     def _make_engine(self) -> Engine: ...
@@ -131,12 +133,16 @@ class Source(ABC):
         return ()
 
     @cached_property
+    def survey(self) -> Survey:
+        return Survey([(fold.engine, fold.data) for fold in self.scored], self.seed)
+
+    @cached_property
     def yardstick(self) -> Loss:
         """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
         predictor = self.scored[0].engine.predictor
         loss = as_loss(self.loss, predictor, self.scored[0].data)
         if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
-            return recalibrated(loss, [(fold.engine, fold.data) for fold in self.scored], self.seed)
+            return recalibrated(loss, self.survey)
         return self.made_finite(loss)
 
     def made_finite(self, loss: Loss, folds: Sequence[Fold] = ()) -> Loss:
@@ -150,10 +156,8 @@ class Source(ABC):
         """How well the folds' models predict their rows; None without y."""
         if not self.data.has_truth:
             return None
-        parts = [(fold.engine, fold.data) for fold in self.scored]
-        score, kind = skill(parts, self.yardstick, self.seed)
-        n_rows = sum(len(fold.data) for fold in self.scored)
-        return Fit(score, n_rows, self.is_classifier, self.dropped, kind)
+        score, kind = skill(self.survey, self.yardstick)
+        return Fit(score, self.survey.n_rows, self.is_classifier, self.dropped, kind)
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -10,10 +10,8 @@ from whatmatters.results.findings import Finding
 from whatmatters.source import Source
 from whatmatters.statistics.losses import mean
 from whatmatters.statistics.recalibration import Recalibrated, corrections
-from whatmatters.statistics.skill import Parts, gather
 from whatmatters.text import number, option, percent, quoted, value_texts
 
-_ROWS = 100_000
 _ERRORS = 4  # standard errors between the means
 _FAR = 0.25  # of the target's standard deviation, or of its mean under a deviance
 _OF_MEANS = (None, "poisson_deviance", "gamma_deviance", "tweedie_deviance")
@@ -22,17 +20,16 @@ _OF_MEANS = (None, "poisson_deviance", "gamma_deviance", "tweedie_deviance")
 def miscalibrated(source: Source) -> Iterator[Finding]:
     if source.fit is None or source.origin.is_surrogate:
         return
-    parts = [(fold.engine, fold.data) for fold in source.folds]
-    predictor = parts[0][0].predictor
+    predictor = source.scored[0].engine.predictor
     if predictor.has_probabilities:
-        yield from _probabilities(source, parts)
+        yield from _probabilities(source)
     elif not predictor.is_classifier and predictor.objective.loss in _OF_MEANS:
-        yield from _means(source, parts)
+        yield from _means(source)
 
 
-def _probabilities(source: Source, parts: Parts) -> Iterator[Finding]:
+def _probabilities(source: Source) -> Iterator[Finding]:
     loss = source.yardstick
-    found = loss.corrections if isinstance(loss, Recalibrated) else corrections(parts, source.seed)
+    found = loss.corrections if isinstance(loss, Recalibrated) else corrections(source.survey)
     done = (
         "They were corrected in level and slope before the fit and the ranking were measured."
         if isinstance(loss, Recalibrated)
@@ -60,18 +57,17 @@ def _probabilities(source: Source, parts: Parts) -> Iterator[Finding]:
         )
 
 
-def _means(source: Source, parts: Parts) -> Iterator[Finding]:
-    some = [(engine, rows.draw(_ROWS // len(parts), source.seed)) for engine, rows in parts]
-    y, weight, _, prediction = gather(some, "response", source.seed)
+def _means(source: Source) -> Iterator[Finding]:
+    y, weight, prediction = source.survey.some()
     true, predicted = mean(y, weight), mean(prediction, weight)
     size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
-    if parts[0][0].predictor.objective.loss:  # sparse counts spread far more widely than their mean
+    # Sparse counts spread far more widely than their mean.
+    if source.scored[0].engine.predictor.objective.loss:
         size = np.minimum(size, np.abs(true))
     scatter = mean((y - prediction - (true - predicted)[:, None]) ** 2, weight)
     error = np.sqrt(scatter * (weight @ weight)) / weight.sum()
-    for k in np.flatnonzero(np.abs(true - predicted) > np.maximum(_FAR * size, _ERRORS * error))[
-        :1
-    ]:
+    is_off = np.abs(true - predicted) > np.maximum(_FAR * size, _ERRORS * error)
+    for k in np.flatnonzero(is_off)[:1]:
         said, real = value_texts([predicted[k], true[k]])
         yield Finding(
             "miscalibrated",

@@ -11,8 +11,8 @@ import pandas as pd
 
 from whatmatters.arguments import find
 from whatmatters.data.partitions import is_partitioned, preview
-from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.table import Table, as_table
+from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.text import listed
 
 Takes = Callable[[str, Sequence[str]], bool | None]  # a column, among some; None if nothing says

@@ -14,7 +14,6 @@ from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
 from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
-from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.survival import is_survival
 from whatmatters.data.truth import as_offset, as_sample, target_names
 from whatmatters.dependence import with_clusters
@@ -29,6 +28,7 @@ from whatmatters.refits import EstimatorLearner
 from whatmatters.results.findings import Finding
 from whatmatters.source import Fitted, Fold, Origin
 from whatmatters.sources.given import Given, given_rows, training_rows
+from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
 from whatmatters.text import percent
 
@@ -78,7 +78,7 @@ def model_source(
     seed: int,
 ) -> ModelSource:
     """The arguments are those of `explain`."""
-    model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot()
+    model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot(n_threads)
     is_sought, cluster = cluster is None, None if cluster is False else cluster
     rows = given_rows(partial(takes_column, model), X, y, feature_names, offset, cluster, snapshot)
     old = None if train is None else training_rows(train, rows, snapshot)

@@ -12,7 +12,7 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.statistics.losses import Loss, RowLoss
 from whatmatters.statistics.metrics import Metric
-from whatmatters.statistics.skill import Parts, gather
+from whatmatters.statistics.survey import Parts, gather
 from whatmatters.text import option
 
 _GAMMA = ("gamma_deviance", "neg_mean_gamma_deviance")

@@ -16,12 +16,12 @@ from scipy.special import chdtri
 from whatmatters.arrays import Floats
 from whatmatters.models import links
 from whatmatters.statistics.losses import Loss, RowLoss, mean
-from whatmatters.statistics.skill import BRIER_SKILL, Parts, gather
+from whatmatters.statistics.skill import BRIER_SKILL
+from whatmatters.statistics.survey import Survey
 
 _LEVEL = 0.001  # of the test that the probabilities are off at all
 _OFF_LEVEL = 0.02  # of Brier skill, lost to the mean alone
 _OFF_SLOPE, _OFF_SHARE = 0.03, 0.25  # of Brier skill lost in all; of the skill when corrected
-_CELLS = 1 << 20  # rows x outputs that are looked at
 _MAX_CLASSES = 200
 _MAX_ERROR = 0.5  # beyond it, the importance itself is lost in its own error
 _PRIOR = 0.1  # keeps the numbers finite where the classes are separated or one is absent
@@ -71,10 +71,10 @@ class Recalibrated(RowLoss):
         return np.minimum(low * factor, low / factor), np.maximum(high * factor, high / factor)
 
 
-def recalibrated(loss: Loss, parts: Parts, seed: int) -> Loss:
+def recalibrated(loss: Loss, survey: Survey) -> Loss:
     """`loss`, which is the Brier score, of corrected probabilities if they are clearly off."""
     assert isinstance(loss, RowLoss)
-    if not any(found := corrections(parts, seed)):
+    if not any(found := corrections(survey)):
         return loss
     correct = links.side_by_side(found, [len(target.outputs) for target in loss.targets])
     kept = {field.name: getattr(loss, field.name) for field in fields(loss)}
@@ -87,13 +87,10 @@ def _each(correct: links.Link, loss: RowLoss, y: Floats, prediction: Floats) -> 
     return loss.each(y, links.apply(correct, prediction))
 
 
-def corrections(parts: Parts, seed: int) -> tuple[Correction | None, ...]:
+def corrections(survey: Survey) -> tuple[Correction | None, ...]:
     """For each target, None unless its probabilities are off beyond chance and by much."""
-    targets = parts[0][0].predictor.targets
-    widths = [len(target.outputs) for target in targets]
-    size = max(1000, _CELLS // (max(10, sum(widths)) * len(parts)))
-    some = [(engine, rows.draw(size, seed)) for engine, rows in parts]
-    y, weight, _, chance = gather(some, "response", seed)
+    widths = [len(target.outputs) for target in survey.parts[0][0].predictor.targets]
+    y, weight, chance = survey.some()
     weight = weight * weight.sum() / (weight @ weight or 1)  # its sum is the effective count
     by_target = zip(y, np.split(chance, np.cumsum(widths)[:-1]), strict=True)
     return tuple(_correction(*pair, weight) for pair in by_target)

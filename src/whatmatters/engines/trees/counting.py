@@ -38,6 +38,9 @@ class Counter:
             for total, part in zip(totals, parts, strict=True):
                 total += part
 
+    def _spots(self, points: KeyedRows) -> Spots:
+        return Spots(points.cells, self._group_of, n_threads=self._n_threads)
+
     def _scratch(self, plan: Plan) -> tuple[Ints, Ints]:
         return sets(3 * len(plan.splits)), sets(3 * self._forest.largest)
 
@@ -72,7 +75,7 @@ class Counter:
 
     def singles(self) -> Floats:
         """(outputs, groups, points)."""
-        spots = Spots(self._points.cells, self._group_of)
+        spots = self._spots(self._points)
 
         def work(plan: Plan) -> list[Floats]:
             steps, counts = self._steps(spots), self._census(plan, with_pairs=False)
@@ -86,7 +89,7 @@ class Counter:
 
     def pairs(self, wanted: Sequence[Sequence[int]], at: Ints) -> Floats:
         """(outputs, pairs, places), for distinct pairs of groups by their positions."""
-        forest, spots = self._forest, Spots(self._points.cells, self._group_of)
+        forest, spots = self._forest, self._spots(self._points)
         numbers = self._numbers[np.array(wanted)]
         flipped = (numbers[:, 0] > numbers[:, 1]).astype(int)  # kernels take the lower first
         places = spots.of_point[np.sort(numbers)[:, :, None], at[np.c_[flipped, 1 - flipped]]]
@@ -128,7 +131,7 @@ class Counter:
     def rests(self) -> Floats:
         """(outputs, groups, points): what leaving one group unset adds to the points' own sums."""
         forest, rows, points = self._forest, self._rows, self._points
-        spots = Spots(rows.cells, self._group_of)
+        spots = self._spots(rows)
         weights = [np.bincount(spot + 1, rows.weight, spots.width) for spot in spots.of_point[1:]]
         below = np.cumsum([np.zeros(spots.width), *weights], axis=1)
         shape = len(forest.base), len(below), -(-points.size // ROWS) * ROWS

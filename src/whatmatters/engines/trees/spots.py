@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from whatmatters.arrays import Ints
+from whatmatters.engines.threads import by_column
 from whatmatters.engines.trees.packing import Forest
 from whatmatters.kernels import pack
 from whatmatters.kernels.swap.sweep import Plan
@@ -26,15 +27,17 @@ class Spots:
     Points with the same codes share a spot.
     """
 
-    def __init__(self, points: Ints, group_of: Ints, code: Coder = _by_key) -> None:
+    def __init__(
+        self, points: Ints, group_of: Ints, code: Coder = _by_key, n_threads: int = 1
+    ) -> None:
         unsigned, n_points = points.view(np.uint32), points.shape[1]
         self.group_of = group_of
         self.sizes = np.zeros(group_of.max() + 1, np.int32)
         self.of_point = np.zeros((len(self.sizes), n_points), np.int32)
         inputs = np.argsort(group_of, kind="stable")
         bounds = np.searchsorted(group_of[inputs], np.arange(len(self.sizes) + 1)).tolist()
-        found = []
-        for group in range(1, len(self.sizes)):
+
+        def place(group: int) -> Ints:
             first, *others = inputs[bounds[group] : bounds[group + 1]].tolist()
             codes, limit = code(first, unsigned[first])
             for j in others:
@@ -42,8 +45,10 @@ class Spots:
                 if limit * count >> 62:
                     limit = len(_close_up(codes, limit, codes := np.empty(n_points, np.int32)))
                 codes, limit = more.astype(np.int64) * limit + codes, limit * count
-            found.append(_close_up(codes, limit, self.of_point[group]))
-            self.sizes[group] = len(found[-1])
+            return _close_up(codes, limit, self.of_point[group])
+
+        found = by_column(place, range(1, len(self.sizes)), n_points, n_threads)
+        self.sizes[1:] = [len(some) for some in found]
         self.width = int(self.sizes.max()) + 1
         examples = np.zeros((len(self.sizes), self.width + 64), np.intp)  # read 32 at a time
         for row, some in zip(examples[1:], found, strict=True):

@@ -55,6 +55,8 @@ class Region:
     inputs: dict[str, Levels | Distribution]
     conditions: dict[str, Condition]
     notes: tuple[str, ...]
+    n_rows: int  # that the levels come from
+    n_threads: int
 
     @property
     def linked(self) -> set[str]:
@@ -63,7 +65,9 @@ class Region:
 
     def draw(self, u: Floats) -> Columns:
         """A value of every input, in use or not, for uniform numbers (inputs, points)."""
-        return {n: pd.Series(x.quantile(u[j])) for j, (n, x) in enumerate(self.inputs.items())}
+        jobs = list(zip(self.inputs.values(), u, strict=True))
+        drawn = by_column(lambda job: job[0].quantile(job[1]), jobs, self.n_rows, self.n_threads)
+        return dict(zip(self.inputs, map(pd.Series, drawn), strict=True))
 
     def in_use(self, columns: Columns) -> dict[int, pd.Series]:
         """The columns by position, with gaps where an input is not in use."""
@@ -117,7 +121,8 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
 
     inputs, said = zip(*by_column(describe, names, len(sample), source.n_threads), strict=True)
     notes += [note for own in said for note in own]
-    return Region(dict(zip(names, inputs, strict=True)), conditions, tuple(notes))
+    by_name = dict(zip(names, inputs, strict=True))
+    return Region(by_name, conditions, tuple(notes), len(sample), source.n_threads)
 
 
 def _numbers(space: Distribution) -> Levels | Distribution:

@@ -36,6 +36,7 @@ from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
+from whatmatters.statistics.survey import Survey
 from whatmatters.surrogate.classical import importance
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.model import Model
@@ -114,7 +115,8 @@ class LeastSquares(ExactTests):
         known = ~np.isnan(misses)
         predictions = (self.analysis.design.y - misses)[known]
         rows = Sample(as_table(predictions[:, None]), self.sheet.truth[None, known])
-        score, kind = skill([(self._engine_of(np.transpose), rows)], self.yardstick, self.seed)
+        survey = Survey([(self._engine_of(np.transpose), rows)], self.seed)
+        score, kind = skill(survey, self.yardstick)
         return Fit(score, len(self.data), False, self.dropped, kind)
 
     @cached_property

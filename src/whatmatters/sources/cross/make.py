@@ -15,7 +15,6 @@ from whatmatters.arrays import Floats, from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.partitions import is_partitioned
 from whatmatters.data.roster import Roster
-from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
@@ -36,6 +35,7 @@ from whatmatters.sources.cross.splits import Rows, Split, make_plan
 from whatmatters.sources.dependent import NEIGHBOURLY
 from whatmatters.sources.given import Given, Takes, given_rows, without
 from whatmatters.sources.model import checked_loss, predictor_for
+from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.folds import deal
 from whatmatters.text import quoted
@@ -73,7 +73,7 @@ def cross_source(
     """The arguments are those of `cross_explain`."""
     from sklearn.base import is_classifier
 
-    models, notes, snapshot = None, list[str](), RowSnapshot()
+    models, notes, snapshot = None, list[str](), RowSnapshot(n_threads)
     if isinstance(estimator, Mapping):
         if not isinstance(cv, int):
             raise ValueError("The dict from cross_validate has its own splits. Leave out cv.")

@@ -11,7 +11,6 @@ import numpy as np
 
 from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample, drawn
-from whatmatters.data.snapshot import RowSnapshot
 from whatmatters.engines.base import Engine
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS
@@ -19,6 +18,7 @@ from whatmatters.results.fit import Fit
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fitted, Fold, Source
 from whatmatters.sources.cross.drift import Series
+from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.replicates import Replicates
 

@@ -46,3 +46,11 @@ def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_thre
             reason = str(why)
     witness = Witness(predictor, table) if predictor.may_change else None
     return PredictEngine(predictor, reason, n_threads, witness, checked)
+
+
+def with_unchecked_trees(engine: Engine, table: Table) -> Engine:
+    """For a look at the leaves, where the model is not to be answered for by its trees."""
+    try:
+        return TreesEngine(engine.predictor, read_trees(engine.predictor, table), "", 1)
+    except Unreadable:
+        return engine

@@ -8,20 +8,16 @@ import numpy as np
 
 from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.sample import PIECE_CELLS, Sample
-from whatmatters.engines import threads
+from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine
+from whatmatters.engines.leaves import leaf_sums
 from whatmatters.engines.mean import members_of
 from whatmatters.importance.signal import signal
-from whatmatters.kernels.impurity import add_to_leaves
-from whatmatters.kernels.memory import plain
-from whatmatters.kernels.shap.plan import split_arrays
 from whatmatters.models.trees import TreeModel, equal_shares
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Fold, Source, method
 
 _WHAT = "Impurity importance"
-_JOB = 1 << 18  # rows x trees
 
 
 def impurity_importance(
@@ -210,22 +206,5 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     """For each leaf, the weight of its rows and then their weighted truth."""
     assert sample.y is not None
     model = engine.need_trees(_WHAT)
-    trees, truth = model.trees, signal(engine, sample, _truth(engine, sample.y))
-    weight = sample.weights
-    sums, first = np.zeros((len(trees.left), 1 + trees.value.shape[1])), 0
-    for piece in sample.table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
-        rows = slice(first, first := first + len(piece))
-        given = model.encode(piece.native), truth[:, rows], weight[rows]
-        _drop(model, [plain(array, float) for array in given], sums, engine.n_threads)
-    return sums
-
-
-def _drop(model: TreeModel, rows: Sequence[Floats], sums: Floats, n_threads: int) -> None:
-    trees, step = model.trees, _JOB // len(rows[0])
-    nodes = split_arrays(trees)
-
-    def work(first: int) -> None:  # each tree has leaves of its own, so no two jobs meet
-        chosen = slice(first, first + step)
-        add_to_leaves(nodes, trees.start[:-1][chosen], trees.output[chosen], *rows, sums)
-
-    list(threads.run(work, range(0, len(trees.output), step), n_threads, _WHAT))
+    truth, width = signal(engine, sample, _truth(engine, sample.y)), model.trees.value.shape[1]
+    return leaf_sums(model, sample.table, truth, sample.weights, width, engine.n_threads)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import Features, as_list
-from whatmatters.arrays import Array
+from whatmatters.arrays import Array, Bools
 from whatmatters.importance.groups import all_groups
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Fold, Source
+from whatmatters.statistics.association import tells_of
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
@@ -24,6 +26,7 @@ from whatmatters.text import listed
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
 
 _TOLD = ("dependent_rows", "outliers")  # findings that changed the numbers
+_TESTED_ROWS = 20_000
 _COLUMNS = ["low", "high", "std", "p_value", "share", "verdict", "train_importance"]
 _COLUMNS += ["rank_low", "rank_high", "few_rows"]
 
@@ -104,11 +107,12 @@ def judged(
         skilled = not origin.cross_fitted or (source.fit is not None and source.fit.score > 0)
     # Of 20 blocks that we made ourselves, 6 often carry an estimate even where no row stands out.
     is_found = any(finding.kind == "dependent_rows" for finding in source.findings)
+    is_void = not origin.held_out and source.train is not None
     found = judge(
         moments,
         cross_fitted=origin.cross_fitted,
         is_surrogate=origin.is_surrogate,
-        skilled=skilled and origin.held_out,
+        skilled=skilled and not is_void,
         doubt=doubt,
         few=min(FEW, moments.n_units / 10) if is_found else FEW,
         effective_rows=None
@@ -116,14 +120,36 @@ def judged(
         else share * np.array([rows[js].min() for js in groups.values()]),
     )
     notes = []
-    if not (skilled and origin.held_out):
+    if is_void or not skilled:
         why = "does not beat a constant guess" if origin.held_out else "has seen these rows"
         notes.append(f"The model {why}, so no effect is established.")
+    elif not origin.held_out:
+        found["verdict"][_memorised(source, groups, found["verdict"] == "matters")] = "unclear"
+        notes.append(
+            "The model has seen these rows, so the scores are too high, and a feature matters only "
+            "if it also goes with the target on its own."
+        )
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
         found["low"], found["high"] = loss.widened(found["low"], found["high"])
         found = {name: column for name, column in found.items() if not name.startswith("rank_")}
     return found, notes
+
+
+def _memorised(source: Source, groups: Mapping[str, Sequence[int]], asked: Bools) -> Bools:
+    """Which of the groups asked about may score only by noise that was learnt by heart."""
+    rows, n_tests = source.data.draw(_TESTED_ROWS, source.seed), len(source.features)
+    assert rows.y is not None
+    targets = [
+        pd.Series(y, dtype=float if target.classes is None else "category")
+        for target, y in zip(source.targets, rows.y, strict=True)
+    ]
+
+    def tells(columns: Sequence[int]) -> bool:
+        pairs = product(map(rows.column, columns), targets)
+        return any(tells_of(*pair, n_tests * len(targets)) for pair in pairs)
+
+    return np.array([ask and not tells(js) for ask, js in zip(asked, groups.values(), strict=True)])
 
 
 def as_importance(

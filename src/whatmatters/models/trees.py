@@ -11,6 +11,8 @@ import numpy as np
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.models.calls import compose
 
+_BY_NODE = ("left", "right", "feature", "threshold", "missing_left", "value", "level_set")
+
 
 class Unreadable(Exception):
     """The model is not one that we can read. The message is a sentence that says why."""
@@ -52,6 +54,13 @@ class Trees:
     divisor: float = 1.0  # a forest divides last, so that tied votes stay tied
     level_set: Ints | None = None  # (nodes,) int32; -1 unless the split is categorical
     levels: Bools | None = None  # (sets, codes); `encode` gives only these codes, or NaN
+
+    def first(self, n_trees: int) -> Trees:
+        """The first trees alone, whose `growth` is still that of them all."""
+        start = self.start[: n_trees + 1]
+        arrays = {name: getattr(self, name) for name in _BY_NODE}
+        cut = {name: array[: start[-1]] for name, array in arrays.items() if array is not None}
+        return replace(self, start=start, output=self.output[:n_trees], **cut)
 
 
 @dataclass(frozen=True, eq=False)

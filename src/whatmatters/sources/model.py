@@ -17,7 +17,8 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.survival import is_survival
 from whatmatters.data.truth import as_offset, as_sample, target_names
 from whatmatters.dependence import with_clusters
-from whatmatters.engines.choose import EngineName, choose_engine
+from whatmatters.engines.base import Engine
+from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import takes_column
@@ -27,12 +28,14 @@ from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
 from whatmatters.results.findings import Finding
 from whatmatters.source import Fitted, Fold, Origin
+from whatmatters.sources.fitted_on import was_fitted_on
 from whatmatters.sources.given import Given, given_rows, training_rows
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
 from whatmatters.text import percent
 
 _COMPARED_ROWS = 5000
+_SEEN, _UNSEEN = "rows that it was trained on", "the rows given, taken to be new to the model"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -41,14 +44,18 @@ class ModelSource(Fitted):
 
     snapshot: RowSnapshot
     seeks_clusters: bool
+    readable: Engine  # with the trees even under engine="predict", lest a verdict depend on that
 
     @property
     def scored(self) -> tuple[Fold, ...]:
         return self.held_out
 
     def _make_folds(self) -> Iterable[Fold]:
-        """Clusters are sought only now, so that curves and SHAP do not wait for the search."""
+        """The rows are examined only now, so that curves and SHAP do not wait for that."""
         (fold,) = self.held_out
+        if self.train is None and was_fitted_on(Fold(self.readable, self.data)):
+            self.origin = replace(self.origin, judged_on=_SEEN, held_out=False)
+            self.findings += (_training_rows(None),)
         if self.seeks_clusters:
             data, found = with_clusters(fold.data, self.targets)
             fold, self.findings = replace(fold, data=data), (*self.findings, *found)
@@ -91,7 +98,9 @@ def model_source(
     view = View(offset is not None, is_flipped, sets)
     features = view.features(rows.table)
     chosen = view.engine(inner, rows.table, features.names)
-    targets = chosen.predictor.targets
+    targets, readable = chosen.predictor.targets, chosen
+    if inner.name == "predict":
+        readable = view.engine(with_unchecked_trees(inner, rows.table), rows.table, features.names)
 
     data: Dataset
     if rows.dask is None:
@@ -113,13 +122,10 @@ def model_source(
 
     loss = checked_loss(loss, chosen.predictor, data, has_queries=cluster is not None)
     name = getattr(model, "__name__", type(model).__name__)
-    judged_on = "the rows given, taken to be new to the model"
     return ModelSource(
         data=data,
         targets=targets,
-        origin=Origin(
-            name, "rows that it was trained on" if seen else judged_on, held_out=not seen
-        ),
+        origin=Origin(name, _SEEN if seen else _UNSEEN, held_out=not seen),
         train=train,
         loss=loss,
         dummies=sets,
@@ -130,6 +136,7 @@ def model_source(
         held_out=(Fold(chosen, data, learner),),
         snapshot=snapshot,
         seeks_clusters=is_sought,
+        readable=readable,
         n_threads=n_threads,
         seed=seed,
     )
@@ -172,12 +179,16 @@ def _with_offset(train: Sample, offset: Any) -> Sample:
     )
 
 
-def _training_rows(share: float) -> Finding:
+def _training_rows(share: float | None) -> Finding:
+    """Without a share, it is the model that gave them away."""
+    how, verdicts = "The model's leaves show that it was fitted on these rows", ""
+    if share is not None:
+        how = f"{'All' if share == 1 else percent(share)} of the rows are among the training rows"
+        verdicts = ", so nothing is said to matter"
     return Finding(
         "training_rows",
         [],
         "high",
-        f"{'All' if share == 1 else percent(share)} of the rows are among the training rows. There "
-        "the fit flatters the model and memorised noise scores too, so nothing is said to matter.",
+        f"{how}. There the fit flatters the model and memorised noise scores too{verdicts}.",
         "Pass rows that the model was not fitted on.",
     )

@@ -13,6 +13,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
 
 _LEVELS = 32  # the commonest levels of a category that are told apart
+_BINS = 10
 _RARE = 3  # a level or a flag on fewer rows can agree with anything by chance
 
 
@@ -60,6 +61,19 @@ def association(columns: Sequence[pd.Series]) -> Floats:
     # Every further level adds 1/n by chance, which is what makes many levels look related.
     squared = (shared - (degrees - 1) / n) / np.minimum.outer(width, width)
     return np.sqrt(squared.clip(0, 1) * real)
+
+
+def tells_of(column: pd.Series, target: pd.Series, n_tests: int) -> bool:
+    """Whether a column alone goes with the target beyond chance, as a trend or in any shape."""
+    codes, theirs = common_codes(column), _basis(common_codes(target), is_ordered(target))
+    if is_ordered(column):
+        cells = np.where(codes < 0, 0, 1 + (quantiles(codes) * _BINS).astype(int))
+        bases = [_basis(cells, False), _basis(codes, True)]
+    else:
+        bases = [_basis(codes + 1, False)]
+    chi2 = np.array([len(codes) * np.sum((basis @ theirs.T) ** 2) for basis in bases])
+    degrees = np.array([len(basis) * len(theirs) for basis in bases])
+    return bool(beyond_chance(chi2, degrees, len(bases) * n_tests).any())
 
 
 def _basis(codes: Ints, ordered: bool) -> Floats:

@@ -1,4 +1,4 @@
-"""Held-out rows sent down the trees, for debiased impurity importance."""
+"""Rows sent down the trees as they were read, before any packing."""
 
 from typing import Any
 

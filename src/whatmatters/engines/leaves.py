@@ -1,0 +1,36 @@
+"""Sums over the rows that land in each leaf."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from whatmatters.arrays import Floats
+from whatmatters.data.sample import PIECE_CELLS
+from whatmatters.data.table import Table
+from whatmatters.engines.threads import run, spans
+from whatmatters.kernels.leaves import add_to_leaves
+from whatmatters.kernels.memory import plain
+from whatmatters.kernels.shap.plan import split_arrays
+from whatmatters.models.trees import TreeModel
+
+_JOB = 1 << 18  # rows x trees
+
+
+def leaf_sums(
+    model: TreeModel, table: Table, truth: Floats, weight: Floats, width: int, n_threads: int
+) -> Floats:
+    """For each node: its rows' weight, and `width` weighted truths from its tree's output on."""
+    trees, nodes = model.trees, split_arrays(model.trees)
+    sums, first = np.zeros((len(trees.left), 1 + width)), 0
+
+    def work(rows: tuple[Floats, ...], some: slice) -> None:  # no two trees share a leaf
+        add_to_leaves(nodes, trees.start[some], trees.output[some], *rows, sums)
+
+    for piece in table.runs(max(1, min(_JOB, PIECE_CELLS // len(model.source)))):
+        rows = slice(first, first := first + len(piece))
+        given = model.encode(piece.native), plain(truth[:, rows], float), plain(weight[rows], float)
+        jobs = spans(len(trees.output), _JOB // len(piece))
+        list(run(partial(work, given), jobs, n_threads, "Going through the trees"))
+    return sums

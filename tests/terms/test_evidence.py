@@ -61,7 +61,7 @@ def test_new_rows_are_never_taken_for_training_rows(model, truth):
         for seed, size in enumerate([12, 20, 30, 45, 60, 100, 600] * 3):
             rows = 600 + np.random.default_rng(seed).permutation(len(X) - 600)[:size]
             source = wm.explain(fitted, X.iloc[rows], np.asarray(truth)[rows])._source
-            assert not was_fitted_on(source.scored[0])
+            assert not was_fitted_on(source.scored[0], 0)
 
 
 @pytest.mark.parametrize("model", [RandomForestRegressor(5, random_state=0), XGBRegressor(**XGB)])

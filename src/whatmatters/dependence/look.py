@@ -93,7 +93,9 @@ class Look:
             return 1.0 * (self.y == np.bincount(self.y.astype(np.intp)).argmax())[None]
         y = self.y.clip(*np.quantile(self.y, [0.01, 0.99]))
         y = (y - y.mean()) / (np.ptp(y) or 1)
-        return (y if np.mean(y**4) <= 6 * np.mean(y**2) ** 2 else quantiles(as_codes(y)[0]))[None]
+        squares = y * y
+        is_long = np.mean(squares * squares) > 6 * squares.mean() ** 2
+        return (quantiles(np.unique_inverse(y)[1]) if is_long else y)[None]
 
     def errors(
         self, features: Iterable[int], rows: Ints, of: Floats, whiten: Filter | None = None

@@ -59,6 +59,10 @@ class Engine(ABC):
         """The model's trees, for the methods that are defined on them."""
         return None
 
+    def inputs(self, table: Table) -> Floats:
+        """The rows as the trees read them."""
+        return self.need_trees("This").encode(table.native)
+
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:
             raise Unavailable(

@@ -205,6 +205,5 @@ def _truth(engine: Engine, y: Floats) -> Floats:
 def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     """For each leaf, the weight of its rows and then their weighted truth."""
     assert sample.y is not None
-    model = engine.need_trees(_WHAT)
-    truth, width = signal(engine, sample, _truth(engine, sample.y)), model.trees.value.shape[1]
-    return leaf_sums(model, sample.table, truth, sample.weights, width, engine.n_threads)
+    trees, truth = engine.need_trees(_WHAT).trees, signal(engine, sample, _truth(engine, sample.y))
+    return leaf_sums(engine, trees, sample.table, truth, sample.weights, trees.value.shape[1])

@@ -15,8 +15,9 @@ from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine
 from whatmatters.engines.leaves import leaf_sums
-from whatmatters.models.trees import TreeModel
+from whatmatters.models.trees import Trees
 from whatmatters.source import Fold
+from whatmatters.statistics.survey import each_piece
 
 _NODES = 600  # of a forest whose trees are small
 _VALUES, _MIXED = 6, 3  # distinct leaves that must agree; of them, those with unlike rows
@@ -24,18 +25,20 @@ _LONE = 20  # or leaves with one row
 _EXACT = 1e-6  # of a variance
 
 
-def was_fitted_on(fold: Fold) -> bool:
-    if (model := fold.engine.trees) is None or not fold.data.has_truth:
+def was_fitted_on(fold: Fold, seed: int) -> bool:
+    # Inputs with several sources are statistics of the target, which differed in training.
+    if (model := fold.engine.trees) is None or model.credit or not fold.data.has_truth:
         return False
     trees = model.trees
     n_trees = int(trees.start[:-1].searchsorted(_NODES)) if trees.divisor > 1 else 1
     trees = trees.first(n_trees)
     if (is_leaf := trees.left < 0).sum() < _VALUES:
         return False
-    model = replace(model, trees=replace(trees, output=0 * trees.output))
-    centre = float(fold.data.take(np.arange(1)).target[0])
+    work = partial(
+        _sums, replace(trees, output=0 * trees.output), fold.data.draw(1, seed).target[0]
+    )
     with np.errstate(all="ignore"):
-        sums = np.asarray(sum(fold.map(partial(_sums, model, centre))))[is_leaf]
+        sums = np.asarray(sum(each_piece([(fold.engine, fold.data)], work, seed)))[is_leaf]
         count, weight, total, squares = sums[(is_filled := sums[:, 1] > 0)].T
         mean, value = total / weight, trees.value[is_leaf, 0][is_filled]
         variance = squares / weight - mean**2
@@ -53,12 +56,12 @@ def was_fitted_on(fold: Fold) -> bool:
     return bool(_misses(mean, value[is_lone], count[is_lone]).max() < _EXACT * mean.var())
 
 
-def _sums(model: TreeModel, centre: float, engine: Engine, piece: Sample) -> Floats:
+def _sums(trees: Trees, centre: float, engine: Engine, piece: Sample) -> Floats:
     """For each node: its rows, their weight, their weighted truth, and that of its square."""
     is_class = engine.predictor.targets[0].classes is not None
     y = piece.target == 0 if is_class else piece.target - centre
-    powers = piece.weights * y ** np.arange(3.0)[:, None]
-    return leaf_sums(model, piece.table, powers, np.ones(len(piece)), 3, engine.n_threads)
+    powers = np.cumprod([piece.weights, y, y], axis=0)
+    return leaf_sums(engine, trees, piece.table, powers, np.ones(len(piece)), 3)
 
 
 def _misses(mean: Floats, value: Floats, weight: Floats) -> Floats:

@@ -53,7 +53,7 @@ class ModelSource(Fitted):
     def _make_folds(self) -> Iterable[Fold]:
         """The rows are examined only now, so that curves and SHAP do not wait for that."""
         (fold,) = self.held_out
-        if self.train is None and was_fitted_on(Fold(self.readable, self.data)):
+        if self.train is None and was_fitted_on(Fold(self.readable, self.data), self.seed):
             self.origin = replace(self.origin, judged_on=_SEEN, held_out=False)
             self.findings += (_training_rows(None),)
         if self.seeks_clusters:

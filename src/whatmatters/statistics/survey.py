@@ -33,7 +33,7 @@ class Survey:
     def _pieces(self) -> list[tuple[Floats, tuple[Floats, ...]]]:
         width = len(self.parts[0][0].predictor.outputs("response"))
         share = max(1000, _CELLS // max(10, width)) / self.n_rows
-        return _each_piece(self.parts, partial(_look, share, self.seed), self.seed)
+        return each_piece(self.parts, partial(_look, share, self.seed), self.seed)
 
     def some(self) -> list[Floats]:
         """The rows' truth, weight and prediction; of a random part, if they are many."""
@@ -49,7 +49,7 @@ class Survey:
 
 def gather(parts: Parts, scale: str, seed: int) -> list[Any]:
     """Every row's truth, weight, cluster (or None for them all) and prediction."""
-    return _joined(_each_piece(parts, partial(_answers, scale), seed))
+    return _joined(each_piece(parts, partial(_answers, scale), seed))
 
 
 def _joined(pieces: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -61,8 +61,8 @@ def _answers(scale: str, engine: Engine, piece: Sample) -> tuple[Any, ...]:
     return piece.y, piece.weights, piece.cluster, engine.predict(piece.table, scale)
 
 
-def _each_piece(parts: Parts, work: Any, seed: int) -> list[Any]:
-    # In permutation importance's order, the engine may have these predictions already.
+def each_piece(parts: Parts, work: Any, seed: int) -> list[Any]:
+    """A lone piece comes in permutation importance's order, so the engine can reuse its work."""
     return [
         result
         for engine, rows in parts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -52,17 +52,33 @@ class TreesEngine(Engine):
     def trees(self) -> TreeModel:
         return self._model
 
+    def inputs(self, table: Table) -> Floats:
+        """Their keys are kept too, since a Pipeline's steps are slow to run again."""
+        encoded = self._encode(table)
+        self._keep(table, [encoded])
+        return encoded
+
+    def _encode(self, table: Table) -> Floats:
+        with self._encoding:
+            encoded = self._model.encode(table.native)
+            self._forest = self._forest or Forest(self._model, encoded.dtype)
+        return encoded
+
+    def _keep(self, table: Table, parts: Iterable[Floats]) -> None:
+        if table in self._keys:
+            return
+        first = 0
+        keys: Ints = np.empty(0, np.int32)
+        for encoded in parts:
+            assert self._forest is not None
+            keys = keys if first else self._forest.new_keys(len(table))
+            self._forest.write_keys(encoded, keys, first)
+            first += len(encoded)
+        self._keys[table] = keys
+
     def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, KeyedRows]:
-        if table not in self._keys:
-            size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
-            keys: Ints = np.empty(0, np.int32)
-            for i, part in enumerate(table.runs(size)):
-                with self._encoding:
-                    encoded = self._model.encode(part.native)
-                    self._forest = self._forest or Forest(self._model, encoded.dtype)
-                keys = keys if i else self._forest.new_keys(len(table))
-                self._forest.write_keys(encoded, keys, i * size)
-            self._keys[table] = keys
+        size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
+        self._keep(table, map(self._encode, table.runs(size)))
         assert self._forest is not None
         return self._forest, KeyedRows(self._keys[table], len(table), weight)
 

@@ -105,7 +105,8 @@ def grouped(setting, threads):
         return ex.permutation_importance(groups=groups).to_frame().set_index("feature")
 
     def agree(ours, singles):
-        assert ours.loc["f0", "importance"] == singles.loc["f0", "importance"]
+        # Groups may take another kernel, whose blocks of rows are summed in another order.
+        np.testing.assert_allclose(*(one.loc["f0", "importance"] for one in (ours, singles)), 1e-13)
 
     ours = partial(importance, {"rooms": ["f2", "f3"], "place": ["f6", "f7"]})
     return Case(

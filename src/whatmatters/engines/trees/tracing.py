@@ -16,6 +16,7 @@ from whatmatters.kernels.swap import sweep, trace
 
 _CHUNK_NODES = 1 << 16  # of one program, whose sets should stay near the processor
 _MAX_KEYS = 1 << 22  # outputs x groups x spots
+_JOINT_SPOTS = 256  # of several inputs, along which a rule breaks into ever more runs
 
 Tracing = tuple[Spots, list[trace.Program]]
 
@@ -28,7 +29,8 @@ def prepare(
     points = rows.cells if donors.keys is rows.keys else np.hstack([rows.cells, donors.cells])
     splits = np.concatenate([plan.splits for plan in plans])
     spots = Spots(points, group_of, by_splits(forest, splits))
-    if len(forest.base) * len(spots.sizes) * spots.width > _MAX_KEYS:
+    joint = spots.sizes[np.bincount(group_of) > 1].max(initial=0)
+    if joint > _JOINT_SPOTS or len(forest.base) * len(spots.sizes) * spots.width > _MAX_KEYS:
         return None
     programs = []
     for plan in plans:

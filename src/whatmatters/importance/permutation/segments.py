@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, Sample
@@ -23,7 +22,7 @@ from whatmatters.results.segments import Breakdown
 from whatmatters.source import Fold, Source
 from whatmatters.statistics.differences import Estimates
 from whatmatters.statistics.losses import RowLoss
-from whatmatters.statistics.moments import Moments, merge
+from whatmatters.statistics.moments import Moments, merge, pooled
 from whatmatters.statistics.ranking import Ndcg
 from whatmatters.statistics.verdicts import Doubt, Estimate, holm
 from whatmatters.text import listed, quoted, value_texts
@@ -82,10 +81,10 @@ def by_segment(
 
 def _refuse_outcome(samples: list[Sample], by: Segments) -> None:
     """Where y does not vary, shuffling has nothing to break, and the best feature looks harmful."""
-    ranges = pd.DataFrame(np.hstack([s.y for s in samples if s.y is not None]).T)
-    ranges = ranges.groupby(np.concatenate([*map(by.codes, samples)])).agg(["min", "max"])
-    low, high = ranges.to_numpy().reshape(len(ranges), -1, 2).T
-    if len(ranges) > 1 and (low == high).all():
+    y, codes = pooled(samples)[0], np.concatenate([*map(by.codes, samples)]) + 1
+    example = np.zeros(codes.max() + 1, np.intp)
+    example[codes] = np.arange(len(codes))
+    if np.ptp(codes) and (y == y[:, example[codes]]).all():
         raise ValueError(
             f"{quoted(by.name)} gives the target away: it has one value in each segment, so "
             "shuffling within them shows nothing. For each class's features, use shap(by=...)."

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 from sklearn.datasets import make_classification
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from xgboost import XGBClassifier
 
 import whatmatters as wm
@@ -41,12 +41,13 @@ def main():
     parser.add_argument("methods", nargs="*", default=[""], help="parts of their names")
     parser.add_argument("--trees", type=int, default=300)
     options = parser.parse_args()
-    model, X, y = fitted(options.trees)
+    (model, X, y), pools = fitted(options.trees), ThreadpoolController()
 
     def call(method, n_jobs):
-        return method(wm.explain(model, X, y, n_jobs=n_jobs)).to_frame()
+        with pools.limit(limits=n_jobs):  # the libraries get as many, as they do by default
+            return method(wm.explain(model, X, y, n_jobs=n_jobs)).to_frame()
 
-    with threadpool_limits(1):
+    with pools.limit(limits=1):
         plain = best(partial(model.predict_proba, X))[1]
         print(f"One prediction takes {plain:.2f} s.\n")
         print("| Method | Predictions | Two threads | Serial share |\n|---|--:|--:|--:|")

@@ -22,6 +22,7 @@ from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.effects.partial_dependence import partial_dependence
+from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.choose import EngineName
 from whatmatters.engines.threads import count_threads
 from whatmatters.importance.compare import compare
@@ -59,14 +60,22 @@ def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[
         except TypeError as error:
             names = ", ".join(f"{name}=" for name in list(form.parameters)[1:]) or "nothing"
             raise TypeError(f"{ask.__name__}(): {error}. It takes {names}.") from None
-        if source.dummies is None:
+        if source.dummies is not None:
+            _name_features(source, call.arguments)
+            args, kwargs = call.args[1:], call.kwargs  # type: ignore[assignment]
+        if source.calls_users_model:
             return method(source, *args, **kwargs)
-        for name in call.arguments.keys() & {"features", "feature", "other", "by"}:
-            if name != "by" or isinstance(call.arguments[name], str):  # it may be labels
-                call.arguments[name] = source.named(call.arguments[name])
-        return method(*call.args, **call.kwargs)
+        with one_blas_thread:
+            return method(source, *args, **kwargs)
 
     return ask
+
+
+def _name_features(source: Source, arguments: dict[str, Any]) -> None:
+    """Put each dummy column's feature in its place."""
+    for name in arguments.keys() & {"features", "feature", "other", "by"}:
+        if name != "by" or isinstance(arguments[name], str):  # it may be labels
+            arguments[name] = source.named(arguments[name])
 
 
 def _direct(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import joblib
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
@@ -19,6 +18,7 @@ from whatmatters.data.survival import as_records
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
+from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.view import View
@@ -218,10 +218,5 @@ def refit_all(
     backend, configured = joblib.parallel.get_active_backend()
     streams = "generator" if backend.supports_return_generator else "list"
     pool = Parallel(configured or n_threads, prefer="threads", return_as=streams)
-    with one_blas_thread():
+    with one_blas_thread:
         yield from progress.track(pool(delayed(work)(*job) for job in jobs), len(jobs), what)
-
-
-def one_blas_thread() -> threadpool_limits:
-    """On matrices this small, the thread pools of NumPy and SciPy only get in each other's way."""
-    return threadpool_limits(1, "blas")

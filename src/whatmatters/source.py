@@ -160,6 +160,11 @@ class Source(ABC):
         return Fit(score, self.survey.n_rows, self.is_classifier, self.dropped, kind)
 
     @property
+    def calls_users_model(self) -> bool:
+        """Whether the work is mostly that of a model that we did not make and cannot read."""
+        return False
+
+    @property
     def features(self) -> tuple[str, ...]:
         return self.data.names
 
@@ -226,6 +231,10 @@ class Fitted(Source):
     @property
     def replicates(self) -> Replicates | None:
         return super().replicates if self.drawn_from is None else self.drawn_from.replicates
+
+    @property
+    def calls_users_model(self) -> bool:
+        return self.whole.calls_model and not self.origin.is_surrogate
 
     def _make_engine(self) -> Engine:
         return self.whole

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from whatmatters.advice import words
 from whatmatters.advice.decisions import Decision, decide
@@ -14,6 +13,7 @@ from whatmatters.advice.evidence import gather
 from whatmatters.advice.front import along_front
 from whatmatters.advice.optima import plausible_optima
 from whatmatters.advice.trials import Directions, read_trials
+from whatmatters.engines.blas import one_blas_thread
 from whatmatters.io.studies import read_study
 from whatmatters.results.advice import Advice
 
@@ -50,7 +50,7 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
     """
     study, rng = read_study(study), np.random.default_rng(random_state)
     trials = read_trials(study, direction, rng)
-    with threadpool_limits(1, "blas"):  # threads only slow matrices this small
+    with one_blas_thread:
         evidence = gather(trials, rng)
         optima = plausible_optima(trials, evidence, rng)
         front = along_front(trials, evidence, optima)

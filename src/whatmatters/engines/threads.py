@@ -11,6 +11,7 @@ import joblib
 
 from whatmatters import progress
 from whatmatters.data.sample import PIECES_AT_ONCE
+from whatmatters.engines.blas import one_blas_thread
 from whatmatters.models.calls import configured
 from whatmatters.text import setting
 
@@ -91,13 +92,14 @@ def _ahead(work: Callable[[S], T], jobs: Iterator[S], at_once: int, share: int) 
     stop, work = threading.Event(), configured(work)
     pool = ThreadPoolExecutor(at_once, initializer=_job.begin, initargs=(share, stop))
     running: deque[Future[T]] = deque()
-    try:
-        for job in jobs:
-            running.append(pool.submit(work, job))
-            if len(running) > 2 * at_once:
+    with one_blas_thread:
+        try:
+            for job in jobs:
+                running.append(pool.submit(work, job))
+                if len(running) > 2 * at_once:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)

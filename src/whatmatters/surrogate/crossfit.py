@@ -11,9 +11,10 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
+from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.threads import run
 from whatmatters.models.predictor import Predictor
-from whatmatters.refits import Learner, one_blas_thread
+from whatmatters.refits import Learner
 from whatmatters.source import Fold
 from whatmatters.statistics.losses import log_loss
 from whatmatters.surrogate.additive import Additive
@@ -62,7 +63,7 @@ class CrossFit:
     def winner(self) -> type[Surrogate]:
         """The kind that predicts best. One that has clearly lost is fitted to no more folds."""
         losses: dict[type[Surrogate], Floats] = {kind: np.empty(0) for kind in self.models}
-        with one_blas_thread():
+        with one_blas_thread:
             for held, train in self.splits:
                 if len(losses) == 1:
                     break
@@ -92,7 +93,7 @@ class CrossFit:
         """A model for every fold."""
         trains = [train for _, train in self.splits[len(self.models[kind]) :]]
         n_threads = self.n_threads if len(self.sample) >= _THREADED else 1
-        with one_blas_thread():
+        with one_blas_thread:
             fitted = run(partial(kind, self.problem), trains, n_threads, "Fitting")
             return [*self.models[kind], *fitted]
 
@@ -105,7 +106,7 @@ class CrossFit:
 
     def whole(self, kind: type[Surrogate]) -> Engine:
         """One model of all the rows."""
-        with one_blas_thread():
+        with one_blas_thread:
             return kind(self.problem, self.sample, self.models[kind]).engine(self.n_threads)
 
 

@@ -62,7 +62,7 @@ def test_pure_noise_changes_nothing_however_the_trials_crowd(n_trials, sampler):
 
 
 def test_what_the_trials_never_visited_is_neither_frozen_nor_cut_off():
-    rng, study = np.random.default_rng(0), optuna.create_study()
+    rng, study = np.random.default_rng(0), optuna.create_study(sampler=TPESampler(seed=0))
     for _ in range(60):
         study.enqueue_trial({"y": rng.uniform(0.6, 0.8), "inert": rng.uniform(0, 0.3)})
     study.optimize(lambda t: bowl(t, *(t.suggest_float(n, 0, 1) for n in ("x", "y", "inert"))), 60)

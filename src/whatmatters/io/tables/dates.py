@@ -47,7 +47,7 @@ class Dates:
         text = pd.Series(iso.to_pandas())
         moments = _parse(text, "ISO8601")
         if (worded := matches(iso, r".*\pL\pL.*")).any():  # a month's name, or AM and PM
-            moments[worded] = _parse(text[worded], "mixed")
+            return moments.mask(worded, _parse(text[worded], "mixed"))
         return moments
 
 

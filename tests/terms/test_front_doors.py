@@ -74,7 +74,8 @@ def test_the_commands_offset(command):
     y = rng.poisson(np.exp(offset + 0.5 * X["a"]))
     model = LGBMRegressor(objective="poisson", **LGBM).fit(rows, y, init_score=offset)
     table = rows.assign(y=y, log_years=offset)
-    assert "--offset" in command(table, model)["findings"][0]["advice"]
+    seen, first, *_ = command(table, model)["findings"]
+    assert seen["kind"] == "training_rows" and "--offset" in first["advice"]
     found = command(table, model, "--offset", "Log_Years")
     assert found["fit"]["score"] == pytest.approx(
         wm.explain(model, rows, y, offset=offset).fit.score

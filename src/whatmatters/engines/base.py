@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.shap.trees import TreeShap
 from whatmatters.engines.threads import run
 from whatmatters.errors import Unavailable
+from whatmatters.models import kinds
+from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -62,6 +64,14 @@ class Engine(ABC):
     def inputs(self, table: Table) -> Floats:
         """The rows as the trees read them."""
         return self.need_trees("This").encode(table.native)
+
+    def prepared(self, table: Table) -> Any:
+        """The rows as a Pipeline's last stage gets them; or the first few, if they are wide."""
+        model, rows = self.predictor.model, table.take(np.arange(len(table))).native  # a copy
+        order = match_columns(model, table)
+        return kinds.transform(
+            kinds.stages(model)[:-1], rows if order is None else reorder(order, rows)
+        )
 
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:

@@ -56,6 +56,9 @@ class FoldedEngine(WrappedEngine):
         model = self.inner.trees
         return model and model.through(self.dummies.unfold_frame, self.owner)
 
+    def prepared(self, table: Table) -> Any:
+        return self.inner.prepared(self._own(table))
+
     def predict(self, table: Table, scale: str) -> Floats:
         return self.inner.predict(self._own(table), scale)
 

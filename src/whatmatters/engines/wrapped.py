@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
@@ -23,6 +24,9 @@ class WrappedEngine(Engine):
     @property
     def trees(self) -> TreeModel | None:
         return self.inner.trees
+
+    def prepared(self, table: Table) -> Any:
+        return self.inner.prepared(table)
 
     def has_paths(self, scale: str) -> bool:
         return self.inner.has_paths(scale)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import Features, as_list
-from whatmatters.arrays import Array, Bools
+from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.importance.groups import all_groups
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Fold, Source
-from whatmatters.statistics.association import tells_of
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
 from whatmatters.statistics.ranking import Ndcg
 from whatmatters.statistics.recalibration import Recalibrated
+from whatmatters.statistics.relations import related
 from whatmatters.statistics.verdicts import FEW, Doubt, judge
 from whatmatters.text import listed
 
@@ -124,10 +123,11 @@ def judged(
         why = "does not beat a constant guess" if origin.held_out else "has seen these rows"
         notes.append(f"The model {why}, so no effect is established.")
     elif not origin.held_out:
-        found["verdict"][_memorised(source, groups, found["verdict"] == "matters")] = "unclear"
+        asked = found["verdict"] == "matters"
+        found["verdict"][_memorised(source, groups, asked, moments.mean)] = "unclear"
         notes.append(
             "The model has seen these rows, so the scores are too high, and a feature matters only "
-            "if it also goes with the target on its own."
+            "if the rows themselves show it, on its own or in a pair."
         )
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
@@ -136,20 +136,20 @@ def judged(
     return found, notes
 
 
-def _memorised(source: Source, groups: Mapping[str, Sequence[int]], asked: Bools) -> Bools:
+def _memorised(
+    source: Source, groups: Mapping[str, Sequence[int]], asked: Bools, importance: Floats
+) -> Bools:
     """Which of the groups asked about may score only by noise that was learnt by heart."""
-    rows, n_tests = source.data.draw(_TESTED_ROWS, source.seed), len(source.features)
+    rows, members = source.data.draw(_TESTED_ROWS, source.seed), list(groups.values())
     assert rows.y is not None
     targets = [
         pd.Series(y, dtype=float if target.classes is None else "category")
         for target, y in zip(source.targets, rows.y, strict=True)
     ]
-
-    def tells(columns: Sequence[int]) -> bool:
-        pairs = product(map(rows.column, columns), targets)
-        return any(tells_of(*pair, n_tests * len(targets)) for pair in pairs)
-
-    return np.array([ask and not tells(js) for ask, js in zip(asked, groups.values(), strict=True)])
+    leading = [j for g in np.argsort(-importance, kind="stable") if asked[g] for j in members[g]]
+    columns = {j: rows.column(j) for j in leading}
+    found = related(columns, targets, len(source.features))
+    return asked & np.array([found.isdisjoint(js) for js in members])
 
 
 def as_importance(

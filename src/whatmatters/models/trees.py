@@ -20,11 +20,18 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Growth:
-    """What training left in each node. Only impurity importance and SHAP need it."""
+    """What training left in each node. Most methods do not need it."""
 
     cover: Floats  # (nodes,) the weight that the library's own SHAP gives the node
     # (nodes,) a split's term of impurity importance; 0 at leaves. SHAP does not wait for it.
     gain: Callable[[], Floats]
+    rows: Callable[[], Floats] | None = None  # (nodes,) distinct rows, if kept beside the cover
+
+    def fewest_rows(self) -> Floats:
+        """The training rows that each node is known to have held. A whole cover counts them."""
+        if self.rows is not None:
+            return self.rows()
+        return self.cover if (self.cover % 1 == 0).all() else np.sign(self.cover)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,8 +28,8 @@ from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
 from whatmatters.results.findings import Finding
 from whatmatters.source import Fitted, Fold, Origin
-from whatmatters.sources.fitted_on import was_fitted_on
 from whatmatters.sources.given import Given, given_rows, training_rows
+from whatmatters.sources.seen.fitted_on import was_fitted_on
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
 from whatmatters.text import percent
@@ -181,7 +181,7 @@ def _with_offset(train: Sample, offset: Any) -> Sample:
 
 def _training_rows(share: float | None) -> Finding:
     """Without a share, it is the model that gave them away."""
-    how, verdicts = "The model's leaves show that it was fitted on these rows", ""
+    how, verdicts = "The model itself shows that it was fitted on these rows", ""
     if share is not None:
         how = f"{'All' if share == 1 else percent(share)} of the rows are among the training rows"
         verdicts = ", so nothing is said to matter"

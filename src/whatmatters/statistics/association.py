@@ -13,7 +13,6 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
 
 _LEVELS = 32  # the commonest levels of a category that are told apart
-_BINS = 10
 _RARE = 3  # a level or a flag on fewer rows can agree with anything by chance
 
 
@@ -45,7 +44,7 @@ def association(columns: Sequence[pd.Series]) -> Floats:
     levels = int(np.clip(4000 // len(columns), 4, _LEVELS))
     coded = [(common_codes(column, levels, _RARE), is_ordered(column)) for column in columns]
     seen = np.array([codes >= 0 for codes, _ in coded], np.float32)
-    bases = [_basis(*pair) for pair in coded]
+    bases = [as_basis(*pair) for pair in coded]
     width = np.array([len(basis) for basis in bases], np.int16)
     stacked = np.concatenate(bases)
     shared, n = (stacked @ stacked.T) ** 2, np.array(seen.shape[1], np.float32)
@@ -63,20 +62,7 @@ def association(columns: Sequence[pd.Series]) -> Floats:
     return np.sqrt(squared.clip(0, 1) * real)
 
 
-def tells_of(column: pd.Series, target: pd.Series, n_tests: int) -> bool:
-    """Whether a column alone goes with the target beyond chance, as a trend or in any shape."""
-    codes, theirs = common_codes(column), _basis(common_codes(target), is_ordered(target))
-    if is_ordered(column):
-        cells = np.where(codes < 0, 0, 1 + (quantiles(codes) * _BINS).astype(int))
-        bases = [_basis(cells, False), _basis(codes, True)]
-    else:
-        bases = [_basis(codes + 1, False)]
-    chi2 = np.array([len(codes) * np.sum((basis @ theirs.T) ** 2) for basis in bases])
-    degrees = np.array([len(basis) * len(theirs) for basis in bases])
-    return bool(beyond_chance(chi2, degrees, len(bases) * n_tests).any())
-
-
-def _basis(codes: Ints, ordered: bool) -> Floats:
+def as_basis(codes: Ints, ordered: bool) -> Floats:
     """(width, rows), with zeros at the gaps: the ranks, or the levels' contrasts."""
     known = codes[codes >= 0]
     if len(known) - np.bincount(known, minlength=1).max() < _RARE:

@@ -108,7 +108,7 @@ class GaussianProcess(Surrogate):
         output = Terms((self.spread * self.weights)[:, None], np.array([self.centre]))
         units = Units(self._feed(), Terms.distances(self.points), MATERN_CURVES[2.5], output)
         heads = {scale: Chain(units, self.links).on(scale, 1) for scale in self.links}
-        return _ProcessEngine(self.predictor, heads, reason, n_threads)
+        return _ProcessEngine(self.predictor, heads, units.feed, reason, n_threads)
 
     def _stretched(self, frame: pd.DataFrame) -> Floats:
         return self._inputs(self.problem.coding(frame)) * self.stretch

@@ -46,7 +46,7 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
         with warnings.catch_warnings(action="ignore"):  # about rows that the user never made
             pool, givers, job = _probes(table, rng)
             heads, last = read_chain(predictor, pool)
-            engine = StagesEngine(predictor, heads, "", n_threads)
+            engine = StagesEngine(predictor, heads, last, "", n_threads)
             _verify_sources(engine, pool, givers)
             _verify_trees(engine, pool)
             asked = np.r_[: pool.n_rows, len(givers) - job.index.size : len(givers)]

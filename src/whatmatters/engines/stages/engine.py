@@ -38,15 +38,20 @@ _BLOCK_CELLS = 1 << 16  # handed on at once, so that links and losses stay in th
 
 
 class StagesEngine(Engine):
-    """`heads` has the head of a chain for each of the predictor's scales."""
+    """`heads` has the head of a chain for each scale; `last` feeds a Pipeline's last stage."""
 
     name = "stages"
 
     def __init__(
-        self, predictor: Predictor, heads: Mapping[str, chain.Head], reason: str, n_threads: int
+        self,
+        predictor: Predictor,
+        heads: Mapping[str, chain.Head],
+        last: chain.Feed,
+        reason: str,
+        n_threads: int,
     ) -> None:
         super().__init__(predictor, reason, n_threads)
-        self.runners = _runners(heads, predictor, n_threads)
+        self.runners, self._last = _runners(heads, predictor, n_threads), last
         every = dict.fromkeys(each for runner in self.runners.values() for each in runner.all())
         self.fed = [runner for runner in every if isinstance(runner, FedRunner)]
         self.feeds = list(dict.fromkeys(feed for runner in self.fed for feed in feeds(runner.feed)))
@@ -91,6 +96,9 @@ class StagesEngine(Engine):
         if self.witness is not None:
             self.witness.check(scale)
         return self.runners[scale]
+
+    def prepared(self, table: Table) -> Any:
+        return self._pool(next(iter(table.runs(self._room)))).native(self._last)
 
     def predict(self, table: Table, scale: str) -> Floats:
         runner = self._runner(scale)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -39,23 +39,26 @@ class TreesEngine(Engine):
         self._forest: Forest | None = None
         self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
         self._sums: WeakKeyDictionary[Table, Floats] = WeakKeyDictionary()
+        self._inputs: WeakKeyDictionary[Table, ref[Floats]] = WeakKeyDictionary()
         self._encoding = threading.Lock()  # a Pipeline's steps are called by one thread at a time
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_keys": None, "_sums": None, "_encoding": None}
+        return {**vars(self), "_keys": None, "_sums": None, "_inputs": None, "_encoding": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _keys=WeakKeyDictionary(), _sums=WeakKeyDictionary())
-        self._encoding = threading.Lock()
+        self._inputs, self._encoding = WeakKeyDictionary(), threading.Lock()
 
     @property
     def trees(self) -> TreeModel:
         return self._model
 
     def inputs(self, table: Table) -> Floats:
-        """Their keys are kept too, since a Pipeline's steps are slow to run again."""
-        encoded = self._encode(table)
-        self._keep(table, [encoded])
+        """Steps are slow to run again, so these serve while anyone holds them, and keys stay."""
+        if (known := self._inputs.get(table)) is None or (encoded := known()) is None:
+            encoded = self._encode(table)
+            self._keep(table, [encoded])
+            self._inputs[table] = ref(encoded)
         return encoded
 
     def _encode(self, table: Table) -> Floats:

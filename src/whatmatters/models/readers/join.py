@@ -117,6 +117,7 @@ def _growth(members: list[Callable[[], Growth]], shares: Floats) -> Growth:
     return Growth(
         np.concatenate([each.cover for each in grown]),
         lambda: np.concatenate([e.gain() * share for e, share in zip(grown, shares, strict=True)]),
+        lambda: np.concatenate([each.fewest_rows() for each in grown]),
     )
 
 

@@ -194,7 +194,11 @@ def _trees(
 def _growth(members: Sequence[Any], shares: Floats) -> Growth:
     tables = _nodes(members)
     cover = np.concatenate([nodes["weighted_n_node_samples"] for nodes in tables])
-    return Growth(cover, lambda: np.concatenate(list(map(_gains, tables, shares))))
+    return Growth(
+        cover,
+        lambda: np.concatenate(list(map(_gains, tables, shares))),
+        lambda: np.concatenate([nodes["n_node_samples"] for nodes in tables], dtype=float),
+    )
 
 
 def _gains(nodes: Array, share: float) -> Floats:

@@ -1,0 +1,1 @@
+"""Telling from a model alone that it was fitted on the rows given."""

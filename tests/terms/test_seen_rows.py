@@ -26,7 +26,7 @@ from sklearn.svm import SVC
 from xgboost import XGBClassifier, XGBRegressor
 
 import whatmatters as wm
-from tests.terms.common import TEST, TRAIN, XGB, X, kinds, ranking
+from tests.terms.common import CAT, TEST, TRAIN, XGB, X, kinds, ranking
 from whatmatters.sources.seen.fitted_on import was_fitted_on
 from whatmatters.statistics.relations import related
 
@@ -181,3 +181,14 @@ def test_idle_columns_are_seldom_related_even_where_the_noise_varies():
         truth = rows[0] + rows[0] * rows[1] + np.exp(rows[0]) * draws.normal(size=300)
         n_false += len(related(dict(rows.items()), [truth], 8) - {0, 1})
     assert n_false <= 0.02 * 60 * 6
+
+
+def test_rows_are_noticed_beside_categories_and_dummies():
+    rows = X[:1200].assign(shop=np.random.default_rng(0).choice([*"pqrs"], 1200))
+    for model, given in [
+        (CatBoostRegressor(cat_features=["shop"], **CAT | {"depth": 6}), rows),
+        (KNeighborsRegressor(), pd.get_dummies(rows)),
+    ]:
+        model.fit(given[:600], y[:600])
+        assert is_noticed(model, given[:800], y[:800])
+        assert not is_noticed(model, given[600:], y[600:1200])

@@ -17,8 +17,7 @@ _ROWS = 20_000
 
 def was_fitted_on(fold: Fold, seed: int) -> bool:
     engine, model = fold.engine, fold.engine.trees
-    # Inputs with several sources are statistics of the target, which differed in training.
-    if not fold.data.has_truth or (model is not None and model.credit):
+    if not fold.data.has_truth or (model is not None and not len(model.source)):
         return False
 
     def some_rows(width: int) -> Table:
@@ -28,13 +27,12 @@ def was_fitted_on(fold: Fold, seed: int) -> bool:
     if model is None:
         kept = marks.kept_points(engine.predictor.model)
         return kept is not None and marks.are_kept(kept, engine.prepared(some_rows(kept.shape[1])))
-    if not len(model.source):
-        return False
     inputs = engine.inputs(some_rows(len(model.source)))  # held, for the leaves to share
-    first = Leaves.of(fold, model.trees, seed)
-    if first.follow_the_truth():
+    if marks.are_left(columns := marks.cut_columns(model.trees, inputs)):
         return True
-    columns = marks.cut_columns(model.trees, inputs)
-    return marks.are_left(columns) or (
+    if model.credit:  # statistics of the target, which sent the rows to other leaves in training
+        return False
+    first = Leaves.of(fold, model.trees, seed)
+    return first.follow_the_truth() or (
         any(column.is_irregular for column in columns) and first.hold_their_rows()
     )

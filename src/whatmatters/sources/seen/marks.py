@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import rel_entr
 
 from whatmatters.arrays import Floats, Ints
@@ -105,14 +106,17 @@ def kept_points(model: Any) -> Floats | None:
     if steps and kind(last) in _NETWORKS:
         return np.empty((0, last.n_features_in_))
     found = [vars(last).get(name) for name in _KEPT if kind(last).startswith("sklearn.")]
-    return next((p for p in found if isinstance(p, np.ndarray) and p.ndim == 2 and p.size), None)
+    arrays = (p for p in found if isinstance(p, np.ndarray) and p.dtype.kind in "fiu")
+    return next((points for points in arrays if points.ndim == 2 and points.size), None)
 
 
 def are_kept(points: Floats, prepared: Any) -> bool:
     """Whether the rows meet the points or, without any, are those that a scaler was fitted to."""
-    rows = np.asarray(prepared)
-    if rows.shape[1:] != points.shape[1:] or rows.dtype.kind not in "fiu":  # sparse, or texts
+    from sklearn.utils import check_array
+
+    if sparse.issparse(prepared) or np.shape(prepared)[1:] != points.shape[1:]:
         return False
+    rows = check_array(prepared, dtype=float, ensure_all_finite=False)
     if not len(points):
         is_scaled = np.abs([rows.mean(axis=0), rows.std(axis=0) - 1]).max(axis=0) < 1e-6
         return any(Column.of(x[:0], x).is_irregular for x in rows.T[is_scaled][:_COLUMNS])

@@ -61,7 +61,7 @@ class Column:
         marks, above = self.marks[is_inside], above[is_inside]
         low, high = self.values[above - 1], self.values[above]
         slack = _ROUNDING * np.maximum(-low, high)
-        is_met = (np.abs([low - marks, high - marks, (low + high) / 2 - marks]) <= slack).any(0)
+        is_met = np.abs([low - marks, high - marks, (low + high) / 2 - marks]).min(axis=0) <= slack
         again = self.counts[self.counts > 1].sum()
         repeated = (again + 3 * again**0.5) / self.counts.sum()  # at the most
         chance = repeated + (2 * np.diff(self.values).min() + 4 * slack) / (high - low)

@@ -211,7 +211,7 @@ def explain(
         It is never changed, and always receives the kind of object and the dtypes of `X`.
     X : array, tensor, sparse matrix, or pandas, polars, Arrow or Dask frame
         Rows that the model was not fitted on. The features are its own columns; an array's are
-        named ``x0``, ``x1``, ...
+        named ``x0``, ``x1``, ... A Series or list of texts is one feature.
     y : array-like, optional
         The true values, which permutation importance and the fit need.
     train : (X, y), optional
@@ -235,7 +235,7 @@ def explain(
     classes : list, optional
         The labels of a function's or a Booster's classes, in the order of its probabilities.
     sample_weight : array-like, optional
-        Each row's weight in losses and averages.
+        Each row's weight in losses and averages. A row of weight 0 is as good as absent.
     cluster : array-like, str or False, optional
         Labels for rows that belong together, or the column that holds them. Intervals then count
         clusters, not rows. By default they are sought in X and y; False says that there are none.

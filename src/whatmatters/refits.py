@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -25,7 +25,7 @@ from whatmatters.engines.view import View
 from whatmatters.engines.widened import with_every_class
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
-from whatmatters.models.fitting import QUERIES, clone, fit_clone, params_of, seeded_clone
+from whatmatters.models.fitting import FitArguments, clone, fit_clone, seeded_clone
 from whatmatters.models.kinds import kind, stages
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics.losses import as_labels
@@ -92,7 +92,7 @@ class EstimatorLearner(Learner):
     view: View = field(default_factory=View)  # `train` is seen through it, and `targets` are not
     own_classes: tuple[Any, ...] | None = None  # the model's labels, where the user gave others
     open_seeds: tuple[str, ...] = ()  # the settings that `prepared` seeded
-    params: Mapping[str, Any] = field(default_factory=dict)  # more arguments of its `fit`
+    arguments: FitArguments = field(default_factory=FitArguments)
     rows: Ints | None = None  # a fold's part of `train`, which is copied only when it is needed
 
     @property
@@ -118,8 +118,8 @@ class EstimatorLearner(Learner):
         ready = replace(self, model=model, own_classes=own_classes, open_seeds=seeds)
         if self.rows is None:
             return ready
-        params = params_of(self.params, self.rows, len(self.train))
-        return replace(ready, train=self.train.take(self.rows), params=params)
+        arguments = self.arguments.take(self.rows, len(self.train))
+        return replace(ready, train=self.train.take(self.rows), arguments=arguments)
 
     def reseeded(self, step: int) -> Learner:
         if not (seeds := dict.fromkeys(self.open_seeds, (self.seed + step) % (1 << 31))):
@@ -135,7 +135,7 @@ class EstimatorLearner(Learner):
             y = as_records(y)
         try:  # on a copy, in case the model writes to its input
             model, classes = fit_clone(
-                self.model, table.take(np.arange(len(table))), y, self.params
+                self.model, table.take(np.arange(len(table))), y, self.arguments
             )
         except Exception as error:  # each library has exceptions of its own
             raise Unavailable(
@@ -161,7 +161,8 @@ class EstimatorLearner(Learner):
     def without(self, table: Table, columns: Sequence[int]) -> Table:
         """The columns are removed, unless the model refers to columns by name or place."""
         kept = [j for j in range(len(table.names)) if j not in columns]
-        told = any(key != QUERIES and not key.endswith("sample_weight") for key in self.params)
+        told = any(not key.endswith("sample_weight") for key in self.arguments.params)
+        told |= self.arguments.columns is not None
         if kept and not (told or _refers_to_columns(self.model)):
             return table.with_only(kept)
         return super().without(table, columns)

@@ -90,11 +90,13 @@ def cross_explain(
     cv : int, splitter or pairs of (train, test) positions, default 5
         A number gives scikit-learn's folds, stratified for a classifier. Sorted rows are shuffled
         first. Rows that share a unit or follow each other are held out in whole units or blocks.
+        None is 5.
     groups : array-like or str, optional
         For a grouped splitter: labels, or the column that holds them, which is a feature only if
         the estimator picks it by name. `groups` and `cluster` each stand in for the other.
     params : dict, optional
-        More arguments of the estimator's ``fit``. Those with a value for each row are split too.
+        More arguments of the estimator's ``fit``. Those with a value for each row are split too,
+        and each fit gets its own copy of a callback. Metadata routing is followed if it is on.
     sample_weight, offset
         As for `explain`, and they also go to the estimator's ``fit``.
     loss, positive, feature_names, dummies, task, classes, cluster, engine, n_jobs

@@ -162,3 +162,11 @@ def test_donors_come_evenly_from_the_whole_of_a_sorted_table(client):
         errors.append(ex.permutation_importance(n_repeats=1).to_frame()["importance"][0] - 2 / 3)
     # One shuffle's own error is (2 / 3) / sqrt(rows).
     assert np.sqrt(np.mean(np.square(errors))) < 1.6 * (2 / 3) / np.sqrt(len(x))
+
+
+def test_rows_of_weight_0_are_absent_from_the_partitions_too(client, model, frames):
+    weighted = [frame.assign(weight=1.0 * (frame["weight"] > 1)) for frame in frames]
+    here, there = both(model, weighted, sample_weight="weight")
+    assert there.fit.n_rows == here.fit.n_rows == 16_000
+    assert_frame_equal(*(ex.partial_dependence().to_frame() for ex in (here, there)))
+    assert np.array_equal(*(ex.shap(max_rows=50).rows for ex in (here, there)))

@@ -3,7 +3,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.model_selection import train_test_split
 
 import whatmatters as wm
@@ -152,3 +156,52 @@ def test_clean_tables_raise_no_leak(data, table):
     ex = real(data, *table)
     assert found(ex, "leak") == []
     assert not ex.findings().table["message"].str.contains("cause").any()
+
+
+BREAKS = {
+    "a fraction": lambda column: column / 100,
+    "grams": lambda column: column * 1000,
+    "a default": lambda column: 0 * column + column.median(),
+    "gaps": lambda column: column * np.nan,
+}
+
+
+def loans(rng, **options):
+    X = pd.DataFrame({"a": rng.uniform(0, 30, 1500), "b": rng.normal(size=1500)})
+    y = X["a"] / 3 - 7 + X["b"] / 2 + rng.logistic(size=1500) > 0
+    model = HistGradientBoostingClassifier(max_depth=2, max_iter=40, **options)
+    return model.fit(X[:900], y[:900]), X[900:], y[900:], (X[:900], y[:900])
+
+
+@pytest.mark.parametrize("case", BREAKS)
+def test_a_broken_column_is_told_first_and_its_harm_is_not_hidden(rng, case):
+    model, X, y, train = loans(rng)
+    X = X.assign(a=BREAKS[case](X["a"]))
+    ex = wm.explain(model, X, y, train=train)
+    table = ex.findings().to_frame()
+    assert table.iloc[0, :3].tolist() == ["extrapolation", ["a"], "high"]
+    assert not any("a" in names for names in found(ex, "memorised"))
+    assert not table["message"].str.contains("Class weights").any()
+    assert ex.fit.score == pytest.approx(wm.explain(model, X, y, loss="brier").fit.score)
+
+
+def test_trees_show_a_broken_column_without_the_training_rows(rng):
+    model, X, y, _ = loans(rng)
+    table = wm.explain(model, X.assign(a=X["a"] / 100), y).findings().to_frame()
+    assert table.iloc[0, :3].tolist() == ["extrapolation", ["a"], "high"]
+
+
+def test_class_weights_are_still_corrected_beside_a_column_that_moved(rng):
+    model, X, y, train = loans(rng, class_weight={False: 1, True: 20})
+    later = X["a"] > 19
+    assert "recalibrated" in wm.explain(model, X[later], y[later], train=train).fit.measure
+
+
+def test_new_texts_are_no_extrapolation(X):
+    X["text"] = [f"{'good' if a > 0 else 'bad'} item {k}" for k, a in enumerate(X["a"])]
+
+    def model(X):
+        return X["text"].str.startswith("good") + X["b"]
+
+    ex = wm.explain(model, X[300:], model(X)[300:], train=(X[:300], model(X)[:300]))
+    assert found(ex, "extrapolation") == []

@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.ensemble import RandomForestRegressor as Forest
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import r2_score
+from sklearn.metrics import pairwise_distances, r2_score
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVR, LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 import whatmatters as wm
@@ -341,6 +343,9 @@ def test_every_method_works_and_none_speaks_of_a_surrogate(cv, tmp_path):
         ({"cv": 201}, "201 folds of 200 rows"),
         ({"cv": "five"}, "cv must be a number of folds"),
         ({"cv": 0.2}, "cv must be a number of folds"),
+        ({"cv": ms.KFold}, r"the class KFold. .* KFold\(\)"),
+        ({"offset": X["c"]}, "^Ridge cannot be fitted with an offset"),
+        ({"estimator": SVR(kernel="precomputed")}, "a column for each of its 200 rows"),
         ({"cv": iter(())}, "no splits"),
         ({"cv": [([0, 1, 2], [2, 3])]}, "both trained and tested"),
         ({"cv": [([0, 1], [200])]}, "among X's 200"),
@@ -440,3 +445,80 @@ def test_stratified_folds_do_not_hide_the_doubt_about_a_class_rate(scale):
     assert point["high"] - point["effect"] == pytest.approx(margin, rel=0.02)
     change = ex.accumulated_local_effects("a", scale=scale).to_frame()
     assert (change["high"] - change["effect"]).max() < margin / 100
+
+
+def test_no_cv_is_five_folds():
+    assert wm.cross_explain(Ridge(), X, y, cv=None).fit == wm.cross_explain(Ridge(), X, y).fit
+
+
+def in_a_closure(callback):
+    def call(state):
+        callback(state)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda callback: callback, in_a_closure], ids=["object", "closure"]
+)
+@pytest.mark.filterwarnings("ignore:The argument 'eval_set'")
+def test_folds_do_not_share_a_callback(wrap):
+    lightgbm = pytest.importorskip("lightgbm")
+    model = lightgbm.LGBMRegressor(n_estimators=200, min_child_samples=3, verbose=-1, n_jobs=1)
+
+    def params():
+        stop = wrap(lightgbm.early_stopping(3, verbose=False))
+        return {"eval_set": (X[150:], y[150:]), "callbacks": [stop]}
+
+    plain = ms.cross_val_predict(model, X[:150], y[:150], cv=ms.KFold(), params=params())
+    ex = wm.cross_explain(model, X[:150], y[:150], cv=ms.KFold(), params=params(), n_jobs=5)
+    assert ex.fit.score == pytest.approx(r2_score(y[:150], plain))
+
+
+@pytest.mark.parametrize("way", ["asked", "alias", "params", "unasked"])
+def test_metadata_is_routed_even_in_later_refits(way):
+    weight, cv = np.random.default_rng(1).integers(1, 9, len(y)).astype(float), ms.GroupKFold(4)
+    with config_context(enable_metadata_routing=True):
+        name = "w" if way == "alias" else "sample_weight"
+        model = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=way != "unasked" and name),
+            Ridge(50).set_fit_request(sample_weight=name),
+        )
+        params = {name: weight, "groups": GROUPS}
+        plain = ms.cross_val_predict(model, X, y, cv=cv, params=params)
+        model = make_pipeline(StandardScaler(), Ridge(50)) if way == "unasked" else model
+        given = {"params": params} if way in ("alias", "params") else {"groups": GROUPS}
+        ex = wm.cross_explain(model, X, y, cv=cv, sample_weight=weight, **given)
+    assert ex.fit.score == pytest.approx(r2_score(y, plain, sample_weight=weight))
+    assert next(iter(ex.drop_column_importance())) == "a"
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize("kind", ["kernel", "distances"])
+def test_a_precomputed_matrix_is_cut_both_ways(kind, is_fitted):
+    model, square = SVR(kernel="precomputed"), (X @ X.T).to_numpy()[:60, :60]
+    if kind == "distances":
+        model, square = KNeighborsRegressor(metric="precomputed"), pairwise_distances(X[:60])
+    plain = ms.cross_val_predict(model, square, y[:60], cv=ms.KFold())
+    done = ms.cross_validate(model, square, y[:60], return_estimator=True, return_indices=True)
+    options = {} if is_fitted else {"cv": ms.KFold()}
+    ex = wm.cross_explain(done if is_fitted else model, square, y[:60], **options)
+    assert ex.fit.score == pytest.approx(r2_score(y[:60], plain))
+    assert len(list(ex.permutation_importance())) == 60
+    assert list(ex.drop_column_importance(features="x0")) == ["x0"]
+
+
+@pytest.mark.parametrize("name", ["own", "shuffled", "grouped"])
+def test_rows_of_weight_0_are_in_no_fold(name):
+    kept, model = np.arange(200) % 7 > 0, make_pipeline(StandardScaler(), Ridge(50))
+    rows, groups = X.assign(b=X["b"].where(kept, -999)), GROUPS if name == "grouped" else None
+    cv = own = SPLITTERS.get(name, 5)
+    if name != "own":
+        own = [[np.isin(range(200), part)[kept] for part in s] for s in cv.split(X, y, groups)]
+    weighted = wm.cross_explain(model, rows, y, cv=cv, groups=groups, sample_weight=kept)
+    groups = None if groups is None else groups[kept]
+    removed = wm.cross_explain(model, rows[kept], y[kept], cv=own, groups=groups)
+    for method in "permutation_importance", "drop_column_importance", "partial_dependence", "shap":
+        one, other = (getattr(ex, method)().to_frame() for ex in (weighted, removed))
+        pd.testing.assert_frame_equal(one, other)
+    assert len(weighted.shap().values) == 200

@@ -163,3 +163,43 @@ def test_a_few_rows_do_not_make_single_precision_look_like_a_misreading(n_rows):
     model = make_pipeline(StandardScaler(), XGBRegressor(n_jobs=1)).fit(X, X["income"] * X["age"])
     nearest_zero = X.iloc[np.argsort(np.abs(model.predict(X)))]
     assert {wm.explain(model, nearest_zero[i : i + n_rows]).engine for i in range(10)} == {"trees"}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *("permutation_importance", "shap", "variance_importance", "partial_dependence", "ice"),
+        *("accumulated_local_effects", "interactions", "cross_checks", "findings"),
+    ],
+)
+def test_a_row_of_weight_0_is_as_good_as_absent(method):
+    kept, truth = np.arange(300) % 10 > 0, X["income"] + X["age"] * X["noise"]
+    rows = X.assign(age=X["age"].where(kept, -999))
+
+    def model(X):
+        return X["income"] + X["age"] * X["noise"] / 2
+
+    weighted = wm.explain(model, rows, truth, sample_weight=kept)
+    removed = wm.explain(model, rows[kept], truth[kept])
+    one, other = (getattr(ex, method)().to_frame() for ex in (weighted, removed))
+    assert_frame_equal(*(frame.drop(columns="row", errors="ignore") for frame in (one, other)))
+    assert weighted.fit.dropped == {"weight 0": 30}
+
+
+@pytest.mark.parametrize("method", ["permutation_importance", "shap"])
+def test_labels_still_go_with_their_rows_beside_weights_of_0(method):
+    kept, side = np.arange(300) % 10 > 0, np.where(np.arange(300) % 10, X["noise"] > 0, 2)
+    weighted, removed = (
+        wm.explain(FOREST, X, y, sample_weight=kept),
+        wm.explain(FOREST, X[kept], y[kept]),
+    )
+    assert_frame_equal(
+        getattr(weighted, method)(by=side).to_frame(),
+        getattr(removed, method)(by=side[kept]).to_frame(),
+    )
+
+
+def test_the_background_of_shap_follows_the_weights():
+    weight = np.where(X["income"] > 1, 20, 1)
+    found = wm.explain(lambda X: X["income"], X, sample_weight=weight).shap()
+    assert found.base_values[0] == pytest.approx(np.average(X["income"], weights=weight), abs=0.15)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -99,13 +100,15 @@ class Partitions(Dataset):
         given = [[None] * X.npartitions if v is None else _parts(v) for v in (X, *extras.values())]
         parts = [dask.delayed(_flatten)(*part, tuple(targets)) for part in zip(*given, strict=True)]
         summaries = dask.compute(*map(dask.delayed(_summary), parts))
-        sizes, empties, offsets = zip(*summaries, strict=True)
+        sizes, empties, offsets, zeros = zip(*summaries, strict=True)
         empty = empties[np.flatnonzero(sizes)[0]]
         if offset is not None:
             table = table.with_offset(np.full(len(table), sum(offsets) / sum(sizes)))
         self._X, self._like, self._empty, self._has_truth = X, table, empty, y is not None
         self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
         self._starts = np.cumsum([0, *filter(None, sizes)])
+        self._weightless = list(compress(zeros, sizes))  # their places in each partition
+        self._absent = np.empty(0, int)  # the positions of rows that `weighed` has left out
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -124,7 +127,21 @@ class Partitions(Dataset):
 
     def column(self, j: int) -> pd.Series:
         parts = self._X[self._X.columns[j]].to_delayed()  # optimised, to read this column alone
-        return _gather(parts, lambda part: part).reset_index(drop=True)
+        column = _gather(parts, lambda part: part).reset_index(drop=True)
+        return column.drop(self._absent).reset_index(drop=True) if len(self._absent) else column
+
+    def weighed(self) -> Partitions:
+        import dask
+
+        if not (counts := np.array([len(zeros) for zeros in self._weightless])).any():
+            return self
+        if not (sizes := np.diff(self._starts) - counts).any():
+            raise ValueError("sample_weight is 0 in every row. Give some rows a weight.")
+        kept = copy(self)
+        kept._parts = [dask.delayed(_weighed)(part) for part in compress(self._parts, sizes)]
+        kept._starts, kept._weightless = np.cumsum([0, *sizes[sizes > 0]]), []
+        kept._absent = np.concatenate(list(map(np.add, self._weightless, self._starts)))
+        return kept
 
     def take(self, rows: Ints) -> Sample:
         import dask
@@ -137,7 +154,8 @@ class Partitions(Dataset):
             if len(own)
         ]
         flat = pd.concat(dask.compute(*taken)).take(np.argsort(order))
-        return replace(_restore(flat, self._X.columns), position=rows)
+        before = np.searchsorted(self._absent - np.arange(len(self._absent)), rows, "right")
+        return replace(_restore(flat, self._X.columns), position=rows + before)
 
     def map(
         self, work: Callable[[Any, Sample], T], shared: Any, *, shuffle: int | None = None
@@ -202,8 +220,13 @@ def _restore(flat: pd.DataFrame, columns: pd.Index) -> Sample:
     return Sample(as_table(X).with_offset(offset), y if len(y) else None, weight, cluster)
 
 
-def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame, float]:
-    return len(flat), flat.iloc[:0].copy(), flat["offset"].sum() if "offset" in flat else 0.0
+def _summary(flat: pd.DataFrame) -> tuple[int, pd.DataFrame, float, Ints]:
+    zeros = np.flatnonzero(flat["weight"] == 0 if "weight" in flat else [])
+    return len(flat), flat.iloc[:0].copy(), flat["offset"].sum() if "offset" in flat else 0.0, zeros
+
+
+def _weighed(flat: pd.DataFrame) -> pd.DataFrame:
+    return flat[flat["weight"] > 0]
 
 
 def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -17,6 +17,7 @@ class Roster:
 
     labels: pd.Index
     beside: Mapping[str, Any] = field(default_factory=dict)  # columns that are no features
+    rows: Dataset | None = None  # all of them, with those of weight 0, where they came with a model
 
     @classmethod
     def of(cls, data: Dataset, beside: Mapping[str, Any] | None = None) -> Roster:
@@ -28,3 +29,7 @@ class Roster:
         else:
             labels = pd.RangeIndex(len(data) if data.position is None else data.position.max() + 1)
         return cls(labels, beside or {})
+
+    @classmethod
+    def keeping(cls, rows: Dataset, beside: Mapping[str, Any]) -> Roster:
+        return replace(cls.of(rows, beside), rows=rows)

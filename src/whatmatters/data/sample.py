@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,6 +50,10 @@ class Dataset(ABC):
 
     @abstractmethod
     def take(self, rows: Ints) -> Sample: ...
+
+    @abstractmethod
+    def weighed(self) -> Dataset:
+        """Without the rows of weight 0, which must not lend their values either."""
 
     @abstractmethod
     def map(
@@ -120,6 +124,14 @@ class Sample(Dataset):
 
     def take(self, rows: Ints) -> Sample:
         return self._beside(self.table.take(rows), rows)
+
+    def weighed(self) -> Sample:
+        if self.weight is None or self.weight.all():
+            return self
+        kept = self.take(np.flatnonzero(self.weight))
+        if kept.cluster is None:
+            return kept
+        return replace(kept, cluster=pd.factorize(kept.cluster)[0])
 
     def _beside(self, table: Table, rows: Ints) -> Sample:
         beside: list[Any] = [self.y, self.weight, self.cluster]

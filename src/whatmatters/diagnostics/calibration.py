@@ -2,39 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from whatmatters.diagnostics.extrapolation import broken
 from whatmatters.results.findings import Finding
 from whatmatters.source import Source
 from whatmatters.statistics.losses import mean
 from whatmatters.statistics.recalibration import Recalibrated, corrections
-from whatmatters.text import number, option, percent, quoted, value_texts
+from whatmatters.statistics.survey import Survey
+from whatmatters.text import listed, number, option, percent, quoted, value_texts
 
+_ROWS = 5000
 _ERRORS = 4  # standard errors between the means
 _FAR = 0.25  # of the target's standard deviation, or of its mean under a deviance
 _OF_MEANS = (None, "poisson_deviance", "gamma_deviance", "tweedie_deviance")
 
 
-def miscalibrated(source: Source) -> Iterator[Finding]:
+def miscalibrated(source: Source, suspects: Sequence[str] = ()) -> Iterator[Finding]:
+    """`suspects` are columns that have changed since training, and so are the likely cause."""
     if source.fit is None or source.origin.is_surrogate:
         return
     predictor = source.scored[0].engine.predictor
     if predictor.has_probabilities:
-        yield from _probabilities(source)
+        yield from _probabilities(source, suspects)
     elif not predictor.is_classifier and predictor.objective.loss in _OF_MEANS:
-        yield from _means(source)
+        yield from _means(source, suspects)
 
 
-def _probabilities(source: Source) -> Iterator[Finding]:
+def is_spoilt(source: Source) -> bool:
+    """Whether a broken column, and not the way of training, is what distorts the probabilities."""
+    if not broken(source) or source.train is None:
+        return False
+    train = source.train.draw(_ROWS, source.seed)
+    own = corrections(Survey([(source.engine, train)], source.seed)) if train.has_truth else ()
+    return not any(one.is_of_level for one in own if one)
+
+
+def _mend(suspects: Sequence[str]) -> str:
+    return f"Check {listed(suspects)} first, and run again." if suspects else ""
+
+
+def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
     loss = source.yardstick
     found = loss.corrections if isinstance(loss, Recalibrated) else corrections(source.survey)
     done = (
         "They were corrected in level and slope before the fit and the ranking were measured."
         if isinstance(loss, Recalibrated)
-        else f"They were used as they are, since {option('loss')} names the loss."
+        else "They were used as they are"
+        + ("." if source.loss is None else f", since {option('loss')} names the loss.")
     )
+    cause = f"Class weights, resampling, a missing {option('offset')} or a changed column do that"
+    if suspects:
+        cause = f"A change in {listed(suspects)} can do that"
+        cause += ", as can training on another mix of the classes" * isinstance(loss, Recalibrated)
     off = [(target, one) for target, one in zip(source.targets, found, strict=True) if one]
     for target, one in off[:1]:
         assert target.classes is not None
@@ -42,7 +64,7 @@ def _probabilities(source: Source) -> Iterator[Finding]:
         evidence = (
             f"the model gives {quoted(target.classes[k])} a mean probability of "
             f"{percent(one.predicted[k])}, but {percent(one.observed[k])} of the rows have it. "
-            f"Class weights, resampling or a missing {option('offset')} do that"
+            f"{cause}"
             if one.is_of_level
             else f"the model is too {'sure' if one.slope < 1 else 'timid'}, and its log-odds "
             f"should be {number(one.slope, 2)} times as large"
@@ -52,12 +74,13 @@ def _probabilities(source: Source) -> Iterator[Finding]:
             [],
             "medium",
             f"The probabilities are off: {evidence}. {done}",
-            "Curves and SHAP show the model's own probabilities. Recalibrate it before you take "
+            _mend(suspects)
+            or "Curves and SHAP show the model's own probabilities. Recalibrate it before you take "
             "them at face value.",
         )
 
 
-def _means(source: Source) -> Iterator[Finding]:
+def _means(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
     y, weight, prediction = source.survey.some()
     true, predicted = mean(y, weight), mean(prediction, weight)
     size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
@@ -75,7 +98,8 @@ def _means(source: Source) -> Iterator[Finding]:
             "high",
             f"The model predicts a mean of {said}, but {quoted(source.targets[k].name)} has a mean "
             f"of {real} here. That distorts the fit and the ranking.",
-            "If it was trained with an offset (an exposure, base_margin, init_score or baseline), "
-            f"pass that as {option('offset')}, on the scale of the raw score. Otherwise check the "
-            "target's units, and whether these rows are like those that it learnt from.",
+            _mend(suspects)
+            or "If it was trained with an offset (an exposure, base_margin, init_score or "
+            f"baseline), pass that as {option('offset')}, on the scale of the raw score. Otherwise "
+            "check the target's units, and whether these rows are like those that it learnt from.",
         )

@@ -3,48 +3,117 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arrays import Bools
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
-from whatmatters.diagnostics.evidence import TOO_FEW, leading, ranking, some_columns, weighty_groups
+from whatmatters.data.table import Table
+from whatmatters.diagnostics.evidence import (
+    TOO_FEW,
+    leading,
+    ranking,
+    some_columns,
+    some_rows,
+    weighty_groups,
+)
+from whatmatters.importance.shap.other_rows import conform
 from whatmatters.preparation.trials import crowd
 from whatmatters.results.findings import Finding
-from whatmatters.source import Source
+from whatmatters.source import Source, remembered
 from whatmatters.text import listed, percent, printable, quoted
 
 _CHECKED = 32  # leading features
 _UNSEEN, _IMPOSSIBLE = 0.05, 0.3  # of the rows
 _ENOUGH_TRIALS = 20
+_MOST = 0.5  # of a column's values
+_CHANCE = 2  # standard errors
+_RELIED = 0.1  # of the predictions' variance
+_ROWS = 1000
+
+
+def causes(source: Source, is_off: bool, is_poor: bool) -> list[Finding]:
+    """Columns that are not as they were in training.
+
+    They are grave where predictions are off or the fit is poor, and otherwise may be as harmless
+    as the date in a sound forecast.
+    """
+    found = [*_unseen(source)]
+    still = [*_out_of_reach(source, found)]
+    grave = found * (is_poor or (is_off and bool(broken(source)))) + still * (is_off or is_poor)
+    return [f._replace(severity="high") if f in grave else f for f in found + still]
 
 
 def extrapolation(source: Source) -> list[Finding]:
-    unseen = list(_unseen(source))
-    return [*unseen, *_out_of_reach(source, unseen), *_impossible(source), *_crowded(source)]
+    return [*_impossible(source), *_crowded(source)]
+
+
+@remembered
+def broken(source: Source) -> dict[str, float]:
+    """Columns that the model relies on, with the share of their values that moved since training.
+
+    A change of unit, a default in place of a measurement, or renamed levels look like this.
+    """
+    if source.train is None:
+        return {}
+    new, old = (rows.draw(_ROWS, source.seed) for rows in (some_rows(source), source.train))
+    limit = _MOST + _CHANCE * (1 / len(new) + 1 / len(old)) ** 0.5
+    shares = np.array([_share_moved(new.column(j), old.column(j)) for j in range(len(new.names))])
+    moved = [j for j in np.argsort(-shares, kind="stable")[:_CHECKED].tolist() if shares[j] > limit]
+    if not moved:
+        return {}
+    relied = _relied_on(source, new.table, old.table, moved)
+    return {source.features[j]: shares[j] for j in compress(moved, relied)}
+
+
+def _relied_on(source: Source, rows: Table, given: Table, columns: list[int]) -> Bools:
+    """Whether the predictions would be much different if each column were as in training."""
+    try:
+        donors = conform(given, rows, "train")
+    except ValueError:  # even a column's type or categories have changed
+        return np.ones(len(columns), bool)
+    index = np.random.default_rng(source.seed).integers(len(donors), size=(1, len(rows), 1))
+    after = source.engine.swapped(rows, donors, index, [[j] for j in columns], "response")[..., 0]
+    change = np.square(after - source.engine.predict(rows, "response")[:, None]).mean(axis=2)
+    return change.sum(axis=0) > _RELIED * source.engine.predict(given, "response").var(axis=1).sum()
 
 
 def _unseen(source: Source) -> Iterator[Finding]:
-    """Rows beyond what the model was trained on."""
+    """Rows unlike those that the model was trained on."""
     if (train := source.train) is None:
         return
-    names = leading(source, _CHECKED)
+    moved = broken(source)
+    names = [name for name in leading(source, _CHECKED) if name not in moved]
     shares = {
         name: _share_unseen(column, train.column(source.features.index(name)))
         for name, column in zip(names, some_columns(source, names), strict=True)
     }
     # One new row in n + 1 falls beyond each end by chance alone.
     limit = _UNSEEN + 6 / len(train)
-    if beyond := sorted((n for n in names if shares[n] > limit), key=shares.__getitem__)[::-1]:
-        yield Finding(
-            "extrapolation",
-            beyond,
-            "medium",
+    beyond = sorted((n for n in names if shares[n] > limit), key=shares.__getitem__)[::-1]
+    told = []
+    advice = "Distrust predictions and curves there, or train again on rows that cover them."
+    if names := list(moved):
+        told.append(
+            f"The model relies on {listed(names)}, whose values are not as they were in training: "
+            f"{percent(moved[names[0]])} of them have moved"
+            f"{f' in {quoted(names[0])}' * (len(names) > 1)}. That can spoil the fit and the "
+            "ranking."
+        )
+        advice = (
+            "Check for a change of unit or coding, or a default in place of real values. If the "
+            "values are right, train again on rows like these."
+        )
+    if beyond:
+        told.append(
             f"The model never saw values of {listed(beyond)} like some here: "
             f"{percent(shares[beyond[0]])} of the rows lie outside the training data"
-            f"{f' in {quoted(beyond[0])}' * (len(beyond) > 1)}.",
-            "Distrust predictions and curves there, or train again on rows that cover them.",
+            f"{f' in {quoted(beyond[0])}' * (len(beyond) > 1)}."
         )
+    if told:
+        yield Finding("extrapolation", [*moved, *beyond], "medium", " ".join(told), advice)
 
 
 def _out_of_reach(source: Source, told: list[Finding]) -> Iterator[Finding]:
@@ -59,8 +128,9 @@ def _out_of_reach(source: Source, told: list[Finding]) -> Iterator[Finding]:
             names,
             "medium",
             f"The model uses {listed(names)}, but treats all the values in these rows alike, as "
-            "trees do with dates after their training. So a score of 0 says nothing.",
-            "Judge on rows that span the training range. For a trend, model the change instead.",
+            "trees do with values beyond their training. So a score of 0 says nothing.",
+            "Check for a change of unit or coding. Otherwise judge on rows that span the training "
+            "range; for a trend, model the change instead.",
         )
 
 
@@ -100,6 +170,16 @@ def _crowded(source: Source) -> Iterator[Finding]:
         )
 
 
+def _share_moved(column: pd.Series, train: pd.Series) -> float:
+    """By how much the shares of rows in some range differ at most (Kuiper's distance)."""
+    both = pd.concat([train, column], ignore_index=True)
+    # Rare levels count as one, since texts and names are new in any new rows.
+    codes = np.where(both.isna(), 0, common_codes(both) + 2)
+    parts = np.split(codes, [len(train)])
+    gap = np.subtract(*(np.bincount(part, None, codes.max() + 1) / len(part) for part in parts))
+    return float(np.ptp(gap.cumsum()) if is_ordered(both) else gap.clip(0).sum())
+
+
 def _share_unseen(column: pd.Series, train: pd.Series) -> float:
     """The share of rows outside the training range, or at a level or gap that it lacks."""
     both = pd.concat([train, column], ignore_index=True)
@@ -108,7 +188,11 @@ def _share_unseen(column: pd.Series, train: pd.Series) -> float:
     outside = ~np.isin(new, seen)
     if is_ordered(both) and (known := seen[seen >= 0]).size:
         outside &= (new < known.min()) | (new > known.max())
-    return float(outside.mean())
+        return float(outside.mean())
+    # Levels are new as often as training rows stand alone in theirs, which texts always do.
+    alone = float(np.mean(np.bincount(seen + 1)[seen + 1] == 1))
+    chance = _CHANCE * (alone * (1 - alone) * (1 / len(new) + 2 / len(seen))) ** 0.5
+    return float(outside.mean()) if outside.mean() > alone + chance + _UNSEEN * bool(alone) else 0
 
 
 def _share_impossible(first: pd.Series, second: pd.Series) -> float:

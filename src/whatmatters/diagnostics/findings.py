@@ -23,7 +23,7 @@ from whatmatters.diagnostics.evidence import (
     some_rows,
     weighty_groups,
 )
-from whatmatters.diagnostics.extrapolation import extrapolation
+from whatmatters.diagnostics.extrapolation import causes, extrapolation
 from whatmatters.diagnostics.failures import failures
 from whatmatters.diagnostics.pairs import pairs
 from whatmatters.results.findings import Finding, Findings
@@ -60,13 +60,17 @@ def findings(source: Source) -> Findings:
     leak = list(_leaks(source))
     ranking(source)  # first, since it can bring findings to light
     told = {finding.kind for finding in source.findings}  # the source knows the cause
+    off, low_fit = list(miscalibrated(source)), list(_low_fit(source))
+    changed = causes(source, bool(off), bool(low_fit))
+    suspects = [name for one in changed if one.severity == "high" for name in one.features]
     found = [
         *leak,
+        *changed,
         *source.findings,
         *failures(source),
-        *miscalibrated(source),
-        *(usual for usual in (*_low_fit(source), *_few_rows(source)) if usual.kind not in told),
-        *_memorised(source, bool(leak)),
+        *(miscalibrated(source, suspects) if suspects else off),
+        *(usual for usual in (*low_fit, *_few_rows(source)) if usual.kind not in told),
+        *_memorised(source, bool(leak), changed),
     ]
     if has_skill(source):
         found += [*_correlated(source, bool(leak)), *_switched(source), *_interactions(source)]
@@ -183,11 +187,13 @@ def _labels(_: None, piece: Sample) -> tuple[Array, Array]:
     return clusters, np.empty(0) if piece.y is None else piece.y[0]
 
 
-def _memorised(source: Source, leak: bool) -> Iterator[Finding]:
+def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[Finding]:
+    """The score of a column that has `changed` falls for that reason."""
     if "train_importance" not in (table := ranking(source)):
         return
     seen = table["train_importance"]
     fell = (seen > table["high"]) & (seen > 2 * table["importance"])
+    fell &= ~table["feature"].isin([name for one in changed for name in one.features])
     table = table[fell & (seen > _MEMORISED * seen.max()) & (table["verdict"] != "matters")]
     if table.empty:
         return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from whatmatters.arguments import Task
@@ -17,6 +17,7 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.survival import is_survival
 from whatmatters.data.truth import as_offset, as_sample, target_names
 from whatmatters.dependence import with_clusters
+from whatmatters.diagnostics.calibration import is_spoilt
 from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
 from whatmatters.engines.view import View
@@ -32,6 +33,8 @@ from whatmatters.sources.given import Given, given_rows, training_rows
 from whatmatters.sources.seen.fitted_on import was_fitted_on
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
+from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.text import percent
 
 _COMPARED_ROWS = 5000
@@ -60,6 +63,12 @@ class ModelSource(Fitted):
             data, found = with_clusters(fold.data, self.targets)
             fold, self.findings = replace(fold, data=data), (*self.findings, *found)
         return (fold,)
+
+    @cached_property
+    def yardstick(self) -> Loss:
+        """A correction would hide the harm that a broken column does."""
+        loss = super().yardstick
+        return loss.plain if isinstance(loss, Recalibrated) and is_spoilt(self) else loss
 
     def check_unchanged(self) -> None:
         self.snapshot.check()
@@ -102,16 +111,16 @@ def model_source(
     if inner.name == "predict":
         readable = view.engine(with_unchecked_trees(inner, rows.table), rows.table, features.names)
 
-    data: Dataset
+    every: Dataset
     if rows.dask is None:
         features = features.with_offset(
             None if offset is None else as_offset(features, rows.offset)
         )
-        data = as_sample(features, rows.y, targets, sample_weight, rows.cluster)
+        every = as_sample(features, rows.y, targets, sample_weight, rows.cluster)
     else:
         given = rows.y, targets, sample_weight, rows.cluster, rows.offset
-        data = Partitions(rows.dask, features, *given)
-    learner, seen = None, 0.0
+        every = Partitions(rows.dask, features, *given)
+    data, learner, seen = every.weighed(), None, 0.0
     if old is not None:
         train = as_sample(view.features(old.table), old.y, targets)
         if data.has_truth:
@@ -129,7 +138,8 @@ def model_source(
         train=train,
         loss=loss,
         dummies=sets,
-        roster=Roster.of(data, rows.beside),
+        roster=Roster.keeping(every, rows.beside),
+        dropped=weightless(every, data),
         notes=() if sets is None else (sets.note,),
         findings=(_training_rows(seen),) if seen else (),
         whole=chosen,
@@ -168,6 +178,10 @@ def checked_loss(loss: Any, predictor: Predictor, data: Dataset, has_queries: bo
         return suitable_loss(predictor, data, has_queries)
     as_loss(loss, predictor, data).within([0] if has_queries else None)  # type: ignore[arg-type]
     return loss
+
+
+def weightless(every: Dataset, kept: Dataset) -> dict[str, int]:
+    return {"weight 0": len(every) - len(kept)} if len(kept) < len(every) else {}
 
 
 def _with_offset(train: Sample, offset: Any) -> Sample:

@@ -96,7 +96,8 @@ def _part(sizes: Floats, sample: Sample, by: Segments | None, base: Floats) -> P
     for code, rows in [(0, np.arange(len(sample)))] if by is None else by.rows(sample):
         cluster = None if by is None else by.clusters(code, sample.cluster)
         unit = np.arange(len(rows)) if cluster is None else np.unique_inverse(cluster[rows])[1]
-        part.moments[code], part.n_rows[code] = _moments(sizes[rows], weight[rows], unit), len(rows)
+        part.moments[code] = _moments(sizes[rows], weight[rows], unit)
+        part.n_rows[code] = int(np.count_nonzero(weight[rows]))
     return part
 
 

@@ -28,7 +28,7 @@ from whatmatters.results.shap_scale import About
 from whatmatters.source import Source, remembered
 from whatmatters.text import commanded, quoted
 
-_BACKGROUND_ROWS = 100
+_BACKGROUND_ROWS, _WEIGHED_ROWS = 100, 10_000
 _KEPT = 4  # explainers for new rows; each holds a copy of the trees
 _LINKS = {"identity": None, "logit": links.sigmoid, "softmax": links.softmax, "log": np.exp}
 
@@ -109,7 +109,9 @@ class Asking:
         notes = self.notes
         if self.folds:
             held = np.concatenate([fold.data.in_memory().positions for fold in self.folds])
-            if len(rows := np.flatnonzero(np.isin(data.in_memory().positions, held))) < len(data):
+            data = data.in_memory()
+            is_new = np.isin(data.positions, held) | (data.weights == 0)
+            if len(rows := np.flatnonzero(is_new)) < len(data):
                 notes += (f"No fold holds out {len(data) - len(rows):,} rows, which are left out.",)
                 data = data.take(rows)
         if max_rows is not None and whole_number(max_rows, "max_rows", 1) < len(data):
@@ -138,6 +140,7 @@ class Asking:
         """Each row's values are the mean over the models that held it out."""
         players, positions = self.players.expecting(len(sample)), sample.positions
         marks = [np.isin(positions, fold.data.in_memory().positions) for fold in self.folds]
+        marks = [mark | (sample.weights == 0) for mark in marks]  # no model learnt from those
         share, total = 1 / np.sum(marks, axis=0), None
         base = np.zeros((len(sample), len(self.about.outputs)))
         for fold, rows in zip(self.folds, map(np.flatnonzero, marks), strict=True):
@@ -214,10 +217,21 @@ def _background(source: Source, notes: list[str]) -> Table:
             "SHAP sets a row against others, and there is only this one. Pass background=, or "
             "train= to explain()."
         )
-    donors = rows.draw(_BACKGROUND_ROWS, source.seed).table
+    donors = _by_weight(rows, source.seed)
     mend = "; pass background= to choose it" * (not commanded())
     notes.append(f"The background is {len(donors):,} rows of {name}{mend}.")
     return donors if source.train is None else conform(donors, source.data.like, name)
+
+
+def _by_weight(rows: Dataset, seed: int) -> Table:
+    """Background rows all count the same, so unequal weights must decide which are drawn."""
+    some = rows.draw(_BACKGROUND_ROWS, seed)
+    if some.weight is None or not np.ptp((many := rows.draw(_WEIGHED_ROWS, seed)).weights):
+        return some.table
+    order = np.random.default_rng(seed).permutation(len(many))
+    ends = many.weights[order].cumsum()
+    evenly = ends[-1] * (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS
+    return many.table.take(np.sort(order[ends.searchsorted(evenly)]))
 
 
 def _link(engine: Engine, like: Table, scale: str) -> str | None:

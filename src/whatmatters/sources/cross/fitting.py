@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from whatmatters.arrays import Floats, Ints
+import numpy as np
+
+from whatmatters.arrays import Ints
 from whatmatters.data.table import Table
-from whatmatters.models.fitting import QUERIES, fit_clone, for_last_step, last_step, params_of
+from whatmatters.models.fitting import FitArguments, fit_clone, last_step
 from whatmatters.models.kinds import PIPELINES, kind
 from whatmatters.refits import refit_all
 from whatmatters.sources.cross.splits import Split
@@ -44,42 +46,90 @@ def is_ranker(estimator: Any) -> bool:
     return type(last_step(estimator)).__name__.endswith("Ranker")
 
 
-def fit_params(
-    estimator: Any, params: Any, weight: Floats | None, cluster: Ints | None, notes: list[str]
-) -> dict[str, Any]:
-    """The user's arguments of `fit`, with the rows' weights or a ranker's queries."""
-    from sklearn.utils.validation import has_fit_parameter
+def kernel_columns(estimator: Any, table: Table) -> Ints | None:
+    """Each row's own column, if the estimator takes a kernel or the distances between rows."""
+    from sklearn.utils import get_tags
 
+    if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise):
+        return None
+    if len(table) != len(table.names):
+        raise ValueError(
+            "The estimator takes a precomputed kernel or distances, so X needs a column for each "
+            f"of its {len(table):,} rows; it has {len(table.names):,}."
+        )
+    return np.arange(len(table))
+
+
+def routed(estimator: Any, cv: Any, params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What goes to the estimator's `fit`, and what metadata routing gives to the splitter."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+    if isinstance(cv, type):
+        raise TypeError(f"cv is the class {cv.__name__}. Pass a splitter, as in {cv.__name__}().")
     if not isinstance(params, Mapping | None):
         raise TypeError(
             f"params must be a dict of arguments of the estimator's fit; got {params!r}."
         )
-    params = dict(params or {})
-    if is_ranker(estimator):
-        if cluster is None:
-            raise ValueError("A ranker learns within queries. Pass each row's query as cluster=.")
-        params[QUERIES] = cluster
-    if weight is not None and not any(name.endswith("sample_weight") for name in params):
-        steps = estimator.steps if kind(estimator) in PIPELINES else ()
-        resamples = any(hasattr(step, "fit_resample") for _, step in steps)
-        takes = has_fit_parameter(last_step(estimator), "sample_weight")
-        if takes and not (resamples or is_ranker(estimator)):
-            params[for_last_step(estimator, "sample_weight")] = weight
-        else:
-            notes.append("The weights count in losses and averages, but not in fitting the models.")
-    return params
+    if not (params and get_config()["enable_metadata_routing"]):
+        return dict(params or {}), {}
+    router = MetadataRouter(owner="cross_explain")
+    router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+    router.add(splitter=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+    found = process_routing(router, "fit", **params)
+    return dict(found.estimator.fit), dict(found.splitter.split)
+
+
+def fit_arguments(
+    estimator: Any, params: dict[str, Any], weight: Any, cluster: Ints | None, notes: list[str]
+) -> FitArguments:
+    """The user's arguments of `fit`, with the rows' weights or a ranker's queries."""
+    from sklearn import get_config
+
+    if is_ranker(estimator) and cluster is None:
+        raise ValueError("A ranker learns within queries. Pass each row's query as cluster=.")
+    if weight is None or any(name.endswith("sample_weight") for name in params):
+        weight = None
+    elif _asks_for_weights(estimator):
+        params, weight = params | {"sample_weight": weight}, None
+    elif not _takes_weights(estimator):
+        weight = None
+        notes.append("The weights count in losses and averages, but not in fitting the models.")
+    queries = cluster if is_ranker(estimator) else None
+    return FitArguments(params, weight, queries, settings=get_config())
+
+
+def _asks_for_weights(estimator: Any) -> bool:
+    """Whether the user has said, by metadata routing, which of its parts get the weights."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import get_routing_for_object
+
+    return bool(
+        get_config()["enable_metadata_routing"]
+        and get_routing_for_object(estimator).consumes("fit", ["sample_weight"])
+    )
+
+
+def _takes_weights(estimator: Any) -> bool:
+    from sklearn.utils.validation import has_fit_parameter
+
+    steps = estimator.steps if kind(estimator) in PIPELINES else ()
+    resamples = any(hasattr(step, "fit_resample") for _, step in steps)
+    takes = has_fit_parameter(last_step(estimator), "sample_weight")
+    return takes and not (resamples or is_ranker(estimator))
 
 
 def fit_each(
     estimator: Any,
     table: Table,
     y: Any,
-    params: Mapping[str, Any],
+    arguments: FitArguments,
+    kept: Ints,
     splits: Sequence[Split],
     n_threads: int,
 ) -> list[tuple[Any, Any]]:
-    """What `fit_clone` gives for each split."""
-    jobs = [(estimator, table, y, params, split.train) for split in splits]
+    """What `fit_clone` gives for each split of the `kept` rows."""
+    jobs = [(estimator, table, y, arguments, kept[split.train]) for split in splits]
     fits = list(refit_all(_fit, jobs, n_threads, "Fitting"))
     for number, (split, fit) in enumerate(zip(splits, fits, strict=True), 1):
         if isinstance(fit, Exception):
@@ -90,11 +140,11 @@ def fit_each(
     return fits
 
 
-def _fit(estimator: Any, table: Table, y: Any, params: Mapping[str, Any], rows: Ints) -> Any:
+def _fit(estimator: Any, table: Table, y: Any, arguments: FitArguments, rows: Ints) -> Any:
     """An error is returned, so that the first split's is told whichever thread fails first."""
     from sklearn.utils import _safe_indexing
 
-    own = table.take(rows), _safe_indexing(y, rows), params_of(params, rows, len(table))
+    own = table.take(rows), _safe_indexing(y, rows), arguments.take(rows, len(table))
     try:
         return fit_clone(estimator, *own)
     except Exception as error:  # each library has exceptions of its own

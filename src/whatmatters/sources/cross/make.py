@@ -23,7 +23,7 @@ from whatmatters.engines.mean import MeanEngine
 from whatmatters.engines.view import View
 from whatmatters.engines.widened import with_every_class
 from whatmatters.models.adapters.columns import takes_column
-from whatmatters.models.fitting import names_column, seeded_clone
+from whatmatters.models.fitting import after_columns, names_column, offset_name, seeded_clone
 from whatmatters.models.kinds import stages, transform
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
@@ -31,10 +31,10 @@ from whatmatters.source import Fold, Origin
 from whatmatters.sources.cross import fitting
 from whatmatters.sources.cross.drift import Series
 from whatmatters.sources.cross.source import CrossSource
-from whatmatters.sources.cross.splits import Rows, Split, make_plan
+from whatmatters.sources.cross.splits import Rows, Split, Splitting, make_plan
 from whatmatters.sources.dependent import NEIGHBOURLY
 from whatmatters.sources.given import Given, Takes, given_rows, without
-from whatmatters.sources.model import checked_loss, predictor_for
+from whatmatters.sources.model import checked_loss, predictor_for, weightless
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.folds import deal
@@ -74,40 +74,54 @@ def cross_source(
     from sklearn.base import is_classifier
 
     models, notes, snapshot = None, list[str](), RowSnapshot(n_threads)
+    cv = 5 if cv is None else cv
     if isinstance(estimator, Mapping):
         if not isinstance(cv, int):
             raise ValueError("The dict from cross_validate has its own splits. Leave out cv.")
         models, cv = fitting.read_folds(estimator)
     _check_rows(X, y := from_tensor(y))
     fitting.check_estimator(like := models[0] if models else estimator)
+    params, for_splitter = fitting.routed(like, cv, params)
+    groups = for_splitter.get("groups") if groups is None else groups
     is_sought = cluster is None and groups is None
     cluster = groups if cluster is None else None if cluster is False else cluster
     takes: Takes = partial(takes_column, like) if models else lambda n, _: names_column(like, n)
     rows = given_rows(takes, X, y, feature_names, offset, cluster, snapshot)
-    groups = _set_groups_aside(rows, X, groups, takes)
+    for_splitter["groups"] = _set_groups_aside(rows, X, groups, takes)
+    columns = fitting.kernel_columns(like, rows.table)
     view = View(offset is not None, dummies=find_dummies(rows.table) if dummies else None)
     shift = None if offset is None else as_offset(rows.table, rows.offset)
     features = view.features(rows.table).with_offset(shift)
-    queries = as_sample(features, None, (), sample_weight, rows.cluster).cluster
+    every = as_sample(features, None, (), sample_weight, rows.cluster)
+    counted = every.weighed()
+    kept, queries = counted.positions, counted.cluster
 
     for_classes = hasattr(like, "__sklearn_tags__") and is_classifier(like)
     labels = beside(features, y, "y")
-    looked = Rows(features, _as_numbers(labels, for_classes), for_classes, queries, is_sought)
-    plan = make_plan(cv, looked, rows.table.native, y, groups, seed)
+    numbers = _as_numbers(labels.iloc[kept], for_classes)
+    looked = Rows(counted.table, numbers, for_classes, queries, is_sought)
+    plan = make_plan(cv, looked, Splitting(rows.table, y, for_splitter, kept), seed)
     splits = list(plan.splits)
     if for_classes:
-        _check_classes(labels, splits)
+        _check_classes(labels.iloc[kept], splits)
     if is_lone := len({split.train.tobytes() for split in splits}) == 1:
         splits += _without_each_part(splits[0], plan.units, seed)
     if fitting.is_ranker(like) and queries is not None:  # whose rows must lie together
         splits = [Split(t[np.argsort(queries[t], kind="stable")], test) for t, test in splits]
 
     weight = None if sample_weight is None else as_weights(features, sample_weight)
-    params = fitting.fit_params(like, params, weight, queries, [] if models else notes)
+    arguments = fitting.fit_arguments(like, params, weight, every.cluster, [] if models else notes)
+    arguments = replace(arguments, columns=columns)
     clone = like if models and not is_lone else seeded_clone(like, seed, "cross_explain")[0]
-    fit = partial(fitting.fit_each, clone, rows.table.with_offset(shift), y, params)
+    if shift is not None and not models:
+        offset_name(like)  # so that a refusal comes before any fit
+    fit = partial(fitting.fit_each, clone, rows.table.with_offset(shift), y, arguments, kept)
     read = partial(_predictors, rows, task, classes, loss, positive)
-    given = [(model, None) for model in models or ()]
+    given = [
+        (model if columns is None else after_columns(model, columns[train]), None)
+        for model, (train, test) in (zip(models, cv, strict=True) if models else ())
+        if np.isin(test, kept).any()
+    ]
     try:
         predictors, is_flipped = read(given + fit(splits[len(given) :], n_threads))
     except _Refusal:
@@ -123,11 +137,12 @@ def cross_source(
     inner = (choose_engine(predictor, rows.table, engine, n_threads) for predictor in predictors)
     engines = [view.engine(with_every_class(e, own), rows.table, features.names) for e in inner]
     targets = engines[0].predictor.targets
-    data = as_sample(features, y, targets, sample_weight, rows.cluster)
+    every = as_sample(features, y, targets, sample_weight, rows.cluster)
+    data = every.weighed()
     tied, count = replace(data, cluster=plan.units), len(plan.splits)
-    learner = EstimatorLearner(data, clone, own, seed, view, params=params)
+    learner = EstimatorLearner(every, clone, own, seed, view, arguments=arguments)
     folds = [
-        Fold(one, tied.take(split.test), replace(learner, rows=split.train))
+        Fold(one, tied.take(split.test), replace(learner, rows=kept[split.train]))
         for one, split in zip(engines[:count], splits, strict=False)
     ]
     told = slice(count, None) if is_lone else slice(_AVERAGED)
@@ -150,7 +165,8 @@ def cross_source(
         ),
         loss=checked_loss(loss, engines[0].predictor, data, has_queries=queries is not None),
         dummies=view.dummies,
-        roster=Roster.of(data, rows.beside),
+        roster=Roster.keeping(every, rows.beside),
+        dropped=weightless(every, data),
         notes=(*([view.dummies.note] if view.dummies else ()), *plan.notes, *notes),
         findings=plan.findings,
         whole=MeanEngine(engines[: min(count, _AVERAGED)]),

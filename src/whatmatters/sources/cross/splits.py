@@ -73,8 +73,17 @@ class Rows:
         return np.square(unit_means(self.columns, fold, sizes)) @ sizes
 
 
-def make_plan(cv: Any, rows: Rows, X: Any, y: Any, groups: Any, seed: int) -> Plan:
-    """`X`, `y` and `groups` are what a splitter is given."""
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """What the user's splitter is given, which has all of X's rows."""
+
+    X: Table
+    y: Any
+    params: Mapping[str, Any]
+    kept: Ints  # the rows that have a weight, among which the splits then count
+
+
+def make_plan(cv: Any, rows: Rows, given: Splitting, seed: int) -> Plan:
     found, series, notes = None, None, list[str]()
     if rows.seeks_clusters:
         found = find_dependence(rows.table, rows.y, rows.is_classifier)
@@ -84,7 +93,7 @@ def make_plan(cv: Any, rows: Rows, X: Any, y: Any, groups: Any, seed: int) -> Pl
         splits = _own_splits(whole_number(cv, "cv", 2, MAX_SPLITS), rows, units, found, seed, notes)
         needs_donors = units is not None and bool(rows.between(splits)[:-1].max() > _NARROW_OWN)
     else:
-        splits = _given_splits(cv, X, y, units if groups is None else groups, len(rows.table))
+        splits = _given_splits(cv, given, units)
         needs_donors = False
         if units is not None and _share_parted(splits, units, found) > _PARTED:
             findings = [_parted(found)]
@@ -140,22 +149,36 @@ def _own_splits(
     )
 
 
-def _given_splits(cv: Any, X: Any, y: Any, groups: Any, n_rows: int) -> tuple[Split, ...]:
+def _given_splits(cv: Any, given: Splitting, units: Ints | None) -> tuple[Split, ...]:
     if isinstance(cv, str | Mapping) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
             "cv must be a number of folds, a scikit-learn splitter, or pairs of training and "
             f"test rows; got {cv!r}."
         )
+    params, n_rows = dict(given.params), len(given.X)
+    place = np.full(n_rows, -1)
+    place[given.kept] = np.arange(len(given.kept))
+    if (groups := params.pop("groups", None)) is None and units is not None:
+        groups = units[place]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        pairs = list(islice(cv.split(X, y, groups) if hasattr(cv, "split") else cv, MAX_SPLITS + 1))
+        made = cv.split(given.X.native, given.y, groups, **params) if hasattr(cv, "split") else cv
+        pairs = list(islice(made, MAX_SPLITS + 1))
     if not 0 < len(pairs) <= MAX_SPLITS:
         raise ValueError(
             f"cv gives over {MAX_SPLITS:,} splits, which is the limit. Use fewer folds."
             if pairs
             else "cv gives no splits. If it is a generator, it may have been used up."
         )
-    return tuple(_checked(pair, f"Split {k} of cv", n_rows) for k, pair in enumerate(pairs, 1))
+    whole = [_checked(pair, f"Split {k} of cv", n_rows) for k, pair in enumerate(pairs, 1)]
+    splits = [Split(*(place[part][place[part] >= 0] for part in split)) for split in whole]
+    splits = [split for split in splits if len(split.test)]
+    if not (splits and all(len(split.train) for split in splits)):
+        raise ValueError(
+            "sample_weight is 0 in all of a split's training rows, or in all the test rows. "
+            "Leave out the rows of weight 0, and split the others."
+        )
+    return tuple(splits)
 
 
 def _checked(pair: Any, name: str, n_rows: int) -> Split:

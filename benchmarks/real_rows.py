@@ -24,7 +24,7 @@ PARTS = {"straight": lambda x: 0.8 * x, "bent": lambda x: 1.2 * np.tanh(1.5 * x)
 @dataclass
 class Draw:
     frame: pd.DataFrame  # with the target y
-    cluster: object = None  # the true structure, as a user would give it
+    cluster: object = None  # each row's unit, or for a series the value of `time`
     known: bool = True  # whether y is the sum of PARTS and noise with mean 0
     real: tuple = tuple(REAL)
 
@@ -43,10 +43,6 @@ def wandering(rng, n_rows, memory, count=6):
     return (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True)
 
 
-def blocks(n_rows):
-    return np.arange(n_rows) * 10 // n_rows
-
-
 def independent(rng, n, target=None):
     return made(rng.normal(size=(5, n)), rng.normal(size=n), target=target)
 
@@ -58,31 +54,31 @@ def sorted_table(rng, n):
 
 def series(rng, n, memory, target=None):
     *columns, noise = wandering(rng, n, memory)
-    return made(columns, noise, blocks(n), target)
+    return made(columns, noise, "rows", target)
 
 
 def drift_and_feed(rng, n):
     *columns, noise = wandering(rng, n, 1)
-    return made([*rng.normal(size=(2, n)), *columns[2:]], 3 * noise, blocks(n))
+    return made([*rng.normal(size=(2, n)), *columns[2:]], 3 * noise, "rows")
 
 
 def shared_trend(rng, n):
     trend = np.linspace(-2, 2, n)
     columns = rng.normal(size=(5, n)) * [[1], [1], [0.5], [0.5], [0.5]]
     columns[2:] += trend
-    return made(columns, trend + rng.normal(size=n), blocks(n))
+    return made(columns, trend + rng.normal(size=n), "rows")
 
 
 def season(rng, n):
     *columns, noise = wandering(rng, n, 0.6)
     columns[1] = 1.4 * np.sin(np.arange(n) * 4 * np.pi / n)
-    return made(columns, noise, blocks(n))
+    return made(columns, noise, "rows")
 
 
 def shuffled_series(rng, n):
     draw, order = series(rng, n, 0.95), rng.permutation(n)
     frame = draw.frame.assign(date=pd.date_range("2020-01-01", periods=n))
-    return Draw(frame.take(order).reset_index(drop=True), draw.cluster[order])
+    return Draw(frame.take(order).reset_index(drop=True), "date")
 
 
 def panel(rng, n, label=False, coarse=False, target=None, size=8, shared=1):
@@ -98,7 +94,7 @@ def panel(rng, n, label=False, coarse=False, target=None, size=8, shared=1):
 
 def panel_of_series(rng, n):
     each = np.stack([wandering(rng, n // 5, 0.95) for _ in range(5)], axis=2).reshape(6, -1)
-    return made(each[:5], each[5], blocks(each.shape[1]), site=np.tile(list("abcde"), n // 5))
+    return made(each[:5], each[5], "rows", site=np.tile(list("abcde"), n // 5))
 
 
 def repeated(rng, n, jitter=0.0, target_jitter=0.0):
@@ -147,7 +143,7 @@ def bikes(rng, n, daily=False):
             (rng.integers(60, len(table) - 60) - rows) % len(table)
         ]
     frame[INERT[2]] = wandering(rng, n, 1, 1)[0]
-    return Draw(frame, blocks(n), False, tuple(real))
+    return Draw(frame, "rows", False, tuple(real))
 
 
 def aircraft(rng, n):
@@ -194,11 +190,17 @@ FAMILIES = {
 }
 
 
-def verdicts(draw, cluster):
-    frame = (
-        draw.frame.drop(columns="patient_id", errors="ignore") if np.ndim(cluster) else draw.frame
-    )
-    ex = wm.analyze(frame, "y", cluster=cluster, n_jobs=1)
+def verdicts(draw, declared):
+    """With nothing declared, or with the true structure as a user would give it."""
+    frame, options = draw.frame, {}
+    if declared and isinstance(draw.cluster, str):
+        options = {"time": draw.cluster}
+    elif declared:
+        frame, options = (
+            frame.drop(columns="patient_id", errors="ignore"),
+            {"cluster": draw.cluster},
+        )
+    ex = wm.analyze(frame, "y", n_jobs=1, **options)
     return ex, ex.permutation_importance().to_frame().set_index("feature")
 
 
@@ -215,18 +217,17 @@ def coverage(ex, table, frame):
     return np.mean(intervals), ((curves["low"] <= truth) & (truth <= curves["high"])).mean()
 
 
-def rates(family, seed, by_hand=True):
-    """Structure found, any false call, power, power by hand, dismissed, and the two coverages."""
+def rates(family, seed, declared):
+    """Structure found, any false call, power, real features dismissed, and the two coverages."""
     draw = FAMILIES[family](np.random.default_rng([seed, len(family)]))
-    ex, table = verdicts(draw, None)
-    real, hand = table["verdict"][list(draw.real)], np.nan
-    if by_hand and draw.cluster is not None:
-        hand = (verdicts(draw, draw.cluster)[1]["verdict"][list(draw.real)] == "matters").mean()
+    ex, table = verdicts(draw, declared)
+    real = table["verdict"][list(draw.real)]
     false = (table["verdict"][table.index.str.startswith("inert")] == "matters").any()
-    found = any(finding.kind == "dependent_rows" for finding in ex._source.findings)
+    dependence = ex._source.dependence
+    found = bool(dependence.findings or dependence.suspected) if not declared else np.nan
     held = coverage(ex, table, draw.frame) if draw.known else (np.nan, np.nan)
     dismissed = real.isin(["unused", "negligible"]).mean()
-    return found, false, (real == "matters").mean(), hand, dismissed, *held
+    return found, false, (real == "matters").mean(), dismissed, *held
 
 
 def main():
@@ -234,17 +235,17 @@ def main():
     parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--first", type=int, default=1000, help="the first seed")
     parser.add_argument("--only", nargs="*", default=[""], help="parts of the families' names")
-    parser.add_argument("--no-hand", action="store_true", help="skip the runs with cluster= given")
+    parser.add_argument("--declared", action="store_true", help="give cluster= or time=")
     options = parser.parse_args()
-    names = "Family", "Found", "False calls", "Power", "By hand", "Dismissed", "Intervals", "Bands"
-    print(f"| {' | '.join(names)} |\n|---{'|--:' * 7}|")
+    names = "Family", "Found", "False calls", "Power", "Dismissed", "Intervals", "Bands"
+    print(f"| {' | '.join(names)} |\n|---{'|--:' * 6}|")
     seeds, every = range(options.first, options.first + options.draws), {}
     for family in FAMILIES:
         is_public = family.startswith(("Bike", "Flights"))
         if any(part in family for part in options.only) and (
             not is_public or "WHATMATTERS_DATA" in os.environ
         ):
-            every[family] = np.mean([rates(family, s, not options.no_hand) for s in seeds], axis=0)
+            every[family] = np.mean([rates(family, s, options.declared) for s in seeds], axis=0)
             show(family, every[family])
     show("All", pd.DataFrame(every).mean(axis=1))
 

@@ -1,4 +1,8 @@
-"""How often the intervals of `analyze` hold the true function's permutation importance."""
+"""How often the intervals of `analyze` hold the true function's permutation importance.
+
+The width is that of the intervals over what their error requires: 1.96 times the root mean square
+error on each side. Each function's figure is the geometric mean over its real features.
+"""
 
 import argparse
 
@@ -56,19 +60,23 @@ def held(problem, truth, n_rows, seed):
     y = rng.random(n_rows) < mean if noise is None else rng.normal(mean, noise)
     ex = wm.analyze(X.assign(y=y), "y", transform=None, n_jobs=1)
     table = ex.permutation_importance().to_frame().set_index("feature").loc[truth.index]
-    return truth.between(table["low"], table["high"])
+    low, high, error = table["low"], table["high"], table["importance"] - truth
+    return truth.between(low, high), high - low, error**2
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=100)
     seeds = range(1000, 1000 + parser.parse_args().draws)
-    print("| Function | Rows | All features | The worst |\n|---|--:|--:|--:|")
+    print("| Function | Rows | All features | The worst | Width |\n|---|--:|--:|--:|--:|")
     for problem, (inputs, function, _) in PROBLEMS.items():
         truth = true_importance(inputs, function)
         for n_rows in 150, 900:
-            rates = np.mean([held(problem, truth, n_rows, seed) for seed in seeds], axis=0)
-            print(f"| {problem} | {n_rows} | {rates.mean():.0%} | {rates.min():.0%} |", flush=True)
+            draws = [held(problem, truth, n_rows, seed) for seed in seeds]
+            rates, widths, squares = np.mean(draws, axis=0)
+            width = np.exp(np.log(widths / (2 * 1.96 * np.sqrt(squares))).mean())
+            cells = f"{rates.mean():.0%} | {rates.min():.0%} | {width:.2f}"
+            print(f"| {problem} | {n_rows} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -199,6 +199,7 @@ def explain(
     classes: Sequence[Any] | None = None,
     sample_weight: Any = None,
     cluster: Any = None,
+    time: Any = None,
     engine: EngineName = "auto",
     n_jobs: int | None = -1,
     random_state: Any = 0,
@@ -239,6 +240,10 @@ def explain(
     cluster : array-like, str or False, optional
         Labels for rows that belong together, or the column that holds them. Intervals then count
         clusters, not rows. By default they are sought in X and y; False says that there are none.
+    time : str or array-like, optional
+        The column that puts the rows in time, one time a row, or ``"rows"`` for their own order.
+        Intervals then count blocks of the series. By default a column of dates or years is
+        sought, and an order that only suggests a series makes some verdicts ``provisional``.
     engine : {"auto", "trees", "predict"}
         By default the model's trees or weights are read wherever that reproduces its predictions.
         ``"predict"`` always calls the model, which is slower.
@@ -268,6 +273,7 @@ def explain(
         classes=classes,
         sample_weight=sample_weight,
         cluster=cluster,
+        time=time,
         engine=engine,
         n_threads=count_threads(n_jobs),
         seed=_seed(random_state),
@@ -285,6 +291,7 @@ def analyze(
     positive: Any = None,
     recipe: Recipe | None = None,
     cluster: Any = None,
+    time: Any = None,
     transform: Transform = "auto",
     keep_outliers: bool = False,
     feasible_only: bool = False,
@@ -316,7 +323,9 @@ def analyze(
         Follow Tunny Dashboard's procedures instead.
     cluster : array-like, str or False, optional
         Labels for rows that belong together, or the column that holds them. By default, rows that
-        follow each other, share a unit or nearly repeat are found; False says that none do.
+        share a unit or nearly repeat are found; False says that the rows are independent.
+    time : str or array-like, optional
+        As for `explain`. A series is held out in blocks, and its drift is not taken for an effect.
     transform : {"auto", "log", "rank", None}
         The scale on which the target is fitted and judged. By default a long-tailed one gets the
         logarithm or the ranks. Curves are always in the target's own units.
@@ -331,10 +340,8 @@ def analyze(
         Seeds the folds, the shuffles and every draw of rows. A table under 100 rows ignores it.
     """
     # Imported here, so that `explain` does not wait for them.
-    from whatmatters.preparation.dummies import fold_dummies
-    from whatmatters.preparation.examine import examine
-    from whatmatters.preparation.intake import take_in
-    from whatmatters.preparation.positive import with_positive
+    from whatmatters.screening.intake import take_in
+    from whatmatters.screening.screen import screen
     from whatmatters.sources.classical import table_source
     from whatmatters.sources.tunny import tunny_source
 
@@ -343,21 +350,22 @@ def analyze(
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
     is_amount = isinstance(loss, str) and loss in LOGARITHMIC
     task = task or ("regression" if is_amount else None)  # counts from 0 to 3 look like classes
-    selection = take_in(data, target, features, task, cluster, feasible_only, seed)
-    selection = with_positive(selection, positive)
+    selection = take_in(data, target, features, task, cluster, time, feasible_only, seed)
+    selection.positive = positive
     if recipe == "tunny":
+        if time is not None:
+            raise ValueError(f"Tunny's recipe knows no series. Leave out {option('time')}.")
         if loss is not None or transform not in ("auto", None):
             name = option("transform" if loss is None else "loss")
             raise ValueError(f"Tunny's recipe has its own loss and scale. Leave out {name}.")
         return Explanation(tunny_source(selection, n_threads, seed))
-    dummies = fold_dummies(selection)
     # A named loss is one of the target as it is. One of ratios still gains from a logarithmic fit.
-    as_it_is = loss is not None and not is_amount and transform == "auto"
-    selection.transform = None if as_it_is else transform
-    selection.keep_outliers = keep_outliers
-    examine(selection, has_own_loss=loss is not None)
-    source = table_source(selection, n_threads, seed, small_seed=_seed(0))
-    source.dummies = dummies
+    if loss is not None and not is_amount and transform == "auto":
+        transform = None
+    screening = screen(
+        selection, transform=transform, keep_outliers=keep_outliers, has_own_loss=loss is not None
+    )
+    source = table_source(screening, n_threads, seed, small_seed=_seed(0))
     if loss is not None:
         source.judge_by(loss)
     return Explanation(source)

@@ -15,7 +15,7 @@ from whatmatters.errors import TooFewRows
 from whatmatters.explanation import analyze
 from whatmatters.importance.variance.region import Over
 from whatmatters.io.studies import read_study
-from whatmatters.preparation.selection import MIN_ROWS
+from whatmatters.screening.selection import MIN_ROWS
 
 Share = Literal["main", "total"]
 

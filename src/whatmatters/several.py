@@ -71,6 +71,7 @@ def cross_explain(
     classes: Sequence[Any] | None = None,
     sample_weight: Any = None,
     cluster: Any = None,
+    time: Any = None,
     engine: EngineName = "auto",
     n_jobs: int | None = -1,
     random_state: Any = 0,
@@ -99,7 +100,7 @@ def cross_explain(
         and each fit gets its own copy of a callback. Metadata routing is followed if it is on.
     sample_weight, offset
         As for `explain`, and they also go to the estimator's ``fit``.
-    loss, positive, feature_names, dummies, task, classes, cluster, engine, n_jobs
+    loss, positive, feature_names, dummies, task, classes, cluster, time, engine, n_jobs
         As for `explain`.
     random_state : int, default 0
         Seeds the folds, the shuffles, and the estimator where its own ``random_state`` is None.
@@ -131,6 +132,7 @@ def cross_explain(
         classes=classes,
         sample_weight=sample_weight,
         cluster=cluster,
+        time=time,
         engine=engine,
         n_threads=count_threads(n_jobs),
         seed=_seed(random_state),

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from whatmatters.arguments import Features, select
-from whatmatters.arrays import Floats
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
@@ -19,6 +18,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
+from whatmatters.screening.dependence import Dependence
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.floor import LOGARITHMIC, floored
 from whatmatters.statistics.losses import Loss
@@ -78,7 +78,7 @@ class Source(ABC):
     train: Sample | None = None  # other rows, on which the one model was fitted
     loss: Any = None  # the yardstick where a call names none; None takes the usual one
     dummies: Dummies | None = None  # the user's columns that count as one feature
-    effective_rows: Floats | None = None  # for each feature, where the rows are not independent
+    dependence: Dependence = field(default_factory=Dependence)
     study: Study | None = None  # the declared space and directions, where there are any
     roster: Roster = None  # type: ignore[assignment]  # by default that of `data`
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import whatmatters as wm
 from whatmatters.errors import TooFewRows
-from whatmatters.preparation.columns import guess_task
+from whatmatters.screening.columns import guess_task
 from whatmatters.statistics.kriging import Kriging
 
 

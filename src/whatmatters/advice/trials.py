@@ -15,7 +15,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.directions import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
-from whatmatters.preparation.trials import target_name
+from whatmatters.screening.trials import target_name
 from whatmatters.text import listed, setting
 
 Directions = str | Sequence[str] | Mapping[str, str | None] | None

@@ -25,13 +25,14 @@ from whatmatters.errors import TooFewRows
 from whatmatters.explanation import source_of
 from whatmatters.io.studies import open_source
 from whatmatters.io.tables import TableFile, read_table
-from whatmatters.preparation.selection import MIN_ROWS
-from whatmatters.preparation.trials import target_name
 from whatmatters.progress import say
 from whatmatters.reporting.design import planned_effects
 from whatmatters.reporting.recipe import recipe_shares
 from whatmatters.results.advice import Advice
 from whatmatters.results.fit import Fit
+from whatmatters.screening.dependence import ROWS
+from whatmatters.screening.selection import MIN_ROWS
+from whatmatters.screening.trials import target_name
 from whatmatters.source import Source
 from whatmatters.text import choices, printable
 
@@ -122,6 +123,7 @@ def _plan(table: TableFile, request: Request) -> Tasks:
         raise ValueError(f"Name the column to explain with --target. Choose from {choices(names)}.")
     targets, drop = ([match_name(name, names) for name in given] for given in (typed, request.drop))
     cluster = request.cluster and match_name(request.cluster, names)
+    time = request.time and request.time != ROWS and match_name(request.time, names)
     features = [match_name(name, names) for name in request.features] or None
     _check_targets(frame, targets, drop)
     if request.model:
@@ -131,8 +133,9 @@ def _plan(table: TableFile, request: Request) -> Tasks:
         # One outcome is no input to another.
         left_out = dict.fromkeys(drop, "named in --drop")
         left_out |= {other: "another target" for other in targets if other != target}
-        data = frame.drop(columns=[name for name in left_out if name != cluster])
-        source = _analysis(request, data, target, features=features, cluster=cluster)
+        data = frame.drop(columns=[name for name in left_out if name not in (cluster, time)])
+        times = data.pop(time) if time in left_out and time != cluster else request.time
+        source = _analysis(request, data, target, features=features, cluster=cluster, time=times)
         source.left_out = left_out | source.left_out
         return source
 
@@ -156,7 +159,9 @@ def _study_plan(study: Study, request: Request) -> Tasks:
         # One objective that never changed must not stand in the way of the others.
         if not targets and len(complete) >= MIN_ROWS and (why := _no_target(complete[target])):
             return why
-        source = _analysis(request, study, target, features=named or features, cluster=cluster)
+        source = _analysis(
+            request, study, target, features=named or features, cluster=cluster, time=request.time
+        )
         source.left_out = source.left_out | dict.fromkeys(drop, "named in --drop")
         return source
 

@@ -65,6 +65,8 @@ def whatmatters(
     task: Annotated[Text, _what("regression or classification.", "KIND")] = None,
     cluster: Annotated[Text, _what(
         "A column that labels rows which belong together, such as a patient.", "NAME")] = None,
+    time: Annotated[Text, _what(
+        "The column that puts the rows in time, or 'rows' for their own order.", "NAME")] = None,
     independent: Annotated[bool, _what(
         "Do not look for series, units or repeats among the rows.", "", "--independent")] = False,
     transform: Annotated[str, _what(
@@ -135,6 +137,7 @@ def whatmatters(
         features=feature or [],
         task=task,
         cluster=cluster,
+        time=time,
         independent=independent,
         transform=transform.lower(),
         keep_outliers=keep_outliers,

@@ -19,6 +19,7 @@ from whatmatters.models.adapters.columns import fitted_columns
 from whatmatters.models.adapters.saved import dummies_of, respelt, with_fitted_types
 from whatmatters.models.files import load_model
 from whatmatters.models.kinds import kind, stages
+from whatmatters.screening.dependence import ROWS
 from whatmatters.source import Source
 
 
@@ -49,7 +50,8 @@ def _explain(
     known = frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
     notes: list[str] = []
     offset = request.offset and match_name(request.offset, list(frame.columns))
-    X, used = _columns(model, known, target, drop, [cluster, offset], notes)
+    time = match_name(request.time, [*frame.columns, ROWS]) if request.time else None
+    X, used = _columns(model, known, target, drop, [cluster, offset, time], notes)
     X = with_fitted_types(model, X, notes)
     if kind(model) == "xgboost.Booster":
         notes += _lost_missing_code(X, request)
@@ -61,6 +63,7 @@ def _explain(
         task=request.task,
         classes=classes,
         cluster=known[cluster] if cluster else False if request.independent else None,
+        time=known[time] if time in known and time not in X else time,
         loss=request.loss,
         offset=known[offset] if offset else None,
         positive=request.positive,

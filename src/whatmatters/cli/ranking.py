@@ -21,7 +21,7 @@ from whatmatters.text import listed, printable, rounded
 
 _ROWS = 60
 _NUMBERS = 52  # columns taken by all but the name and the bar
-_VERDICTS = {"matters": "cyan", "harmful": "red"}
+_VERDICTS = {"matters": "cyan", "provisional": "yellow", "harmful": "red"}
 
 
 def plain_table() -> Table:

@@ -23,6 +23,7 @@ class Request:
     features: list[str]
     task: Any
     cluster: str | None
+    time: str | None
     independent: bool
     transform: Any
     keep_outliers: bool

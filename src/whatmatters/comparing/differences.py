@@ -13,9 +13,9 @@ from scipy.special import stdtr, stdtrit
 
 from whatmatters.arrays import Floats
 from whatmatters.comparing.pulls import Pulls, has_pulls, pulls_of
+from whatmatters.importance.model_variance import effect_sizes
 from whatmatters.importance.permutation.shuffles import batches
 from whatmatters.source import Source
-from whatmatters.sources.cross import effect_sizes
 from whatmatters.statistics.moments import of_rises
 from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.statistics.verdicts import LEVEL, Estimate, holm
@@ -84,7 +84,7 @@ class _Side:
     @cached_property
     def in_each_model(self) -> Floats:
         """The importances as the size of each replicate's effect would have them."""
-        sizes = effect_sizes(self.source, self.groups, self.source.yardstick)
+        sizes = effect_sizes(self.source, self.groups, self.source.yardstick)[0]
         return self.estimates(list(self.names))[0] * sizes
 
     @property
@@ -104,9 +104,7 @@ def _paired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any] | 
         return None
     first, second = one.estimates(names)[0], other.estimates(names)[0]
     pulls = (a.values[one.places(names)] - b.values[other.places(names)])[:, rows] * len(rows)
-    found = Estimate.of(
-        of_rises(pulls, unit, 0, np.abs(pulls).max(), np.ones(len(names), bool)), True
-    )
+    found = Estimate.of(of_rises(pulls, unit, 0, np.abs(pulls).max(), np.ones(len(names), bool)))
     training = _Z * _of_training(one, other, names, found.error)
     slack = np.abs(first * one.slack - second * other.slack)
     below, above = (np.hypot(end - found.mean, training) + slack for end in found.interval())

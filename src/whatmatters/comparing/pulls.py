@@ -33,7 +33,8 @@ def has_pulls(source: Source) -> bool:
     """Whether its importance is a mean over shuffled rows, and those are in memory."""
     way = permutation_importance.dispatch(type(source))
     is_usual = way is permutation_importance.dispatch(Fitted) or isinstance(source, CrossSource)
-    return is_usual and isinstance(source.data, Sample)
+    is_whitened = source.origin.is_surrogate and source.dependence.noise is not None
+    return is_usual and not is_whitened and isinstance(source.data, Sample)
 
 
 def pulls_of(source: Source, groups: Groups) -> Pulls:

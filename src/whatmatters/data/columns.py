@@ -82,3 +82,8 @@ def quantiles(codes: Ints) -> Floats:
     """Mid-ranks between 0 and 1; a missing value gets 0.5, their mean."""
     counts = np.bincount(codes + 1)[1:]
     return np.append((counts.cumsum() - counts / 2) / max(1, int(counts.sum())), 0.5)[codes]
+
+
+def share_digits(low: int, high: int) -> bool:
+    """Whether whole numbers are so long, and so close, that floats would lose their differences."""
+    return max(abs(int(low)), abs(int(high))) > max(2**53, 2**20 * (int(high) - int(low)))

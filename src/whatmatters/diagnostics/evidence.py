@@ -12,6 +12,7 @@ from whatmatters.importance.variance import variance_importance
 from whatmatters.results import importance
 from whatmatters.results.groups import FeatureGroups
 from whatmatters.source import Source, remembered
+from whatmatters.statistics.verdicts import ESTABLISHED
 
 TOO_FEW = 30  # rows
 GROUPED = 300  # leading features among which groups are sought
@@ -37,7 +38,9 @@ def ranking(source: Source) -> pd.DataFrame:
 def leading(source: Source, count: int) -> list[str]:
     """The most important features that the model uses, those with an established effect first."""
     table = ranking(source).query("verdict != 'unused'")
-    table = table.sort_values("verdict", key=lambda verdict: verdict != "matters", kind="stable")
+    table = table.sort_values(
+        "verdict", key=lambda verdict: ~verdict.isin(ESTABLISHED), kind="stable"
+    )
     return table["feature"].head(count).tolist()
 
 
@@ -50,7 +53,7 @@ def has_skill(source: Source) -> bool:
     ):
         return True
     learnt = fit.score > 0 and len(source.data) >= TOO_FEW
-    return learnt or bool((ranking(source)["verdict"] == "matters").any())
+    return learnt or bool(ranking(source)["verdict"].isin(ESTABLISHED).any())
 
 
 @remembered

@@ -20,8 +20,8 @@ from whatmatters.diagnostics.evidence import (
     weighty_groups,
 )
 from whatmatters.importance.shap.other_rows import conform
-from whatmatters.preparation.trials import crowd
 from whatmatters.results.findings import Finding
+from whatmatters.screening.trials import crowd
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, percent, printable, quoted
 

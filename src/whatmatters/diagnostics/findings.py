@@ -26,8 +26,11 @@ from whatmatters.diagnostics.evidence import (
 from whatmatters.diagnostics.extrapolation import causes, extrapolation
 from whatmatters.diagnostics.failures import failures
 from whatmatters.diagnostics.pairs import pairs
+from whatmatters.importance.judging import order_in_doubt
+from whatmatters.importance.permutation import permutation_importance
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.source import Source, remembered
+from whatmatters.statistics.verdicts import ESTABLISHED
 from whatmatters.text import by_option, listed, number, quoted
 
 _SUSPECTS = 8  # leading features that are checked for a leak
@@ -64,6 +67,7 @@ def findings(source: Source) -> Findings:
     changed = causes(source, bool(off), bool(low_fit))
     suspects = [name for one in changed if one.severity == "high" for name in one.features]
     found = [
+        *order_in_doubt(source, ranking(source)),
         *leak,
         *changed,
         *source.findings,
@@ -134,14 +138,20 @@ def _low_fit(source: Source) -> Iterator[Finding]:
         f"The model {result} {fit.skill.rival} ({fit.measure} {number(fit.score, 2)} on "
         f"{fit.n_rows:,} {rows}), so a {column} that scores nothing here may still matter."
     )
-    advice = (
-        f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the outcome."
-    )
+    # Most of a wage or a default is chance. That undermines the ranking only if nothing shows.
+    is_sound = fit.score > 0 and ranking(source)["verdict"].isin(ESTABLISHED).any()
     if source.origin.complete_design:
         advice = (
             "The verdicts allow for that. Try wider ranges, other factors or a finer measurement."
         )
-    yield Finding("low_fit", [], "high", message, advice)
+    elif is_sound:
+        advice = "That is usual for a noisy outcome, and the verdicts and intervals allow for it."
+    else:
+        advice = (
+            f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the "
+            "outcome."
+        )
+    yield Finding("low_fit", [], "low" if is_sound else "high", message, advice)
 
 
 def _few_rows(source: Source) -> Iterator[Finding]:
@@ -194,7 +204,7 @@ def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[F
     seen = table["train_importance"]
     fell = (seen > table["high"]) & (seen > 2 * table["importance"])
     fell &= ~table["feature"].isin([name for one in changed for name in one.features])
-    table = table[fell & (seen > _MEMORISED * seen.max()) & (table["verdict"] != "matters")]
+    table = table[fell & (seen > _MEMORISED * seen.max()) & ~table["verdict"].isin(ESTABLISHED)]
     if table.empty:
         return
     table = table.sort_values("train_importance", ascending=False)
@@ -213,17 +223,37 @@ def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[F
 
 
 def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
-    groups = weighty_groups(source)[:10]
-    is_long = any(len(members) > _SPELT_OUT for members, _, _ in groups)
-    for members, association, share in groups:
-        yield Finding(
-            "correlated",
-            members,
-            "medium" if share > 0.1 else "low",
-            f"{listed(members)} go together ({association:.2f} on a scale from 0 to 1), so they "
-            "can stand in for each other and share the credit.",
-            _as_one(members, is_long) + f" {_WAIT}" * leak,
-        )
+    """One finding for all the groups. It is grave if a group's effect shows in no member."""
+    if not (groups := weighty_groups(source)):
+        return
+    (members, association, share), others = groups[0], [members for members, *_ in groups[1:]]
+    message = (
+        f"{listed(members)} go together ({association:.2f} on a scale from 0 to 1), so they can "
+        "stand in for each other and share the credit."
+    )
+    if others:
+        message += f" So do {'; '.join(listed(own, 3) for own in others[:_SPELT_OUT])}"
+        message += f"; and {len(others) - _SPELT_OUT} more groups." if others[_SPELT_OUT:] else "."
+    if hidden := _only_together(source, [members, *others]):
+        message += f" {listed(hidden)} matter as a group, although none is established alone."
+    yield Finding(
+        "correlated",
+        [name for own in (members, *others) for name in own],
+        "high" if hidden else "medium" if share > 0.1 else "low",
+        message,
+        _as_one(members, bool(others or members[_SPELT_OUT:])) + f" {_WAIT}" * leak,
+    )
+
+
+def _only_together(source: Source, groups: list[list[str]]) -> list[str]:
+    """A table's tests ask what a feature adds to the others, which for near copies is nothing."""
+    verdict = ranking(source).set_index("feature")["verdict"]
+    asked = {f"{own}": own for own in groups if not verdict[own].isin(ESTABLISHED).any()}
+    if not (asked and source.origin.is_surrogate and source.origin.cross_fitted):
+        return []
+    table = permutation_importance(source, groups=asked).table
+    found = table["feature"][table["verdict"].isin(ESTABLISHED) & table["feature"].isin(asked)]
+    return asked[found.iloc[0]] if len(found) else []
 
 
 def _as_one(members: list[str], automatic: bool = False) -> str:

@@ -21,7 +21,7 @@ from whatmatters.data.columns import (
     kind_of,
     quantiles,
 )
-from whatmatters.dependence.look import names_a_time
+from whatmatters.screening.look import is_evenly_spaced
 
 MIN_ROWS = 30
 _EXACT = 0.9999  # R² of a formula; measurements do not reach it
@@ -36,13 +36,18 @@ def give_away(columns: Sequence[pd.Series], y: Floats, is_class: bool) -> dict[i
     """The columns that predict y almost perfectly each by itself, with the share explained."""
     truth = pd.get_dummies(y).to_numpy(float) if is_class else quantiles(as_codes(y)[0])
     # A trend makes a date tell the target, honestly. That a date is there at all may not be honest.
-    dated = [kind_of(c) == "date" or names_a_time(str(c.name)) for c in columns]
+    dated = [kind_of(column) == "date" or _counts_steps(column) for column in columns]
     columns = [c.isna() if is_date else c for c, is_date in zip(columns, dated, strict=True)]
     alone = np.array([_looked_up(column, truth.reshape(len(y), -1)) for column in columns])
     leaks = alone >= _ALONE["class" if is_class else "number"]
     if is_class and len(alone) > 1 and np.sort(alone)[-2] < alone.max() / 2:
         leaks |= alone >= _APART
     return {int(j): float(alone[j]) for j in np.flatnonzero(leaks)}
+
+
+def _counts_steps(column: pd.Series) -> bool:
+    """Whether each row has the next number, as days and years do and no outcome does."""
+    return is_number(column) and column.is_unique and is_evenly_spaced(np.sort(as_numbers(column)))
 
 
 def _looked_up(column: pd.Series, truth: Floats) -> float:

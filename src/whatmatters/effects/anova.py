@@ -12,8 +12,8 @@ from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.text import listed, number
 
 if TYPE_CHECKING:
+    from whatmatters.statistics.scales import TargetScale
     from whatmatters.surrogate.classical.analysis import Analysis
-    from whatmatters.surrogate.scale import TargetScale
 
 
 @method

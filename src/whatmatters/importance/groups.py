@@ -21,7 +21,7 @@ def feature_groups(
     """Cluster the features by how closely they go together.
 
     The measure is |Spearman| for numbers, dates and ordered categories, and the correlation ratio
-    or Cramér's V where a category is involved, on the rows that have both values. What chance
+    or Cramér's V where a category is involved. Missing values weaken it, and what chance
     could explain counts as 0. Linkage is complete: every pair in a group reaches `threshold`.
 
     Parameters

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,10 @@ import pandas as pd
 from whatmatters.arguments import Features, as_list
 from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.importance.groups import all_groups
+from whatmatters.importance.tested_rows import p_of_changes
+from whatmatters.results.findings import Finding
 from whatmatters.results.importance import Importance, ranking, shares
+from whatmatters.screening.dependence import ROWS, in_words
 from whatmatters.source import Fold, Source
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.losses import Loss
@@ -19,8 +23,17 @@ from whatmatters.statistics.moments import Moments
 from whatmatters.statistics.ranking import Ndcg
 from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.statistics.relations import related
-from whatmatters.statistics.verdicts import FEW, Doubt, judge
-from whatmatters.text import listed
+from whatmatters.statistics.verdicts import (
+    ESTABLISHED,
+    FEW,
+    Estimate,
+    ModelVariance,
+    judge,
+    of_learner,
+    of_model,
+    under_both,
+)
+from whatmatters.text import listed, option
 
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
 
@@ -75,20 +88,12 @@ def with_verdicts(
     moments: Moments,
     notes: Sequence[str] = (),
     *,
-    doubt: Doubt | None = None,
-    skilled: bool | None = None,
+    variance: ModelVariance | None = None,
     **extra: Any,
 ) -> Importance:
     """The result with its intervals and verdicts. `extra` adds columns or replaces them."""
-    found, told = judged(source, loss, groups, moments, doubt, skilled)
-    notes = [*notes, *told]
-    if few := [name for name, marked in zip(groups, found["few_rows"], strict=True) if marked]:
-        notes.append(
-            f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
-            "narrow."
-        )
-    found = {"importance": moments.mean, **extra, **found}
-    return as_importance(source, measure, loss, groups, found, notes)
+    found, told = judged(source, loss, groups, moments, variance or ModelVariance())
+    return as_importance(source, measure, loss, groups, found | extra, [*notes, *told])
 
 
 def judged(
@@ -96,34 +101,36 @@ def judged(
     loss: Loss,
     groups: Mapping[str, Sequence[int]],
     moments: Moments,
-    doubt: Doubt | None = None,
-    skilled: bool | None = None,
-    share: float = 1.0,
+    variance: ModelVariance,
 ) -> tuple[dict[str, Array], list[str]]:
-    """The columns that judge the moments of that `share` of the rows, and notes on them."""
-    origin, rows = source.origin, source.effective_rows
-    if skilled is None:
-        skilled = not origin.cross_fitted or (source.fit is not None and source.fit.score > 0)
-    # Of 20 blocks that we made ourselves, 6 often carry an estimate even where no row stands out.
-    is_found = any(finding.kind == "dependent_rows" for finding in source.findings)
+    """The columns that judge the moments, and notes on them."""
+    origin, dependence, notes = source.origin, source.dependence, list[str]()
     is_void = not origin.held_out and source.train is not None
-    found = judge(
-        moments,
-        cross_fitted=origin.cross_fitted,
-        is_surrogate=origin.is_surrogate,
-        skilled=skilled and not is_void,
-        doubt=doubt,
-        few=min(FEW, moments.n_units / 10) if is_found else FEW,
-        effective_rows=None
-        if rows is None
-        else share * np.array([rows[js].min() for js in groups.values()]),
-    )
-    notes = []
-    if is_void or not skilled:
-        why = "does not beat a constant guess" if origin.held_out else "has seen these rows"
-        notes.append(f"The model {why}, so no effect is established.")
+
+    def reading(moments: Moments, is_series: bool) -> dict[str, Array]:
+        if not origin.cross_fitted:
+            evidence = of_model(moments)
+            if is_void:
+                evidence = evidence._replace(p_value=(ones := np.ones(len(groups))), p_harm=ones)
+            return judge(evidence, moments)
+        evidence = of_learner(moments, variance)
+        if is_series:
+            p_value = np.maximum(evidence.p_value, p_of_changes(source, [*groups.values()]))
+            evidence = evidence._replace(p_value=p_value)
+        if origin.is_surrogate:  # which may have missed an effect of two standard errors
+            missed = 2 * 2**2 * abs(moments.base) / moments.n_units
+            evidence = evidence._replace(high=np.maximum(evidence.high, missed))
+        return judge(evidence, moments, cross_fitted=True, is_about_data=origin.is_surrogate)
+
+    if dependence.suspected is None:
+        found = reading(moments, dependence.series is not None)
+    else:
+        found = under_both(reading(as_independent(source, moments), False), reading(moments, True))
+    found["few_rows"] = rests_on_few(source, moments)
+    if is_void:
+        notes.append("The model has seen these rows, so no effect is established.")
     elif not origin.held_out:
-        asked = found["verdict"] == "matters"
+        asked = np.isin(found["verdict"], ESTABLISHED)
         found["verdict"][_memorised(source, groups, asked, moments.mean)] = "unclear"
         notes.append(
             "The model has seen these rows, so the scores are too high, and a feature matters only "
@@ -132,8 +139,20 @@ def judged(
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
         found["low"], found["high"] = loss.widened(found["low"], found["high"])
-        found = {name: column for name, column in found.items() if not name.startswith("rank_")}
     return found, notes
+
+
+def as_independent(source: Source, moments: Moments) -> Moments:
+    """Without the blocks of a suspected series."""
+    return (moments.by_rows if source.dependence.cluster is None else None) or moments
+
+
+def rests_on_few(source: Source, moments: Moments) -> Bools:
+    """Which estimates a handful of rows carry, or of the clusters that the user named."""
+    # Of 20 blocks that we made ourselves, a few often carry one even where no row stands out.
+    is_ours = source.dependence.findings or source.dependence.series or source.dependence.suspected
+    moments = (moments.by_rows if is_ours else None) or moments
+    return (Estimate.of(moments).carriers < FEW) & moments.changed
 
 
 def _memorised(
@@ -161,7 +180,12 @@ def as_importance(
     notes: Sequence[str] = (),
 ) -> Importance:
     """The result, with the columns of `found` in their usual order."""
-    found = dict(found)
+    found, notes = dict(found), list(notes)
+    if few := list(compress(groups, found.get("few_rows", ()))):
+        notes.append(
+            f"A few rows carry the estimate for {listed(few, say=str)}: the interval may be too "
+            "narrow."
+        )
     importance = found.pop("importance")
     found.setdefault("share", shares(importance))
     found |= {"low": found["low"].clip(max=importance), "high": found["high"].clip(min=importance)}
@@ -181,7 +205,8 @@ def described(
     table: pd.DataFrame,
     notes: Sequence[str],
 ) -> Importance:
-    notes = [*notes, *(f"{f.message} {f.advice}" for f in source.findings if f.kind in _TOLD)]
+    told = [*order_in_doubt(source, table), *(f for f in source.findings if f.kind in _TOLD)]
+    notes = [*notes, *(f"{finding.message} {finding.advice}" for finding in told)]
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(
         table=table,
@@ -192,3 +217,24 @@ def described(
         loss=loss.name,
         groups={name: held for name, held in members.items() if held != [name]},
     )
+
+
+def order_in_doubt(source: Source, table: pd.DataFrame) -> list[Finding]:
+    """The other reading of rows whose order suggests a series, and how to settle it."""
+    if (series := source.dependence.suspected) is None or "verdict" not in table:
+        return []
+    names = table["feature"][table["verdict"] == "provisional"].unique().tolist()
+    message = (
+        f"Neighbouring rows are alike{in_words(series)}, as they are in a time series, and also in "
+        "a sorted table. They were taken to be independent. As a series, "
+    )
+    if names:
+        message += f"{listed(names)} would not be established, since anything that drifts can "
+        message += "seem to matter."
+    else:
+        message += "the same features would matter, but the fit and the curves would be less sure."
+    advice = (
+        f"If that order is time, pass {option('time', series.time or ROWS)}; if not, "
+        f"{option('cluster', False, '--independent')}."
+    )
+    return [Finding("dependent_rows", names, "high" if names else "low", message, advice)]

@@ -76,9 +76,7 @@ def noise_probe(
         for predictor, learner, sample in zip(predictors, refits, samples, strict=True)
     ]
     data = probed(source.data.in_memory()) if source.origin.cross_fitted else samples[0]
-    refitted = source.with_models(
-        folds[0].engine, folds, data=data, train=None, effective_rows=None
-    )
+    refitted = source.with_models(folds[0].engine, folds, data=data, train=None)
     result = permutation_importance(
         refitted, loss=loss, features=wanted + names, n_repeats=n_repeats
     )

@@ -9,6 +9,7 @@ from whatmatters.plots.style import COLORS, GREY, axes, label, palette, plain_nu
 
 _VERDICTS = {
     "matters": COLORS[0],
+    "provisional": COLORS[1],
     "harmful": COLORS[5],
     "unclear": GREY,
     "negligible": "#C9CCD1",

@@ -16,7 +16,7 @@ from whatmatters.reporting.panels import Line, Panel, as_frame, chart, shared_ru
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import CURVES, predicted, rows_used
 from whatmatters.reporting.traces import Trace, Traces
-from whatmatters.reporting.words import ESTABLISHED, contrast_words
+from whatmatters.reporting.words import contrast_words
 from whatmatters.results.curves import Curve
 from whatmatters.source import Source
 from whatmatters.text import listed, printable, value_text, value_texts
@@ -79,7 +79,7 @@ def effects_part(
         figure = {
             "id": f"curve-{key}-{place}",
             "chart": chart(panel, ruler, source.is_classifier),
-            "tag": "" if verdict in ESTABLISHED else verdict,
+            "tag": "" if verdict in ("matters", "used") else verdict,
             "notes": _notes(source, traces.of[name], traces.outputs),
         }
         figures.append(figure)

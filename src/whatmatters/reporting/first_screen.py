@@ -102,6 +102,8 @@ def _rows(
         elif traces and name in panels:
             row |= {"spark": spark(panels[name], heights), "link": f"curve-{key}-{places[name]}"}
             row["sentence"] = row["sentence"] or sentence(source, traces.of[name], traces.outputs)
+        if row["verdict"] == "provisional":
+            row["sentence"] = f"{words.PROVISIONAL} {row['sentence']}"
     return rows
 
 

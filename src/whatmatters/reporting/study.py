@@ -21,6 +21,7 @@ from whatmatters.reporting.parts import Part
 from whatmatters.reporting.recipe import recipe
 from whatmatters.reporting.tables import Cell
 from whatmatters.reporting.trials import best_trials, failures
+from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
 from whatmatters.source import Source
 
@@ -104,7 +105,7 @@ def overview(sources: Mapping[str, Source], ranked: Headline) -> Part | None:
             Cell(
                 texts.at[feature, name],
                 depth=100 * np.nan_to_num(top.at[feature, name]),
-                faint=table["verdict"].get(feature) not in ("matters", "used"),
+                faint=table["verdict"].get(feature) not in ESTABLISHED,
             )
             for name, table in tables.items()
         ]

@@ -13,10 +13,12 @@ from whatmatters.effects.contrasts import Contrast
 from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.fit import Fit
 from whatmatters.source import Source
+from whatmatters.statistics import verdicts
 from whatmatters.text import number, percent, printable, rounded, value_texts, with_commas
 
-ESTABLISHED = ("matters", "used")
+ESTABLISHED = (*verdicts.ESTABLISHED, "used")
 _OPEN = 6  # rows of a ranking
+PROVISIONAL = "Provisional: it matters if the rows are independent, and not as a series."
 _VERDICTS = {
     "unclear": "Unclear: these data cannot tell its effect from none.",
     "negligible": "Negligible: too small to matter to this model.",
@@ -84,8 +86,6 @@ def why_not(source: Source, row: Any) -> str:
         why = "shuffling does not show that it helps to predict"
     elif not source.origin.held_out:
         why = "the model has seen these rows, and may only remember them"
-    elif source.origin.cross_fitted and source.fit and not source.fit.score > 0:
-        why = f"the model does not beat {source.fit.skill.rival}"
     else:
         many = f" among {len(source.features):,} {column}s" * (len(source.features) > 1)
         why = f"too narrowly to rule out chance{many}"

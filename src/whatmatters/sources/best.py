@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from whatmatters.importance.variance import variance_importance
 from whatmatters.importance.variance.region import near_the_best
-from whatmatters.preparation.selection import Selection
 from whatmatters.results.variance import VarianceImportance
+from whatmatters.screening.dependence import Dependence
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 
 
@@ -25,18 +24,12 @@ def _variance(source: SurrogateSource, **options: Any) -> VarianceImportance:
     near, y = near_the_best(source, options.get("direction")), np.asarray(rows.y)[0]
     if near.all() or not np.ptp(y[near]):
         return usual(source, **options)
-    selection = Selection(
-        {name: rows.column(j).reset_index(drop=True) for j, name in enumerate(source.features)},
-        source.targets[0].name,
-        pd.Series(y),
-        source.study,
-        "regression",
-        wanted=source.features,
-        clusters=rows.cluster,
-        dropped=dict(source.dropped),
-    )
-    selection.drop(~near, "far worse than the best")
-    local = surrogate_source(selection, source.n_threads, source.seed)
+    dropped = source.dropped | {"far worse than the best": int((~near).sum())}
+    kept = rows.take(np.flatnonzero(near))
+    plain = Dependence(kept.cluster, position=kept.position)
+    screening = replace(source.screening, rows=kept, dropped=dropped, dependence=plain, scale=None)
+    screening.need_rows()
+    local = surrogate_source(screening, source.n_threads, source.seed)
     both = source.with_models(local.engine, local.folds)
     both.fit = local.fit
     result = usual(both, **options)

@@ -11,7 +11,9 @@ import pandas as pd
 
 from whatmatters.arguments import find
 from whatmatters.data.partitions import is_partitioned, preview
+from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table, as_table
+from whatmatters.screening.dependence import ROWS, Declared, as_order
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.text import listed
 
@@ -26,15 +28,28 @@ class Given:
     cluster: Any = None
     dask: Any = None
     names: Sequence[str] | None = None  # the user's, in place of the table's own
+    declared: Declared = field(default_factory=Declared)  # without the clusters
     offset_column: str | None = None
     set_aside: tuple[str, ...] = ()  # columns that are no input of the model
     beside: dict[str, Any] = field(default_factory=dict)  # their values, if they are in memory
 
+    def declared_of(self, rows: Sample) -> Declared:
+        """For the rows that are kept."""
+        return self.declared.take(rows.positions)._replace(cluster=rows.cluster)
+
 
 def given_rows(
-    takes: Takes, X: Any, y: Any, names: Any, offset: Any, cluster: Any, snapshot: RowSnapshot
+    takes: Takes,
+    X: Any,
+    y: Any,
+    names: Any,
+    offset: Any,
+    cluster: Any,
+    time: Any,
+    snapshot: RowSnapshot,
 ) -> Given:
-    """`offset` and `cluster` may name a column, which is a feature only if the model `takes` it."""
+    """`offset`, `cluster` and `time` may name a column: a feature only if the model `takes` it."""
+    is_independent, cluster = cluster is False, None if cluster is False else cluster
     if is_partitioned(X):
         dask, table = preview(X)
         if names is not None and tuple(map(str, names)) != table.names:
@@ -52,9 +67,17 @@ def given_rows(
     if isinstance(offset, str):
         rows.offset_column = offset
         rows.set_aside += () if takes(offset, table.names) else (offset,)
-    if isinstance(cluster, str):
-        others = [name for name in table.names if name not in rows.set_aside]
-        rows.set_aside += (cluster,) * (takes(cluster, others) is False)
+    column = time if isinstance(time, str) and time != ROWS else None
+    if time is not None and dask is not None:
+        raise ValueError("time needs X in memory. For a Dask frame, label blocks with cluster=.")
+    if column is not None:
+        time = table.column(find(column, table.names, "column")).array
+    rows.declared = Declared(
+        None, as_order(time, table, is_independent, column or "time"), is_independent
+    )
+    for name in [name for name in (cluster, column) if isinstance(name, str)]:
+        others = [other for other in table.names if other not in rows.set_aside]
+        rows.set_aside += (name,) * (takes(name, others) is False)
     rows.table = without(table, rows.set_aside)
     if dask is None:
         rows.beside = {name: values(name) for name in rows.set_aside}

@@ -16,7 +16,6 @@ from whatmatters.data.roster import Roster
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.survival import is_survival
 from whatmatters.data.truth import as_offset, as_sample, target_names
-from whatmatters.dependence import with_clusters
 from whatmatters.diagnostics.calibration import is_spoilt
 from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
@@ -28,6 +27,7 @@ from whatmatters.models.objective import RISK
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
 from whatmatters.results.findings import Finding
+from whatmatters.screening.dependence import Declared, find_dependence
 from whatmatters.source import Fitted, Fold, Origin
 from whatmatters.sources.given import Given, given_rows, training_rows
 from whatmatters.sources.seen.fitted_on import was_fitted_on
@@ -46,7 +46,7 @@ class ModelSource(Fitted):
     """One model, judged on the rows that came with it."""
 
     snapshot: RowSnapshot
-    seeks_clusters: bool
+    declared: Declared | None  # unless the user's clusters say it all
     readable: Engine  # with the trees even under engine="predict", lest a verdict depend on that
 
     @property
@@ -59,9 +59,11 @@ class ModelSource(Fitted):
         if self.train is None and was_fitted_on(Fold(self.readable, self.data), self.seed):
             self.origin = replace(self.origin, judged_on=_SEEN, held_out=False)
             self.findings += (_training_rows(None),)
-        if self.seeks_clusters:
-            data, found = with_clusters(fold.data, self.targets)
-            fold, self.findings = replace(fold, data=data), (*self.findings, *found)
+        if self.declared is not None and isinstance(self.data, Sample) and self.data.has_truth:
+            self.dependence = found = find_dependence(self.data, self.is_classifier, self.declared)
+            self.findings += found.findings
+            if found.counted is not None:
+                fold = replace(fold, data=replace(self.data, cluster=found.counted))
         return (fold,)
 
     @cached_property
@@ -84,6 +86,7 @@ def model_source(
     classes: Sequence[Any] | None,
     sample_weight: Any,
     cluster: Any,
+    time: Any = None,
     loss: Any = None,
     offset: Any = None,
     positive: Any = None,
@@ -95,8 +98,9 @@ def model_source(
 ) -> ModelSource:
     """The arguments are those of `explain`."""
     model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot(n_threads)
-    is_sought, cluster = cluster is None, None if cluster is False else cluster
-    rows = given_rows(partial(takes_column, model), X, y, feature_names, offset, cluster, snapshot)
+    rows = given_rows(
+        partial(takes_column, model), X, y, feature_names, offset, cluster, time, snapshot
+    )
     old = None if train is None else training_rows(train, rows, snapshot)
     predictor, is_flipped = predictor_for(model, rows, task, classes, loss, positive)
     inner = choose_engine(predictor, rows.table, engine, n_threads if rows.dask is None else 1)
@@ -129,7 +133,7 @@ def model_source(
             train = _with_offset(train, old.offset)
         learner = EstimatorLearner(train, predictor.model, predictor.targets, seed, view)
 
-    loss = checked_loss(loss, chosen.predictor, data, has_queries=cluster is not None)
+    loss = checked_loss(loss, chosen.predictor, data, has_queries=rows.cluster is not None)
     name = getattr(model, "__name__", type(model).__name__)
     return ModelSource(
         data=data,
@@ -145,7 +149,9 @@ def model_source(
         whole=chosen,
         held_out=(Fold(chosen, data, learner),),
         snapshot=snapshot,
-        seeks_clusters=is_sought,
+        declared=rows.declared_of(data)
+        if isinstance(data, Sample) and rows.cluster is None
+        else None,
         readable=readable,
         n_threads=n_threads,
         seed=seed,

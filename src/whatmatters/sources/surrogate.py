@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,21 +11,20 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats
-from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
-from whatmatters.dependence.series import standardised
 from whatmatters.engines.base import Engine
 from whatmatters.importance.impurity import as_trees
-from whatmatters.preparation.columns import looks_logarithmic
-from whatmatters.preparation.selection import MIN_ROWS, Selection
-from whatmatters.preparation.trials import crowds, where_trials_lie
+from whatmatters.screening.columns import looks_logarithmic
+from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.screen import Screening
+from whatmatters.screening.trials import crowds, where_trials_lie
 from whatmatters.source import Fold, Origin, Source
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import CrossFit
-from whatmatters.surrogate.folds import split, split_series, standard_score
+from whatmatters.surrogate.folds import N_FOLDS, own_order, split, standard_score
 from whatmatters.surrogate.model import Problem
 
 _RARE = 0.05  # of the rows
@@ -35,13 +34,18 @@ _RARE = 0.05  # of the rows
 class SurrogateSource(Source):
     """The kind of model that predicts best: one for each fold, and one for all the rows."""
 
+    screening: Screening
     models: CrossFit
 
     def _make_engine(self) -> Engine:
         return self.models.whole(self.models.winner)
 
     def _make_folds(self) -> Iterable[Fold]:
-        return self.models.folds(self.models.winner)
+        for fold in self.models.folds(self.models.winner):
+            if self.dependence.suspected is not None:
+                rows = fold.data.in_memory()
+                fold = replace(fold, data=replace(rows, cluster=self.dependence.of(rows).counted))
+            yield fold
 
     @property
     def rivals(self) -> Sequence[Engine]:
@@ -64,7 +68,8 @@ class SurrogateSource(Source):
         y = np.concatenate([rows.target for _, rows in judged])
         fold = np.repeat(np.arange(len(judged)), [len(rows) for _, rows in judged])
         trains = [np.flatnonzero(fold != k) for k in range(len(judged))]
-        return Replicates.jackknife([engine for engine, _ in judged]).with_level(y, trains, judged)
+        found = Replicates.jackknife([engine for engine, _ in judged])
+        return found.with_level(y, trains, judged).of_blocks(self.dependence.are_blocks)
 
     @cached_property
     def boosted(self) -> Source:
@@ -89,70 +94,57 @@ def _as_trees(source: SurrogateSource) -> Source:
     return source.boosted
 
 
-def surrogate_source(
-    selection: Selection, n_threads: int, seed: int, n_rows: int = MIN_ROWS
-) -> Source:
-    """It refuses fewer than `n_rows` rows."""
-    selection.check_target(n_rows)
-    target, rows = selection.sample(selection.features())
-    frame, study, is_classifier = rows.table.native, selection.study, target.classes is not None
+def surrogate_source(screening: Screening, n_threads: int, seed: int) -> SurrogateSource:
+    target, rows, study, notes = screening.target, screening.rows, screening.study, screening.notes
+    frame, dependence, is_classifier = rows.table.native, screening.dependence, bool(target.classes)
     score = standard_score(rows.target, is_classifier)
     coding = Coding.of(frame, score, logged_columns(frame, study))
     if study is not None:
         coding = coding.following(study.conditions, frame)
-        selection.notes += where_trials_lie(study, frame)
-    problem = Problem(target, coding, seed, scale=selection.scale, noise=selection.noise)
-    numbers, kind = coding(frame), SurrogateSource
-    if selection.order is None:
-        sample, fold = split(rows, numbers, score, is_classifier, seed, selection.independent)
+        notes += tuple(where_trials_lie(study, frame))
+    row_order, columns = own_order(numbers := coding(frame), score)
+    if dependence.series is not None:
+        row_order = np.argsort(dependence.series.step)
+    sample = rows.take(row_order)
+    if dependence.are_blocks:
+        fold = pd.factorize(sample.cluster)[0] % N_FOLDS
     else:
-        sample, fold = split_series(rows, selection.order)
-    if selection.noise is not None or (study and not is_classifier and crowds(study, frame)):
-        from whatmatters.sources.dependent import DependentSource
-
-        kind = DependentSource
+        ordered = numbers[:, row_order], score[row_order]
+        sample, fold = split(sample, *ordered, is_classifier, seed, screening.is_independent)
+    if sample.cluster is not None:  # which now keep copies together too
+        dependence = replace(dependence, cluster=sample.cluster[np.argsort(row_order)])
+        dependence = screening.dependence if dependence.series else dependence
+    problem = Problem(
+        target, coding, seed, columns=columns, scale=screening.scale, noise=dependence.noise
+    )
     origin = Origin(
         "a surrogate, fitted to these data for this report",
         f"{fold.max() + 1} folds, each by a model that had not seen it",
         is_surrogate=True,
         cross_fitted=True,
-        transform=selection.scale.name if selection.scale else None,
+        transform=screening.scale.name if screening.scale else None,
     )
-    return kind(
-        data=rows,
-        targets=(target,),
+    return SurrogateSource(
+        screening=screening,
         origin=origin,
         models=CrossFit(problem, sample, fold, n_threads),
-        loss=_usual_loss(problem, rows.target, selection),
-        effective_rows=_effective_rows(problem, sample),
+        loss=_usual_loss(problem, rows.target, dependence),
         n_threads=n_threads,
         seed=seed,
-        **selection.facts,
+        **replace(screening, notes=notes, dependence=dependence).facts,
     )
 
 
-def _usual_loss(problem: Problem, y: Floats, selection: Selection) -> Any:
+def _usual_loss(problem: Problem, y: Floats, dependence: Dependence) -> Any:
     if problem.scale is not None:
         return problem.scale.loss(problem.target)
     is_rare = problem.target.classes and np.bincount(y.astype(np.intp)).min() < _RARE * len(y)
     # The Brier score hardly sees a chance that goes from 0.1% to 3%.
     return (
         "log_loss"
-        if is_rare and len(problem.target.outputs) == 1 and selection.order is None
+        if is_rare and len(problem.target.outputs) == 1 and not dependence.are_blocks
         else None
     )
-
-
-def _effective_rows(problem: Problem, sample: Sample) -> Floats | None:
-    """For each feature, how many independent rows would show its effect as well as these do."""
-    if (whiten := problem.whitening(sample.cluster, always=True)) is None:
-        return None
-    values = np.vstack(
-        [problem.coding(sample.table.native), problem.target_values(sample.target)[:1]]
-    )
-    values = standardised(values)
-    kept = np.square(whiten(values)).sum(axis=1)
-    return len(sample) * kept[:-1].clip(1e-9) / kept[-1]
 
 
 def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:

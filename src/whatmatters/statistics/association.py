@@ -35,23 +35,19 @@ def _limits(most: int, n_tests: int) -> Floats:
 
 
 def association(columns: Sequence[pd.Series]) -> Floats:
-    """From 0 to 1 for every pair, on the rows that have both; 0 where chance could explain it.
+    """From 0 to 1 for every pair; 0 where chance could explain it.
 
     It is |Spearman| for two ordered columns, the correlation ratio of the ranks for one, and
     Cramér's V for none. All three are sums of squared correlations between the columns' bases,
-    so one matrix product gives them all.
+    so one matrix product gives them all. A column stands in for another only where it has a value,
+    so a missing number tells nothing, and a missing category is a level.
     """
     levels = int(np.clip(4000 // len(columns), 4, _LEVELS))
     coded = [(common_codes(column, levels, _RARE), is_ordered(column)) for column in columns]
-    seen = np.array([codes >= 0 for codes, _ in coded], np.float32)
-    bases = [as_basis(*pair) for pair in coded]
+    bases = [as_basis(codes + (not ordered), ordered) for codes, ordered in coded]
     width = np.array([len(basis) for basis in bases], np.int16)
     stacked = np.concatenate(bases)
-    shared, n = (stacked @ stacked.T) ** 2, np.array(seen.shape[1], np.float32)
-    if not seen.all():
-        n = (seen @ seen.T).clip(1)
-        length = np.repeat(stacked**2 @ seen.T, width, axis=1).clip(1e-6)
-        shared /= length * length.T
+    shared, n = (stacked @ stacked.T) ** 2, stacked.shape[1]
     if width.max() > 1:
         starts = width.cumsum() - width
         shared = np.add.reduceat(np.add.reduceat(shared, starts), starts, axis=1)

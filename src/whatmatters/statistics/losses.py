@@ -45,6 +45,13 @@ class Loss(ABC):
         """The loss for rows with these clusters, which only a ranking metric looks at."""
         return self
 
+    def ideal(self, y: Floats) -> Floats:
+        """The perfect prediction of one target, (outputs, rows): itself, or its classes' flags."""
+        target = self.targets[0]
+        if target.classes is None:
+            return y
+        return 1.0 * (y == np.arange(len(target.classes))[-len(target.outputs) :, None])
+
     def constant(self, y: Floats, weight: Floats) -> float:
         """The loss of a guess that ignores the features."""
         prediction = np.repeat(self.guess(y, weight)[:, None, None], len(weight), axis=2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Moments:
     twice: Floats  # what the sum of squared pulls counts twice, since a pair has two ends
     changed: Bools
     magnitude: float = 1.0  # the unit of the pulls, whose fourth powers must stay in range
+    by_rows: Moments | None = None  # where the units are clusters, the same if they were rows
 
 
 def merge(pieces: Iterable[Moments]) -> Moments:
@@ -61,6 +62,7 @@ def merge(pieces: Iterable[Moments]) -> Moments:
         np.sum([part.twice * ratio[0] for part, ratio in zip(parts, ratios, strict=True)], axis=0),
         np.any([part.changed for part in parts], axis=0),
         magnitude,
+        merge(part.by_rows or part for part in parts) if any(p.by_rows for p in parts) else None,
     )
 
 
@@ -189,16 +191,22 @@ class Tally:
         return (self.sums * self.magnitude - mean[:, None] * counted) / n_repeats
 
     def moments(self) -> Moments:
+        found, rows = self._moments(self.unit), np.arange(len(self.unit))
+        if isinstance(self.loss, Scorer) or self.unit.max() == rows[-1]:
+            return found
+        return replace(found, by_rows=self._moments(rows))
+
+    def _moments(self, unit: Ints) -> Moments:
         weight, n_repeats = self.weight, self.repeats.shape[1]
         total = weight.sum() or 1.0
         repeats = checked(self.repeats, self.loss) / total
         mean = repeats.mean(axis=1)
-        powers, scratch = np.empty((4, len(mean))), np.empty((2, self.unit.max() + 1))
-        add_powers(self.sums, self.given + n_repeats * weight, mean, self.unit, scratch, powers)
+        powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
+        add_powers(self.sums, self.given + n_repeats * weight, mean, unit, scratch, powers)
         spread = self.squares - 2 * mean * self.weighted + mean**2 * n_repeats * (weight @ weight)
         return Moments(
             weight.sum(),
-            int(np.count_nonzero(np.bincount(self.unit, weight))),
+            int(np.count_nonzero(np.bincount(unit, weight))),
             float(self.base @ weight / total),
             self.constant,
             mean * self.magnitude,

@@ -15,6 +15,7 @@ from whatmatters.statistics.survey import Parts
 
 _ROWS = 100_000
 _CHANCES = 500  # held-out rows that tell how sure a classifier is
+_NEIGHBOURLY = 1.25
 _STRATIFIED = 0.1  # of the variance that the rates would have by chance
 
 
@@ -83,6 +84,10 @@ class Replicates:
         size = -(-_CHANCES // len(judged))
         chances = np.hstack([e.predict(rows.draw(size, 0).table, "response") for e, rows in judged])
         return replace(self, level=Level.of(is_class, trains, self.factor / self.quantile, chances))
+
+    def of_blocks(self, are_blocks: bool) -> Replicates:
+        """A series' blocks take turns in the folds, whose errors are then the more alike."""
+        return replace(self, factor=self.factor * _NEIGHBOURLY) if are_blocks else self
 
     def error(self, estimates: Floats) -> Floats:
         """The standard error of the mean of one estimate from each model."""

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.statistics.moments import Moments
 
 LEVEL = 0.05
+ESTABLISHED = ("matters", "provisional")
 NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
-FLOOR, FLOOR_UNITS = 0.02, 500  # for folds: of a constant's loss, shrinking beyond so many rows
-UNSEEN = 16  # times the loss over the rows: an importance that a surrogate may well have missed
-UNLEARNT = 4  # the same for the user's own models, whose spread is counted apart
 FEW = 6.0  # units that carry an estimate
 
 
@@ -30,11 +28,10 @@ class Estimate:
     carriers: Floats  # how many units of equal pull would give such a variance
 
     @classmethod
-    def of(cls, moments: Moments, cross_fitted: bool) -> Estimate:
+    def of(cls, moments: Moments) -> Estimate:
         second, third, fourth, _ = moments.powers
         n = max(moments.n_units, 2)
-        # Folds share their training rows, so there the double count stays in as a margin.
-        variance = second if cross_fitted else np.clip(second - moments.twice, second / 2, second)
+        variance = np.clip(second - moments.twice, second / 2, second)
         error = np.sqrt(variance * n / (n - 1)) / moments.weight * moments.magnitude
         known = fourth > 0
         carriers = second**2 / np.where(known, fourth, np.inf)
@@ -50,19 +47,9 @@ class Estimate:
         below, above = np.maximum(t, self._unbend(t)), np.minimum(-t, self._unbend(-t))
         return self.mean - below * self.error, self.mean - above * self.error
 
-    def stretch(self, of_models: Floats) -> Floats:
-        """The whole standard error over this one, given that which the training rows cause.
-
-        The same rows train and judge, so the two go together. For an efficient learner their
-        covariance is the variance of the models' part.
-        """
-        ratio = of_models / np.where(self.error > 0, self.error, np.inf)
-        return np.sqrt(1 + ratio**2 + 2 * np.minimum(ratio**2, ratio))
-
-    def p_value(self, sign: int, floor: Floats | float) -> Floats:
-        """Against the claim that `sign` x the true mean is at most `floor`."""
-        excess, skew = sign * self.mean - floor, sign * self.skew
-        t = excess / np.where(self.error > 0, self.error, np.inf)
+    def p_value(self, sign: int) -> Floats:
+        """Against the claim that `sign` x the true mean is at most 0."""
+        t, skew = sign * self.mean / np.where(self.error > 0, self.error, np.inf), sign * self.skew
         hall = t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
         return np.where(self.error > 0, stdtr(self.freedom, -np.minimum(t, hall)), 1.0)
 
@@ -82,66 +69,93 @@ def holm(p_values: Floats) -> Bools:
     return rejected
 
 
-class Doubt(NamedTuple):
-    """What an interval must allow for the model's own uncertainty."""
+class Evidence(NamedTuple):
+    """What a verdict rests on, for each group of features."""
 
-    down: Floats | float = 1.0  # a factor for the lower end
-    margin: Floats | float = 0.0  # of the importance's root, as a part of that root
-    missed: Floats | float = 0.0  # what the estimate may lack, as a part of it
-    error: Floats | None = None  # or the standard error that the training rows give the mean
+    importance: Floats
+    low: Floats
+    high: Floats
+    p_value: Floats  # against an importance of at most 0
+    p_harm: Floats  # against one of at least 0
 
-    def beyond(self, mean: Floats, high: Floats) -> Floats:
-        """What the upper end gains. The rows' error and the model's add up as independent ones."""
-        root, end = np.sqrt(mean.clip(0)), np.sqrt(high.clip(0))
-        more = np.hypot(end - root, self.margin * root) - (end - root)
-        return more * (2 * end + more) + self.missed * root**2
+
+class ModelVariance(NamedTuple):
+    """How the effect of each group differs between models of other training rows."""
+
+    error: Floats | float = 0.0  # the standard error of its size, as a part of that size
+    noise: Floats | float = 1.0  # the part of its mean square that is such noise
+
+
+def of_model(moments: Moments) -> Evidence:
+    """For one given model."""
+    estimate = Estimate.of(moments)
+    (low, high), unseen = estimate.interval(), _unseen(moments, estimate)
+    return Evidence(moments.mean, low - unseen, high + unseen, *map(estimate.p_value, (1, -1)))
+
+
+def of_learner(moments: Moments, variance: ModelVariance) -> Evidence:
+    """For the mean over models of the folds, whose rows both train and judge."""
+    estimate, mean = Estimate.of(moments), moments.mean
+    # For an efficient learner, the two errors' covariance is the variance of the models' part.
+    judging, training = estimate.error, np.abs(mean) * variance.error
+    error = np.sqrt(judging**2 + training**2 + 2 * training * np.minimum(training, judging))
+    root = np.sqrt(np.maximum(mean, error / 2))
+    margin = stdtrit(estimate.freedom, 1 - LEVEL / 2) * error / np.where(root > 0, 2 * root, 1)
+    low, high = around_root(mean, margin)
+    # Where an effect is all noise, each pair of folds counts twice, as trainer and as judge.
+    test = replace(estimate, error=judging * np.sqrt(1 + variance.noise))
+    p_value, unseen = test.p_value(1), _unseen(moments, estimate)
+    low = as_tested(low - unseen, mean, p_value)
+    return Evidence(mean, low, high + unseen, p_value, test.p_value(-1))
+
+
+def around_root(importance: Floats, margin: Floats) -> tuple[Floats, Floats]:
+    """The interval for a fitted effect: its importance is a square, so the root's is symmetric."""
+    root, below = np.sqrt(importance.clip(0)), importance.clip(max=0)
+    return below + (root - margin) * np.abs(root - margin), below + (root + margin) ** 2
+
+
+def as_tested(low: Floats, size: Floats, p_value: Floats) -> Floats:
+    """Where a test shows an effect of some size, the lower end that the test itself gives."""
+    z = -ndtri(p_value.clip(1e-30, LEVEL))
+    shown = size * (1 + ndtri(LEVEL) / z) ** 2
+    return np.where((low <= 0) & (shown > 0) & (p_value < LEVEL), shown, low)
+
+
+def _unseen(moments: Moments, estimate: Estimate) -> Floats:
+    """Where predictions moved and no loss did, the rule of three bounds what more rows may show."""
+    return (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
 
 
 def judge(
-    moments: Moments,
-    *,
-    cross_fitted: bool,
-    is_surrogate: bool = False,
-    skilled: bool = True,
-    doubt: Doubt | None = None,
-    effective_rows: Floats | None = None,
-    few: float = FEW,
+    evidence: Evidence, moments: Moments, *, cross_fitted: bool = False, is_about_data: bool = False
 ) -> dict[str, Array]:
-    """The columns low, high, p_value, verdict and few_rows.
-
-    `skilled` says that cross-fitted models beat a constant guess; nothing matters otherwise.
-    """
-    estimate, doubt = Estimate.of(moments, cross_fitted), doubt or Doubt()
-    n_rows = moments.n_units if effective_rows is None else effective_rows
-    low, high = estimate.interval()
-    if doubt.error is not None:
-        # An importance is nearly a square, so an end above 0 is stretched as its root would be.
-        mean, stretch = estimate.mean, estimate.stretch(doubt.error)
-        ratio = np.divide(low, mean, out=np.zeros_like(low), where=low > 0)
-        low = np.where(low > 0, mean * ratio**stretch, low * stretch)
-        unlearnt = moments.changed * UNLEARNT * abs(moments.base) / n_rows
-        high = mean + stretch * (high - mean) + unlearnt
-    # Where predictions moved and no loss did, the rule of three bounds what more rows might show.
-    unseen = (moments.changed & (estimate.error == 0)) * 3 * abs(moments.constant) / moments.n_units
-    low = np.minimum(low, low * doubt.down) - unseen
-    high = high + doubt.beyond(estimate.mean, high) + unseen
-    if is_surrogate and cross_fitted:  # its claims are about the data, and not about itself
-        high = np.maximum(high, 0) + UNSEEN * abs(moments.base) / n_rows
+    """The columns importance, low, high, p_value and verdict."""
+    importance, low, high, p_value, p_harm = evidence
+    matters = holm(p_value) & (low > 0)
+    harmful = holm(p_harm) & (high < 0) & (not is_about_data)
+    if cross_fitted:  # an end leaves 0 only together with the verdict
+        low, high = np.where(matters, low, low.clip(max=0)), np.where(harmful, high, high.clip(0))
     negligible = high < NEGLIGIBLE * max(moments.constant - moments.base, 0)
-    reach = max(moments.constant, moments.constant - moments.base, 0)
-    floor = cross_fitted * FLOOR * reach * np.minimum(1, FLOOR_UNITS / n_rows)
-    p_value = estimate.p_value(1, floor) if skilled else np.ones(len(low))
-    unused = ~moments.changed & (negligible | (not (is_surrogate and cross_fitted)))
-    harmful = holm(estimate.p_value(-1, floor)) & (high < 0) & skilled
+    unused = ~moments.changed & (negligible | (not is_about_data))
     verdict = np.select(
-        [unused, holm(p_value) & (low > 0), harmful, negligible],
-        ["unused", "matters", "harmful", "negligible"],
+        [matters, unused, harmful, negligible],
+        ["matters", "unused", "harmful", "negligible"],
         "unclear",
     )
-    return {
-        "low": low,
-        "high": high,
-        "p_value": p_value,
-        "verdict": verdict.astype(object),
-        "few_rows": (estimate.carriers < few) & moments.changed,
-    }
+    columns = {"importance": importance, "low": low, "high": high, "p_value": p_value}
+    return columns | {"verdict": verdict.astype(object)}
+
+
+def under_both(usual: dict[str, Array], serial: dict[str, Array]) -> dict[str, Array]:
+    """The columns for independent rows, given those that the rows would get as a series.
+
+    An interval holds under each reading under which its verdict does.
+    """
+    verdict = usual["verdict"].copy()
+    lost = verdict != serial["verdict"]
+    verdict[lost & np.isin(verdict, ["harmful", "negligible"])] = "unclear"
+    verdict[provisional := lost & (verdict == "matters")] = "provisional"
+    low = np.where(provisional, usual["low"], np.minimum(usual["low"], serial["low"]))
+    high = np.where(provisional, usual["high"], np.maximum(usual["high"], serial["high"]))
+    return usual | {"low": low, "high": high, "verdict": verdict}

@@ -14,11 +14,11 @@ import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.sample import Sample
-from whatmatters.dependence.noise import Whitening
 from whatmatters.engines.base import Engine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.kernels import boosting as kernels
 from whatmatters.models.trees import Growth, TreeModel, Trees
+from whatmatters.statistics.noise import Whitening
 from whatmatters.statistics.smoother import probabilities
 from whatmatters.surrogate.folds import N_FOLDS, deal
 from whatmatters.surrogate.model import Surrogate
@@ -84,8 +84,14 @@ class Boosting(Surrogate):
             for k in np.unique(fold):  # a mean that held the row's own target would give it away
                 own = fold == k
                 blocks[j][own] = _level_means(places[~own], truth[:, ~own], size)[places[own]]
-        self.source = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-        return _beside(blocks)
+        # Ties between splits go to the first input, so the table's own order must not decide that.
+        known = self.problem.columns if self.problem.columns is not None else ()
+        self.columns = known if len(known) == len(blocks) else np.arange(len(blocks))
+        self.source = np.repeat(self.columns, [blocks[j].shape[1] for j in self.columns])
+        return self._beside(blocks)
+
+    def _beside(self, blocks: list[Floats]) -> Floats:
+        return np.ascontiguousarray(np.concatenate([blocks[j] for j in self.columns], axis=1))
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """What the trees split on, (rows, inputs)."""
@@ -94,7 +100,7 @@ class Boosting(Surrogate):
         blocks = list(numbers[:, :, None])
         for j, table in self.tables.items():
             blocks[j] = table[coding.places(j, numbers[j])]
-        return _beside(blocks)
+        return self._beside(blocks)
 
     def sums(self, frame: pd.DataFrame) -> Floats:
         inputs, sums = self.encode(frame), np.repeat(self.base[:, None], len(frame), axis=1)
@@ -257,7 +263,8 @@ def _bin(inputs: Floats) -> tuple[Array, list[Floats]]:
         bins[gaps, j] = 0
         bins[~gaps, j] = (1 + np.searchsorted(last, np.arange(len(values))))[rank]
         low, high = values[last], values[last + 1]
-        middle = np.minimum(low / 2 + high / 2, np.nextafter(high, low))
+        # Just past halfway, lest rounding decide the side of a value that lies exactly between.
+        middle = np.minimum(low * (0.5 - 1e-6) + high * (0.5 + 1e-6), np.nextafter(high, low))
         edges.append(np.concatenate([[np.nan], middle, [np.finfo(float).max]]))
     return bins, edges
 
@@ -267,7 +274,3 @@ def _level_means(places: Ints, truth: Floats, size: int) -> Floats:
     centred = truth - truth.sum(axis=1, keepdims=True) / max(1, len(places))
     sums = np.array([np.bincount(places, output, size) for output in centred])
     return (sums / (np.bincount(places, minlength=size) + _PRIOR_ROWS)).T.round(9)
-
-
-def _beside(blocks: list[Floats]) -> Floats:
-    return np.ascontiguousarray(np.concatenate(blocks, axis=1))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.columns import as_numbers
+from whatmatters.data.columns import as_numbers, share_digits
 from whatmatters.data.conditions import Condition
 
 
@@ -94,8 +94,3 @@ class Coding:
         """A table of one indicator for each place in `seen`. Two places need only one."""
         needed = seen[:1] if len(seen) == 2 else seen
         return (np.arange(len(self.levels[j]) + 1)[:, None] == needed).astype(float)
-
-
-def share_digits(low: int, high: int) -> bool:
-    """Whether whole numbers are so long, and so close, that floats would lose their differences."""
-    return max(abs(int(low)), abs(int(high))) > max(2**53, 2**20 * (int(high) - int(low)))

@@ -1,13 +1,15 @@
 """Which rows are held out together. Nothing here depends on the order of the rows."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.sample import Sample
+from whatmatters.text import option
 
 N_FOLDS = 5
 
@@ -26,6 +28,26 @@ def standard_score(y: Floats, is_classifier: bool) -> Floats:
     return -score if np.mean(score**3) < -1e-9 else score
 
 
+def own_order(numbers: Floats, score: Floats) -> tuple[Ints, Ints]:
+    """An order of the rows, and one of the columns, that only the values' ranks decide.
+
+    A column is known by the rows that its ranks stand in, and a row by its ranks in the columns
+    (Weisfeiler and Leman 1968). The target only breaks the ties that this leaves.
+    """
+    ranks = [_hashed(np.unique_inverse(column)[1]) for column in numbers]
+    rows, keys = np.zeros(len(score), np.uint64), []
+    for more in 0, 0, np.unique_inverse(score.round(9))[1]:
+        columns = np.array([_hashed(own + _hashed(rows + np.uint64(more))).sum() for own in ranks])
+        rows = reduce(np.add, map(_hashed, map(np.add, ranks, columns)))
+        keys.append((rows + _hashed(np.broadcast_to(more, len(rows))), columns))
+    by_rows, by_columns = zip(*keys[:0:-1], strict=True)
+    return np.lexsort(by_rows), np.lexsort(by_columns)
+
+
+def _hashed(values: Array) -> Array:
+    return pd.util.hash_array(values.astype(np.uint64) + np.uint64(1))
+
+
 def split(
     sample: Sample,
     numbers: Floats,
@@ -34,15 +56,13 @@ def split(
     seed: int,
     independent: bool,
 ) -> tuple[Sample, Ints]:
-    """The rows in an order of their own, and each one's fold.
+    """The rows with their copies as clusters, and each one's fold.
 
     `numbers` are the rows' coded columns and `score` their standard score.
     """
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(numbers.T + 0.0), index=False).to_numpy()
-    order = np.lexsort((score, hashes))
-    sample, score = sample.take(order), score[order]
-    setting = pd.factorize(hashes[order])[0]
-    copied = _copied(numbers[:, order], setting, None if is_classifier else score)
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(numbers.T + 0.0), index=False)
+    setting = pd.factorize(hashes)[0]
+    copied = _copied(numbers, setting, None if is_classifier else score)
     group = np.where(copied & (not independent), setting, len(sample) + np.arange(len(sample)))
     group = pd.factorize(group if sample.cluster is None else joined_groups(group, sample.cluster))[
         0
@@ -50,19 +70,13 @@ def split(
     if group.max() == 0:
         raise ValueError(
             "The usable rows form one cluster, or clusters that share duplicated rows, so none "
-            f"can be held out. Remove the duplicates, or leave out {setting('cluster')}."
+            f"can be held out. Remove the duplicates, or leave out {option('cluster')}."
         )
     if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
         sample = replace(sample, cluster=group)
     # Two groups to a fold, or a feature that is constant in a cluster would have no donor.
     n_folds = int(np.clip((group.max() + 1) // 2, 2, N_FOLDS))
     return sample, deal(group, score if is_classifier else None, n_folds, seed)
-
-
-def split_series(sample: Sample, order: Ints) -> tuple[Sample, Ints]:
-    """The rows in their series' order, with its blocks dealt to the folds in turn."""
-    sample = sample.take(order)
-    return sample, pd.factorize(sample.cluster)[0] % N_FOLDS
 
 
 def deal(group: Ints, classes: Floats | None, n_folds: int, seed: int) -> Ints:
@@ -83,8 +97,8 @@ def _copied(numbers: Floats, setting: Ints, score: Floats | None) -> Bools:
     if n_settings == n_rows or n_settings < _FEW_SETTINGS:
         return np.zeros(n_rows, bool)
     if score is not None and len(numbers) > 1 and n_settings >= _MANY_SETTINGS:
-        same_setting = np.diff(setting) == 0
-        if not np.diff(score)[same_setting].any():  # a deterministic target: repeats add nothing
+        first = np.unique(setting, return_index=True)[1]
+        if (score == score[first][setting]).all():  # a deterministic target: repeats add nothing
             return np.ones(n_rows, bool)
     by_chance = np.full(n_rows, float(n_rows))
     for column in numbers:

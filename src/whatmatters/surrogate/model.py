@@ -14,13 +14,13 @@ import pandas as pd
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.target import Target
-from whatmatters.dependence.noise import Noise, Whitening
 from whatmatters.engines.base import Engine
 from whatmatters.models.links import Link, above, apply, largest
 from whatmatters.models.predictor import Predictor
+from whatmatters.statistics.noise import Noise, Whitening
+from whatmatters.statistics.scales import TargetScale
 from whatmatters.statistics.smoother import probabilities
 from whatmatters.surrogate.coding import Coding
-from whatmatters.surrogate.scale import TargetScale
 
 _LINK_ROWS = 5000
 
@@ -32,6 +32,7 @@ class Problem:
     target: Target
     coding: Coding
     seed: int
+    columns: Ints | None = field(default=None, kw_only=True)  # in an order of their own
     scale: TargetScale | None = field(default=None, kw_only=True)
     noise: Noise | None = field(default=None, kw_only=True)
 
@@ -41,9 +42,9 @@ class Problem:
             return 1.0 * (y == np.arange(len(classes))[-len(self.target.outputs) :, None])
         return (self.scale(y) if self.scale and scaled else y)[None]
 
-    def whitening(self, cluster: Ints | None, always: bool = False) -> Whitening | None:
-        """The filter for a fit to these rows. Classes are fitted without one, unless `always`."""
-        usable = always or self.target.classes is None
+    def whitening(self, cluster: Ints | None) -> Whitening | None:
+        """The filter for a fit to these rows. Classes are fitted without one."""
+        usable = self.target.classes is None
         return self.noise.on(cluster) if self.noise and cluster is not None and usable else None
 
 

@@ -12,9 +12,16 @@ from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Groups
 from whatmatters.errors import Unavailable
-from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
+from whatmatters.importance.judging import (
+    Grouping,
+    as_importance,
+    choose_groups,
+    choose_loss,
+    with_verdicts,
+)
+from whatmatters.importance.model_variance import model_variance
 from whatmatters.importance.permutation.donors import alike
-from whatmatters.importance.permutation.doubt import model_doubt
+from whatmatters.importance.permutation.in_the_data import in_the_data, suits
 from whatmatters.importance.permutation.segments import by_segment
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS, Shuffle
 from whatmatters.importance.reach import with_reach
@@ -102,9 +109,11 @@ def permutation_importance(
     if by is not None:
         segments = make_segments(by, source.data, source.roster)
         return by_segment(source, measure, shuffle, chosen, segments)
+    if not conditional and suits(source, shuffle.loss):
+        return as_importance(source, measure, shuffle.loss, chosen, in_the_data(source, shuffle))
 
     moments = shuffle.measure(folds, source.seed)
-    doubt = model_doubt(source, shuffle.groups, shuffle.loss, moments.mean)
+    variance = model_variance(source, shuffle.groups, shuffle.loss)
     extra: dict[str, Any] = {
         "std": (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
     }
@@ -116,7 +125,7 @@ def permutation_importance(
     drawn = n_rows > POOLED_ROWS and not isinstance(shuffle.loss, RowLoss)
     notes = [f"This metric was measured on {POOLED_ROWS:,} random rows."] * drawn
     result = with_verdicts(
-        source, measure, shuffle.loss, chosen, moments, notes, doubt=doubt, **extra
+        source, measure, shuffle.loss, chosen, moments, notes, variance=variance, **extra
     )
     return with_reach(source, result)
 

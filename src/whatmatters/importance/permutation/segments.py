@@ -13,7 +13,7 @@ from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import described, judged
-from whatmatters.importance.permutation.doubt import model_doubt
+from whatmatters.importance.model_variance import model_variance
 from whatmatters.importance.permutation.shuffles import Shuffle, share_units
 from whatmatters.importance.permutation.together import can_go_together, measure_together
 from whatmatters.importance.segments import Segments
@@ -24,7 +24,7 @@ from whatmatters.statistics.differences import Estimates
 from whatmatters.statistics.losses import RowLoss
 from whatmatters.statistics.moments import Moments, merge, pooled
 from whatmatters.statistics.ranking import Ndcg
-from whatmatters.statistics.verdicts import Doubt, Estimate, holm
+from whatmatters.statistics.verdicts import ESTABLISHED, Estimate, holm
 from whatmatters.text import listed, quoted, value_texts
 
 _DRAWN_CELLS = 16 * PIECE_CELLS  # of rows that are not in memory
@@ -62,9 +62,8 @@ def by_segment(
     shares = n_rows / n_rows.sum()
     found = _judge(source, shuffle, groups, [*map(measured.get, codes)], shares, notes)
     verdict, mean = found["verdict"], found["importance"]
-    verdict[(verdict == "matters") & ~holm(found["p_value"].ravel()).reshape(mean.shape)] = (
-        "unclear"
-    )
+    passed = holm(found["p_value"].ravel()).reshape(mean.shape)
+    verdict[np.isin(verdict, ESTABLISHED) & ~passed] = "unclear"
     if by.feature in groups and by.subgroups.cuts is None:
         verdict[:, list(groups).index(by.name)] = "unclear"
         notes.append(f"{quoted(by.name)} is the same within a segment, so it scores 0 there.")
@@ -140,27 +139,19 @@ def _judge(
     notes: list[str],
 ) -> dict[str, Array]:
     """Columns, each (segments, groups). Adds to the notes."""
-    shape, known = (len(segments), len(groups)), [own for own in segments if own]
-    overall = np.average([own.mean for own in known], 0, [own.weight for own in known])
-    doubt = model_doubt(source, shuffle.groups, shuffle.loss, overall)
+    shape = len(segments), len(groups)
+    variance = model_variance(source, shuffle.groups, shuffle.loss)
     found: dict[str, Array] = defaultdict(lambda: np.full(shape, np.nan))
     found["verdict"] = np.full(shape, "unclear", object)
     found["few_rows"], found["p_value"] = np.zeros(shape, bool), np.ones(shape)
     for k, moments in enumerate(segments):
         if moments is not None:
-            own = _doubt_within(doubt, moments.mean, overall, shares[k])
-            columns, told = judged(source, shuffle.loss, groups, moments, own, share=shares[k])
+            # A segment's effect may have been learnt from its own rows alone.
+            own = variance._replace(error=variance.error / np.sqrt(shares[k]))
+            columns, told = judged(source, shuffle.loss, groups, moments, own)
             columns["std"] = (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
-            columns["freedom"] = Estimate.of(moments, source.origin.cross_fitted).freedom
-            for name, values in {"importance": moments.mean, **columns}.items():
+            columns["freedom"] = Estimate.of(moments).freedom
+            for name, values in columns.items():
                 found[name][k] = values
             notes += [note for note in told if note not in notes]
     return found
-
-
-def _doubt_within(doubt: Doubt, mean: Floats, overall: Floats, share: float) -> Doubt:
-    """The doubt of all the rows, for a segment whose effect may be learnt from its rows alone."""
-    if doubt.error is None:
-        return doubt
-    ratio = np.minimum(np.abs(mean) / np.where(overall, np.abs(overall), np.inf), 1 / share)
-    return doubt._replace(error=doubt.error * np.sqrt(ratio / share))

@@ -13,7 +13,7 @@ from whatmatters.data.table import Table, as_table, frame_of
 from whatmatters.data.table.base import bare
 from whatmatters.data.table.frames import PandasTable
 from whatmatters.data.table.matrices import DenseTable
-from whatmatters.preparation.columns import typed
+from whatmatters.screening.columns import typed
 from whatmatters.source import Source
 
 

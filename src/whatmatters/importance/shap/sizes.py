@@ -114,7 +114,7 @@ def _estimates(segments: Iterable[Moments]) -> Estimates:
     found = []
     for moments in segments:
         with np.errstate(invalid="ignore"):  # a segment of no weight has no mean
-            estimate = Estimate.of(moments, False)
+            estimate = Estimate.of(moments)
         low, high = (
             estimate.interval() if moments.n_units > 1 else np.full((2, len(moments.mean)), np.nan)
         )

@@ -6,25 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from whatmatters.dependence.noise import SerialNoise
 from whatmatters.effects.anova import anova, anova_of
 from whatmatters.errors import Unavailable
 from whatmatters.importance.permutation import permutation_importance
-from whatmatters.preparation.run_sheet import leave_out_bookkeeping
-from whatmatters.preparation.selection import MIN_ROWS, Selection
 from whatmatters.results.anova import Anova
+from whatmatters.screening.screen import MAX_RUNS, MIN_RUNS, Screening
+from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Origin, Source
-from whatmatters.sources.classical.findings import aliased, only_together
+from whatmatters.sources.classical.findings import aliased
 from whatmatters.sources.classical.sheet import Sheet, analyse, read_sheet
 from whatmatters.sources.classical.source import ExactTests, LeastSquares
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
+from whatmatters.statistics.verdicts import ESTABLISHED
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
 from whatmatters.surrogate.classical.terms import order
 
 SMALL = 100  # rows; from here on, only a complete design gets the classical tests
-MAX_RUNS = 500
 _SMALL_STUDY = 30  # trials; beyond, an optimiser has crowded them where a quadratic is no use
-_MIN_RUNS, _MIN_UNPLANNED, _MIN_DF = 6, 8, 3
+_MIN_UNPLANNED, _MIN_DF = 8, 3
 _CONTEST_ROWS, _COARSE_CONTEST_ROWS = 12, 30
 # The flexible surrogate's held-out error, as a part of that of least squares, under which it takes
 # over the model, and the tests too. Its tests need the larger lead, since they are the blunter.
@@ -38,44 +37,42 @@ _ORIGIN = Origin(
 )
 
 
-def table_source(selection: Selection, n_threads: int, seed: int, small_seed: int) -> Source:
+def table_source(screening: Screening, n_threads: int, seed: int, small_seed: int) -> Source:
     """The source for `analyze`. A small table gets `small_seed`, so that no verdict is luck."""
-    n_rows, study = len(selection.rows), selection.study
+    n_rows, study = len(screening.rows), screening.study
     seed = small_seed if n_rows < SMALL else seed
-    fewest, most = (_MIN_RUNS, MAX_RUNS) if study is None else (MIN_ROWS, _SMALL_STUDY - 1)
+    fewest, most = (MIN_RUNS, MAX_RUNS) if study is None else (MIN_ROWS, _SMALL_STUDY - 1)
     if fewest <= n_rows <= most and not (study and study.conditional):
-        if study is None:
-            leave_out_bookkeeping(selection)
-        sheet = read_sheet(selection)
-        if sheet is not None and _serves(sheet.analysis, n_rows):
+        sheet = read_sheet(screening, must_be_complete=n_rows >= SMALL)
+        if sheet is not None and _serves(sheet.analysis):
             return _best(sheet, n_threads, seed)
-    return surrogate_source(selection, n_threads, seed)
+    screening.need_rows()
+    return surrogate_source(screening, n_threads, seed)
 
 
-def _serves(analysis: Analysis, n_rows: int) -> bool:
+def _serves(analysis: Analysis) -> bool:
     design = analysis.design
-    if n_rows >= SMALL:
-        return design.complete
     if design.planned:
-        return len(design) >= _MIN_RUNS or analysis.mains.df > 0
+        return len(design) >= MIN_RUNS or analysis.mains.df > 0
     enough = len(design) >= MIN_ROWS or analysis.mains.df >= _MIN_DF
     return len(design) >= _MIN_UNPLANNED and enough
 
 
 def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     analysis = sheet.analysis
-    facts = {"n_threads": n_threads, "seed": seed, **sheet.selection.facts}
+    facts = {"n_threads": n_threads, "seed": seed, **sheet.for_another_model().facts}
     origin = replace(_ORIGIN, complete_design=analysis.design.complete)
-    if (scale := sheet.selection.scale) is not None:
-        origin, facts["loss"] = replace(origin, transform=scale.name), scale.loss(sheet.target)
-    source = LeastSquares(
-        sheet=sheet, data=sheet.rows, targets=(sheet.target,), origin=origin, **facts
-    )
+    if (scale := sheet.screening.scale) is not None:
+        origin, facts["loss"] = (
+            replace(origin, transform=scale.name),
+            scale.loss(sheet.screening.target),
+        )
+    source = LeastSquares(sheet=sheet, origin=origin, **facts)
     error = _flexible_error(source)
     quadratic = analysis.model.without(term for term in analysis.model.chosen if order(term) > 2)
     # Cubes and steps serve for testing, and for a plan's few levels, but are no curve to act on.
     bent = len(quadratic.chosen) < len(analysis.model.chosen) and not analysis.design.planned
-    findings = (*aliased(analysis), *only_together(source))
+    findings = tuple(aliased(analysis))
     source.findings += findings
     if not error < (quadratic.held_out_error if bent else _BETTER * analysis.held_out_error):
         return source
@@ -83,13 +80,13 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     flexible.origin = replace(flexible.origin, complete_design=origin.complete_design)
     far_better = error < _FAR_BETTER * analysis.held_out_error
     if far_better and _n_established(flexible) >= analysis.evidence.matters.sum():
-        flexible.findings += tuple(aliased(analysis))
+        flexible.findings += findings
         return flexible
     return ExactTests.beside(flexible, sheet, findings)
 
 
 def _n_established(source: Source) -> int:
-    return int(permutation_importance(source).table["verdict"].eq("matters").sum())
+    return int(permutation_importance(source).table["verdict"].isin(ESTABLISHED).sum())
 
 
 def _flexible_error(source: ExactTests) -> float:
@@ -111,7 +108,7 @@ def _anova(source: SurrogateSource) -> Anova:
             f"{source.targets[0].name!r} was taken to be classes. If it is a number, pass "
             'task="regression".'
         )
-    if isinstance(source.models.problem.noise, SerialNoise):
+    if source.dependence.are_blocks:
         raise Unavailable(
             "The analysis of variance needs independent rows, and these follow each other. "
             "Use partial_dependence(), or pass cluster=False."

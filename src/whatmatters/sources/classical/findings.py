@@ -6,15 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whatmatters.importance.groups import all_groups
 from whatmatters.results.findings import Finding
-from whatmatters.sources.classical.source import ExactTests
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.terms import Term, factors_in, order
 from whatmatters.text import by_option, listed, quoted
 
 _MOST = 3  # findings about single terms
-_CLOSE = 0.5  # a correlation under which no factor can hide behind another
 _FOLD_OVER = "Add the same runs with every low and high level exchanged, which tells them apart."
 
 
@@ -72,23 +69,3 @@ def _finding(analysis: Analysis, term: Term, aliases: list[Term], advice: str) -
         "effect may belong to either.",
         advice,
     )
-
-
-def only_together(source: ExactTests) -> Iterator[Finding]:
-    """Correlated features that matter, though each could be spared."""
-    analysis = source.analysis
-    if analysis.design.skew < _CLOSE:
-        return
-    groups = [source.select(members) for members in all_groups(source).groups.values()]
-    single = [[j] for j in range(len(source.features)) if not any(j in group for group in groups)]
-    for group, real in zip(groups, analysis.test([*groups, *single]).matters, strict=False):
-        if real and not analysis.evidence.matters[group].any():
-            names = [source.features[j] for j in group]
-            yield Finding(
-                "correlated",
-                names,
-                "high",
-                f"{listed(names)} matter as a group, but are so alike in these rows that the "
-                "effect cannot be pinned on any one of them.",
-                "Do not drop them all. Keep the one that makes most sense, and run again.",
-            )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,14 +12,14 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import is_number
 from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
-from whatmatters.data.target import Target
 from whatmatters.models.links import Link
-from whatmatters.preparation.run_sheet import is_block
-from whatmatters.preparation.selection import MIN_ROWS, Selection
+from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.run_sheet import is_block
+from whatmatters.screening.screen import Screening
 from whatmatters.sources.surrogate import logged_columns
+from whatmatters.statistics.scales import TargetScale
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
 from whatmatters.surrogate.classical.design import MAX_LEVELS, Design, settings
-from whatmatters.surrogate.scale import TargetScale
 from whatmatters.text import listed, option
 
 _RESPONDS = 0.5  # the R² on held-out runs from which a column is an outcome of the factors
@@ -28,8 +27,7 @@ _RESPONDS = 0.5  # the R² on held-out runs from which a column is an outcome of
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    selection: Selection
-    target: Target
+    screening: Screening
     rows: Sample  # the factors alone, and the target without the blocks' differences
     analysis: Analysis
 
@@ -37,62 +35,57 @@ class Sheet:
     def truth(self) -> Floats:
         """Each run's target, in its own units."""
         design = self.analysis.design
-        if self.selection.scale is None:
+        if self.screening.scale is None:
             return design.y
         return np.bincount(design.runs, self.rows.target) / np.bincount(design.runs)
 
     @cached_property
     def link(self) -> Link:
         """From the scale of the analysis to the target's units."""
-        scale, fitted = self.selection.scale, self.analysis.design.y - self.analysis.model.residuals
+        scale, fitted = self.screening.scale, self.analysis.design.y - self.analysis.model.residuals
         return None if scale is None else scale.link(fitted, self.truth)
 
-    def for_another_model(self) -> Selection:
-        """The same rows and columns."""
-        columns = dict(self.rows.table.native.reset_index(drop=True).items())
-        y, facts = pd.Series(np.asarray(self.rows.y)[0]), self.selection
-        same = replace(facts, columns=columns, target=y, wanted=list(columns), clusters=None)
-        same.task, same.notes, same.noise, same.order = "regression", list(facts.notes), None, None
-        same.position = self.rows.positions
-        return same
+    def for_another_model(self) -> Screening:
+        """The same rows and columns, with the blocks' differences already taken out."""
+        found = self.screening.dependence
+        dependence = Dependence(suspected=found.suspected, position=found.position)
+        return replace(self.screening, rows=self.rows, dependence=dependence)
 
 
-def read_sheet(selection: Selection) -> Sheet | None:
-    """None for classes, for clusters without a plan, or if the main effects are not determined."""
-    selection = copy.copy(selection)
-    selection.notes, selection.left_out = list(selection.notes), dict(selection.left_out)
-    selection.check_target(min(len(selection.rows), MIN_ROWS))
-    if not is_number(selection.target) and selection.task != "regression":
-        return None
-    if selection.order is not None:  # a series, whose errors are not independent
-        return None
-    target, rows = selection.sample(selection.features())
-    if target.classes is not None:
+def read_sheet(screening: Screening, must_be_complete: bool) -> Sheet | None:
+    """None for classes, series, clusters without a plan, or undetermined main effects."""
+    rows, notes = screening.rows, list(screening.notes)
+    if screening.target.classes is not None or screening.dependence.series is not None:
         return None
     frame = rows.table.native
-    found = _other_columns(frame) if selection.wanted is None and not selection.study else {}
+    found = _other_columns(frame) if not (screening.are_named or screening.study) else {}
     kept = [j for j, name in enumerate(frame) if name not in found]
     factors = replace(rows, table=rows.table.with_only(kept), cluster=None)
     labels = [pd.factorize(frame[name])[0] for name, why in found.items() if why == "block"]
     labels += [] if rows.cluster is None else [rows.cluster]
     blocks = settings(np.array(labels, float)) if labels else None
+    if must_be_complete and not _design(factors.table.native, None, None, screening.study).complete:
+        return None  # before the search for terms, whose cost grows with the square of the columns
     try:
-        analysis = analyse(factors, blocks, selection.study, selection.scale)
+        analysis = analyse(factors, blocks, screening.study, screening.scale)
     except Unestimable:
         return None
     has_blocks = analysis.design.blocks.any()
     if has_blocks and not analysis.design.planned:
         return None
-    selection.left_out |= found
     if blocks is not None and has_blocks:
-        factors = factors if selection.scale else _within(factors, analysis, blocks)
-        selection.notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
+        factors = factors if screening.scale else _within(factors, analysis, blocks)
+        notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
     if responses := [name for name, why in found.items() if why == "another response"]:
-        selection.notes.append(
+        notes.append(
             f"The factors drive {listed(responses)} too, which would hide their effects. To use "
             f"such a column as an input, name it in {option('features', flag='--feature')}."
         )
-    return Sheet(selection, target, factors, analysis)
+    return Sheet(
+        replace(screening, notes=tuple(notes), left_out=screening.left_out | found),
+        factors,
+        analysis,
+    )
 
 
 def analyse(

@@ -23,13 +23,14 @@ from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.judging import Grouping, as_importance, choose_groups, choose_loss
 from whatmatters.importance.permutation import Repeats, count_repeats, permutation_importance
+from whatmatters.importance.tested_rows import p_of_changes
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
-from whatmatters.preparation.selection import MIN_ROWS
 from whatmatters.results.anova import Anova
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
 from whatmatters.results.importance import Importance
+from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Fold, Source
 from whatmatters.sources.classical.sheet import Sheet
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
@@ -37,6 +38,7 @@ from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 from whatmatters.statistics.survey import Survey
+from whatmatters.statistics.verdicts import holm
 from whatmatters.surrogate.classical import importance
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.model import Model
@@ -65,6 +67,7 @@ class ExactTests(Source):
     @cached_property
     def flexible(self) -> Source:
         try:
+            self.sheet.screening.need_rows()
             return surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed)
         except TooFewRows:
             instead = (
@@ -81,7 +84,7 @@ class ExactTests(Source):
         if len(self.data) >= MIN_ROWS:
             other = self.flexible
         else:
-            other = surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed, 0)
+            other = surrogate_source(self.sheet.for_another_model(), self.n_threads, self.seed)
         assert isinstance(other, SurrogateSource)
         return other.trees_beside(self)
 
@@ -172,7 +175,7 @@ def _as_trees(source: ExactTests) -> Source:
 
 @anova.register(ExactTests)
 def _anova(source: ExactTests) -> Anova:
-    return anova_of(source.analysis, source, source.sheet.selection.scale)
+    return anova_of(source.analysis, source, source.sheet.screening.scale)
 
 
 @is_planned.register(ExactTests)
@@ -214,7 +217,12 @@ def _measured(
     chosen, every = choose_groups(source, features, groups), choose_groups(source, None, groups)
     loss = choose_loss(source, loss, [Fold(source.engine, source.data)])
     losses = None if _is_own(source.sheet, loss) else partial(_losses, source.sheet, loss)
-    found = importance.importance(source.analysis, list(every.values()), losses, alter)
-    table = pd.DataFrame(found, list(every)).loc[list(chosen)].assign(**extra, few_rows=False)
+    tested = importance.importance(source.analysis, list(every.values()), losses, alter)
+    table = pd.DataFrame(tested, list(every)).loc[list(chosen)].assign(**extra, few_rows=False)
     found = {name: column.to_numpy() for name, column in table.items()}
+    if source.dependence.suspected is not None:
+        p_value = np.maximum(tested["p_value"], p_of_changes(source, list(every.values())))
+        drifts = pd.Series(~holm(p_value) & (p_value > tested["p_value"]), list(every))
+        lost = drifts[list(chosen)].to_numpy() & (found["verdict"] == "matters")
+        found["verdict"] = np.where(lost, "provisional", found["verdict"])
     return as_importance(source, measure, loss, chosen, found)

@@ -29,10 +29,8 @@ from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner
 from whatmatters.source import Fold, Origin
 from whatmatters.sources.cross import fitting
-from whatmatters.sources.cross.drift import Series
 from whatmatters.sources.cross.source import CrossSource
 from whatmatters.sources.cross.splits import Rows, Split, Splitting, make_plan
-from whatmatters.sources.dependent import NEIGHBOURLY
 from whatmatters.sources.given import Given, Takes, given_rows, without
 from whatmatters.sources.model import checked_loss, predictor_for, weightless
 from whatmatters.sources.snapshot import RowSnapshot
@@ -61,6 +59,7 @@ def cross_source(
     classes: Sequence[Any] | None,
     sample_weight: Any,
     cluster: Any,
+    time: Any,
     loss: Any,
     offset: Any,
     positive: Any,
@@ -83,10 +82,9 @@ def cross_source(
     fitting.check_estimator(like := models[0] if models else estimator)
     params, for_splitter = fitting.routed(like, cv, params)
     groups = for_splitter.get("groups") if groups is None else groups
-    is_sought = cluster is None and groups is None
-    cluster = groups if cluster is None else None if cluster is False else cluster
+    cluster = groups if cluster is None else cluster
     takes: Takes = partial(takes_column, like) if models else lambda n, _: names_column(like, n)
-    rows = given_rows(takes, X, y, feature_names, offset, cluster, snapshot)
+    rows = given_rows(takes, X, y, feature_names, offset, cluster, time, snapshot)
     for_splitter["groups"] = _set_groups_aside(rows, X, groups, takes)
     columns = fitting.kernel_columns(like, rows.table)
     view = View(offset is not None, dummies=find_dummies(rows.table) if dummies else None)
@@ -99,7 +97,7 @@ def cross_source(
     for_classes = hasattr(like, "__sklearn_tags__") and is_classifier(like)
     labels = beside(features, y, "y")
     numbers = _as_numbers(labels.iloc[kept], for_classes)
-    looked = Rows(counted.table, numbers, for_classes, queries, is_sought)
+    looked = Rows(replace(counted, y=numbers[None]), for_classes, rows.declared_of(counted))
     plan = make_plan(cv, looked, Splitting(rows.table, y, for_splitter, kept), seed)
     splits = list(plan.splits)
     if for_classes:
@@ -150,10 +148,6 @@ def cross_source(
         notes.append(f"Curves are the mean of the first {_AVERAGED} of the {count:,} models.")
     trains, judged = [split.train for split in splits[told]], [(f.engine, f.data) for f in folds]
     spread = Replicates.of_splits(engines[told], trains).with_level(data.target, trains, judged)
-    series = None
-    if (found := plan.series) and found.noise and found.order is not None:
-        series = Series(tied.take(found.order), found.noise, targets[0].classes is not None)
-        spread = replace(spread, factor=spread.factor * NEIGHBOURLY)
     name = type(like).__name__
     return CrossSource(
         data=data,
@@ -173,8 +167,8 @@ def cross_source(
         held_out=tuple(folds),
         tests=tuple(split.test for split in plan.splits),
         units=plan.units,
-        spread=spread,
-        series=series,
+        spread=spread.of_blocks(plan.dependence.are_blocks),
+        dependence=plan.dependence,
         needs_donors=plan.needs_donors,
         snapshot=snapshot,
         n_threads=n_threads,

@@ -17,7 +17,6 @@ from whatmatters.importance.permutation.shuffles import POOLED_ROWS
 from whatmatters.results.fit import Fit
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fitted, Fold, Source
-from whatmatters.sources.cross.drift import Series
 from whatmatters.sources.snapshot import RowSnapshot
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.replicates import Replicates
@@ -33,7 +32,6 @@ class CrossSource(Fitted):
     units: Ints | None  # for each row of `data`; they are the folds' clusters
     spread: Replicates | None
     needs_donors: bool
-    series: Series | None  # where models are judged on blocks between those that they have seen
     snapshot: RowSnapshot
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from numbers import Integral
@@ -15,12 +15,12 @@ from scipy.special import chdtri
 
 from whatmatters.arguments import whole_number
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
-from whatmatters.dependence import Dependence, find_dependence
-from whatmatters.dependence.look import Look
-from whatmatters.dependence.noise import unit_means
-from whatmatters.dependence.series import standardised
 from whatmatters.results.findings import Finding
+from whatmatters.screening.dependence import Declared, Dependence, find_dependence
+from whatmatters.screening.look import Look, standardised
+from whatmatters.statistics.noise import unit_means
 from whatmatters.surrogate.folds import deal
 
 MAX_SPLITS = 2000
@@ -39,7 +39,7 @@ class Split(NamedTuple):
 class Plan:
     splits: tuple[Split, ...]
     units: Ints | None  # rows that count as one in an interval
-    series: Dependence | None  # one that was found, unless the splits forecast it
+    dependence: Dependence  # without its series, if the splits forecast that
     needs_donors: bool  # a fold's rows are too alike to shuffle among themselves
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
@@ -49,15 +49,15 @@ class Plan:
 class Rows:
     """All that a choice of splits looks at."""
 
-    table: Table
-    y: Floats  # the first target as numbers
+    sample: Sample  # with the first target as numbers
     is_classifier: bool
-    cluster: Ints | None
-    seeks_clusters: bool
+    declared: Declared
 
     @cached_property
     def look(self) -> Look:
-        return Look(self.table, len(self.table.names), self.y, self.is_classifier)
+        return Look(
+            self.sample.table, len(self.sample.names), self.sample.target, self.is_classifier
+        )
 
     @cached_property
     def columns(self) -> Floats:
@@ -66,7 +66,7 @@ class Rows:
 
     def between(self, splits: Iterable[Split]) -> Floats:
         """The share of each column's variance that lies between the folds."""
-        fold = np.zeros(len(self.table), np.intp)
+        fold = np.zeros(len(self.sample), np.intp)
         for k, split in enumerate(splits, 1):
             fold[split.test] = k
         _, fold, sizes = np.unique(fold[self.look.rows], return_inverse=True, return_counts=True)
@@ -84,61 +84,57 @@ class Splitting:
 
 
 def make_plan(cv: Any, rows: Rows, given: Splitting, seed: int) -> Plan:
-    found, series, notes = None, None, list[str]()
-    if rows.seeks_clusters:
-        found = find_dependence(rows.table, rows.y, rows.is_classifier)
-    units = rows.cluster if found is None else found.cluster
-    findings = [] if found is None else [found.finding]
+    found, notes = find_dependence(rows.sample, rows.is_classifier, rows.declared), list[str]()
+    units, findings = found.cluster, found.findings
     if isinstance(cv, Integral):
-        splits = _own_splits(whole_number(cv, "cv", 2, MAX_SPLITS), rows, units, found, seed, notes)
+        splits = _own_splits(whole_number(cv, "cv", 2, MAX_SPLITS), rows, found, seed, notes)
         needs_donors = units is not None and bool(rows.between(splits)[:-1].max() > _NARROW_OWN)
     else:
-        splits = _given_splits(cv, given, units)
-        needs_donors = False
-        if units is not None and _share_parted(splits, units, found) > _PARTED:
-            findings = [_parted(found)]
+        splits, needs_donors = _given_splits(cv, given, units), False
+        if units is not None and _share_parted(splits, found) > _PARTED:
+            findings = (_parted(found),)
     # A forecast is neither asked about the past's values nor flattered by a drift.
-    if not all(split.train.max() < split.test.min() for split in splits):
+    step = found.series.step if found.series else np.arange(len(rows.sample))
+    if all(step[split.train].max() < step[split.test].min() for split in splits):
+        units, found = found.counted, replace(found, series=None, suspected=None)
+    else:
         needs_donors |= bool(rows.between(splits)[:-1].max() > _NARROW)
-        series = found if found is not None and found.order is not None else None
     needs_donors |= min(len(split.test) for split in splits) < 2
-    times = np.bincount(np.concatenate([split.test for split in splits]), None, len(rows.table))
+    times = np.bincount(np.concatenate([split.test for split in splits]), None, len(rows.sample))
     if units is None and (needs_donors or times.max() > 1):
         units = np.arange(len(times))
+        found = replace(found, cluster=units) if found.suspected else found
     if never := np.count_nonzero(times == 0):
         notes.append(f"{never:,} of the rows are never held out, so they are not judged.")
-    if series is not None:
+    if found.series is not None:
         notes.append(
             "A feature that drifts is said to matter only if it also changes with the target from "
             "row to row. Otherwise its interval reaches down to 0."
         )
     if needs_donors:
         notes.append("A fold's rows are few or alike, so shuffles also take other folds' values.")
-    return Plan(splits, units, series, needs_donors, tuple(notes), tuple(findings))
+    units = found.counted if units is None else units
+    return Plan(splits, units, found, needs_donors, tuple(notes), findings)
 
 
 def _own_splits(
-    count: int,
-    rows: Rows,
-    units: Ints | None,
-    found: Dependence | None,
-    seed: int,
-    notes: list[str],
+    count: int, rows: Rows, found: Dependence, seed: int, notes: list[str]
 ) -> tuple[Split, ...]:
     """scikit-learn's own, unless the rows' order or their ties would make those mislead."""
     from sklearn.model_selection import KFold, StratifiedKFold
 
-    n_rows, classes = len(rows.y), rows.y if rows.is_classifier else None
+    y = rows.sample.target
+    n_rows, classes = len(y), y if rows.is_classifier else None
     if count > n_rows:
         raise ValueError(f"cv asks for {count:,} folds of {n_rows:,} rows. Ask for fewer.")
-    if found is not None and found.order is not None:  # a series' blocks take turns
-        fold = found.cluster % count
-    elif units is not None:
-        fold = deal(units, classes, count, seed)
+    if found.series is not None and found.are_blocks:  # which take turns
+        fold = found.series.block % count
+    elif found.cluster is not None:
+        fold = deal(found.cluster, classes, count, seed)
     else:
         if classes is None or np.unique(classes, return_counts=True)[1].min() >= count:
             splitter = KFold(count) if classes is None else StratifiedKFold(count)
-            plain = tuple(Split(*pair) for pair in splitter.split(rows.y, rows.y))
+            plain = tuple(Split(*pair) for pair in splitter.split(y, y))
             shares, n_seen = rows.between(plain), len(rows.look.rows)
             if shares.max() < min(0.5, chdtri(count - 1, _CHANCE / len(shares)) / n_seen):
                 return plain
@@ -196,11 +192,10 @@ def _checked(pair: Any, name: str, n_rows: int) -> Split:
     return Split(train, np.unique(test))
 
 
-def _share_parted(splits: Iterable[Split], units: Ints, found: Dependence | None) -> float:
+def _share_parted(splits: Iterable[Split], found: Dependence) -> float:
     """The share of held-out rows whose neighbour in their unit was learnt from."""
-    order = (
-        np.argsort(units, kind="stable") if found is None or found.order is None else found.order
-    )
+    units = np.asarray(found.cluster)
+    order = np.argsort(found.series.step if found.series else units, kind="stable")
     together, parted, total = np.diff(units[order]) == 0, 0, 0
     for split in splits:
         train, test = (np.bincount(part, None, len(units))[order] > 0 for part in split)
@@ -209,11 +204,11 @@ def _share_parted(splits: Iterable[Split], units: Ints, found: Dependence | None
     return parted / max(total, 1)
 
 
-def _parted(found: Dependence | None) -> Finding:
-    is_series = found is not None and found.order is not None
+def _parted(found: Dependence) -> Finding:
+    is_series = found.are_blocks
     return Finding(
         "dependent_rows",
-        [] if found is None else list(found.features),
+        [name for finding in found.findings for name in finding.features],
         "high",
         f"The rows {'follow each other' if is_series else 'belong to units'}, and the splits put "
         "close relatives on both sides. So the fit flatters the model, and a feature can score "

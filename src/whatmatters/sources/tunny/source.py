@@ -18,10 +18,10 @@ from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.preparation.columns import is_infinite
-from whatmatters.preparation.selection import Selection
 from whatmatters.results.findings import Finding
 from whatmatters.results.fit import Fit
+from whatmatters.screening.columns import is_infinite
+from whatmatters.screening.selection import Selection
 from whatmatters.source import Fold, Origin, Source
 from whatmatters.sources.tunny.anova import forest_anova
 from whatmatters.sources.tunny.forest import Forest, Recipe, Settings, obstacle

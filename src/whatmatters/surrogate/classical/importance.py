@@ -69,7 +69,7 @@ def importance(
     """The columns importance, low, high, p_value and verdict.
 
     The lower end comes from the test that gives the verdict, so it is above 0 only where `p_value`
-    is under 5%. For a single term and squared error the interval is the exact one.
+    is under 5%. For a plan's single term and squared error the interval is the exact one.
     """
     model, found = analysis.model, analysis.test(groups)
     saved = analysis.variance * max(analysis.score, 0)
@@ -83,15 +83,31 @@ def importance(
             most = max(most, _sizes(*_at_most(analysis, group))[2])
         elif analysis.twins_of(group):  # neither adds anything to the other
             fitted, most, found.p_values[g] = 0, 0, 1
-        size = max(fitted - noise, fitted * sure[g])
+        size, least = max(fitted - noise, fitted * sure[g]), fitted * sure[g]
+        if size and not model.terms.design.planned:
+            least, most = _on_other_runs(model, change, size, least, most)
         rise, high = _rises(model, change, losses, [size, most])
-        low = rise * (fitted * sure[g] / size) if size else 0
+        low = rise * least / size if size else 0
         rises.append([rise, min(low, rise), max(high, rise)])
         small.append(most < NEGLIGIBLE * saved)
     rise, low, high = np.transpose(rises)
     verdict = np.select([found.matters & (low > 0), small], ["matters", "negligible"], "unclear")
     columns = {"importance": rise, "low": low, "high": high, "p_value": found.p_values}
     return columns | {"verdict": verdict.astype(object)}
+
+
+def _on_other_runs(
+    model: Model, change: Change, size: float, least: float, most: float
+) -> tuple[float, float]:
+    """The ends, allowing that runs without a plan are only a sample of the settings."""
+    n_runs = len(model.residuals)
+    own = np.bincount(change.runs, change.weights * np.square(change.columns @ model.coefficients))
+    # A run that is swapped also gives its values to the others, which doubles its influence.
+    roles = 2 if len(change.runs) > n_runs else 1
+    margin = stdtrit(n_runs - 1, 1 - LEVEL / 2) * roles * own.std(ddof=1) / own.mean() / n_runs**0.5
+    down = np.hypot(np.log(size / least), margin) if least > 0 else np.inf
+    root = np.sqrt(size)
+    return size * np.exp(-down), (root + np.hypot(most**0.5 - root, root * margin / 2)) ** 2
 
 
 def _at_most(analysis: Analysis, group: list[int]) -> tuple[Model, Change]:

@@ -7,38 +7,27 @@ import pandas as pd
 from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.dependence.look import Dependence, Look
-from whatmatters.dependence.units import MIN_UNITS, repeats, shared
+from whatmatters.screening.look import Look
+from whatmatters.screening.units import MIN_UNITS, Units, shared
 
 _MAX_ROWS, _COLUMNS = 500_000, 8
 _PROBES, _NEIGHBOURS = 32, 12
 _APART = 4  # times as far to the next row as to the last repeat
 
 
-def find_repeats(look: Look) -> Dependence | None:
+def find_repeats(look: Look) -> Units | None:
     fine = [k for k in look.features if look.kinds[k] == "number" and look.n_values[k] >= 30]
     fine = [k for k in fine if not look.is_time(k)][:_COLUMNS]
-    if len(fine) < 2 or len(look.table) > _MAX_ROWS:
+    if (
+        len(fine) < 2
+        or len(look.table) > _MAX_ROWS
+        or (cluster := _by_distance(look, fine)) is None
+    ):
         return None
-    cluster = _by_target(look, fine)
-    if cluster is None and (cluster := _by_distance(look, fine)) is None:
+    if not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
         return None
-    unit = pd.factorize(cluster[look.rows])[0]
-    enough = MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster)
-    return repeats(cluster) if enough and shared(look, unit, look.features) > 0.7 else None
-
-
-def _by_target(look: Look, fine: list[int]) -> Ints | None:
-    """Equal targets, where the features nearly agree too."""
-    order = np.argsort(look.y)
-    pairs = np.flatnonzero(np.diff(look.y[order]) == 0)
-    if look.is_classifier or not 10 <= len(pairs) <= len(order) - 20:
-        return None
-    rows = look.numbers[fine][:, order]
-    near = np.nanmean(np.abs(rows[:, pairs] - rows[:, pairs + 1]), axis=1)
-    others = np.flatnonzero(np.diff(look.y[order]) > 0)  # as close in the target, but not equal
-    far = np.nanmean(np.abs(rows[:, others] - rows[:, others + 1]), axis=1)
-    return pd.factorize(look.whole_y)[0] if np.mean(near < 0.5 * far) > 0.5 else None
+    share = shared(look, pd.factorize(cluster[look.rows])[0], look.features)
+    return Units(cluster, share, None, (), True) if share > 0.7 else None
 
 
 def _by_distance(look: Look, fine: list[int]) -> Ints | None:

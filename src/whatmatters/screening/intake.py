@@ -13,9 +13,10 @@ from whatmatters.data.table import as_table
 from whatmatters.data.truth import as_sample
 from whatmatters.io.studies import is_optuna_study, open_source, read_study, study_in
 from whatmatters.io.tables import TableFile
-from whatmatters.preparation.columns import is_infinite, typed
-from whatmatters.preparation.selection import Selection
-from whatmatters.preparation.trials import from_study, target_name
+from whatmatters.screening.columns import is_infinite, typed
+from whatmatters.screening.dependence import ROWS, Declared, as_order
+from whatmatters.screening.selection import Selection
+from whatmatters.screening.trials import from_study, target_name
 from whatmatters.text import choices, option
 
 
@@ -25,6 +26,7 @@ def take_in(
     features: Features,
     task: Task | None,
     cluster: Any,
+    time: Any,
     feasible_only: bool,
     seed: int,
 ) -> Selection:
@@ -36,13 +38,19 @@ def take_in(
     elif selection.study is None and isinstance(data, pd.DataFrame):
         selection.labels = data.index
     selection.wanted, selection.task = features, task or selection.task
-    selection.independent, cluster = cluster is False, None if cluster is False else cluster
+    is_independent, cluster = cluster is False, None if cluster is False else cluster
+    rows = as_table(data if isinstance(data, pd.DataFrame) else selection.kept[:, None])
     if isinstance(cluster, str):
         selection.cluster_column = match_name(cluster, list(selection.columns))
         cluster = selection.columns[selection.cluster_column].to_numpy()
     if cluster is not None:
-        rows = as_table(data if isinstance(data, pd.DataFrame) else selection.kept[:, None])
-        selection.clusters = as_sample(rows, None, (), cluster=cluster).cluster
+        cluster = as_sample(rows, None, (), cluster=cluster).cluster
+    name = "time"
+    if isinstance(time, str) and time != ROWS:
+        name = match_name(time, list(selection.columns))
+        time = typed(selection.columns[name]).array
+    order = as_order(time, rows, is_independent, name)
+    selection.declared = Declared(cluster, order, is_independent)
     selection.drop(selection.target.isna(), "missing target")
     selection.drop(is_infinite(selection.target), "infinite target")
     return selection

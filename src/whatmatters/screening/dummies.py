@@ -7,7 +7,7 @@ import pandas as pd
 from whatmatters.arguments import as_list
 from whatmatters.data.dummies import Dummies, find_dummies
 from whatmatters.data.table import as_table
-from whatmatters.preparation.selection import Selection
+from whatmatters.screening.selection import Selection
 
 
 def fold_dummies(selection: Selection) -> Dummies | None:

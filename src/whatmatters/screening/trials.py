@@ -13,8 +13,8 @@ from whatmatters.data.columns import is_number
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.penalties import penalties
 from whatmatters.data.study import Study
-from whatmatters.preparation.columns import typed
-from whatmatters.preparation.selection import Selection
+from whatmatters.screening.columns import typed
+from whatmatters.screening.selection import Selection
 from whatmatters.text import choices, listed, option
 
 # What can be the target beside a result, and the other words for it.

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from whatmatters.data.columns import is_number
-from whatmatters.preparation.selection import Selection
+from whatmatters.screening.selection import Selection
 
 _RUN = r"(std|standard|run|random|test|trial|exp|expt|experiment)"
 _ORDER = re.compile(rf"{_RUN}(order|no|nr|num|number|id|index)?(stdrp)?|order")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.arguments import Features, Task, Transform, as_list, match_name
+from whatmatters.arguments import Features, Task, as_list, match_name
 from whatmatters.arrays import Ints
 from whatmatters.data.columns import is_number
 from whatmatters.data.roster import Roster
@@ -16,11 +16,10 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
-from whatmatters.dependence.noise import Noise
 from whatmatters.errors import TooFewRows
-from whatmatters.preparation import columns as screening
 from whatmatters.results.findings import Finding
-from whatmatters.surrogate.scale import TargetScale
+from whatmatters.screening import columns as screening
+from whatmatters.screening.dependence import Declared
 from whatmatters.text import commanded, listed, option
 
 MIN_ROWS = 10
@@ -38,17 +37,10 @@ class Selection:
     notes: list[str] = field(default_factory=list)
     labels: pd.Index | None = None  # of the rows, if not their positions
     roster: Roster | None = None  # made with the features
-    position: Ints | None = None  # in the roster, where these rows come from another selection
     wanted: Features = None
+    positive: Any = None
     cluster_column: str | None = None
-    clusters: Ints | None = None
-    independent: bool = False
-    keep_outliers: bool = False
-    transform: Transform = "auto"
-    # What examining them brought to light.
-    noise: Noise | None = None
-    order: Ints | None = None  # of the kept rows, if they are a series
-    scale: TargetScale | None = None
+    declared: Declared = field(default_factory=Declared)  # of all the rows
     findings: list[Finding] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -81,16 +73,7 @@ class Selection:
     def check_target(self, n_rows: int = MIN_ROWS) -> None:
         """Refuse a target with too few values, or only one."""
         values = self.target[self.kept]
-        if len(values) < n_rows:
-            what = "rows" if self.study is None else "complete trials"
-            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
-            raise TooFewRows(
-                f"There are too few {what} to rank anything: {len(values)} can be used for "
-                f"{self.name!r}, and at least {n_rows} are needed."
-                + f" Left out: {reasons}." * bool(reasons)
-                + " Collect more; 30 give a first answer."
-                + " Until then, advise() shows the best." * bool(self.study and not commanded())
-            )
+        check_size(len(values), n_rows, self.name, self.dropped, self.study)
         if screening.is_constant(values):
             raise ValueError(
                 f"The target {self.name!r} is constant ({values.iloc[0]} in all "
@@ -120,8 +103,7 @@ class Selection:
         unfit = {*found, *self.left_out} - {self.cluster_column}
         beside = {name: column for name, column in self.columns.items() if name not in unfit}
         labels = pd.RangeIndex(len(self.kept)) if self.labels is None else self.labels
-        if self.position is None:
-            self.roster = Roster(labels, {self.name: self.target, **beside})
+        self.roster = Roster(labels, {self.name: self.target, **beside})
         return pd.DataFrame(found)
 
     def _why_not(self, name: str, column: pd.Series, keep_constants: bool) -> str | None:
@@ -151,6 +133,23 @@ class Selection:
                     f"{self.name!r} has {count} values, and the task was taken to be {task}."
                 )
         target, y = screening.as_truth(self.name, values, task)
-        cluster = None if self.clusters is None else pd.factorize(self.clusters[rows])[0]
-        position = rows if self.position is None else self.position[rows]
-        return target, Sample(as_table(frame).take(rows), y[None], None, cluster, position)
+        if self.positive is not None:
+            found, target = target, target.with_positive(self.positive)
+            y = y if target.classes == found.classes else 1 - y
+        cluster = self.declared.take(rows).cluster
+        return target, Sample(as_table(frame).take(rows), y[None], None, cluster, rows)
+
+
+def check_size(
+    n_rows: int, needed: int, target: str, dropped: dict[str, int], study: Study | None
+) -> None:
+    if n_rows < needed:
+        what = "rows" if study is None else "complete trials"
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        raise TooFewRows(
+            f"There are too few {what} to rank anything: {n_rows} can be used for "
+            f"{target!r}, and at least {needed} are needed."
+            + f" Left out: {reasons}." * bool(reasons)
+            + " Collect more; 30 give a first answer."
+            + " Until then, advise() shows the best." * bool(study and not commanded())
+        )

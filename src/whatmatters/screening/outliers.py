@@ -4,48 +4,69 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
-from whatmatters.preparation.selection import Selection
 from whatmatters.results.findings import Finding
+from whatmatters.screening.selection import Selection
 from whatmatters.text import listed, option, quoted, value_texts
 
 _FEW_VALUES = 12  # a column with fewer is a list of settings or grades
-_MAX_SLIPS = 0.03  # of the rows
+_RARE = 0.03  # of the rows
 _CHANCE = 2e-4  # of such a gap in an honest tail
 _HUGE = 1e9
+_REMOTE = 10  # times the range of the other values
 
 
 def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
-    """Rows with such a target are dropped, and such a feature becomes missing."""
-    rows, found = selection.rows, {}
+    """Rows with such a target are dropped, and such a feature becomes missing.
+
+    A guess never costs much data: what is set aside is rare, or plainly no measurement.
+    """
+    rows, name = selection.rows, selection.name
     columns = {name: column for name, column in frame.items() if is_number(column)}
-    far = {name: _far(as_numbers(column)[rows]) for name, column in columns.items()}
-    far_target = np.zeros(len(rows), bool)
     if is_number(selection.target) and selection.task != "classification":
-        codes, slips = _far(as_numbers(selection.target)[rows])
-        far_target = slips.copy()
-        # A giant is far out in its features too, and a rare setting may have a huge effect.
-        slips &= ~np.any([np.zeros_like(slips), *(own for _, own in far.values())], axis=0)
-        if slips.any() and any(_singles_out(column, rows, slips) for _, column in frame.items()):
-            slips[:] = False
-        if (marked := codes | slips).any():
-            found[selection.name] = selection.target.iloc[rows[marked]]
-            selection.drop(np.isin(np.arange(len(frame)), rows[marked]), "outlying target")
-    for name, (codes, slips) in far.items():
-        if (marked := codes | (slips & ~far_target)).any():
-            found[name] = columns[name].iloc[rows[marked]]
-            kept = columns[name].mask(np.isin(np.arange(len(frame)), rows[marked]))
-            frame[name] = selection.columns[name] = kept
-    selection.findings += _findings(found, selection.name)
+        columns = {name: selection.target, **columns}
+    values = {name: as_numbers(column)[rows] for name, column in columns.items()}
+    far = {name: _far(own) for name, own in values.items()}
+    # A value that is plainly a code in one column is one in the others too.
+    plain = [v for name, own in far.items() if own.is_plain for v in set(values[name][own.codes])]
+    in_features = np.any([0 * rows, *(own.slips for n, own in far.items() if n != name)], axis=0)
+    in_target = far[name].slips if name in far else np.zeros(len(rows), bool)
+    found, kept = {}, {}
+    for own, (codes, slips, _) in far.items():
+        if codes.sum() > _RARE * len(rows) and not np.isin(values[own][codes], plain).all():
+            kept[own], codes = columns[own].iloc[rows[codes]], codes & False
+        # A giant is far out in its target and its features alike.
+        slips = slips & ~(in_features if own == name else in_target)
+        others = (column for other, column in selection.columns.items() if other != own)
+        if slips.any() and any(_singles_out(column, rows, slips) for column in others):
+            slips = slips & False
+        if (marked := np.isin(np.arange(len(frame)), rows[codes | slips])).any():
+            found[own] = columns[own][marked]
+            if own == name:
+                selection.drop(marked, "outlying target")
+            else:
+                frame[own] = selection.columns[own] = columns[own].mask(marked)
+    selection.findings += _findings(found, name)
+    if kept:
+        selection.notes.append(
+            f"Some values lie apart from the rest, but are common and may be real, so they were "
+            f"kept: {_in_words(kept)}. If they stand for a missing value, empty those cells."
+        )
 
 
-def _far(values: Floats) -> tuple[Bools, Bools]:
-    """Which values are codes, and which are slips."""
+class _Far(NamedTuple):
+    codes: Bools
+    slips: Bools
+    is_plain: bool  # whether the codes cannot be measurements
+
+
+def _far(values: Floats) -> _Far:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     codes, slips = np.zeros((2, len(values)), bool)
     for ends, find in (codes, _codes), (slips, _slips):
@@ -55,7 +76,16 @@ def _far(values: Floats) -> tuple[Bools, Bools]:
             ):
                 ends |= np.isin(values, distinct[::sign][-k:])
                 distinct, counts = distinct[::sign][:-k][::sign], counts[::sign][:-k][::sign]
-    return codes, slips
+    if not codes.any():
+        return _Far(codes, slips, False)
+    own = np.unique(values[codes])
+    gaps = np.maximum(distinct[0] / 2 - own / 2, own / 2 - distinct[-1] / 2)
+    is_remote = gaps > _REMOTE * (distinct[-1] / 2 - distinct[0] / 2)
+    return _Far(codes, slips, bool(np.all(is_remote | [_is_spelt_as_code(v) for v in own])))
+
+
+def _is_spelt_as_code(value: float) -> bool:
+    return abs(value) >= _HUGE or bool(re.fullmatch(r"-?9[9.]*[89]", f"{value:.15g}"))
 
 
 def _codes(rising: Floats, counts: Ints, sign: int) -> int:
@@ -64,7 +94,7 @@ def _codes(rising: Floats, counts: Ints, sign: int) -> int:
         top, rest = sign * rising[-k:], rising[:-k]
         gap, span = rising[-k] / 2 - rest[-1] / 2, rest[-1] / 2 - rest[len(rest) // 20] / 2
         below_zero = sign < 0 and top.max() < 0 and rest[-1] <= 0
-        looks = all(v < 0 or v >= _HUGE or re.fullmatch(r"9[9.]*[89]", f"{v:.15g}") for v in top)
+        looks = all(value < 0 or _is_spelt_as_code(value) for value in top)
         if (
             counts[-k:].min() > 1
             and top.all()
@@ -84,7 +114,7 @@ def _slips(rising: Floats, counts: Ints, sign: int) -> int:
     low, middle, high = rising[len(rising) * np.arange(1, 4) // 4] / 2
     logs = np.log(rising[: len(rising) // 2 : -1] / 2 - middle + 2 * (high - low))
     gaps, n_rows = -np.diff(logs), np.cumsum(counts[::-1])
-    scaled, most = gaps * np.arange(1, len(gaps) + 1), max(1, _MAX_SLIPS * counts.sum())
+    scaled, most = gaps * np.arange(1, len(gaps) + 1), max(1, _RARE * counts.sum())
     for k in np.flatnonzero(gaps > np.log(2.5))[::-1]:
         below = scaled[k + 1 : k + 31]
         is_zero = rising[-1 - k] == 0  # which is data, however far from the rest
@@ -95,20 +125,26 @@ def _slips(rising: Floats, counts: Ints, sign: int) -> int:
 
 
 def _singles_out(column: pd.Series, rows: Ints, marked: Bools) -> bool:
-    """Whether a feature's values pick out the marked rows, beyond chance."""
+    """Whether a column picks out the marked rows beyond chance, as a setting or a unit does."""
     values = as_numbers(column)[rows]
     among = int(((values >= values[marked].min()) & (values <= values[marked].max())).sum())
     count = int(marked.sum())
-    return 0 < among <= 4 * count and column.nunique() * (among / len(values)) ** count < 0.003
+    return (
+        0 < among <= 4 * count and len(np.unique(values)) * (among / len(values)) ** count < 0.003
+    )
 
 
-def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
+def _in_words(found: dict[str, pd.Series]) -> str:
     def say(name: str) -> str:
         values, count = found[name].value_counts().index, len(found[name])
         texts = [text.replace("−", "-") for text in value_texts(values[:4])]
         which = listed(texts, 3, str) if len(values) < 5 else f"values such as {texts[0]}"
         return f"{which} in {quoted(name)} ({count:,} row{'s' * (count > 1)})"
 
+    return listed(list(found), 5, say)
+
+
+def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
     if found:
         fates = ["Rows with such a target were left out."] * (target in found)
         fates += ["In a feature, they count as missing values."] * (len(found) > (target in found))
@@ -117,6 +153,6 @@ def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
             [name for name in found if name != target],
             "medium",
             "Some values lie so far from the rest that they look like typing errors or codes: "
-            f"{listed(list(found), 5, say)}. {' '.join(fates)}",
+            f"{_in_words(found)}. {' '.join(fates)}",
             f"Correct them at the source. If they are real, pass {option('keep_outliers', True)}.",
         )

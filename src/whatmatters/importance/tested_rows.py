@@ -1,0 +1,79 @@
+"""The regression on a source's own rows, which allows for whatever ties them together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Groups
+from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.look import coded, stretches
+from whatmatters.source import Source, remembered
+from whatmatters.statistics.noise import places_in_runs
+from whatmatters.statistics.regression import Regression
+
+_CELLS, _ROWS = 1 << 19, 10_000  # beyond both, only negligible effects would be added
+_MAX_COLUMNS = 2000
+
+
+def tested_rows(rows: Sample, dependence: Dependence, also: Ints | tuple[()] = ()) -> Ints:
+    """The rows in their series' order or by cluster; of a long table, some stretches and `also`."""
+    key = dependence.series.step if dependence.series else dependence.cluster
+    order = np.arange(len(rows)) if key is None else np.argsort(key, kind="stable")
+    is_tested = np.isin(order, also)
+    is_tested[stretches(len(rows), max(_ROWS, _CELLS // len(rows.names)))] = True
+    return order[is_tested]
+
+
+def regression_on(rows: Sample, truth: Floats, dependence: Dependence) -> Regression:
+    """For rows in the order of `tested_rows`."""
+    columns = [coded(rows.table, j) for j in range(len(rows.names))]
+    numbers = np.array([values for values, _ in columns])
+    nominal = {j for j, (_, kind) in enumerate(columns) if kind == "level"}
+    series, noise, unit = dependence.series, dependence.noise, dependence.cluster
+    if series is None:
+        whiten = np.asarray if noise is None or unit is None else noise.on(unit)
+        return Regression(numbers, nominal, truth, whiten, unit, unit)
+    run = np.cumsum(np.append(False, (np.diff(series.step) > 1) | (np.diff(series.sequence) > 0)))
+    unit = series.sequence if series.within is None else None
+    time = None if series.time in rows.names else places_in_runs(series.sequence) + 1.0
+    return Regression(numbers, nominal, truth, series.noise.on(run), series.block, unit, time)
+
+
+def as_series(dependence: Dependence) -> Dependence:
+    """The other reading, if the rows are only suspected to be a series."""
+    return dependence if dependence.suspected is None else Dependence(series=dependence.suspected)
+
+
+def may_drift(source: Source, group: Sequence[int]) -> bool:
+    """A feature whose neighbouring values are independent is not flattered by any series."""
+    series = source.dependence.series or source.dependence.suspected
+    return series is not None and series.steady.isdisjoint(source.features[j] for j in group)
+
+
+def p_of_changes(source: Source, groups: Groups) -> Floats:
+    """Whether drifting features change with the target from row to row; 0 for the others.
+
+    A model leans on the chance agreement of two drifting series, and that pays on held-out rows
+    between those that it has seen. Their changes do not agree by chance.
+    """
+    p_values = np.zeros(len(groups))
+    for g, group in enumerate(groups):
+        if may_drift(source, group) and len(source.features) <= _MAX_COLUMNS:
+            p_values[g] = _on_changes(source).test(group).p_value
+    return p_values
+
+
+@remembered
+def _on_changes(source: Source) -> Regression:
+    rows = source.data.in_memory()
+    rows = rows.take(tested_rows(rows, as_series(source.dependence.of(rows))))
+    y, classes = rows.target, source.targets[0].classes
+    if classes is not None:
+        truth = 1.0 * (y == np.arange(len(classes))[:, None])[int(len(classes) == 2) :]
+    else:
+        truth = source.yardstick.ideal(y[None]) / (np.ptp(y) or 1)
+    return regression_on(rows, truth, as_series(source.dependence.of(rows)))

@@ -1,1 +1,0 @@
-"""From a table or a study to the rows and columns that a surrogate learns from."""

@@ -1,0 +1,1 @@
+"""Deciding what the rows and columns of a table are, before any model is fitted."""

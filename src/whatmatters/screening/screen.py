@@ -1,0 +1,131 @@
+"""The one step in which a table's rows and columns are judged, and its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from whatmatters.arguments import Transform
+from whatmatters.data.columns import share_digits
+from whatmatters.data.dummies import Dummies
+from whatmatters.data.roster import Roster
+from whatmatters.data.sample import Sample
+from whatmatters.data.study import Study
+from whatmatters.data.table import as_table
+from whatmatters.data.target import Target
+from whatmatters.results.findings import Finding
+from whatmatters.screening.columns import typed
+from whatmatters.screening.dependence import Dependence, find_dependence
+from whatmatters.screening.dummies import fold_dummies
+from whatmatters.screening.outliers import set_aside
+from whatmatters.screening.run_sheet import leave_out_bookkeeping
+from whatmatters.screening.scale import choose_scale
+from whatmatters.screening.selection import MIN_ROWS, Selection, check_size
+from whatmatters.statistics.scales import TargetScale
+from whatmatters.text import option
+
+MIN_RUNS, MAX_RUNS = 6, 500  # of a table that may be a designed experiment
+_LABELS = ("identifier", "mostly distinct values")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Screening:
+    """What the rows and columns are. The notes and findings give the reasons."""
+
+    target: Target
+    rows: Sample  # the features and the target, without what was set aside
+    dependence: Dependence
+    scale: TargetScale | None
+    study: Study | None
+    dummies: Dummies | None
+    roster: Roster | None
+    are_named: bool  # whether the user chose the features
+    is_independent: bool  # as the user says, so that even copies of a row count
+    dropped: dict[str, int]
+    left_out: dict[str, str]
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a source keeps of all this."""
+        names = "dependence", "study", "dummies", "roster", "dropped", "left_out", "notes"
+        known = {name: getattr(self, name) for name in (*names, "findings")}
+        return known | {"data": self.rows, "targets": (self.target,)}
+
+    def need_rows(self, n_rows: int = MIN_ROWS) -> None:
+        check_size(len(self.rows), n_rows, self.target.name, self.dropped, self.study)
+
+
+def screen(
+    selection: Selection, *, transform: Transform, keep_outliers: bool, has_own_loss: bool
+) -> Screening:
+    """Each argument of `analyze` settles its own part. A study's trials are as they were made."""
+    is_table, dummies = selection.study is None, fold_dummies(selection)
+    selection.check_target(MIN_RUNS if is_table and len(selection.rows) >= MIN_RUNS else MIN_ROWS)
+    _shorten(selection)
+    if is_table and len(selection.rows) <= MAX_RUNS:
+        leave_out_bookkeeping(selection)
+    frame = selection.features()
+    if is_table and not keep_outliers:
+        set_aside(selection, frame)
+        selection.check_target(2)
+    target, rows = selection.sample(frame)
+    if target.classes is not None and transform not in ("auto", None):
+        raise ValueError(
+            f"{option('transform', transform)} is for a target that is a number, and "
+            f"{target.name!r} was taken to be classes. Leave it out, or pass "
+            f"{option('task', 'regression')}."
+        )
+    dependence = _dependence(selection, frame, rows, target.classes is not None)
+    if dependence.label in frame and frame.shape[1] > 1 and selection.wanted is None:
+        selection.cluster_column = dependence.label
+        rows = replace(rows, table=as_table(selection.features()).take(selection.rows))
+    elif dependence.label in selection.left_out:
+        selection.left_out[str(dependence.label)] = "cluster"
+    scale = None if target.classes else choose_scale(transform, rows.target, rows.table, is_table)
+    if scale is not None:
+        what = (
+            "The model is fitted to" if has_own_loss else "Importance and the fit are measured on"
+        )
+        selection.notes.append(
+            f"{what} {scale.describe(target.name)}; curves are in its own units. "
+            f"{option('transform', None, '--transform none')} keeps to those."
+        )
+    return Screening(
+        target=target,
+        rows=replace(rows, cluster=dependence.cluster),
+        dependence=dependence,
+        scale=scale,
+        study=selection.study,
+        dummies=dummies,
+        roster=selection.roster,
+        are_named=selection.wanted is not None,
+        is_independent=selection.declared.is_independent,
+        dropped=selection.dropped,
+        left_out=selection.left_out,
+        notes=tuple(dict.fromkeys(selection.notes)),
+        findings=(*selection.findings, *dependence.findings),
+    )
+
+
+def _shorten(selection: Selection) -> None:
+    """Whole numbers so long that floats would lose their differences count from the least."""
+    values = selection.target[selection.kept]
+    if values.dtype.kind in "iu" and share_digits(least := values.min(), values.max()):
+        selection.target, selection.name = selection.target - least, f"{selection.name} − {least}"
+
+
+def _dependence(
+    selection: Selection, frame: pd.DataFrame, rows: Sample, is_classifier: bool
+) -> Dependence:
+    """Columns that only label the rows may still tell their units or their time."""
+    declared = selection.declared.take(selection.rows)
+    if selection.study is not None:
+        return find_dependence(rows, is_classifier, declared._replace(is_independent=True))
+    names = [name for name in selection.columns if selection.left_out.get(name) in _LABELS]
+    both = as_table(frame.assign(**{name: typed(selection.columns[name]) for name in names}))
+    rows = replace(rows, table=both.take(selection.rows)) if names else rows
+    return find_dependence(rows, is_classifier, declared, frame.shape[1])

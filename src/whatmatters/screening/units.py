@@ -1,0 +1,154 @@
+"""Rows that belong to one unit, such as a patient.
+
+A feature that is constant within the levels of another column has only as many independent values
+as there are levels. So a column marks units if it has such traits, and if the target differs
+between its levels in a way that neither they nor any smooth curve explain. A plain category has no
+traits, a rounded measurement acts smoothly, and a design's replicates differ only in the target.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.screening.look import Look, is_evenly_spaced, standardised
+from whatmatters.statistics.noise import unit_means
+
+MIN_UNITS = 8
+_CHANCE = 0.001  # of taking independent rows for units
+_LEAST_SHARE = 0.04  # of the errors' variance; under it, holding units out costs more than it buys
+_SEARCHED, _PAIRS = 12, 400  # columns tried, and pairs of rows compared for each
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Units(NamedTuple):
+    cluster: Ints
+    share: float  # of the errors' variance that the rows of a unit have in common
+    label: str | None  # the column that only names them
+    traits: tuple[str, ...]  # the features that are constant within them
+    are_copies: bool  # whether the target is, too
+
+
+def find_units(look: Look) -> Units | None:
+    """Those whose rows have most in common."""
+    found = []
+    for keys in _candidates(look):
+        unit = _joined(look.numbers[keys])
+        traits, sizes = fixed_within(look, unit), np.bincount(unit)
+        is_label = len(keys) == 1 and _is_label(look, keys[0])
+        are_copies = not look.is_classifier and _are_fixed(look.y[None], unit)[0]
+        are_replicates = len(traits) == len(look.features) and not (is_label or are_copies)
+        if np.count_nonzero(sizes > 1) >= MIN_UNITS and not are_replicates:
+            share = round(shared(look, unit, traits, keys[0]), 6)
+            found.append((share, is_label, keys, traits, are_copies))
+    if not found or max(found)[0] < _LEAST_SHARE:
+        return None
+    # A trait that happens to be the same in two units is as good a key as their label.
+    best = max(found)[0]
+    share, is_label, keys, traits, are_copies = max(found, key=lambda f: f[0] + f[1] * 0.05 * best)
+    label = look.names[keys[0]] if is_label else None
+    names = tuple(look.names[k] for k in traits if look.names[k] != label)
+    return Units(_joined(map(look.whole, keys)), share, label, names, are_copies and not is_label)
+
+
+def shared(look: Look, unit: Ints, traits: list[int], key: int | None = None) -> float:
+    """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
+    sizes, n_within = np.bincount(unit), len(unit) - unit.max() - 1
+    varying = look.leading(k for k in look.features if k not in traits)
+    errors = look.errors(varying, np.arange(len(unit)), look.truth)
+    means = unit_means(errors, unit, sizes)[0]
+    within = np.square(errors[0] - means[unit]).sum() / max(n_within, 1)
+    numbers = [k for k in traits if look.kinds[k] != "level"]
+    values = unit_means(standardised(look.numbers[numbers]), unit, sizes)
+    lines = values[np.argsort(-np.abs(values * sizes @ means))[: len(sizes) // 3]]
+    design = (np.vstack([np.ones(len(sizes)), lines]) * np.sqrt(sizes)).T
+    weights, _, rank, _ = np.linalg.lstsq(design, means * np.sqrt(sizes))
+    left = means - design @ weights / np.sqrt(sizes)
+    between = sizes @ left**2 / max(len(sizes) - rank, 1)
+    if key in numbers:
+        # Differences between neighbouring values cancel a smooth effect (von Neumann 1941).
+        order = np.argsort(values[numbers.index(key)])
+        spread = 1 / sizes[order[1:]] + 1 / sizes[order[:-1]]
+        rough = np.mean(np.diff(left[order]) ** 2 / spread) * len(sizes) / (len(sizes) - rank)
+        between = min(between, rough) if rough > between / 2 else 0
+    if (
+        not n_within
+        or not fdtrc(len(sizes) - rank, n_within, between / (within or 1e-300)) < _CHANCE
+    ):
+        return 0.0
+    common = (between - within) / sizes.mean()
+    return float(common / (common + within))
+
+
+def fixed_within(look: Look, unit: Ints) -> list[int]:
+    """The features that do not vary within the units."""
+    return np.flatnonzero(_are_fixed(look.numbers[look.features], unit)).tolist()
+
+
+def _are_fixed(values: Floats, unit: Ints) -> Bools:
+    """But for slips: rows of one unit differ a twentieth as often as any rows do, at most."""
+    first = np.unique(unit, return_index=True)[1]
+    within = np.count_nonzero(~_equal(values, values[:, first[unit]]), axis=1)
+    strangers = values[:, np.random.default_rng(0).permutation(len(unit))]
+    return within <= 0.05 * (len(unit) - len(first)) * (~_equal(values, strangers)).mean(axis=1)
+
+
+def _equal(one: Floats, other: Floats) -> Bools:
+    return (one == other) | ((one != one) & (other != other))
+
+
+def _candidates(look: Look) -> Iterator[list[int]]:
+    """Columns whose values together may tell the units apart."""
+    n_rows, ties = len(look.rows), look.sorted[:, 1:] == look.sorted[:, :-1]
+    n_ties = np.count_nonzero(ties, axis=1)
+    enough = (look.n_values >= MIN_UNITS) & (n_ties >= max(10, 0.05 * n_rows**2 / len(look.table)))
+    numbers, rng = look.numbers[look.features], np.random.default_rng(0)
+    shuffled = rng.permutation(n_rows)
+    for k in [k for k in np.argsort(-look.n_values, kind="stable").tolist() if enough[k]][
+        :_SEARCHED
+    ]:
+        sizes = np.diff(np.flatnonzero(np.r_[True, ~ties[k], True]))
+        if sizes.max() > n_rows / 3 or look.is_time(k):  # a usual value, such as 0, is no unit
+            continue
+        order = shuffled[np.argsort(look.numbers[k, shuffled])]
+        pairs = np.flatnonzero(ties[k])[:: 1 + n_ties[k] // _PAIRS]
+        one, other = numbers[:, order[pairs]], numbers[:, order[pairs + 1]]
+        strangers = numbers[:, rng.integers(n_rows, size=len(pairs))]
+        agree, chance = (_equal(one, second).mean(axis=1) for second in (other, strangers))
+        # Cohen's kappa, where so much agreement would be no accident.
+        kappa = np.where(chance ** len(pairs) < _CHANCE, agree - chance, 0) / (1 - chance + 1e-9)
+        kappa[k : k + 1] = 0
+        if k not in look.features or kappa.max() > 0.95:
+            yield [k]
+        elif look.kinds[k] == "number" and (kappa > 0.5).any():  # some units share its values
+            yield [k, *np.flatnonzero(kappa > 0.5).tolist()]
+        elif (
+            look.kinds[k] == "number"
+            and np.median(sizes) > 1
+            and not is_evenly_spaced(look.values(k), 0.5)
+        ):
+            yield [k]  # a trait itself, since its values do not repeat by rounding
+
+
+def _joined(columns: Iterable[Floats]) -> Ints:
+    """A code for each combination. A row that lacks the first column is a unit of its own."""
+    first, *others = columns
+    codes = pd.factorize(first)[0]
+    codes = np.where(codes < 0, -1 - np.arange(len(codes)), codes).view(np.uint64)
+    for column in others:  # two of a million combinations meet once in 30 million tables
+        bits = np.where(column == column, column + 0.0, np.nan).view(np.uint64)
+        codes = (codes ^ codes >> np.uint64(32)) * _MIXER + (bits ^ bits >> np.uint64(32))
+    return pd.factorize(codes)[0]
+
+
+def _is_label(look: Look, k: int) -> bool:
+    """Whether it is text, a counter, or no feature at all."""
+    if look.kinds[k] == "level" or k not in look.features:
+        return True
+    values = look.values(k)
+    return is_evenly_spaced(values) and np.median(np.diff(values)) == 1 and values[0] in (0, 1)

@@ -1,0 +1,256 @@
+"""Whether a feature tells anything of the target that the other features do not.
+
+The target and the feature are both regressed on an additive model of the others, and what is left
+of the two is compared (Robinson 1988). Three things are tried: a straight line, any curve, and the
+effect that a flexible model of other rows found, which is how pure interactions and tails show.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.special import chdtri, fdtrc, stdtr
+
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.columns import quantiles
+from whatmatters.statistics.smoother import Filter
+
+_LINE, _CURVE, _MODEL = 0.6, 0.2, 0.2  # their parts of the level; a line has the most
+_KNOTS, _LEVELS, _CLASSES = 5, 100, 6  # at most
+_ROWS_A_KNOT = 10
+_MAX_WIDTH = 800
+_NOTHING = 1e-8  # of a column's sum of squares
+
+
+class Test(NamedTuple):
+    """Numbers for one group of features, or arrays for several."""
+
+    p_value: Any
+    size: Any  # the mean square that the group is shown to add
+    error: Any  # the standard error of that size's root
+    freedom: Any
+    slope_error: Any  # of the target's slope on the model's effect; 0 without one
+
+
+class _Sums(NamedTuple):
+    """Of squares: along some directions, and what chance alone would put there."""
+
+    found: float
+    chance: float
+    df: float
+    freedom: float  # of `chance`
+
+    @property
+    def p_value(self) -> float:
+        return float(fdtrc(self.df, self.freedom, self.found / self.chance))
+
+
+class Regression:
+    """`numbers` are (columns, rows), and `truth` is (outputs, rows).
+
+    `whiten` makes the errors independent. What it leaves is allowed for by adding up the evidence
+    within each `cluster`, or for a feature that is constant in each `unit`, within those.
+    A trend in `time`, straight or bent, is no feature's doing.
+    """
+
+    def __init__(
+        self,
+        numbers: Floats,
+        nominal: Collection[int],
+        truth: Floats,
+        whiten: Filter = np.asarray,
+        cluster: Ints | None = None,
+        unit: Ints | None = None,
+        time: Floats | None = None,
+    ) -> None:
+        self.whiten, n_rows = whiten, truth.shape[1]
+        self.cluster, self.unit = (
+            np.arange(n_rows) if own is None else np.unique_inverse(own)[1]
+            for own in (cluster, unit)
+        )
+        ranks = np.array([np.unique_inverse(column)[1] for column in numbers])
+        first = np.unique(self.unit, return_index=True)[1][self.unit]
+        self.is_trait = (ranks == ranks[:, first]).all(axis=1) & (unit is not None)
+        self.twins = _twins(ranks, nominal)
+        self.commonest = np.sort(np.argsort(-truth.sum(axis=1), kind="stable")[:_CLASSES])
+
+        is_fine = (ranks.max(axis=1) > 2) & [j not in nominal for j in range(len(ranks))]
+        counts = np.where(self.is_trait, self.unit.max() + 1, n_rows)
+        among = np.where(self.is_trait, np.sum(is_fine & self.is_trait), is_fine.sum()).clip(1)
+        knots = (np.minimum(counts // _ROWS_A_KNOT, _MAX_WIDTH // 2) // among - 1).clip(0, _KNOTS)
+        terms = [_terms(numbers[j], ranks[j], j in nominal, knots[j]) for j in range(len(ranks))]
+        self.owner = np.repeat(np.arange(len(terms)), [len(own) for own, _ in terms])
+        self.role = np.concatenate([role for _, role in terms])
+        trend = np.ones((1, n_rows)) if time is None else (time / time.max()) ** np.c_[:3]
+        self.trend = _orthonormal(_unit_length(whiten(trend)))
+        raw = np.vstack([own for own, _ in terms])
+        raw = _unit_length(raw - raw.mean(axis=1, keepdims=True))
+        design = self.centred(raw)
+        self.gain = np.einsum("ij,ij->i", design, design)  # of a column's power, by whitening
+        self.design, self.truth = _unit_length(design), self.centred(truth)
+        self.kept = self._adjusted_for()
+        root = _root(self.design[self.kept])
+        self.inverse = solve_triangular(root, np.eye(len(root)), lower=True)
+        self.basis = self.inverse @ self.design[self.kept]
+
+    def centred(self, values: Floats) -> Floats:
+        values = self.whiten(values - values.mean(axis=1, keepdims=True))
+        return values - values @ self.trend.T @ self.trend
+
+    def _adjusted_for(self) -> Ints:
+        """The terms of the additive model. Of those that repeat each other, the weakest go."""
+        n_rows, n_features = self.design.shape[1], len(self.twins)
+        chi2 = n_rows * np.square(self.design @ _unit_length(self.truth[self.commonest]).T)
+        chi2 = np.bincount(self.owner, chi2.mean(axis=1) * (self.role == 0), n_features)
+        order = np.lexsort((-chi2.round(6)[self.owner], self.role))
+        if len(order) > (room := min(n_rows // 2, _MAX_WIDTH)):
+            # To keep the luckiest of many would make them look real (Freedman 1983).
+            widths = np.bincount(self.owner, self.role == 0, n_features).clip(1)
+            order = order[(chi2 > chdtri(widths, 0.05 / n_features))[self.owner[order]]][:room]
+        return order[np.diag(_root(self.design[order])) ** 2 > _NOTHING]
+
+    def test(
+        self, group: Sequence[int], effect: Floats | None = None, rest: Floats | None = None
+    ) -> Test:
+        """`effect` and `rest` add up to held-out predictions; `rest` does not use the group."""
+        members = np.isin(self.twins, self.twins[list(group)])
+        own = members[self.owner]
+        # Within the basis, the directions that only the group brings.
+        spared = np.linalg.qr(self.inverse[:, own[self.kept]])[0].T @ self.basis
+
+        def apart(values: Floats) -> Floats:
+            return values - values @ self.basis.T @ self.basis + values @ spared.T @ spared
+
+        y = apart(self.truth)
+        if rest is not None and np.vdot(beyond := apart(self.centred(rest)), beyond) > 0:
+            # Held-out predictions go against a row's own noise, so no negative slope is taken.
+            y = y - np.clip(np.vdot(beyond, y) / np.vdot(beyond, beyond), 0, 1) * beyond
+        left = max(1, y.shape[1] - len(self.kept) - len(self.trend))
+        robust = _Robust(self.cluster, left / y.shape[1], left)
+        if self.is_trait[members].all():  # whose terms use up the units' degrees of freedom
+            n_units, n_terms = self.unit.max() + 1, self.is_trait[self.owner[self.kept]].sum()
+            robust = _Robust(self.unit, max(1, n_units - n_terms - 1) / n_units, left)
+
+        is_kept, is_line = np.isin(np.arange(len(own)), self.kept), own & (self.role == 0)
+        curve = _orthonormal(np.vstack([spared, apart(self.design[own & ~is_kept])]))
+        line = _orthonormal(self.design[is_line] @ curve.T) @ curve
+        shapes = [(_LINE, line), (_CURVE, curve)] if len(line) < len(curve) else []
+        tried = [
+            (part, robust.of_terms(terms, y[self.commonest]))
+            for part, terms in shapes or [(_LINE + _CURVE, curve)]
+            if len(terms)
+        ]
+        p_values = [sums.p_value / part for part, sums in tried]
+        gain = max(1, self.gain[is_line].max(initial=0))
+        size = max([0, *(sums.found - sums.chance for _, sums in tried)]) / gain
+        usual = tried[0][1] if tried else _Sums(0, np.vdot(y, y) / left, 1, left)
+        freedom, slope_error = usual.freedom, 0.0
+        if effect is not None and (whole := np.linalg.norm(white := self.centred(effect))) > 0:
+            slope_error = np.inf
+            if (length := np.linalg.norm(alone := apart(white))) > _NOTHING**0.5 * whole:
+                sums, slope = robust.of_effect(alone / length, y), np.vdot(alone, y) / length
+                # Each fold trains the others' models, which can double the variance of noise.
+                p_values.append(stdtr(sums.freedom, -slope / np.sqrt(2 * sums.chance)) / _MODEL)
+                gain = max(1, whole**2 / np.square(effect).sum())
+                size = max(size, (sums.found - sums.chance) / gain * (slope > 0))
+                freedom, slope_error = sums.freedom, np.sqrt(sums.chance) / length
+        n_rows = y.shape[1]
+        error = np.sqrt(usual.chance / n_rows)
+        return Test(min([1, *p_values]), size / n_rows, error, freedom, slope_error)
+
+
+class _Robust(NamedTuple):
+    """Variances that hold where the errors differ in size, or go together within a cluster.
+
+    Each is the larger of the sandwich and the classical one (Angrist and Pischke 2009, 8.1), with
+    as many degrees of freedom as clusters carry the weight (Bell and McCaffrey 2002).
+    """
+
+    cluster: Ints
+    spare: float  # the part of their degrees of freedom that the model leaves
+    left: int  # the rows' degrees of freedom
+
+    def of_terms(self, terms: Floats, y: Floats) -> _Sums:
+        """For orthonormal terms, each with its own slope for each output."""
+        slopes = y @ terms.T
+        errors = y - slopes @ terms
+        scores = (errors[:, None] * terms).reshape(-1, y.shape[1])
+        classical = np.vdot(errors, errors) * len(terms) / self.left
+        return self._sums(
+            float(np.vdot(slopes, slopes)), scores, np.square(terms).mean(axis=0), classical
+        )
+
+    def of_effect(self, effect: Floats, y: Floats) -> _Sums:
+        """For one slope that all the outputs share."""
+        errors = y - (slope := np.vdot(effect, y)) * effect
+        scores = (errors * effect).sum(axis=0, keepdims=True)
+        classical = np.vdot(errors, errors) / self.left / len(y)
+        return self._sums(slope**2, scores, np.square(effect).sum(axis=0), classical)
+
+    def _sums(self, found: float, scores: Floats, leverage: Floats, classical: float) -> _Sums:
+        leverage = np.bincount(self.cluster, leverage).astype(float)
+        if len(leverage) < len(self.cluster):
+            scores = np.array([np.bincount(self.cluster, own) for own in scores])
+        else:  # each row is a cluster
+            leverage = leverage[self.cluster]
+        scores = scores / np.sqrt((1 - leverage).clip(0.01))
+        covariance = scores @ scores.T / self.spare
+        total = covariance.trace()
+        df = 1 / np.square(covariance / total).sum() if total > 0 else 1  # Satterthwaite's
+        chance = max(total, classical, 1e-24 * found, 1e-300)
+        return _Sums(
+            found, chance, df, min(self.spare * len(leverage), 1 / float(leverage @ leverage))
+        )
+
+
+def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[Floats, Ints]:
+    """A column's terms and their roles: 0 for a line or a level, 1 for a bend, 2 for its gaps."""
+    missing = np.isnan(column)
+    counts = np.bincount(rank[~missing])
+    if is_nominal:  # a level of a row or two would only fit those rows
+        common = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.sum(counts > 2))]
+        lines, bends = 1.0 * (rank == common[:, None]), np.empty((0, len(rank)))
+    else:
+        values = np.unique(column[~missing])
+        # Its farthest values would carry a line alone. The bends go by rank for the same reason.
+        ends = values[[len(values) // 100, -1 - len(values) // 100]] if len(values) else (0, 0)
+        line = column.clip(*ends) / 2 - ends[0] / 2
+        lines = np.where(missing, 0, line / (ends[1] / 2 - ends[0] / 2 or 1))[None]
+        lines[:, missing] = lines[:, ~missing].sum() / max(1, len(rank) - missing.sum())
+        place = quantiles(np.where(missing, -1, rank))
+        knots = np.unique(np.quantile(place, np.arange(n_knots) / max(n_knots, 1), method="lower"))
+        if len(values) <= n_knots + 2:
+            knots = np.unique(place[~missing])[1:-1]
+        bends = (place - knots[:, None]).clip(0)
+    terms = np.vstack([lines, bends, missing])
+    role = np.repeat([0, 1, 2], [len(lines), len(bends), 1])
+    varies = np.ptp(terms, axis=1) > 0
+    return terms[varies], role[varies]
+
+
+def _twins(ranks: Ints, nominal: Collection[int]) -> Ints:
+    """The same number for columns that rise or fall together exactly, which no test can part."""
+    keys = [
+        j if j in nominal and own.max() > 1 else min(own.tobytes(), (own.max() - own).tobytes())
+        for j, own in enumerate(ranks)
+    ]
+    last = {key: j for j, key in enumerate(keys)}
+    return np.array([last[key] for key in keys])
+
+
+def _unit_length(values: Floats) -> Floats:
+    return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)
+
+
+def _root(design: Floats) -> Floats:
+    """Cholesky's. A term that earlier ones determine gets next to nothing on the diagonal."""
+    return cholesky(design @ design.T + _NOTHING**1.5 * np.eye(len(design)), lower=True)
+
+
+def _orthonormal(rows: Floats) -> Floats:
+    """For rows no longer than 1, without the directions in which nothing is left."""
+    sizes, turn = np.linalg.eigh(rows @ rows.T)
+    return (turn[:, sizes > _NOTHING] / np.sqrt(sizes[sizes > _NOTHING])).T @ rows

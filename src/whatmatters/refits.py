@@ -28,6 +28,7 @@ from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.fitting import FitArguments, clone, fit_clone, seeded_clone
 from whatmatters.models.kinds import kind, stages
 from whatmatters.models.predictor import Predictor
+from whatmatters.models.texts import after_texts
 from whatmatters.statistics.losses import as_labels
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ class EstimatorLearner(Learner):
 
     def widened(self, n_added: int) -> Learner:
         """The added columns go past a Pipeline's transformers."""
-        steps = getattr(self.model, "steps", ())
+        steps = getattr(after_texts(self.model, self.train.table), "steps", ())
         # A resampler changes the rows, so it and all that follows it must see every column.
         stop = next((k for k, (_, s) in enumerate(steps) if hasattr(s, "fit_resample")), -1)
         if not steps[:stop]:

@@ -238,6 +238,13 @@ def test_shuffling_within_the_true_classes_is_refused_and_shap_is_not():
     assert set(ex.shap(by=y).to_frame()["by"]) == {0, 1}
 
 
+def test_a_label_for_every_row_is_named_as_the_mistake():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    ex = wm.explain(lambda X: X[:, 0], X, X[:, 0])
+    with pytest.raises(ValueError, match=r"a label of its own.* many rows share"):
+        ex.permutation_importance(by=[f"row {k}" for k in range(50)])
+
+
 def test_an_option_without_its_name_is_told_by_the_public_method():
     X = np.random.default_rng(0).normal(size=(60, 2))
     ex = wm.cross_explain(ExtraTreesRegressor(3), X, X[:, 0])

@@ -10,6 +10,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBRegressor
@@ -203,3 +206,34 @@ def test_the_background_of_shap_follows_the_weights():
     weight = np.where(X["income"] > 1, 20, 1)
     found = wm.explain(lambda X: X["income"], X, sample_weight=weight).shap()
     assert found.base_values[0] == pytest.approx(np.average(X["income"], weights=weight), abs=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["explain", "cross_explain", "search"])
+def test_every_method_takes_a_series_of_texts(way, tmp_path):
+    texts = (y.map({"yes": "great item ", "no": "poor item "}) + X.index.astype(str)).rename("note")
+    truth = y.where(X["noise"] < 1, "no")
+    model = make_pipeline(CountVectorizer(), LogisticRegression())
+    if way == "search":
+        model = GridSearchCV(model, {"logisticregression__C": [1]}, cv=2)
+    if way == "cross_explain":
+        ex = wm.cross_explain(model, texts, truth)
+    else:
+        train = texts[:150], truth[:150]
+        ex = wm.explain(model.fit(*train), texts[150:], truth[150:], train=train)
+    assert ex.features == ("note",)
+    probes = ["noise_probe"] * (way != "search")  # a search has no place for more columns
+    for method in "permutation_importance", "drop_column_importance", *probes:
+        assert getattr(ex, method)().to_frame().set_index("feature")["verdict"]["note"] == "matters"
+    assert "extrapolation" not in set(ex.findings().to_frame()["kind"])
+    assert np.sign(ex.shap(["great", "poor"]).values.ravel()).tolist() == [1, -1]
+    assert "note" in ex.report(tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_functions_classes_are_asked_for_where_sorting_does_not_fit():
+    def chance_of_no(X):
+        return FOREST.predict_proba(X)[:, 0]
+
+    with pytest.raises(ValueError, match=r"They fit \['yes', 'no'\]"):
+        wm.explain(chance_of_no, X, y, task="classification")
+    assert wm.explain(chance_of_no, X, y, classes=["yes", "no"]).fit.grade == "good"

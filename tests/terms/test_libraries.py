@@ -185,3 +185,50 @@ def test_lifelines(name, tmp_path):
         assert 1 - own_loss(ex) == pytest.approx(model.score(frame[TEST], "concordance_index"))
         assert_a_drives(ex)
     assert "concordance" in ex.report(tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_network_that_fits_neither_way_is_asked_about(torch):
+    rare, net = (X["b"] > 1.5).astype(int), linear(torch, [0.2])
+    with pytest.raises(ValueError, match=r'logits or numbers.*task="regression"'):
+        wm.explain(net, X, rare)
+    z = 0.2 * X[["a"]].to_numpy() + 0.01 * X[["b"]].to_numpy()
+    for task, wanted in ("classification", expit(z)), ("regression", z):
+        np.testing.assert_allclose(
+            chance_of(wm.explain(net, X, rare, task=task)), wanted, atol=1e-6
+        )
+
+
+def test_a_networks_classes_are_asked_for_where_sorting_does_not_fit(torch):
+    order, net = ["low", "mid", "high"], linear(torch, [-2, 0, 2])
+    y = np.array(order)[CLASS]
+    with pytest.raises(ValueError, match=r"They fit \['low', 'mid', 'high'\].*classes"):
+        wm.explain(net, X, y)
+    assert_a_drives(wm.explain(net, X, y, classes=order))
+
+
+def test_statsmodels_classes_may_be_given_as_their_codes(sm):
+    y = pd.Series(pd.Categorical.from_codes(CLASS, ["low", "mid", "high"]))
+    results = sm.MNLogit(y, X).fit(disp=0)
+    assert wm.explain(results, X, CLASS).fit == wm.explain(results, X, y).fit
+    assert wm.explain(results, X)._source.targets[0].classes == ("low", "mid", "high")
+    frame = X.assign(flag=FLAG > 0)
+    results = sm.formula.glm("flag ~ a", frame, family=sm.families.Binomial()).fit()
+    for flags in FLAG, FLAG > 0:
+        assert_a_drives(wm.explain(results, X, flags))
+
+
+@pytest.mark.parametrize("library", ["lifelines", "statsmodels.api"])
+def test_a_stratum_acts_through_its_baseline(library):
+    module, rows = pytest.importorskip(library), X[["b"]].assign(a=X["a"] > 0, c=X["c"] > 0)[:600]
+    frame = rows.join(OUTCOME)
+    if library == "lifelines":
+        model = module.CoxPHFitter().fit(frame, "days", "died", strata=["a", "c"])
+    else:
+        model = module.formula.phreg("days ~ b", frame, status="died", strata="a").fit()
+        bare = module.PHReg(frame["days"], rows[["b"]], frame["died"], strata=rows["a"]).fit()
+        with pytest.raises(ValueError, match=r"does not say whether .* holds its strata"):
+            wm.explain(bare, rows, OUTCOME[:600])
+    ex = wm.explain(model, rows, OUTCOME[:600])
+    assert ranking(ex)["verdict"]["a"] == "matters"
+    by_hand = wm.explain(lambda X: X["a"] + X["b"] / 99, rows, OUTCOME[:600], loss="concordance")
+    assert ex.fit.score == pytest.approx(by_hand.fit.score, abs=0.05)

@@ -9,6 +9,8 @@ import xgboost
 from catboost import CatBoostRanker, CatBoostRegressor
 from lightgbm import LGBMRanker, LGBMRegressor
 from sklearn import ensemble, linear_model, metrics
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -202,3 +204,30 @@ def test_a_wrong_loss_is_refused_at_once():
     for loss, message in ("pinbal", "'pinball'"), ("ndcg", "cluster="), ("recall", "for classes"):
         with pytest.raises(ValueError, match=message):
             wm.explain(lambda X: X["a"], X, AMOUNT, loss=loss)
+
+
+WRAPPERS = {
+    "bagging": lambda member: ensemble.BaggingRegressor(member, 2, max_features=2),
+    "vote": lambda member: ensemble.VotingRegressor([("p", member), ("q", make_pipeline(member))]),
+    "stack": lambda member: ensemble.StackingRegressor([("p", Ridge())], member, cv=2),
+    "adaboost": lambda member: ensemble.AdaBoostRegressor(member, n_estimators=2),
+    "elimination": RFE,
+    "nested": lambda member: ensemble.BaggingRegressor(
+        ensemble.VotingRegressor([("p", member)]), 2
+    ),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize(
+    ("member", "loss"),
+    [
+        (ensemble.GradientBoostingRegressor(loss="quantile", alpha=0.9, n_estimators=2), "pinball"),
+        (LGBMRegressor(objective="poisson", n_estimators=2, verbose=-1), "poisson_deviance"),
+    ],
+)
+def test_a_wrapper_keeps_its_members_objective(wrapper, member, loss):
+    rows, y = X[:200], np.exp(X["a"][:200])
+    ex = wm.explain(WRAPPERS[wrapper](member).fit(rows, y), rows, y)
+    assert ex.permutation_importance().loss == loss
+    assert ex._source.engine.predictor.objective.quantiles == (0.9,) * (loss == "pinball")

@@ -10,8 +10,8 @@ import xgboost
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.special import expit
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import BaggingRegressor, RandomForestClassifier, VotingRegressor
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import make_scorer, recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -138,6 +138,32 @@ def test_bad_offsets_are_refused():
     for offset, message in (OFFSET[:5], "has 5"), ("A", "Did you mean"), (OFFSET * np.inf, "infin"):
         with pytest.raises(ValueError, match=message):
             wm.explain(lambda X: X["a"], X, COUNT, offset=offset)
+
+
+def test_an_unknown_link_is_asked_for_where_y_speaks_against_adding():
+    def rate(X):
+        return np.exp(0.5 * X["a"] - 1)
+
+    for loss in None, "absolute_error":
+        with pytest.raises(ValueError, match=r"does not say what its link is.*poisson_deviance"):
+            wm.explain(rate, X, COUNT, offset=OFFSET, loss=loss)
+    assert wm.explain(rate, X, rate(X) + OFFSET, offset=OFFSET).fit.score == pytest.approx(1)
+    mixed = VotingRegressor([("rate", PoissonRegressor()), ("line", Ridge())]).fit(X, COUNT)
+    with pytest.raises(ValueError, match="no one such score"):
+        wm.explain(mixed, X, COUNT, offset=OFFSET)
+
+
+def test_a_mean_of_rates_has_their_logarithm_as_its_raw_score():
+    model = BaggingRegressor(PoissonRegressor(alpha=0), 2, random_state=0)
+    model.fit(X[TRAIN], (COUNT / np.exp(OFFSET))[TRAIN])
+    train = X[TRAIN], COUNT[TRAIN], OFFSET[TRAIN]
+    ex = wm.explain(model, X[TEST], COUNT[TEST], offset=OFFSET[TEST], train=train)
+    assert_a_drives(ex)
+    found = ex.shap()
+    total = found.base_values + found.values.sum(axis=1)
+    np.testing.assert_allclose(np.exp(total[:, 0]), model.predict(X[TEST]))
+    with pytest.raises(ValueError, match="BaggingRegressor cannot be fitted with an offset"):
+        ex.drop_column_importance()
 
 
 WORDS = np.where(X["a"] + X["a"] * X["b"] + rng.normal(size=len(X)) > 1, "bad", "good")[:300]

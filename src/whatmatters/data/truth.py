@@ -88,6 +88,10 @@ def _numbers(column: pd.Series, argument: str, mend: str = "") -> Floats:
 def _truth(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats:
     if targets[0].censored:
         frame = pd.DataFrame(signed_times(frame))
+    if len(targets) == 1 and len(targets[0].classes or ()) == frame.shape[1] > 1:
+        cells = frame.to_numpy()
+        if ((cells == 1).sum(axis=1) == 1).all() and ((cells == 0) | (cells == 1)).all():  # one-hot
+            return (cells == 1).argmax(axis=1)[None].astype(float)
     columns = [column for _, column in frame.items()]
     if len(columns) == 1 and targets[0].classes is None:
         columns *= len(targets)  # several estimates of one quantity, such as its quantiles

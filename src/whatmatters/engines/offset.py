@@ -10,16 +10,19 @@ from typing import TypeVar
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.wrapped import WrappedEngine, WrappedShap, total_weight
+from whatmatters.models.adapters.functions import is_clearly_closer
 from whatmatters.models.links import Link, above, apply, chain, sigmoid
 from whatmatters.text import commanded, option
 
 T = TypeVar("T")
 
 _PROBE_ROWS = 32
+_TINY = np.finfo(float).tiny
 
 
 class OffsetEngine(WrappedEngine):
@@ -27,7 +30,7 @@ class OffsetEngine(WrappedEngine):
 
     def __init__(self, inner: Engine, table: Table) -> None:
         super().__init__(inner, inner.predictor)
-        link = _link(inner, table)
+        link, self.takes_log = _link(inner, table)
         self.links = {"raw": None, "decision": None, "response": link}
         self.links["label"] = chain(link, above(0.5))
         self.ignores_rows = False
@@ -37,10 +40,15 @@ class OffsetEngine(WrappedEngine):
         return own - self.predictor.objective.intercept
 
     def _adds(self, scale: str, transform: Transform) -> bool:
-        return transform is None and self.links[scale] is None
+        """Whether the answer is the inner engine's raw one plus the offset."""
+        return transform is None and self.links[scale] is None and not self.takes_log
+
+    def _raw(self, inner: Floats) -> Floats:
+        return np.log(np.maximum(inner, _TINY)) if self.takes_log else inner
 
     def predict(self, table: Table, scale: str) -> Floats:
-        return apply(self.links[scale], self.inner.predict(table, "raw") + self._shift(table))
+        raw = self._raw(self.inner.predict(table, "raw"))
+        return apply(self.links[scale], raw + self._shift(table))
 
     def swap(
         self,
@@ -55,10 +63,9 @@ class OffsetEngine(WrappedEngine):
 
         def shifted(block: Block) -> T:
             own = shift[block.rows]
-            values = np.add(block.values, own[:, None], out=block.values)
-            return fold(
-                replace(block, base=apply(link, block.base + own), values=apply(link, values))
-            )
+            base = self._raw(block.base) + own
+            values = np.add(self._raw(block.values), own[:, None], out=block.values)
+            return fold(replace(block, base=apply(link, base), values=apply(link, values)))
 
         return self.inner.swap(table, donors, index, groups, "raw", shifted)
 
@@ -118,11 +125,11 @@ class OffsetEngine(WrappedEngine):
         return sums
 
     def has_paths(self, scale: str) -> bool:
-        return self.links[scale] is None and self.inner.has_paths("raw")
+        return self._adds(scale, None) and self.inner.has_paths("raw")
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:
         """Of the model at an offset of 0, so that all the rows have one base value."""
-        if self.links[request.scale] is None:
+        if self._adds(request.scale, None):
             explainer = self.inner.shap(replace(request, scale="raw"), n_features)
             return WrappedShap(explainer, explainer.base - self.predictor.objective.intercept)
         at_zero = copy(self)
@@ -135,8 +142,11 @@ class OffsetEngine(WrappedEngine):
         return Engine.pair_rows(self, n_features, scale)
 
 
-def _link(engine: Engine, table: Table) -> Link:
-    """What takes this model's raw score to its response."""
+def _link(engine: Engine, table: Table) -> tuple[Link, bool]:
+    """What takes the raw score to the response, and whether that score is the response's log.
+
+    It is so for a model of rates that shows no sum of its own, such as a mean of several.
+    """
     predictor = engine.predictor
     known: list[Link] = [sigmoid] if predictor.is_classifier else [None, np.exp, sigmoid]
     if predictor.link is not None:
@@ -145,13 +155,39 @@ def _link(engine: Engine, table: Table) -> Link:
         known += filter(None, [engine.trees.links["response"]])
     probe = table.take(np.linspace(0, len(table) - 1, min(_PROBE_ROWS, len(table)), dtype=int))
     raw, response = engine.predict(probe, "raw"), engine.predict(probe, "response")
-    if len(raw) == len(predictor.targets):  # an offset would cancel in a softmax
+    if predictor.shows_only_response and predictor.objective.link in ("log", "other"):
+        if predictor.objective.link == "log" and (response >= 0).all():
+            return np.exp, True
+    elif len(raw) == len(predictor.targets):  # an offset would cancel in a softmax
         for link in known:
             with np.errstate(over="ignore"):
                 if np.allclose(apply(link, raw), response, rtol=1e-5, atol=1e-12):
-                    return link
+                    return link, False
     raise ValueError(
         f"{option('offset')} is added to a raw score before its link, and this model has no one "
         "such score a row. Leave it out"
         + ("." if commanded() else ", or pass a function that reads the offset from a column.")
     )
+
+
+def check_added(engine: Engine, rows: Sample) -> None:
+    """Where nothing tells a model's link, the truth must not speak against adding the offset."""
+    predictor, offset = engine.predictor, rows.table.offset
+    if (
+        not predictor.shows_only_response
+        or predictor.objective.link
+        or predictor.objective.censored
+    ):
+        return
+    assert rows.y is not None and offset is not None
+    added = engine.predict(rows.table, "response")
+    own = added - offset
+    with np.errstate(all="ignore"):
+        for logged in own * np.exp(offset), np.exp(added):  # a rate, or a rate's logarithm
+            if is_clearly_closer(logged, added, rows.y):
+                raise ValueError(
+                    f"The model does not say what its link is, and y fits far better if "
+                    f"{option('offset')} is the logarithm of an exposure than if it is added. If "
+                    f"the model predicts a rate, pass {option('loss', 'poisson_deviance')}, or "
+                    f"another deviance. To add the offset, pass {option('loss', 'squared_error')}."
+                )

@@ -15,6 +15,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.errors import Unavailable
 from whatmatters.models.kinds import PIPELINES, kind
+from whatmatters.models.texts import only_column, takes_texts
 
 _OFFSETS = ("base_margin", "init_score", "baseline", "offset")  # what the libraries call it
 _IN_TURN = threading.RLock()
@@ -98,6 +99,7 @@ def fit_clone(model: Any, table: Table, y: Any, arguments: FitArguments) -> tupl
     shared: list[Any] = []
     params, columns = _copied(dict(arguments.params), shared), arguments.columns
     X = table.native if columns is None else _columns(table.native, columns)
+    X = only_column(X) if takes_texts(model, table) else X
     with config_context(**arguments.settings), _IN_TURN if shared else nullcontext():
         model.fit(X, y, **_for_last_step(model, given) | params)
     return model if columns is None else after_columns(model, columns), classes

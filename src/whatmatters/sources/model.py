@@ -20,6 +20,7 @@ from whatmatters.dependence import with_clusters
 from whatmatters.diagnostics.calibration import is_spoilt
 from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
+from whatmatters.engines.offset import check_added
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import takes_column
@@ -129,6 +130,8 @@ def model_source(
             train = _with_offset(train, old.offset)
         learner = EstimatorLearner(train, predictor.model, predictor.targets, seed, view)
 
+    if view.has_offset and data.has_truth:
+        check_added(chosen, data.draw(_COMPARED_ROWS, seed))
     loss = checked_loss(loss, chosen.predictor, data, has_queries=cluster is not None)
     name = getattr(model, "__name__", type(model).__name__)
     return ModelSource(
@@ -163,6 +166,10 @@ def predictor_for(
     target, *others = found.targets
     if others and positive is not None:
         raise ValueError("positive is for one target, and the model has several. Leave it out.")
+    if rows.offset is not None and isinstance(loss, str) and not found.objective.link:
+        # Where the model does not say how an offset acts, the loss that the user names can.
+        link: Any = "log" if loss.endswith("deviance") else "identity" * (loss == "squared_error")
+        found = replace(found, objective=replace(found.objective, link=link or None))
     is_order = isinstance(loss, str) and loss == "concordance"
     if is_order and is_survival(labels) and not (target.censored or others):
         return replace(found, objective=RISK, targets=(replace(target, censored=True),)), False

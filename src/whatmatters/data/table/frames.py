@@ -61,7 +61,7 @@ class PandasTable(Table):
         for j, dtype in enumerate(() if deep else self._dtypes):
             if not isinstance(dtype, np.dtype):  # codes are small, and Arrow copies for free
                 frame.isetitem(j, frame.iloc[:, j].array.copy())
-        return PandasTable(frame, self.names)
+        return type(self)(frame, self.names)
 
     def shared_arrays(self) -> dict[str, Array]:
         columns = zip(self.names, (column for _, column in self.native.items()), strict=True)
@@ -99,6 +99,10 @@ def frame_of(arrays: Sequence[Any], labels: Any) -> pd.DataFrame:
     # Left to itself, pandas would turn a column of objects into its own string type.
     kept = (pd.Series(a, dtype=object) if a.dtype == np.object_ else a for a in arrays)
     return pd.DataFrame(dict(enumerate(kept)), copy=False).set_axis(labels, axis=1)
+
+
+class TextTable(PandasTable):
+    """Texts that came as a Series or a list, and that the model gets as a Series."""
 
 
 class NarwhalsTable(Table):

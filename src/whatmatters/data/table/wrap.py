@@ -12,7 +12,7 @@ from scipy import sparse
 
 from whatmatters.arrays import from_tensor
 from whatmatters.data.table.base import Table
-from whatmatters.data.table.frames import NarwhalsTable, PandasTable
+from whatmatters.data.table.frames import NarwhalsTable, PandasTable, TextTable
 from whatmatters.data.table.matrices import DenseTable, SparseTable
 
 MAX_FEATURES = 100_000
@@ -27,6 +27,8 @@ def as_table(X: Any, argument: str = "X") -> Table:
         kind, names = PandasTable, X.columns
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
         kind, names = NarwhalsTable, frame.columns
+    elif (texts := _texts(X)) is not None:
+        kind, X, names = TextTable, texts, texts.columns
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame. Collect it into memory first.")
     else:
@@ -52,3 +54,13 @@ def as_table(X: Any, argument: str = "X") -> Table:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{argument} has several columns named {repeated[0]!r}. Rename them.")
     return kind(X, names)
+
+
+def _texts(X: Any) -> pd.DataFrame | None:
+    """A Series, list or flat array of texts as a frame of one column."""
+    if not (isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1):
+        return None
+    if not isinstance(next(iter(X), None), str):
+        return None
+    column = X if isinstance(X, pd.Series) else pd.Series(list(X), name=getattr(X, "name", None))
+    return column.to_frame(column.name or "text")

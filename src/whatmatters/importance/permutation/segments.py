@@ -82,6 +82,11 @@ def by_segment(
 def _refuse_outcome(samples: list[Sample], by: Segments) -> None:
     """Where y does not vary, shuffling has nothing to break, and the best feature looks harmful."""
     y, codes = pooled(samples)[0], np.concatenate([*map(by.codes, samples)]) + 1
+    if _count(samples, by).max() < 2:
+        raise Unavailable(
+            f"{quoted(by.name)} gives every row a label of its own, so there is nothing to shuffle "
+            "within a segment. Pass labels that many rows share as by."
+        )
     example = np.zeros(codes.max() + 1, np.intp)
     example[codes] = np.arange(len(codes))
     if np.ptp(codes) and (y == y[:, example[codes]]).all():

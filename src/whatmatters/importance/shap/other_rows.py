@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import select
-from whatmatters.data.table import Table, as_table, frame_of
+from whatmatters.data.table import Table, TextTable, as_table, frame_of
 from whatmatters.data.table.base import bare
 from whatmatters.data.table.frames import PandasTable
 from whatmatters.data.table.matrices import DenseTable
@@ -19,6 +19,8 @@ from whatmatters.source import Source
 
 def as_rows(rows: Any, like: Table) -> Any:
     """A table of one row from a Series, a dict or a flat array; anything else as it is."""
+    if isinstance(like, TextTable) and not isinstance(rows, Mapping) and np.ndim(rows) < 2:
+        return pd.Series(rows).to_frame(like.names[0])
     if isinstance(rows, pd.Series):
         label = 0 if rows.name is None else rows.name
         if isinstance(rows.index, pd.RangeIndex) and "0" not in like.names:

@@ -10,12 +10,24 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arguments import Task, choose
-from whatmatters.data.table import Table
+from whatmatters.arrays import Array, Ints
+from whatmatters.data.table import Table, TextTable
 from whatmatters.data.target import Target
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import LIBRARIES, describe
-from whatmatters.models.adapters.functions import as_classifier, suggests_classes
-from whatmatters.models.adapters.networks import Network, gives_classes, network_classifier
+from whatmatters.models.adapters.functions import (
+    as_classifier,
+    check_order,
+    own_classes,
+    suggests_classes,
+)
+from whatmatters.models.adapters.networks import (
+    Network,
+    evaluated,
+    evaluating,
+    may_hold_modules,
+    network_classifier,
+)
 from whatmatters.models.adapters.snapshot import ModelSnapshot
 from whatmatters.models.adapters.statistical import DESCRIBERS
 from whatmatters.models.calls import compose, configured
@@ -30,9 +42,11 @@ from whatmatters.models.predictor import (
     numeric,
     regressor,
 )
+from whatmatters.models.texts import after_texts, only_column
 from whatmatters.text import commanded, option, setting
 
 _TRIAL_ROWS = 256  # enough to tell labels from probabilities
+_JUDGED_ROWS = 2048
 
 
 def as_predictor(
@@ -53,6 +67,8 @@ def as_predictor(
     if classes is not None:
         _check_classes(classes := list(classes), task)
         task = "classification"
+    is_of_texts = isinstance(table, TextTable) and not hasattr(model, "get_params")
+    model = after_texts(model, table)
     # The user's own classes get the calls themselves. Trees and settings are read from a full copy.
     called = ModelSnapshot(model, libraries_only=True)
     kept = ModelSnapshot(model).model if called.may_change else called.model
@@ -60,17 +76,44 @@ def as_predictor(
     _check_fitted(model)
     order = match_columns(model, table)
 
+    def places(count: int) -> Ints:
+        return np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)
+
     def rows(count: int) -> Any:
-        taken = table.take(np.linspace(0, len(table) - 1, min(count, len(table)), dtype=int)).native
+        taken = table.take(places(count)).native
+        taken = only_column(taken) if is_of_texts else taken
         return taken if order is None else reorder(order, taken)
 
-    if _is_estimator(model):
-        found = describe(model, cache(partial(rows, 2)))
-        if found.objective.gives_chances and task is None and not _are_shares(y):
-            task = "classification"
-        found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
-    else:
-        found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
+    def judged() -> tuple[Any, Array] | None:
+        """Rows with their y, where a guess about the model can be put to the test."""
+        if y is None or np.ndim(y) == 0 or len(y) != len(table):
+            return None
+        return rows(_JUDGED_ROWS), np.asarray(y)[places(_JUDGED_ROWS)]
+
+    with evaluating(model):
+        if _is_estimator(model):
+            found = describe(model, cache(partial(rows, 2)))
+            objective = found.objective
+            if (
+                objective.gives_chances
+                and task is None
+                and (objective.classes or not _are_shares(y))
+            ):
+                task = "classification"
+            found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
+        elif isinstance(model, Network) and task != "regression":
+            X, truth = judged() or (rows(_TRIAL_ROWS), None)
+            found = network_classifier(model, X, truth, task, classes, y) or _function(
+                model, rows(_TRIAL_ROWS), None, None, y
+            )
+        else:
+            found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
+        if classes is None and _has_guessed_labels(found, model, y) and (some := judged()):
+            check_order(found, *some)
+    if may_hold_modules(model):
+        found = found.wrapped(lambda ask: partial(evaluated, model, ask))
+    if is_of_texts:
+        found = found.after(only_column)
     if order is not None:
         found = found.after(partial(reorder, order))
     targets = _named(found.targets, names)
@@ -82,6 +125,16 @@ def as_predictor(
 
 def _is_estimator(model: Any) -> bool:
     return hasattr(model, "predict") or kind(model).partition(".")[0] in DESCRIBERS
+
+
+def _has_guessed_labels(found: Predictor, model: Any, y: Any) -> bool:
+    """Whether y's labels were given to probabilities that came with none."""
+    owner, known = getattr(model, "__self__", model), found.targets[0].classes or ()
+    if not found.has_probabilities or hasattr(owner, "classes_") or len(found.targets) > 1:
+        return False
+    if found.objective.classes and own_classes(found.objective.classes, y):
+        return False
+    return known != tuple(range(len(known))) and np.shape(y)[1:] in ((), (1,))
 
 
 def _are_shares(y: Any) -> bool:
@@ -129,12 +182,6 @@ def _function(
     function: Any, X: Any, task: Task | None, classes: list[Any] | None, y: Any
 ) -> Predictor:
     answer = by_output(function(X), X)
-    if (
-        isinstance(function, Network)
-        and task != "regression"
-        and (task or gives_classes(answer, y))
-    ):
-        return network_classifier(function, answer, classes, y)
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
     if task != "regression" and classes is None and name in ("predict", "predict_proba"):
@@ -171,9 +218,11 @@ def _settle(
             made = classifier(model, targets, labels(model.predict, targets), None)
         elif kind(last) in LIBRARIES or kind(last).partition(".")[0] in DESCRIBERS:
             response = found.scales["response"]
-            made = _function(compose(response, np.transpose), rows(), task, classes, y)
-            made = replace(made, objective=replace(found.objective, loss=None))
-            if found.objective.counts_first and classes is None:
+            objective = found.objective
+            own = own_classes(objective.classes, classes or y) if objective.classes else None
+            made = _function(compose(response, np.transpose), rows(), task, own or classes, y)
+            made = replace(made, objective=replace(objective, loss=None))
+            if objective.counts_first and (own or classes is None):
                 made = replace(made, targets=class_targets((made.targets[0].classes or ())[::-1]))
         else:
             made = _function(

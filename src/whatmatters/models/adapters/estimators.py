@@ -50,8 +50,8 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     name = kind(model)
     if name in LIBRARIES:
         described = LIBRARIES[name].describe(model, rows)
-        is_known = LIBRARIES[name] is not catboost
-        return described if is_known else replace(described, objective=objective_of(model))
+        objective = objective_of(model) if LIBRARIES[name] is catboost else described.objective
+        return replace(described, objective=replace(objective, link=objective.link or "identity"))
     if library := DESCRIBERS.get(name.partition(".")[0]):
         return library(model, rows)
     if name in THRESHOLDS:

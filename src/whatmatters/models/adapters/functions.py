@@ -19,6 +19,9 @@ from whatmatters.models.predictor import (
     probabilities,
     then,
 )
+from whatmatters.text import setting
+
+_ERRORS, _ENOUGH = 4, 20  # standard errors, and the rows that they need
 
 
 def are_probabilities(answer: Array) -> bool:
@@ -30,6 +33,41 @@ def suggests_classes(answer: Array) -> bool:
     if len(answer) == 1:
         return isinstance(answer[0, 0], str)
     return are_probabilities(answer) and np.allclose(answer.sum(axis=0), 1, atol=1e-4)
+
+
+def is_clearly_closer(one: Array, other: Array, truth: Array) -> bool:
+    """Whether one answer, (outputs, rows), is nearer the truth than another beyond all chance."""
+    gain = (np.square(other - truth) - np.square(one - truth)).sum(axis=0)
+    return bool(gain.mean() > _ERRORS * gain.std() / np.sqrt(len(gain)) and len(gain) >= _ENOUGH)
+
+
+def indicated(y: Array, classes: Sequence[Any]) -> Array:
+    """(classes, rows): 1 where the row has the class."""
+    return np.array([pd.Series(y.ravel()).isin([label]) for label in classes], float)
+
+
+def check_order(predictor: Predictor, X: Any, y: Array) -> None:
+    """Labels are given to a model's columns in sorted order, which y must not speak against."""
+    from scipy.optimize import linear_sum_assignment
+
+    classes, chances = predictor.targets[0].classes or (), predictor.scales["response"](X)
+    chances = np.vstack([1 - chances, chances]) if len(chances) == 1 else chances
+    truth = indicated(y, classes)
+    best = linear_sum_assignment(np.nan_to_num(chances) @ truth.T, maximize=True)[1]
+    if is_clearly_closer(chances[np.argsort(best)], chances, truth):
+        raise ValueError(
+            "The model does not name its classes, and its probabilities do not fit y's labels in "
+            f"sorted order. They fit {[classes[k] for k in best][:8]}. Pass the labels as "
+            f"{setting('classes', '--class')}, in the model's order."
+        )
+
+
+def own_classes(names: Sequence[Any], y: Any) -> list[Any] | None:
+    """A model's classes as y has them, if it does. A formula keeps only their text."""
+    told = [] if y is None else pd.Series(np.asarray(y).ravel()).dropna().unique().tolist()
+    by_text = {str(label): label for label in told}
+    classes = [by_text.get(name, name) for name in names]
+    return classes if set(told) <= set(classes) else None
 
 
 def as_classifier(

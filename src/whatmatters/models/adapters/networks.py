@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from whatmatters.arrays import Array, from_tensor, is_tensor
 from whatmatters.models import links
-from whatmatters.models.adapters.functions import are_probabilities, as_classifier, suggests_classes
-from whatmatters.models.predictor import Predictor, class_targets, classifier, numeric, then
+from whatmatters.models.adapters.functions import (
+    are_probabilities,
+    as_classifier,
+    indicated,
+    suggests_classes,
+)
+from whatmatters.models.links import Link
+from whatmatters.models.predictor import (
+    Predictor,
+    by_output,
+    class_targets,
+    classifier,
+    numeric,
+    probabilities,
+    then,
+)
 
 _BATCH = 8192  # rows, so that the hidden layers fit in a device's memory
 _MODES = threading.RLock()  # a module's mode is shared by all threads
@@ -27,11 +42,12 @@ def as_network(model: Any, X: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is None:
         return model
-    if isinstance(model, torch.nn.Module):
-        weights = (t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point())
+    is_call = getattr(model, "__name__", "") in ("forward", "_wrapped_call_impl")  # or __call__
+    if isinstance(net := getattr(model, "__self__", model) if is_call else model, torch.nn.Module):
+        weights = (t for t in chain(net.parameters(), net.buffers()) if t.is_floating_point())
         like = next(weights, X if is_tensor(X) else torch.zeros(0))
-        looks_up = any(isinstance(part, torch.nn.Embedding) for part in model.modules())
-        return Network(model, like.device, like.dtype, keeps_integers=looks_up)
+        looks_up = any(isinstance(part, torch.nn.Embedding) for part in net.modules())
+        return Network(net, like.device, like.dtype, keeps_integers=looks_up)
     if is_tensor(X) and callable(model) and not hasattr(model, "predict"):
         return Network(model, X.device, X.dtype)
     return model
@@ -54,7 +70,7 @@ class Network:
         cells = cells.astype(float) if cells.dtype == object else cells
         dtype = torch.long if self.keeps_integers and cells.dtype.kind in "iu" else self.dtype
         answers = []
-        with torch.no_grad(), _evaluating(self.module):
+        with torch.no_grad(), evaluating(self.module):
             for first in range(0, len(cells), _BATCH):
                 rows = np.ascontiguousarray(cells[first : first + _BATCH])
                 answer = self.module(torch.tensor(rows, dtype=dtype, device=self.device))
@@ -62,21 +78,50 @@ class Network:
         return np.concatenate([np.atleast_1d(answer) for answer in answers])
 
 
+def may_hold_modules(model: Any) -> bool:
+    """Whether it is code of the user's own, which could call a module that we cannot see."""
+    is_known = hasattr(model, "get_params") or isinstance(model, Network)
+    return "torch" in sys.modules and not is_known
+
+
+def evaluated(model: Any, ask: Callable[[Any], Array], X: Any) -> Array:
+    with evaluating(model):
+        return ask(X)
+
+
 @contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
-    """Without dropout, and leaving the statistics of batch normalisation as they are."""
-    with _MODES:
-        training = [part for part in getattr(module, "modules", tuple)() if part.training]
-        try:
-            for part in training:
+def evaluating(model: Any) -> Iterator[None]:
+    """With every module that it calls in evaluation mode, and put back afterwards.
+
+    Otherwise dropout stays on, and batch normalisation learns from our made-up rows.
+    """
+    if not may_hold_modules(model):
+        yield
+        return
+    from torch import nn
+
+    thread, training = threading.get_ident(), []
+
+    def settle(module: Any, _: Any = None) -> None:
+        if threading.get_ident() == thread:
+            training.extend(found := [part for part in module.modules() if part.training])
+            for part in found:
                 part.training = False
-            yield
-        finally:
-            for part in training:
-                part.training = True
+
+    def restore() -> None:
+        for part in training:
+            part.training = True
+
+    with _MODES, ExitStack() as stack:
+        stack.callback(restore)
+        if isinstance(owner := getattr(model, "__self__", model), nn.Module):
+            settle(owner)
+        else:  # a function's modules show only as they are called
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(settle))
+        yield
 
 
-def gives_classes(answer: Array, y: Any) -> bool:
+def _gives_classes(answer: Array, y: Any) -> bool:
     """Whether y holds labels that such scores, (outputs, rows), could choose among."""
     if y is None:
         return False
@@ -91,21 +136,60 @@ def gives_classes(answer: Array, y: Any) -> bool:
 
 
 def network_classifier(
-    network: Network, answer: Array, classes: Sequence[Any] | None, y: Any
-) -> Predictor:
-    """Scores that are not probabilities already are logits, or the logarithms of probabilities."""
-    n_scores, is_multilabel = len(answer), np.shape(y)[1:] not in ((), (1,))
-    is_final = are_probabilities(answer) and (n_scores == 1 or is_multilabel)
-    if not is_multilabel and (is_final or suggests_classes(answer) or answer.dtype.kind != "f"):
+    network: Network, X: Any, truth: Array | None, task: Any, classes: Any, y: Any
+) -> Predictor | None:
+    """The network's classes, or None if it gives numbers. `truth` is y for the rows X."""
+    answer = by_output(network(X), X)
+    if not (task or _gives_classes(answer, y)):
+        return None
+    n_scores, is_wide = len(answer), np.shape(y)[1:] not in ((), (1,))
+    if not is_wide and answer.dtype.kind != "f":
         return as_classifier(network, answer, classes, y)
-    link = None if is_final else links.sigmoid if n_scores == 1 or is_multilabel else links.softmax
-    raw = numeric(network)
-    response = then(raw, link)
-    if is_multilabel:
+    is_final, adds_up = are_probabilities(answer), n_scores > 1 and suggests_classes(answer)
+    is_one_hot = is_wide and bool((np.asarray(y).sum(axis=1) == 1).all())
+    if is_multilabel := is_wide and (not is_one_hot or (is_final and not adds_up)):
         targets = class_targets(*[(0, 1)] * n_scores)
     else:
+        classes = classes or (is_wide and list(getattr(y, "columns", ()))) or None
         evenly = np.full(answer.shape, 1 / max(2, n_scores))
-        targets = as_classifier(network, evenly, classes, y).targets
+        targets = as_classifier(network, evenly, classes, None if is_wide else y).targets
+    are_apart = is_multilabel or n_scores == 1
+    link: Link = links.sigmoid if are_apart else links.softmax
+    if not is_final and truth is not None:
+        wanted = truth.T if is_wide else indicated(truth, targets[0].classes or ())[-n_scores:]
+        is_final = _estimates_chances(answer, wanted.astype(float), are_apart, task)
+        if is_final and not task and (is_wide or (n_scores == 1 and targets[0].classes == (0, 1))):
+            return None  # y is numbers too, and it is judged on what it says
+    raw = numeric(network)
+    if is_final:
+        chances = then(raw, _clipped if are_apart else _shares)
+        raw = response = chances if is_multilabel else probabilities(chances, targets)
+    else:
+        response = then(raw, link)
     label = then(response, links.likeliest([len(target.classes or ()) for target in targets]))
     described = classifier(network, targets, label, response).with_scales(raw=raw)
-    return replace(described, raw_for_each_class=n_scores == 2 and not is_multilabel)
+    return replace(described, raw_for_each_class=n_scores == 2 and not (is_multilabel or is_final))
+
+
+def _estimates_chances(answer: Array, truth: Array, are_apart: bool, task: Any) -> bool:
+    """Whether scores are no logits but aim at 0 and 1 themselves, as under squared error."""
+    if answer.shape != truth.shape:
+        return False  # the mismatch gets an error of its own
+    linked = links.sigmoid(answer.astype(float)) if are_apart else softmax(answer, axis=0)
+    guesses = answer, linked, truth.mean(axis=1, keepdims=True)
+    own, as_logits, constant = (np.square(guess - truth).mean() for guess in guesses)
+    if constant <= own < as_logits and not task:
+        raise ValueError(
+            "It is not clear whether the network gives logits or numbers, since it predicts y "
+            'poorly either way. Pass task="classification" for logits, or task="regression".'
+        )
+    return bool(own < min(as_logits, constant))
+
+
+def _clipped(scores: Array) -> Array:
+    return scores.clip(0, 1)
+
+
+def _shares(scores: Array) -> Array:
+    """Each class's own chance, as a share of their sum."""
+    return links.normalise(scores.clip(np.finfo(float).tiny, 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from whatmatters.arrays import Array, Floats
 from whatmatters.data.table import as_table
 from whatmatters.models.calls import compose
 from whatmatters.models.links import Link, sigmoid
-from whatmatters.models.objective import LIFETIME, RISK, Objective, of_power, of_quantiles
+from whatmatters.models.objective import LIFETIME, RISK, LinkName, Objective, of_power, of_quantiles
 from whatmatters.models.predictor import (
     Predictor,
     TrialRows,
@@ -57,25 +58,81 @@ def _statsmodels(results: Any, rows: TrialRows) -> Predictor:
         )
     name, prepare = type(model).__name__, partial(_exog, model)
     linear = compose(prepare, partial(results.predict, which="linear"))
-    if name == "GLM":
+    if hasattr(model, "family") and "which" in signature(model.predict).parameters:  # GLM, GEE
         link = partial(_elementwise, model.family.link.inverse)
         objective = _of_family(model.family, model.family.link)
         # A formula makes two columns of words or booleans, and the first is the success.
-        of_labels = isinstance(model.endog_names, list) and model.endog_names[0].endswith("]")
-        return _linked(results, linear, link, replace(objective, counts_first=of_labels))
+        if isinstance(names := model.endog_names, list) and names[0].endswith("]"):
+            objective = replace(objective, classes=_levels(names), counts_first=True)
+        return _linked(results, linear, link, objective)
     if name in _DISCRETE:
         objective = of_power(1) if name in _COUNTS else Objective(gives_chances=True)
         return _linked(results, linear, _DISCRETE[name], objective)
     if name == "PHReg":
-        return _linked(results, compose(prepare, partial(_log_hazard, results)), None, RISK)
-    objective = Objective(gives_chances=name in ("MNLogit", "OrderedModel"))
+        return _hazards(results, rows())
+    predict = compose(prepare, results.predict)
+    said = by_output(predict(rows()), rows())
+    objective = Objective(link=_moved_by_offset(results, prepare(rows()), said))
     if name == "QuantReg":
         objective = of_quantiles(results.q)
-    elif hasattr(model, "family"):
-        objective = _of_family(model.family, model.family.link)
-    predict = compose(prepare, results.predict)
-    names = [""] * len(by_output(predict(rows()), rows()))
-    return replace(regressor(results, numeric(predict), names), objective=objective)
+    elif name == "OrderedModel":
+        objective = Objective(gives_chances=True, classes=tuple(model.labels))
+    elif name == "MNLogit":
+        names = list(model._ynames_map.values())
+        is_coded = hasattr(model, "formula") and str(names[0]).endswith("]")
+        objective = Objective(gives_chances=True, classes=_levels(names) if is_coded else (*names,))
+    return replace(regressor(results, numeric(predict), [""] * len(said)), objective=objective)
+
+
+def _levels(columns: list[str]) -> tuple[str, ...]:
+    """The labels in a formula's names for the target's columns, such as ``y[high]``."""
+    return tuple(column.partition("[")[2][:-1] for column in columns)
+
+
+def _moved_by_offset(results: Any, exog: Any, said: Array) -> LinkName:
+    """The link, as the model's own answer to an offset shows it."""
+    if "offset" not in signature(results.model.predict).parameters:
+        return "other" if hasattr(results.model, "link") else None
+    moved = by_output(results.predict(exog, offset=np.ones(len(exog))), exog)
+    return "log" if np.allclose(moved, np.e * said) else "other"
+
+
+def _hazards(results: Any, X: Any) -> Predictor:
+    model = results.model
+    log_hazard = compose(partial(_exog, model), partial(_log_hazard, results))
+    if model.surv.nstrat > 1 and hasattr(X, "columns") and (strata := _strata_column(model, X)):
+        times, functions = np.unique(model.endog), results.baseline_cumulative_hazard_function
+        baselines = {stratum: function(times).mean() for stratum, function in functions.items()}
+        log_hazard = partial(_stratified, log_hazard, [strata], pd.Series(baselines))
+    return _linked(results, log_hazard, None, RISK)
+
+
+def _strata_column(model: Any, X: Any) -> Any:
+    """The column of X that holds the strata, if any. The model keeps only their values."""
+    if (frame := getattr(model.data, "frame", None)) is not None:
+        frame = frame if len(frame) == len(model.strata) else frame.loc[model.data.row_labels]
+        same = [n for n in frame if n in X.columns and np.array_equal(frame[n], model.strata)]
+        return same[0] if same else None
+    rows, known = _frame(X), model.surv.stratum_names
+    others = [name for name in rows if name not in model.data.xnames]
+    if isinstance(model.data.orig_exog, pd.DataFrame) and (
+        maybe := [name for name in others if rows[name].isin(known).all()]
+    ):
+        raise ValueError(
+            f"The model is stratified, but does not say whether {listed(maybe)} holds its strata. "
+            'Fit it from a formula, with strata="column". Or leave that column out of X, to '
+            "explain the hazard within a stratum."
+        )
+    return None
+
+
+def _stratified(log_hazard: Any, strata: list[Any], baselines: pd.Series, X: Any) -> Array:
+    """With each stratum's own baseline, which is how a stratum acts on a row's risk."""
+    keys = _frame(X)[strata]
+    index = pd.MultiIndex.from_frame(keys) if strata[1:] else pd.Index(keys[strata[0]])
+    # A shuffle can make a mix of levels that was never seen, and a stratum can have no event.
+    levels = np.append(baselines.clip(lower=1e-9 * baselines.max()), baselines.mean())
+    return np.asarray(log_hazard(X)) + np.log(levels)[baselines.index.get_indexer(index)]
 
 
 def _log_hazard(results: Any, exog: Any) -> Array:
@@ -91,6 +148,8 @@ def _exog(model: Any, X: Any) -> Any:
     if getattr(model, "formula", None) is not None:
         return _frame(X)
     names, constant = list(model.data.xnames), getattr(model.data, "const_idx", None)
+    if isinstance(model.data.orig_exog, pd.DataFrame):  # xnames may hold other parameters too
+        names = list(model.data.orig_exog.columns)
     names = names[: len(names) if model.exog is None else model.exog.shape[1]]
     varying = [name for j, name in enumerate(names) if j != constant]
     if hasattr(X, "columns") and isinstance(model.data.orig_exog, pd.DataFrame):
@@ -126,10 +185,21 @@ def _glum(model: Any, rows: TrialRows) -> Predictor:
 
 def _lifelines(model: Any, rows: TrialRows) -> Predictor:
     if hasattr(model, "predict_log_partial_hazard"):
-        return _linked(model, compose(_frame, model.predict_log_partial_hazard), np.exp, RISK)
+        log_hazard = compose(_frame, model.predict_log_partial_hazard)
+        strata = model.strata if isinstance(model.strata, list | None) else [model.strata]
+        if strata and set(strata) <= set(_frame(rows())):
+            baselines = model.baseline_cumulative_hazard_.mean()
+            log_hazard = partial(_stratified, log_hazard, strata, baselines)
+        return _linked(model, log_hazard, np.exp, RISK)
     if not hasattr(model, "predict_median"):
         raise TypeError(f"The {type(model).__name__} is not a fitted regression on features.")
-    return _linked(model, compose(_frame, model.predict_median), None, LIFETIME)
+    return _linked(model, partial(_median, model), None, replace(LIFETIME, link="other"))
+
+
+def _median(model: Any, X: Any) -> Any:
+    """A stratified model answers stratum by stratum, and not in the rows' order."""
+    found = model.predict_median(_frame(X).reset_index(drop=True))
+    return found.sort_index() if isinstance(found, pd.Series) else np.atleast_1d(found)
 
 
 DESCRIBERS = {"statsmodels": _statsmodels, "glum": _glum, "lifelines": _lifelines}

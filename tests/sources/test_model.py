@@ -189,6 +189,11 @@ def test_a_row_of_weight_0_is_as_good_as_absent(method):
     assert weighted.fit.dropped == {"weight 0": 30}
 
 
+def test_a_draw_of_the_rows_does_not_get_those_of_weight_0_back():
+    source = wm.explain(FOREST, X, y, sample_weight=np.arange(300) % 2)._source
+    assert [len(wm.Explanation(s).shap().values) for s in (source, source.sampled(9))] == [300, 9]
+
+
 @pytest.mark.parametrize("method", ["permutation_importance", "shap"])
 def test_labels_still_go_with_their_rows_beside_weights_of_0(method):
     kept, side = np.arange(300) % 10 > 0, np.where(np.arange(300) % 10, X["noise"] > 0, 2)

@@ -264,6 +264,7 @@ def shares(scores):
 
 
 ONE_HOT, SORTED = pd.get_dummies(GRADES), ["high", "low", "mid"]
+HALVED = np.eye(3)[FLAG * rng.integers(1, 3, 400)]  # the second class, parted at random
 rowwise = partial(softmax, axis=1)
 NETWORKS = {  # the weights of a, the bias, a last layer, y, the link, the classes
     "numbers": ([1], 1, None, NUMBER, np.positive, None),
@@ -274,6 +275,7 @@ NETWORKS = {  # the weights of a, the bias, a last layer, y, the link, the class
     "one-hot": ([-2, 0, 2], 0, None, ONE_HOT, rowwise, list(ONE_HOT)),
     "one-hot array": ([-1, 1], 0, None, np.eye(2)[FLAG], rowwise, [0, 1]),
     "one-hot squared error": ([-0.28, 0.28], 0.5, None, np.eye(2)[FLAG], np.positive, None),
+    "one-hot sigmoids": ([-2, 1, 1], [0, -1.4, -1.4], None, HALVED, expit, None),
     "sigmoids": ([-1, 3], 0, "Sigmoid", FLAG, shares, [0, 1]),
     "two labels": ([2, 1], 0, None, np.c_[FLAG, NUMBER > 1], expit, None),
 }
@@ -285,7 +287,7 @@ def network(name):
     weights, bias, last, y, link, labels = NETWORKS.get(name, NETWORKS["logit"])
     layer = torch.nn.Linear(2, len(weights))
     layer.weight.data = torch.tensor([[weight, 0.01] for weight in weights])
-    layer.bias.data.fill_(bias)
+    layer.bias.data = torch.zeros(len(weights)) + torch.tensor(bias)
     layers = [torch.nn.BatchNorm1d(2), torch.nn.Dropout(), layer]
     net = torch.nn.Sequential(*layers, *[getattr(torch.nn, last)()] if last else ())
     judge = pickle.loads(pickle.dumps(net)).eval()

@@ -17,7 +17,7 @@ class Roster:
 
     labels: pd.Index
     beside: Mapping[str, Any] = field(default_factory=dict)  # columns that are no features
-    rows: Dataset | None = None  # all of them, with those of weight 0, where they came with a model
+    weighed: tuple[Dataset, Dataset] | None = None  # the rows without, and with, those of weight 0
 
     @classmethod
     def of(cls, data: Dataset, beside: Mapping[str, Any] | None = None) -> Roster:
@@ -31,5 +31,9 @@ class Roster:
         return cls(labels, beside or {})
 
     @classmethod
-    def keeping(cls, rows: Dataset, beside: Mapping[str, Any]) -> Roster:
-        return replace(cls.of(rows, beside), rows=rows)
+    def keeping(cls, every: Dataset, kept: Dataset, beside: Mapping[str, Any]) -> Roster:
+        return replace(cls.of(every, beside), weighed=None if kept is every else (kept, every))
+
+    def with_weightless(self, data: Dataset) -> Dataset:
+        """`data` with its rows of weight 0 again, unless it is only a draw from the rows."""
+        return self.weighed[1] if self.weighed and data is self.weighed[0] else data

@@ -155,7 +155,8 @@ def _link(engine: Engine, table: Table) -> tuple[Link, bool]:
         known += filter(None, [engine.trees.links["response"]])
     probe = table.take(np.linspace(0, len(table) - 1, min(_PROBE_ROWS, len(table)), dtype=int))
     raw, response = engine.predict(probe, "raw"), engine.predict(probe, "response")
-    if predictor.shows_only_response and predictor.objective.link in ("log", "other"):
+    is_bare = not predictor.is_classifier and np.array_equal(raw, response)
+    if is_bare and predictor.objective.link in ("log", "other"):
         if predictor.objective.link == "log" and (response >= 0).all():
             return np.exp, True
     elif len(raw) == len(predictor.targets):  # an offset would cancel in a softmax
@@ -172,15 +173,13 @@ def _link(engine: Engine, table: Table) -> tuple[Link, bool]:
 
 def check_added(engine: Engine, rows: Sample) -> None:
     """Where nothing tells a model's link, the truth must not speak against adding the offset."""
-    predictor, offset = engine.predictor, rows.table.offset
-    if (
-        not predictor.shows_only_response
-        or predictor.objective.link
-        or predictor.objective.censored
-    ):
+    objective, offset = engine.predictor.objective, rows.table.offset
+    if objective.link or objective.censored or engine.predictor.is_classifier:
         return
     assert rows.y is not None and offset is not None
     added = engine.predict(rows.table, "response")
+    if not np.array_equal(added, engine.predict(rows.table, "raw")):  # its link has shown itself
+        return
     own = added - offset
     with np.errstate(all="ignore"):
         for logged in own * np.exp(offset), np.exp(added):  # a rate, or a rate's logarithm

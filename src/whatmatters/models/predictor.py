@@ -48,11 +48,6 @@ class Predictor:
     def is_classifier(self) -> bool:
         return self.targets[0].classes is not None
 
-    @property
-    def shows_only_response(self) -> bool:
-        """Whether it is a regressor that has no link, or hides it."""
-        return not self.is_classifier and self.scales["raw"] is self.scales["response"]
-
     def outputs(self, scale: str) -> tuple[Any, ...]:
         """Labels for the first axis of an answer on `scale`."""
         if scale == "label":

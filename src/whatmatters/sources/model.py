@@ -141,7 +141,7 @@ def model_source(
         train=train,
         loss=loss,
         dummies=sets,
-        roster=Roster.keeping(every, rows.beside),
+        roster=Roster.keeping(every, data, rows.beside),
         dropped=weightless(every, data),
         notes=() if sets is None else (sets.note,),
         findings=(_training_rows(seen),) if seen else (),

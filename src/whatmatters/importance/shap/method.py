@@ -109,8 +109,10 @@ def shap(
         data, roster = (source.data, source.roster) if rows is None else _new_rows(source, rows, by)
         if by is not None:
             by = make_segments(source.named(by) if isinstance(by, str) else by, data, roster)
-        if keep_values and max_rows is None and roster.rows is not None:
-            data = roster.rows  # a row of weight 0 counts for nothing, but it is explained
+        if (
+            keep_values and max_rows is None
+        ):  # a row of weight 0 counts for nothing, but is explained
+            data = roster.with_weightless(data)
         result = _explain(source, asking, data, roster.labels, by, max_rows, keep_values)
     return result if features is None else result[list(choose_groups(source, features, groups))]
 

@@ -147,7 +147,9 @@ def network_classifier(
         return as_classifier(network, answer, classes, y)
     is_final, adds_up = are_probabilities(answer), n_scores > 1 and suggests_classes(answer)
     is_one_hot = is_wide and bool((np.asarray(y).sum(axis=1) == 1).all())
-    if is_multilabel := is_wide and (not is_one_hot or (is_final and not adds_up)):
+    if is_one_hot and not adds_up:
+        is_one_hot = not (is_final or _are_sigmoids(answer, truth))
+    if is_multilabel := is_wide and not is_one_hot:
         targets = class_targets(*[(0, 1)] * n_scores)
     else:
         classes = classes or (is_wide and list(getattr(y, "columns", ()))) or None
@@ -169,6 +171,16 @@ def network_classifier(
     label = then(response, links.likeliest([len(target.classes or ()) for target in targets]))
     described = classifier(network, targets, label, response).with_scales(raw=raw)
     return replace(described, raw_for_each_class=n_scores == 2 and not (is_multilabel or is_final))
+
+
+def _are_sigmoids(logits: Array, one_hot: Array | None) -> bool:
+    """Whether each class was trained on its own. Two such logits look like a bolder softmax."""
+    if one_hot is None or logits.shape != one_hot.T.shape or len(logits) < 3:
+        return False
+    truth = one_hot.T.astype(float)
+    rivals = softmax(logits, axis=0), logits, truth.mean(axis=1, keepdims=True)
+    error = np.square(links.sigmoid(logits.astype(float)) - truth).sum()
+    return all(error < np.square(rival - truth).sum() for rival in rivals)
 
 
 def _estimates_chances(answer: Array, truth: Array, are_apart: bool, task: Any) -> bool:

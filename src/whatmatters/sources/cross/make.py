@@ -165,7 +165,7 @@ def cross_source(
         ),
         loss=checked_loss(loss, engines[0].predictor, data, has_queries=queries is not None),
         dummies=view.dummies,
-        roster=Roster.keeping(every, rows.beside),
+        roster=Roster.keeping(every, data, rows.beside),
         dropped=weightless(every, data),
         notes=(*([view.dummies.note] if view.dummies else ()), *plan.notes, *notes),
         findings=plan.findings,

@@ -160,6 +160,7 @@ def test_clean_tables_raise_no_leak(data, table):
 
 BREAKS = {
     "a fraction": lambda column: column / 100,
+    "cents in some rows": lambda column: column.where(column.index % 5 > 1, column * 100),
     "grams": lambda column: column * 1000,
     "a default": lambda column: 0 * column + column.median(),
     "gaps": lambda column: column * np.nan,
@@ -180,7 +181,7 @@ def test_a_broken_column_is_told_first_and_its_harm_is_not_hidden(rng, case):
     ex = wm.explain(model, X, y, train=train)
     table = ex.findings().to_frame()
     assert table.iloc[0, :3].tolist() == ["extrapolation", ["a"], "high"]
-    assert not any("a" in names for names in found(ex, "memorised"))
+    assert not found(ex, "memorised")
     assert not table["message"].str.contains("Class weights").any()
     assert ex.fit.score == pytest.approx(wm.explain(model, X, y, loss="brier").fit.score)
 

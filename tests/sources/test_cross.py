@@ -493,6 +493,15 @@ def test_metadata_is_routed_even_in_later_refits(way):
     assert next(iter(ex.drop_column_importance())) == "a"
 
 
+def test_weights_that_only_scoring_asks_for_stay_out_of_the_fit():
+    weight, plain = 1.0 + GROUPS, ms.cross_val_predict(Ridge(50), X, y)
+    with config_context(enable_metadata_routing=True):
+        model = Ridge(50).set_fit_request(sample_weight=False).set_score_request(sample_weight=True)
+        for params in {"sample_weight": weight}, None:
+            ex = wm.cross_explain(model, X, y, params=params, sample_weight=weight)
+            assert ex.fit.score == pytest.approx(r2_score(y, plain, sample_weight=weight))
+
+
 @pytest.mark.parametrize("is_fitted", [False, True])
 @pytest.mark.parametrize("kind", ["kernel", "distances"])
 def test_a_precomputed_matrix_is_cut_both_ways(kind, is_fitted):

@@ -28,7 +28,7 @@ from whatmatters.text import listed, percent, printable, quoted
 _CHECKED = 32  # leading features
 _UNSEEN, _IMPOSSIBLE = 0.05, 0.3  # of the rows
 _ENOUGH_TRIALS = 20
-_MOST = 0.5  # of a column's values
+_MOVED = 0.25  # of a column's values
 _CHANCE = 2  # standard errors
 _RELIED = 0.1  # of the predictions' variance
 _ROWS = 1000
@@ -59,7 +59,7 @@ def broken(source: Source) -> dict[str, float]:
     if source.train is None:
         return {}
     new, old = (rows.draw(_ROWS, source.seed) for rows in (some_rows(source), source.train))
-    limit = _MOST + _CHANCE * (1 / len(new) + 1 / len(old)) ** 0.5
+    limit = _MOVED + _CHANCE * (1 / len(new) + 1 / len(old)) ** 0.5
     shares = np.array([_share_moved(new.column(j), old.column(j)) for j in range(len(new.names))])
     moved = [j for j in np.argsort(-shares, kind="stable")[:_CHECKED].tolist() if shares[j] > limit]
     if not moved:

@@ -188,8 +188,9 @@ def _labels(_: None, piece: Sample) -> tuple[Array, Array]:
 
 
 def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[Finding]:
-    """The score of a column that has `changed` falls for that reason."""
-    if "train_importance" not in (table := ranking(source)):
+    """A column that has `changed` loses its score for that reason, and may spoil the others'."""
+    is_spoilt = any(one.severity == "high" for one in changed)
+    if is_spoilt or "train_importance" not in (table := ranking(source)):
         return
     seen = table["train_importance"]
     fell = (seen > table["high"]) & (seen > 2 * table["importance"])

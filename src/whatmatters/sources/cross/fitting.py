@@ -63,7 +63,12 @@ def kernel_columns(estimator: Any, table: Table) -> Ints | None:
 def routed(estimator: Any, cv: Any, params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """What goes to the estimator's `fit`, and what metadata routing gives to the splitter."""
     from sklearn import get_config
-    from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+    from sklearn.utils.metadata_routing import (
+        MetadataRouter,
+        MethodMapping,
+        get_routing_for_object,
+        process_routing,
+    )
 
     if isinstance(cv, type):
         raise TypeError(f"cv is the class {cv.__name__}. Pass a splitter, as in {cv.__name__}().")
@@ -76,6 +81,10 @@ def routed(estimator: Any, cv: Any, params: Any) -> tuple[dict[str, Any], dict[s
     router = MetadataRouter(owner="cross_explain")
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
     router.add(splitter=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+    own = get_routing_for_object(estimator)  # whose `score` we never call
+    idle = own.consumes("score", params) - own.consumes("fit", params)
+    if not (params := {name: value for name, value in params.items() if name not in idle}):
+        return {}, {}
     found = process_routing(router, "fit", **params)
     return dict(found.estimator.fit), dict(found.splitter.split)
 
@@ -111,12 +120,15 @@ def _asks_for_weights(estimator: Any) -> bool:
 
 
 def _takes_weights(estimator: Any) -> bool:
+    from sklearn.utils.metadata_routing import get_routing_for_object
     from sklearn.utils.validation import has_fit_parameter
 
     steps = estimator.steps if kind(estimator) in PIPELINES else ()
     resamples = any(hasattr(step, "fit_resample") for _, step in steps)
     takes = has_fit_parameter(last_step(estimator), "sample_weight")
-    return takes and not (resamples or is_ranker(estimator))
+    requests = getattr(get_routing_for_object(last_step(estimator)), "fit", None)
+    declines = requests is not None and requests.requests.get("sample_weight") is False
+    return takes and not (declines or resamples or is_ranker(estimator))
 
 
 def fit_each(

@@ -7,7 +7,6 @@ suspicion, and an order that the table's own columns explain raises none.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -91,7 +90,9 @@ def dated_series(look: Look, unit: Ints | None = None) -> Series | None:
 def suspected_series(look: Look) -> Series | None:
     """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
     unique = [
-        k for k in np.flatnonzero(look.n_values == len(look.rows)) if look.kinds[k] == "number"
+        k
+        for k in np.flatnonzero(look.n_values == len(look.rows)).tolist()
+        if look.kinds[k] == "number"
     ]
     counters = [
         Order(look.whole(k), None, look.names[k])

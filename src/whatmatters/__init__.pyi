@@ -30,5 +30,6 @@ from .results.shap import Shap as Shap
 from .results.variance import VarianceImportance as VarianceImportance
 from .several import compare_models as compare_models
 from .several import cross_explain as cross_explain
+from .stored import restore as restore
 
 __version__: str

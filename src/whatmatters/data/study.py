@@ -13,11 +13,12 @@ import pandas as pd
 from whatmatters.data.conditions import Condition, find_conditions
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.penalties import penalties
+from whatmatters.stored import Stored
 from whatmatters.text import printable
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Study:
+class Study(Stored):
     """The trials of an optimisation or a designed experiment. Made by `read_study`.
 
     Attributes

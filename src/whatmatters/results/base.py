@@ -12,6 +12,7 @@ import pandas as pd
 
 from whatmatters.arguments import Features, select, whole_number
 from whatmatters.results.fit import Fit
+from whatmatters.stored import Stored
 from whatmatters.text import printable
 
 _SHOWN = 15
@@ -39,7 +40,7 @@ class Lazy:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(ABC):
+class Result(Stored, ABC):
     """A tidy table, the fit of the model behind it, and what the reader should know."""
 
     table: pd.DataFrame

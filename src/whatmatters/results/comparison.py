@@ -10,10 +10,11 @@ import pandas as pd
 from whatmatters.plots.comparison import plot_comparison
 from whatmatters.results.base import Ranking
 from whatmatters.results.fit import Fit
+from whatmatters.stored import Stored
 
 
 @dataclass(frozen=True)
-class Measure:
+class Measure(Stored):
     """What one column of a comparison says, and the fit of the model behind it."""
 
     title: str

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from whatmatters.statistics.skill import BRIER_SKILL, R_SQUARED, Skill
+from whatmatters.stored import Stored
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Stored):
     """The model against a guess that ignores the features, on the rows that judge it.
 
     Attributes

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from whatmatters.arguments import Features, select
+from whatmatters.errors import Unavailable
 from whatmatters.results.base import Ranking
 from whatmatters.results.effects import Effects
 from whatmatters.results.fit import Fit
@@ -35,7 +36,8 @@ class ModelEffects(Effects):
 class ModelComparison(Ranking):
     """Each feature's permutation importance in each model that has it.
 
-    `to_frame()` has feature, model, importance, low, high, share and verdict.
+    `to_frame()` has feature, model, importance, low, high, share and verdict. A pickle holds the
+    default curves and page in place of the models.
 
     Attributes
     ----------
@@ -48,8 +50,18 @@ class ModelComparison(Ranking):
     loss: str
     unit: str
     _differences: pd.DataFrame
-    _curves: Callable[..., ModelEffects]
-    _page: Callable[..., Path | Report]
+    # A pickle has no models to ask, so it holds their default answers, or why there were none.
+    _curves: Callable[..., ModelEffects] | ModelEffects | str
+    _page: Callable[..., Path | Report] | Report | str
+
+    def _stored(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {}
+        for name, ask in ("_curves", self.partial_dependence), ("_page", self.report):
+            try:
+                stored[name] = ask()
+            except ValueError as error:
+                stored[name] = str(error)
+        return stored
 
     @property
     def title(self) -> str:
@@ -74,13 +86,19 @@ class ModelComparison(Ranking):
     ) -> ModelEffects:
         """The models' curves on one grid, each over its own rows. `plot()` overlays them."""
         names = list(self)
-        return self._curves([names[j] for j in select(features, names)], grid, scale)
+        wanted = [names[j] for j in select(features, names)]
+        if callable(self._curves):
+            return self._curves(wanted, grid, scale)
+        return _as_stored(self._curves, grid is None and scale == "response")[wanted]
 
     def report(
         self, path: str | os.PathLike[str] | None = None, *, title: str | None = None
     ) -> Path | Report:
         """Write one HTML page on the models or, with no path, show it in a notebook."""
-        return self._page(self, path, title)
+        if callable(self._page):
+            return self._page(self, path, title)
+        page = _as_stored(self._page, title is None)
+        return page if path is None else page._write(path)
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw a dot and an interval for each model under the `top` features; return the axes."""
@@ -121,3 +139,14 @@ class ModelComparison(Ranking):
         usual = super()._footnotes()
         cut = len(usual) - len(self.notes)
         return [*usual[:cut], *self._answer(), *fits, *self.notes]
+
+
+def _as_stored(answer: Any, is_default: bool) -> Any:
+    if not is_default:
+        raise Unavailable(
+            "A pickled comparison has no models, only its default curves and page. "
+            "Leave out grid, scale and title, or call compare_models again."
+        )
+    if isinstance(answer, str):
+        raise Unavailable(answer)
+    return answer

@@ -13,6 +13,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.data.table import as_table
 from whatmatters.engines.shap.protocol import ShapValues
+from whatmatters.homes import old_name
 from whatmatters.plots import shap as draw
 from whatmatters.plots.importance import plot_importance
 from whatmatters.results.base import Lazy
@@ -20,6 +21,8 @@ from whatmatters.results.labels import find_row, row_name
 from whatmatters.results.segments import Segmented
 from whatmatters.results.shap_scale import About
 from whatmatters.text import number
+
+__getattr__ = old_name  # format 1 has ShapValues here
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,8 +46,8 @@ class Shap(Segmented):
     kept: ShapValues | None
     data: Any = Lazy()  # noqa: RUF009
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "table": self.table, "data": None}
+    def _stored(self) -> dict[str, Any]:
+        return {"data": None}
 
     @property
     def title(self) -> str:

@@ -37,7 +37,7 @@ class About:
     link: Any = Lazy()  # noqa: RUF009
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "link": self.link}
+        return {**vars(self), "link": self.link}  # an explanation's pickle may hold one
 
     def unit(self, k: int) -> str:
         """What output k's values count."""

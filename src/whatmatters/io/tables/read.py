@@ -18,6 +18,7 @@ from whatmatters.io.tables.columns import as_frame, without_codes
 from whatmatters.io.tables.layout import find_table
 from whatmatters.io.tables.reading import Reading, check_size
 from whatmatters.io.tables.workbook import from_workbook
+from whatmatters.stored import Stored
 from whatmatters.text import option, printable
 
 MAX_BYTES = 2 * 10**9
@@ -27,7 +28,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 
 @dataclass(frozen=True, eq=False)
-class TableFile:
+class TableFile(Stored):
     """A table, and one line that says what was assumed in reading it."""
 
     frame: pd.DataFrame

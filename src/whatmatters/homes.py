@@ -1,0 +1,78 @@
+"""Where the classes in stored results live. After moving or renaming one, mend its line here."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# Each kind is its class's name in format 2, and never changes.
+HOMES = {
+    "About": "results.shap_scale.About",
+    "Advice": "results.advice.Advice",
+    "Anova": "results.anova.Anova",
+    "Axis": "results.curves.Axis",
+    "Breakdown": "results.segments.Breakdown",
+    "Comparison": "results.comparison.Comparison",
+    "CrossChecks": "results.cross_checks.CrossChecks",
+    "Curve": "results.curves.Curve",
+    "Distribution": "data.distribution.Distribution",
+    "Effects": "results.effects.Effects",
+    "Estimates": "statistics.differences.Estimates",
+    "FeatureGroups": "results.groups.FeatureGroups",
+    "Findings": "results.findings.Findings",
+    "Fit": "results.fit.Fit",
+    "Importance": "results.importance.Importance",
+    "IndividualEffects": "results.effects.IndividualEffects",
+    "Interactions": "results.effects.Interactions",
+    "JointEffects": "results.effects.JointEffects",
+    "Measure": "results.comparison.Measure",
+    "ModelComparison": "results.models.ModelComparison",
+    "ModelEffects": "results.models.ModelEffects",
+    "Report": "reporting.notebook.Report",
+    "Shap": "results.shap.Shap",
+    "ShapValues": "engines.shap.protocol.ShapValues",
+    "Skill": "statistics.skill.Skill",
+    "Study": "data.study.Study",
+    "Surface": "results.curves.Surface",
+    "TableFile": "io.tables.read.TableFile",
+    "VarianceImportance": "results.variance.VarianceImportance",
+}
+# The modules that pickles of formats 1 and 2 name, and that no longer exist.
+_GONE = (
+    *("plots.axis", "data.files", "data.files.read"),
+    *("data.studies", "data.studies.distribution", "data.studies.study"),
+)
+
+
+def class_of(kind: str) -> Any:
+    module, _, name = HOMES[kind].rpartition(".")
+    return getattr(import_module(f"whatmatters.{module}"), name)
+
+
+def old_name(name: str) -> Any:
+    """The `__getattr__` of a module from which a stored class has gone."""
+    kind = "ShapValues" if name == "Values" else name  # as in format 1
+    if kind not in HOMES:
+        raise AttributeError(name)
+    return class_of(kind)
+
+
+class _GoneModules:
+    """Stands in for them, since `pickle.load` imports every module that a pickle names."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        if package == "whatmatters" and module in _GONE:
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = old_name
+
+
+def open_old_pickles() -> None:
+    sys.meta_path.append(_GoneModules())

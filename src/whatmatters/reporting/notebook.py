@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import html
+import os
 from dataclasses import dataclass
+from pathlib import Path
+
+from whatmatters.reporting.output import check_path, write_whole
+from whatmatters.stored import Stored
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(Stored):
     """The page, which a notebook shows when it ends a cell.
 
     Attributes
@@ -16,6 +21,10 @@ class Report:
     """
 
     html: str
+
+    def _write(self, path: str | os.PathLike[str]) -> Path:
+        write_whole(file := check_path(path), self.html)
+        return file
 
     def __repr__(self) -> str:
         return "<Report: a notebook shows it here; report('report.html') writes it to a file>"

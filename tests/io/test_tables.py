@@ -106,6 +106,19 @@ def test_names_and_values_survive_their_encoding(opened, encoding, names, said):
     assert said in table.assumed
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "heading"),
+    [
+        *(("cp1252", name) for name in ("Wohnfläche;Straße", "Größe;Lage", "Durée;Année")),
+        *((code, "面積;価格の区分") for code in ("cp932", "utf-8", "utf-8-sig", "utf-16")),
+    ],
+)
+def test_many_rows_of_numbers_do_not_hide_the_encoding(opened, encoding, heading, end):
+    lines = [f"{40 + k * 37 % 160};{k % 9}" for k in range(600)]
+    assert list(opened(end.join([heading, *lines]).encode(encoding)).frame) == heading.split(";")
+
+
 def test_symbols_in_a_tiny_utf8_file_survive(opened):
     assert "UTF-8" in opened('x;k\n"(12.5)";k0\n"3-";k1\n"−4";k2\n"１２";k3').assumed
 

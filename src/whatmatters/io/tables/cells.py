@@ -51,9 +51,11 @@ def _decoded(content: bytes, named: str | None) -> tuple[str, str]:
     """The text, and what to call its encoding."""
     import chardet
 
+    # Lines of plain ASCII say nothing about the encoding, and would drown those that do.
+    telling = b"".join(line for line in content.splitlines(True) if not line.isascii()) or content
     encoding = (
         named
-        or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))["encoding"]
+        or chardet.detect(telling, include_encodings=_ENCODINGS, max_bytes=len(telling))["encoding"]
     )
     if encoding is None:
         tried = ", ".join(dict.fromkeys(_ENCODINGS.values()))

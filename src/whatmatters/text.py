@@ -1,8 +1,10 @@
 """Names, numbers and lists in words. The user's text always stays text."""
 
+import codecs
 import math
 import re
 import shlex
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
+RESPELL = "whatmatters.respell"  # a value for `errors` in encoding
 _IN_COMMAND = ContextVar("in_command", default=False)
 
 
@@ -22,6 +25,21 @@ def printable(value: object, width: int | None = None) -> str:
         return text
     tail = width // 3
     return f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def writable(text: str) -> str:
+    """Text that `print` can write. Redirected on Windows, its encoding lacks most characters."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, RESPELL).decode(encoding)
+
+
+def _respell(error: Any) -> tuple[str, int]:
+    """R² as R2, and what has no plainer form as an escape."""
+    plain = unicodedata.normalize("NFKC", error.object[error.start : error.end])
+    return plain.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error(RESPELL, _respell)
 
 
 def quoted(name: object) -> str:
@@ -42,15 +60,15 @@ def choices(names: Sequence[Any], most: int = 20) -> str:
 def number(value: float, digits: int = 3) -> str:
     """About `digits` significant digits, with an exponent only for extreme values."""
     if not 1e-4 <= abs(value) < 1e12:
-        return f"{value + 0:.{digits}g}".replace("-", "−")
+        return f"{value + 0:.{digits}g}"
     places = max(0, digits - 1 - math.floor(math.log10(abs(value))))
     text = f"{value:{',' if abs(value) >= 1e4 else ''}.{places}f}"
-    return (text.rstrip("0").rstrip(".") if places else text).replace("-", "−")
+    return text.rstrip("0").rstrip(".") if places else text
 
 
 def with_commas(text: str) -> str:
     """A number's text with a comma from 1,000, as counts have it. Not for data, such as years."""
-    return re.sub(r"^(−?\d)(\d{3})\b", r"\1,\2", text)
+    return re.sub(r"^(-?\d)(\d{3})\b", r"\1,\2", text)
 
 
 def percent(value: float, digits: int = 2) -> str:
@@ -93,8 +111,6 @@ def value_text(value: Any, digits: int = 3) -> str:
         return "missing"
     if isinstance(value, Real) and not isinstance(value, Integral):
         return number(float(value), digits)
-    if isinstance(value, Integral):
-        return str(value).replace("-", "−")
     return printable(str(value).removesuffix(" 00:00:00"), 60)
 
 

@@ -14,7 +14,7 @@ from whatmatters.data.conditions import Condition, find_conditions
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.penalties import penalties
 from whatmatters.stored import Stored
-from whatmatters.text import printable
+from whatmatters.text import printable, writable
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -98,10 +98,11 @@ class Study(Stored):
         return self.inputs[self.endings == "complete"]
 
     def __repr__(self) -> str:
-        return printable(
+        text = printable(
             f"Study {self.name!r}: {len(self.trials):,} trials ({len(self._complete):,} complete), "
             f"{len(self.parameters):,} parameters, objectives {self.objectives}"
         )
+        return writable(text)
 
 
 def _categories(column: pd.Series, choices: tuple[Any, ...]) -> pd.Categorical:

@@ -14,7 +14,7 @@ from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
 from whatmatters.plots.advice import plot_advice
 from whatmatters.results.base import Result
-from whatmatters.text import listed, number, printable, quoted
+from whatmatters.text import listed, number, printable, quoted, writable
 
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
 
@@ -123,7 +123,7 @@ class Advice(Result):
                     subsequent_indent=indent,
                 )
             )
-        return "\n".join([*lines, *map(printable, self.remarks())])
+        return writable("\n".join([*lines, *map(printable, self.remarks())]))
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None):

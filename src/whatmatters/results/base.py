@@ -13,7 +13,7 @@ import pandas as pd
 from whatmatters.arguments import Features, select, whole_number
 from whatmatters.results.fit import Fit
 from whatmatters.stored import Stored
-from whatmatters.text import printable
+from whatmatters.text import printable, writable
 
 _SHOWN = 15
 
@@ -79,7 +79,8 @@ class Result(Stored, ABC):
     def __repr__(self) -> str:
         shown = self.table.head(_SHOWN).map(lambda v: printable(v, 40) if isinstance(v, str) else v)
         body = [shown.to_string(index=False, float_format=_cell)] if len(shown) else []
-        return "\n".join([printable(self._heading()), *body, *map(printable, self._footnotes())])
+        lines = [printable(self._heading()), *body, *map(printable, self._footnotes())]
+        return writable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         body = self.table.head(_SHOWN).to_html(index=False, float_format=_cell)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from whatmatters.plots.style import COLORS, GREY, axes, label
 from whatmatters.results.base import Result
-from whatmatters.text import printable
+from whatmatters.text import printable, writable
 
 _COLORS = {"high": COLORS[5], "medium": COLORS[1], "low": GREY}
 
@@ -47,7 +47,7 @@ class Findings(Result):
 
     def __repr__(self) -> str:
         wrapped = (textwrap.fill(p, 100, subsequent_indent="    ") for p in self._paragraphs())
-        return "\n".join([printable(self._heading()), *wrapped])
+        return writable("\n".join([printable(self._heading()), *wrapped]))
 
     def _repr_html_(self) -> str:
         paragraphs = (f"<p>{html.escape(p)}</p>" for p in [self._heading(), *self._paragraphs()])

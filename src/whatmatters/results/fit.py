@@ -5,6 +5,7 @@ from typing import Literal
 
 from whatmatters.statistics.skill import BRIER_SKILL, R_SQUARED, Skill
 from whatmatters.stored import Stored
+from whatmatters.text import writable
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Fit(Stored):
         return self.skill.name
 
     def __str__(self) -> str:
-        return f"{self.grade} fit ({self.measure} {self.score:.3f} on {self.n_rows:,} rows)"
+        measure = writable(self.measure)
+        return f"{self.grade} fit ({measure} {self.score:.3f} on {self.n_rows:,} rows)"
 
     def __repr__(self) -> str:
         dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())

@@ -56,7 +56,7 @@ def test_every_measure_ranks_or_says_why_not(run, sources, kind):
             assert "--measure" in result.err.partition("Error:")[2]
             continue
         assert result.status == 0, result.err
-        names = re.findall(r"^(\w+) +[−<\d.]+% ", result.out.partition("'s share\n")[2], re.M)
+        names = re.findall(r"^(\w+) +[-<\d.]+% ", result.out.partition("'s share\n")[2], re.M)
         assert names[:2] == ["a", "rest" if grouped else "b"], (measure, result.out)
 
 

@@ -365,7 +365,7 @@ def test_charts_draw_the_values_with_a_bounded_number_of_dots():
     assert (len(dots), dots.max()) == (4 * 250, result.values.max())
     ax = result.dependence("kind", color="a")
     assert [tick.get_text() for tick in ax.get_xticklabels()] == list("uvwxy")
-    title = result.waterfall(position=7, top=2).get_title().replace("−", "-")
+    title = result.waterfall(position=7, top=2).get_title()
     assert f"{model.predict(X[7:8])[0]:.4g}" in title
     assert len(result.plot().patches) == 4
 

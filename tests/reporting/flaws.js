@@ -6,7 +6,7 @@
     const parent = node.parentElement;
     if (!node.data.trim() || !parent.checkVisibility()) continue;
     if (parseFloat(getComputedStyle(parent).fontSize) < 8 * 96 / 72) flaws.push("small: " + node.data);
-    for (const found of node.data.matchAll(/(?<=(?:^|\s)\(?)−?\d[\d,.]*%?(?=$|[\s):])/g)) {
+    for (const found of node.data.matchAll(/(?<=(?:^|\s)\(?)-?\d[\d,.]*%?(?=$|[\s):])/g)) {
       range.setStart(node, found.index);
       range.setEnd(node, found.index + found[0].length);
       const [box, ...more] = range.getClientRects();

@@ -100,7 +100,7 @@ def dots(within, style=""):
 
 
 def numbers(texts):
-    return [float(text.strip("%").replace("−", "-").replace(",", "")) for text in texts]
+    return [float(text.strip("%").replace(",", "")) for text in texts]
 
 
 @pytest.mark.slow

@@ -286,7 +286,7 @@ def test_every_method_answers_on_eight_runs(tmp_path):
         ex.noise_probe()
     assert ex.variance_importance().to_frame()["main"][0] == approx(0.9, abs=0.02)
     page = ex.report(tmp_path / "r.html").read_text()
-    assert "If A is 1 rather than −1" in page and "Nothing is ranked" not in page
+    assert "If A is 1 rather than -1" in page and "Nothing is ranked" not in page
 
 
 @pytest.mark.slow

@@ -241,6 +241,6 @@ def test_the_command_on_an_exported_sheet(tmp_path):
     command = [sys.executable, "-m", "whatmatters", "runs.csv", "--target", "y"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert said.stdout.count("matters") >= 2 and "Collect more" not in said.stdout
-    assert re.search(r"^A +\+(9|10)\.\d+ .* −1 to 1", said.stdout, re.MULTILINE)
+    assert re.search(r"^A +\+(9|10)\.\d+ .* -1 to 1", said.stdout, re.MULTILINE)
     said = subprocess.run([*command, "--json", "--no-report"], cwd=tmp_path, capture_output=True)
     assert json.loads(said.stdout)["targets"]["y"]["anova"][0]["effect"] == approx(10, abs=1)

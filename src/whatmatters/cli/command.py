@@ -13,7 +13,7 @@ import whatmatters as wm
 from whatmatters import progress
 from whatmatters.cli.request import Request
 from whatmatters.io.passwords import holds_password, without_password
-from whatmatters.text import in_command, printable
+from whatmatters.text import RESPELL, in_command, printable
 
 _EXAMPLES = """Examples:
 
@@ -204,7 +204,7 @@ def _run(request: Request, report: Path | None, as_json: bool) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals without Unicode
+        sys.stdout.reconfigure(errors=RESPELL)  # for terminals without Unicode
     typed = sys.argv[1:] if arguments is None else arguments
     # The parser never sees a password, so no message can quote one. Only SOURCE gets it back.
     shown = list(map(_discreet, typed))

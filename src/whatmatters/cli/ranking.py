@@ -104,10 +104,7 @@ def recipe_parts(source: Source) -> Iterator[RenderableType]:
         table.add_row(Text(printable(name, 48)), *(f"{share:.1%}" for share in row))
     table.add_row(
         "its forest's R²",
-        *(
-            Text(f"{f.score:.3f} {f.grade}".replace("-", "−"), COLOURS[f.grade])
-            for f in fits.values()
-        ),
+        *(Text(f"{f.score:.3f} {f.grade}", COLOURS[f.grade]) for f in fits.values()),
     )
     yield Text()
     yield Text("Tunny's measures: shares that sum to 1", "bold")

@@ -105,7 +105,7 @@ def _singles_out(column: pd.Series, rows: Ints, marked: Bools) -> bool:
 def _findings(found: dict[str, pd.Series], target: str) -> Iterator[Finding]:
     def say(name: str) -> str:
         values, count = found[name].value_counts().index, len(found[name])
-        texts = [text.replace("−", "-") for text in value_texts(values[:4])]
+        texts = value_texts(values[:4])
         which = listed(texts, 3, str) if len(values) < 5 else f"values such as {texts[0]}"
         return f"{which} in {quoted(name)} ({count:,} row{'s' * (count > 1)})"
 

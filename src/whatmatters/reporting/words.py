@@ -45,7 +45,7 @@ def fit_sentence(source: Source, fit: Fit | None) -> str:
 def fit_detail(fit: Fit) -> str:
     """The exact score, and where the grades begin."""
     good, fair = (number(cut, 2) for cut in fit.skill.cuts)
-    score = f"{fit.score:.3f}".replace("-", "−")
+    score = f"{fit.score:.3f}"
     return (
         f"The {fit.measure} is {score}: the share of the "
         f"{fit.skill.error} of {fit.skill.rival} that the model removes. "

@@ -85,8 +85,8 @@ class Logarithm(TargetScale):
 
     def describe(self, target: str) -> str:
         if self.sign < 0:
-            return f"−log({number(self.origin)} − {target})"
-        shift = f" {'−' if self.origin > 0 else '+'} {number(abs(self.origin))}"
+            return f"-log({number(self.origin)} - {target})"
+        shift = f" {'-' if self.origin > 0 else '+'} {number(abs(self.origin))}"
         return f"log({target}{shift * bool(self.origin)})"
 
 

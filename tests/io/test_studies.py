@@ -89,7 +89,8 @@ def assert_same(ours, theirs):
         assert {n: row[n] for n in ours.parameters if row[n] == row[n]} == trial.params
         values = trial.values or [math.nan] * len(ours.objectives)
         np.testing.assert_array_equal([row[name] for name in ours.objectives], values)
-        assert met is (max(trial.constraints.values()) <= 0 if trial.constraints else pd.NA)
+        is_judged = trial.constraints or (ours.feasible is not None and row["state"] == "COMPLETE")
+        assert met is (all(x <= 0 for x in trial.constraints.values()) if is_judged else pd.NA)
     for name, merged in ours.distributions.items():
         each = [trial.distributions[name] for trial in trials if name in trial.params]
         if merged.choices is None:

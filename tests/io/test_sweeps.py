@@ -1,5 +1,7 @@
 """Other tools' tables of runs."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,3 +117,69 @@ def test_a_grid_search_with_none_an_unused_parameter_and_a_failure(search, saved
 def test_a_plain_table_with_like_headings_stays_plain(headings):
     with pytest.raises(ValueError, match="is not a study"):
         wm.read_study(pd.DataFrame(RNG.random((12, len(headings))), columns=headings))
+
+
+@pytest.mark.parametrize("page", ["W&B's page", "MLflow's page"])
+@pytest.mark.parametrize(
+    ("settings", "results"),
+    [
+        ("dropout eval_steps learning_rate", "val_loss"),
+        ("alpha eval_steps", "val_loss"),
+        ("alpha focal_loss_gamma lr", "val_loss"),
+        ("aux_loss beta lr", "val_loss"),
+        ("alpha eval_temperature lr", "val_loss"),
+        ("alpha eval_step lr warmup_step", "loss"),
+        ("alpha train_noise", "accuracy grad_norm loss"),
+        ("alpha test_size", "val_loss"),
+        ("alpha beta", "f1 grad_norm loss"),
+        ("learning_rate dropout", "val_loss"),
+        ("alpha zeta", "n_steps sharpness val_loss"),
+    ],
+)
+def test_a_name_alone_does_not_make_a_setting_a_result(page, settings, results):
+    rng, settings, results = np.random.default_rng(1), settings.split(), results.split()
+    record = {k: x for k, x in EXPORTS[page].items() if k not in SETTINGS | RESULTS}
+    own = {n: rng.integers(1, 500, N) if "step" in n else rng.random(N) for n in settings + results}
+    assert wm.read_study(pd.DataFrame(record | own | {"team": IDS})).parameters == settings
+
+
+def test_a_search_is_known_by_its_ranks_and_its_parent_by_its_results():
+    scores = {"mean_test_score": -LOSS, "rank_test_score": LOSS.argsort().argsort() + 1}
+    runs = prefixed("params.", SETTINGS) | prefixed("metrics.", scores | {"std_test_score": RATE})
+    parent = {"metrics.best_cv_score": [-0.2], "params.cv": 5}
+    table = pd.concat(map(pd.DataFrame, [runs, parent])).assign(status="FINISHED")
+    study = wm.read_study(table)
+    assert wm.advise(study).directions == {"mean_test_score": "maximize"}
+    assert study.parameters == list(SETTINGS) and study.endings.iloc[-1] == "parent"
+
+
+def test_a_result_that_few_runs_have_is_no_objective():
+    few = {"metrics.test_loss": np.where(np.arange(N) < 3, LOSS, np.nan)}
+    assert wm.read_study(pd.DataFrame(EXPORTS["MLflow"] | few)).objectives == ["val_loss"]
+
+
+@pytest.mark.parametrize("column", ["params", "hyperparameters", "trial_config"])
+@pytest.mark.parametrize("spell", [dict, str, json.dumps])
+def test_settings_in_one_cell_are_the_parameters(column, spell, tmp_path):
+    given = [{"lr": rate, "net": {"bias": k % 2 > 0}} for k, rate in enumerate(RATE)]
+    log = {"loss": LOSS, column: map(spell, given), "iteration": range(N), "estimators": BATCH}
+    source = pd.DataFrame(log | {"train_time": 1 / RATE})
+    if spell is not dict:
+        source.to_csv(source := tmp_path / "trials.csv", index=False)
+    study = wm.read_study(source)
+    assert (study.parameters, study.objectives) == (["lr", "net.bias"], ["loss"])
+    np.testing.assert_allclose(study.inputs["lr"], RATE)
+    assert list(wm.analyze(source, "loss").features) == study.parameters
+
+
+def test_a_call_in_a_cell_stays_text(tmp_path):
+    cell = f"{{'a': open({str(tmp_path / 'ran')!r}, 'w'), 'b': <function f at 0x1>, 'c': -inf}}"
+    (row,) = wm.read_study(pd.DataFrame({"loss": [1.0], "params": [cell]})).inputs.to_numpy()
+    assert row[0].startswith("open(") and list(row[1:]) == ["<function f at 0x1>", -np.inf]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_in_axs_summary_a_column_that_follows_from_the_settings_is_a_result():
+    record = {"trial_index": range(N), "arm_name": IDS, "trial_status": "COMPLETED"}
+    study = wm.read_study(pd.DataFrame(record | {"loss": LOSS, "size": 2 * LOSS} | SETTINGS))
+    assert (study.parameters, study.objectives) == (list(SETTINGS), ["loss", "size"])

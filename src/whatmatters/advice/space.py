@@ -102,6 +102,9 @@ class Space:
                 declared = study.distributions[name]
                 labels = None if declared.choices is None else column.cat.categories
                 axis = Axis(name, declared, labels)
+            elif name in study.choices:
+                tried = Distribution(choices=study.choices[name])
+                axis = Axis(name, tried, column.cat.categories, is_declared=False)
             else:
                 axis, column = _observed(name, typed(column))
             if column.count():

@@ -33,7 +33,7 @@ class Trials:
     failed: Bools
     pruned: Bools
     feasible: Bools
-    infeasible: Bools  # a trial that recorded no constraints is neither
+    infeasible: Bools
     values: Floats  # (objectives, trials)
     constraints: Floats  # (constraints, trials)
     directions: dict[str, str | None]

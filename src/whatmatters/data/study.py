@@ -29,8 +29,8 @@ class Study(Stored):
         not say, as in a table.
     distributions : each parameter's declared range or choices, widened over any changes midway.
         Empty for a table.
-    feasible : for each trial, whether all its constraints are at most 0, or NA if it recorded
-        none. None for a study without constraints.
+    feasible : for each trial, whether all the constraints that it recorded are at most 0; NA if it
+        recorded none and is not complete. None for a study without constraints.
     constraints : the constraints' values, one row a trial: `constraint_0`, `constraint_NAME`, ...
     attributes : likewise the user attributes that are numbers, and a sweep's other results.
     renamed : the original name of each column that had to make way for another.
@@ -57,10 +57,18 @@ class Study(Stored):
     def inputs(self) -> pd.DataFrame:
         """The parameters for a model: choices are categories, and unused ones are missing."""
         inputs = self.trials[self.parameters].copy()
-        for name, distribution in self.distributions.items():
-            if distribution.choices is not None:
-                inputs[name] = _categories(inputs[name], distribution.choices)
+        for name, choices in self.choices.items():
+            inputs[name] = _categories(inputs[name], choices)
         return inputs
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[Any, ...]]:
+        """The declared choices of each parameter or, in a table, those beside a choice of None."""
+        found = {name: d.choices for name, d in self.distributions.items() if d.choices is not None}
+        for name, column in self.trials[self.parameters].select_dtypes(exclude="number").items():
+            if name not in self.distributions and any(cell is None for cell in column):
+                found[name] = (*pd.Categorical(column).categories.tolist(), None)
+        return found
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -159,8 +167,10 @@ def assemble(
     limited = [place(n, x, "constraint") for n, x in pd.DataFrame(limits, dtype=float).items()]
     others = [place(*column, "attribute") for column in attributes]
     table = pd.DataFrame(columns)
-    met = [all(value <= 0 for value in values.values()) if values else None for values in limits]
-    feasible = pd.Series(met, dtype="boolean")
+    feasible = None
+    if any(limits):  # as in Optuna, a complete trial breaks no constraint that it did not record
+        met = pd.Series([all(x <= 0 for x in one.values()) for one in limits], dtype="boolean")
+        feasible = met.where((table["state"] == "COMPLETE") | np.array(list(map(bool, limits))))
     return Study(
         name=name,
         trials=table[["number", "state", *inputs, *outputs]],
@@ -168,7 +178,7 @@ def assemble(
         objectives=outputs,
         directions=list(directions),
         distributions=dict(zip(inputs, distributions, strict=False)),
-        feasible=feasible if feasible.notna().any() else None,
+        feasible=feasible,
         constraints=table[limited],
         attributes=table[others],
         renamed=renamed,

@@ -59,9 +59,8 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
         selection.drop(penalties(values.where(selection.kept).to_numpy(float), None), "penalty")
     if study.feasible is not None:
         infeasible = ~feasible.fillna(True) & selection.kept
-        if feasible_only or (name == "infeasible" and not is_result):
-            selection.drop(feasible.isna(), "no constraints recorded")
         if feasible_only:
+            selection.drop(feasible.isna(), "no constraints recorded")
             selection.drop(infeasible, "infeasible")
         elif infeasible.any() and name in study.objectives:
             selection.notes.append(

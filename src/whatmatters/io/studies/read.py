@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+import narwhals as nw
 import pandas as pd
 
 from whatmatters.data.study import Study
 from whatmatters.io.passwords import as_url, holds_password, is_address, without_password
+from whatmatters.io.studies.ax import experiment_in, read_ax
 from whatmatters.io.studies.journal import read_journal
 from whatmatters.io.studies.live import is_optuna_study, read_optuna, read_server
-from whatmatters.io.studies.record import pick
+from whatmatters.io.studies.record import decoding, pick
 from whatmatters.io.studies.sqlite import read_sqlite
 from whatmatters.io.studies.tables import study_in
 from whatmatters.text import setting
@@ -30,11 +34,11 @@ def read_study(source: Any, name: str | None = None) -> Study:
 
     Parameters
     ----------
-    source : path, URL, optuna.Study or pandas.DataFrame
-        An Optuna or Tunny journal, a SQLite file of any Optuna version, a table of trials
-        (DesignExplorer, optuna-dashboard, ``trials_dataframe()``, scikit-learn's ``cv_results_``,
-        Ray Tune, MLflow, Weights & Biases), or a database URL. Only a database server needs
-        Optuna. The study may still be running.
+    source : path, URL, optuna.Study or data frame
+        An Optuna or Tunny journal, a SQLite file of any Optuna version, Ax's JSON snapshot, a
+        table of trials (DesignExplorer, optuna-dashboard, ``trials_dataframe()``, scikit-learn's
+        ``cv_results_``, Ray Tune, MLflow, Weights & Biases, Ax, Hyperopt), or a database URL. Only
+        a database server needs Optuna. The study may still be running.
     name : str, optional
         Which study, where the source holds several. The error lists them.
 
@@ -52,6 +56,9 @@ def read_study(source: Any, name: str | None = None) -> Study:
     if name is not None and holds_password(str(name)):
         raise ValueError("name is a database's address. Give that as the source.")
     study: Study | TableFile | None
+    frame = None if isinstance(source, pd.DataFrame) else nw.from_native(source, pass_through=True)
+    if isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        source = (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_pandas()
     if isinstance(source, str | os.PathLike):
         study, what = open_source(source, name), without_password(source)
     elif isinstance(source, pd.DataFrame | dict):
@@ -61,7 +68,7 @@ def read_study(source: Any, name: str | None = None) -> Study:
         pick([study.name], name, what)
     else:
         raise TypeError(
-            "source must be a path, a database URL, an optuna.Study or a pandas table of trials; "
+            "source must be a path, a database URL, an optuna.Study or a table of trials; "
             f"got {type(source).__name__}."
         )
     if not isinstance(study, Study):
@@ -88,6 +95,8 @@ def open_source(
         return read_sqlite(path, head, name)
     if head.lstrip(b"\xef\xbb\xbf").startswith(b"{") and re.search(rb'"op_code"\s*:', head):
         return read_journal(path, name)
+    if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
+        return _from_json(path, name)
     from whatmatters.io.tables import read_table
 
     table = read_table(path, **table_options)
@@ -97,6 +106,21 @@ def open_source(
             f"Leave out {setting('name', '--study')}."
         )
     return study_in(table.frame, path.stem, table.assumed) or table
+
+
+def _from_json(path: Path, name: str | None) -> Study:
+    experiment = None
+    with suppress(ValueError, RecursionError):
+        experiment = experiment_in(json.loads(path.read_bytes()))
+    if experiment is None:
+        raise ValueError(
+            f"{path} is JSON, but neither an Optuna journal nor a whole snapshot from Ax. "
+            "Save the rows as CSV or Parquet."
+        )
+    with decoding(path):
+        study = read_ax(experiment, path.stem)
+    pick([study.name], name, str(path))
+    return study
 
 
 def _head(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 
 from whatmatters.data.study import Study, assemble
 from whatmatters.io.studies.record import USER_CONSTRAINT
-from whatmatters.io.studies.roles import Named, Roles, named, numbers_only
+from whatmatters.io.studies.roles import Named, Roles, as_state, named, numbers_only, with_none
 from whatmatters.io.studies.sweeps import sweep_in
+from whatmatters.text import listed
 
 # The headings of parameters and of objectives; the group is the name.
 _DIALECTS = (
@@ -25,28 +27,43 @@ _CONSTRAINTS = (
     r"(?i)(?:in:attr_|attr_|UserAttribute |system_attrs_)constraints?(?:[_: ](.+))?",
     f"user_attrs_{USER_CONSTRAINT}",
 )
-_STATES = {"FINISHED": "COMPLETE", "TERMINATED": "COMPLETE"}
-_STATES |= dict.fromkeys(["FAILED", "CRASHED", "ERROR"], "FAIL")
 
 
 def study_in(frame: pd.DataFrame, name: str = "trials", assumed: str = "") -> Study | None:
     """The study that a table's headings describe, or None for a plain table."""
     columns = [(str(key).strip(), column) for key, column in frame.reset_index(drop=True).items()]
-    roles = _optimised(columns) or sweep_in(columns)
-    if roles is None:
+    optimised = _optimised(columns)
+    if (roles := optimised or sweep_in(columns)) is None:
         return None
+    study = _assembled(roles, columns, name, assumed)
+    # Tables leave a cell empty for None, as for a parameter that is not in use. But whether one
+    # is in use follows from the others. Optuna's trials may also stop before they ask for it.
+    gaps, is_complete = study.inputs.isna(), study.endings == "complete"
+    unexplained = [n for n in study.conditional if n not in study.conditions]
+    unexplained = [n for n in unexplained if 1 < gaps[n][is_complete].sum() < is_complete.sum()]
+    if not unexplained:
+        return study
+    parameters, has_asked = [], is_complete | (optimised is None)
+    for key, given in zip(study.parameters, roles.parameters, strict=True):
+        parameters += with_none(*given, gaps[key] & has_asked & (key in unexplained))
+    note = f"Empty cells of {listed(unexplained)} were taken for the value None."
+    return _assembled(replace(roles, parameters=parameters), columns, name, assumed, note)
+
+
+def _assembled(roles: Roles, columns: Named, name: str, *notes: str) -> Study:
+    size = len(columns[0][1])
     limits = next(filter(None, (named(columns, pattern) for pattern in _CONSTRAINTS)), [])
     lists = zip(*([(key, _numbers(cell)) for cell in x] for key, x in limits), strict=True)
     return assemble(
         name,
-        np.arange(len(frame)) if roles.number is None else roles.number,
-        ["COMPLETE"] * len(frame) if roles.state is None else roles.state.map(_state),
+        np.arange(size) if roles.number is None else roles.number,
+        ["COMPLETE"] * size if roles.state is None else roles.state.map(as_state),
         roles.parameters,
         roles.objectives,
         directions=[roles.direction] * len(roles.objectives),
         constraints=map(dict, lists),
         attributes=roles.attributes,
-        assumed=" ".join(filter(None, [assumed, roles.assumed])),
+        assumed=" ".join(filter(None, [*notes, roles.assumed])),
     )
 
 
@@ -64,6 +81,9 @@ def _optimised(columns: Named) -> Roles | None:
         parameters, objectives = named(columns, "Param (.+)"), columns[start:first]
     if not parameters or not objectives:
         return None
+    parameters = [
+        (k, x.where(x.notna(), np.nan) if x.dtype == object else x) for k, x in parameters
+    ]
     others = [(k, x) for k, x in columns if not any(re.fullmatch(p, k) for p in _CONSTRAINTS)]
     attributes = [(key, _unlisted(column)) for key, column in named(others, _ATTRIBUTE)]
     number, state = (
@@ -71,11 +91,6 @@ def _optimised(columns: Named) -> Roles | None:
         for pattern in ("([Nn]umber|trial_id)", "([Ss]tate)")
     )
     return Roles(parameters, objectives, numbers_only(attributes), number=number, state=state)
-
-
-def _state(cell: Any) -> str:
-    state = str(cell).strip().upper().removeprefix("TRIALSTATE.")
-    return _STATES.get(state, state)
 
 
 def _unlisted(column: pd.Series) -> pd.Series:

@@ -128,3 +128,20 @@ def test_without_a_feasible_trial_the_advice_leads_to_feasibility():
     found = result.to_frame().set_index("parameter")
     assert holds(found, "a", 0.97, within=0.5) and holds(found, "b", 1, within=0.5)
     assert result.best.empty and "No trial is feasible" in repr(result)
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_trial_that_recorded_no_constraint_is_feasible_as_in_optuna(as_table):
+    def objective(trial, x, inert):
+        if x > 0.6:
+            trial.set_constraint("limit", x - 0.6)
+        return (x - 0.9) ** 2
+
+    study = run(objective, "x inert", 40)
+    source = study.trials_dataframe() if as_table else study
+    result = wm.advise(source, direction="minimize")
+    assert result.best["number"].tolist() == [study.best_trial.number]
+    assert 0.3 < result.space["x"].low < 0.6 and result.space["x"].high < 0.8
+    n_feasible = sum(not trial.constraints for trial in study.trials)
+    assert wm.analyze(source, feasible_only=True).fit.n_rows == n_feasible
+    assert wm.analyze(source, "infeasible").fit.n_rows == 40

@@ -94,9 +94,12 @@ def _constraints(trials: Trials, rng: np.random.Generator) -> tuple[list[Respons
     broken = (trials.constraints[:, trials.complete] > 0).sum(axis=1)
     for y in trials.constraints[np.argsort(-broken, kind="stable")[: np.count_nonzero(broken)]]:
         known = trials.complete & ~np.isnan(y) & ~penalties(y, None)
-        # Where one side has a single value, it does not tell how near the limit a trial was.
+        # Where one side has a single value, or went unrecorded, it does not tell how near the
+        # limit a trial was.
         sides = y[known & (y > 0)], y[known & (y <= 0)]
-        if len(models) == _MAX_CONSTRAINTS or any(len(x) > 1 and not np.ptp(x) for x in sides):
+        is_flat = any(len(x) > 1 and not np.ptp(x) for x in sides)
+        is_unrecorded = not len(sides[1]) and np.isnan(y[trials.complete]).any()
+        if len(models) == _MAX_CONSTRAINTS or is_flat or is_unrecorded:
             known[:] = False
         else:
             rows = _sample(trials, known, rng)

@@ -82,7 +82,7 @@ def _same(one: Study, other: Study) -> bool:
 
 def _try_advice(study: Study) -> Advice | None:
     try:
-        return advise(study)
+        return advise(study, direction=dict.fromkeys(study.objectives))  # known or not
     except (TooFewRows, Unavailable):
         return None
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from whatmatters.statistics.skill import BRIER_SKILL, R_SQUARED, Skill
+from whatmatters.stored import Stored
+from whatmatters.text import writable
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Stored):
     """The model against a guess that ignores the features, on the rows that judge it.
 
     Attributes
@@ -42,7 +44,8 @@ class Fit:
         return self.skill.name
 
     def __str__(self) -> str:
-        return f"{self.grade} fit ({self.measure} {self.score:.3f} on {self.n_rows:,} rows)"
+        measure = writable(self.measure)
+        return f"{self.grade} fit ({measure} {self.score:.3f} on {self.n_rows:,} rows)"
 
     def __repr__(self) -> str:
         dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())

@@ -74,6 +74,4 @@ def test_the_next_space_is_valid_lies_within_the_old_and_holds_the_best(seed):
                 row = rows.loc[name]
                 assert value in row["choices"] if row["choices"] else row.low <= value <= row.high
     assert all(reason.endswith(".") for reason in rows["reason"]) and repr(advice)
-    table = wm.read_study(study.trials_dataframe())
-    either_way = wm.advise(table, direction=dict.fromkeys(table.objectives))
-    assert len(either_way.distributions()) == len(old)
+    assert len(wm.advise(study.trials_dataframe()).distributions()) == len(old)

@@ -29,9 +29,7 @@ def test_scales_steps_and_direction_come_from_the_table(name, sign):
 
 
 def test_without_a_direction_only_the_inert_is_decided():
-    with pytest.raises(ValueError, match=r"minimise or maximise 'y'\. Pass direction="):
-        wm.advise(table("out:y"))
-    result = wm.advise(table("out:y"), direction={"y": None})
+    result = wm.advise(table("out:y"))
     assert list(result.to_frame()["action"]) == ["keep", "keep", "freeze"]
     assert list(result.best["y"]) == list(table("y")["y"].agg(["min", "max"]))
     assert holds(advice(table("out:y", -1), direction="maximize"), "rate", 1e-3, within=0.01)
@@ -51,7 +49,7 @@ def test_an_optimisers_trend_gives_the_direction(sign, tmp_path):
 def test_a_grids_trend_does_not():
     x, y = np.mgrid[:8, :8].reshape(2, -1)
     grid = pd.DataFrame({"in:x": x, "in:y": y, "out:z": 5 * x + y})
-    assert wm.advise(grid, direction={"z": None}).directions == {"z": None}
+    assert wm.advise(grid).directions == {"z": None}
 
 
 def test_mistakes_are_named():
@@ -74,7 +72,7 @@ def test_the_advice_is_repeatable_and_leaves_the_table_alone():
 
 
 def test_the_users_text_stays_text():
-    result = wm.advise(table("out:loss").rename(columns={"in:rate": "in:<i>$\\rate$\x1b"})[:8])
+    result = wm.advise(table("out:y").rename(columns={"in:rate": "in:<i>$\\rate$\x1b"})[:8])
     assert "\x1b" not in repr(result) and "<i>" not in result._repr_html_()
     ax = result.plot()
     ax.figure.canvas.draw()

@@ -16,7 +16,6 @@ from whatmatters.advice.trials import Directions, read_trials
 from whatmatters.engines.blas import one_blas_thread
 from whatmatters.io.studies import read_study
 from whatmatters.results.advice import Advice
-from whatmatters.text import listed
 
 
 def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -> Advice:
@@ -30,9 +29,8 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
     study : Study, or whatever `read_study` takes
     direction : str, list or dict, optional
         ``"minimize"`` or ``"maximize"``, for all objectives or for each. A dict by name also
-        chooses the objectives, and may name a user attribute. A table of trials needs this
-        where neither its trend nor the objective's name tells. ``{"y": None}`` then gives the
-        advice that holds either way.
+        chooses the objectives, and may name a user attribute. A table of trials needs this only
+        where neither its trend nor the objective's name tells.
     random_state : int
         Seeds the draws of plausible objectives.
 
@@ -52,11 +50,6 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
     """
     study, rng = read_study(study), np.random.default_rng(random_state)
     trials = read_trials(study, direction, rng)
-    if direction is None and (unknown := [n for n, way in trials.directions.items() if not way]):
-        raise ValueError(
-            f"Nothing says whether to minimise or maximise {listed(unknown)}. Pass "
-            'direction="minimize" or "maximize", or a dict that names each objective to advise on.'
-        )
     with one_blas_thread:
         evidence = gather(trials, rng)
         optima = plausible_optima(trials, evidence, rng)

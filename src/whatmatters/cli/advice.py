@@ -26,10 +26,8 @@ def advice_on(data: Any, request: Request) -> Advice | None:
         if request.directions:
             raise ValueError("--direction is for a study, and this is a plain table. Leave it out.")
         return None
-    # The ranking needs no direction, so where none is known a note asks for it.
-    direction = _direction(request.directions) or dict.fromkeys(data.objectives)
     try:
-        return advise(data, direction=direction, random_state=request.seed)
+        return advise(data, direction=_direction(request.directions), random_state=request.seed)
     except (TooFewRows, Unavailable):
         return None
 

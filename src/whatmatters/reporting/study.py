@@ -83,7 +83,7 @@ def _same(one: Study, other: Study) -> bool:
 
 def _try_advice(study: Study) -> Advice | None:
     try:
-        return advise(study, direction=dict.fromkeys(study.objectives))  # known or not
+        return advise(study)
     except (TooFewRows, Unavailable):
         return None
 

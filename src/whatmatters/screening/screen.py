@@ -115,7 +115,7 @@ def _shorten(selection: Selection) -> None:
     """Whole numbers so long that floats would lose their differences count from the least."""
     values = selection.target[selection.kept]
     if values.dtype.kind in "iu" and share_digits(least := values.min(), values.max()):
-        selection.target, selection.name = selection.target - least, f"{selection.name} − {least}"
+        selection.target, selection.name = selection.target - least, f"{selection.name} - {least}"
 
 
 def _dependence(

@@ -42,7 +42,17 @@ HOMES = {
 _GONE = (
     *("plots.axis", "data.files", "data.files.read"),
     *("data.studies", "data.studies.distribution", "data.studies.study"),
+    *("preparation", "dependence"),
 )
+# A comparison in format 2 holds whole explanations, and so names these private classes too.
+_MOVED = {
+    "dependence.noise": "statistics.noise",
+    "preparation.selection": "screening.selection",
+    "sources.cross.drift": "screening.series",
+    "sources.dependent": "sources.surrogate",
+    "surrogate.scale": "statistics.scales",
+}
+_RENAMED = {"DependentSource": "SurrogateSource"}
 
 
 def class_of(kind: str) -> Any:
@@ -63,7 +73,7 @@ class _GoneModules:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         package, _, module = name.partition(".")
-        if package == "whatmatters" and module in _GONE:
+        if package == "whatmatters" and (module in _GONE or module in _MOVED):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -71,7 +81,12 @@ class _GoneModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = old_name
+        moved = _MOVED.get(module.__name__.partition(".")[2])
+
+        def find(name: str) -> Any:
+            return getattr(import_module(f"whatmatters.{moved}"), _RENAMED.get(name, name))
+
+        vars(module)["__getattr__"] = find if moved else old_name
 
 
 def open_old_pickles() -> None:

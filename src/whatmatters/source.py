@@ -78,7 +78,7 @@ class Source(ABC):
     train: Sample | None = None  # other rows, on which the one model was fitted
     loss: Any = None  # the yardstick where a call names none; None takes the usual one
     dummies: Dummies | None = None  # the user's columns that count as one feature
-    dependence: Dependence = field(default_factory=Dependence)
+    dependence: Dependence = Dependence()  # noqa: RUF009  # it is frozen
     study: Study | None = None  # the declared space and directions, where there are any
     roster: Roster = None  # type: ignore[assignment]  # by default that of `data`
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason

@@ -164,3 +164,16 @@ def test_a_later_format_is_refused():
     assert wm.restore(version, data).n_rows == 7
     with pytest.raises(ValueError, match="Upgrade whatmatters"):
         wm.restore(version + 1, data)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", ["series", "small and skewed", "steps"])
+def test_a_comparison_that_holds_whole_explanations_still_answers(name):
+    every = pickle.loads(gzip.decompress((FOLDER / "format2_comparisons.pickle.gz").read_bytes()))
+    data, table, curves = every[name]
+    result = pickle.loads(data)
+    assert shown(result) == table and "other" in result.report().html
+    expected = pd.read_csv(io.StringIO(curves))["effect"]
+    np.testing.assert_allclose(
+        result.partial_dependence("a", grid=3).to_frame()["effect"], expected
+    )

@@ -85,13 +85,14 @@ class Boosting(Surrogate):
                 own = fold == k
                 blocks[j][own] = _level_means(places[~own], truth[:, ~own], size)[places[own]]
         # Ties between splits go to the first input, so the table's own order must not decide that.
-        known = self.problem.columns if self.problem.columns is not None else ()
-        self.columns = known if len(known) == len(blocks) else np.arange(len(blocks))
-        self.source = np.repeat(self.columns, [blocks[j].shape[1] for j in self.columns])
+        order = self.problem.ordered(len(blocks))
+        self.source = np.repeat(order, [blocks[j].shape[1] for j in order])
         return self._beside(blocks)
 
     def _beside(self, blocks: list[Floats]) -> Floats:
-        return np.ascontiguousarray(np.concatenate([blocks[j] for j in self.columns], axis=1))
+        return np.ascontiguousarray(
+            np.concatenate([blocks[j] for j in self.problem.ordered(len(blocks))], axis=1)
+        )
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """What the trees split on, (rows, inputs)."""

@@ -36,6 +36,11 @@ class Problem:
     scale: TargetScale | None = field(default=None, kw_only=True)
     noise: Noise | None = field(default=None, kw_only=True)
 
+    def ordered(self, n_columns: int) -> Ints:
+        """`columns`, unless a refit has added or removed some."""
+        is_known = self.columns is not None and len(self.columns) == n_columns
+        return np.asarray(self.columns) if is_known else np.arange(n_columns)
+
     def target_values(self, y: Floats, scaled: bool = True) -> Floats:
         """What the outputs should be, (outputs, rows)."""
         if (classes := self.target.classes) is not None:

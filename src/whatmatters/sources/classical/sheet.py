@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,10 @@ class Sheet:
     screening: Screening
     rows: Sample  # the factors alone, and the target without the blocks' differences
     analysis: Analysis
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a comparison that was stored in format 2, a selection holds the scale."""
+        vars(self).update({"screening": state.pop("selection", None)} | state)
 
     @cached_property
     def truth(self) -> Floats:

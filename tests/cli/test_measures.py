@@ -177,6 +177,12 @@ def test_an_unclear_feature_whose_interval_is_clear_of_0_gets_the_reason(run, as
     table = pd.DataFrame(ask("wide.csv", "-t", "y")["y"]["importance"])
     out = run("wide.csv", "-t", "y", "--no-report").out
     assert re.findall(r"^(x\d+) ", out, re.M) == list(table.nlargest(60, "importance")["feature"])
+    assert table["low"].gt(0).equals(table["verdict"] == "matters")
+
+    rows = rows.iloc[:80, :20]  # few enough for least squares, whose intervals are each its own
+    rows.assign(y=rows @ 0.85 ** np.arange(20) + rng.normal(size=80)).to_csv("few.csv", index=False)
+    table = pd.DataFrame(ask("few.csv", "-t", "y")["y"]["importance"])
+    out = run("few.csv", "-t", "y", "--no-report").out
     doubted = table.query("verdict == 'unclear' and low > 0")["feature"]
     reasons = "".join(re.findall("^.*excludes 0, but.*$", out, re.M))
     assert len(doubted) and all(f"'{name}'" in reasons for name in doubted)

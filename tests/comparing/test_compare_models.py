@@ -69,7 +69,7 @@ def test_a_paired_interval_is_that_of_the_rows_own_differences():
     plain = of_rises(in_both_roles[None], np.arange(11), 0, 1, np.ones(1, bool))
     models = {slope: wm.explain(line(slope, 1, 0), few, truth) for slope in (2, 1.5)}
     found = difference(wm.compare_models(models))[["difference", "low", "high"]]
-    assert found.tolist() == pytest.approx([mean, *np.ravel(Estimate.of(plain, True).interval())])
+    assert found.tolist() == pytest.approx([mean, *np.ravel(Estimate.of(plain).interval())])
 
 
 def test_pairing_shows_a_difference_that_the_own_intervals_hide():

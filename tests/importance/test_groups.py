@@ -46,7 +46,8 @@ def test_mixed_types_are_grouped_across_gaps(rng):
             "other": other,
             "band": pd.qcut(size, 4, list("dbca")).astype(str),
             "day": pd.Timestamp("2020") - pd.to_timedelta(size, "D"),
-            "gappy": np.where(rng.random(600) < 0.7, np.nan, size),
+            "gappy": np.where(rng.random(600) < 0.2, np.nan, size),
+            "sparse": np.where(rng.random(600) < 0.7, np.nan, size),  # which stands in too seldom
             "constant": 1,
             "empty": np.nan,
             "lists": [[k] for k in range(600)],

@@ -19,7 +19,7 @@ from whatmatters.importance.permutation import shuffles
 from whatmatters.sklearn import permutation_importance as drop_in
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.moments import paired
-from whatmatters.statistics.verdicts import Doubt, Estimate, holm, judge
+from whatmatters.statistics.verdicts import Estimate, holm, of_model
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))
@@ -71,7 +71,7 @@ def test_a_metric_is_scikit_learns_on_each_shift(loss):
 def test_the_standard_error_counts_each_row_as_recipient_and_donor(weight, cluster):
     part = wm.explain(model, X, Y, sample_weight=weight, cluster=cluster)._source.folds[0]
     loss = as_loss(None, part.engine.predictor, part.data)
-    found = Estimate.of(shuffles.Shuffle(loss, [[1]], 5).measure([part], None), False)
+    found = Estimate.of(shuffles.Shuffle(loss, [[1]], 5).measure([part], None))
     w = np.ones(400) if weight is None else weight
     mixed = [np.c_[X[:, 0], np.roll(X[:, 1], -shift), X[:, 2:]] for shift in range(1, 6)]
     rises = np.array([(model(x) - Y) ** 2 - (model(X) - Y) ** 2 for x in mixed])
@@ -141,9 +141,9 @@ def test_with_no_skew_and_light_tails_the_interval_is_students():
     loss = as_loss("absolute_error", part.engine.predictor, part.data)
     rises = np.linspace(1, 3, 30)
     moments = paired(loss, np.zeros((1, 30)), None, None, np.zeros((1, 30)), rises[None, None])
-    found = judge(moments, cross_fitted=False)
+    found = of_model(moments)
     expected = stats.ttest_1samp(rises, 0).confidence_interval()
-    assert (found["low"][0], found["high"][0]) == pytest.approx(tuple(expected))
+    assert (found.low[0], found.high[0]) == pytest.approx(tuple(expected))
 
 
 def test_copies_of_a_row_in_one_cluster_add_no_certainty():
@@ -167,16 +167,12 @@ def folds(function, y):
     return wm.Explanation(whole.with_models(whole.engine, parts, origin=origin))
 
 
-def test_across_folds_an_effect_must_clear_a_floor():
+def test_across_folds_a_slight_but_certain_effect_matters_as_it_does_for_one_model():
     def slight(x):
         return x[:, 0] + 0.05 * x[:, 1]
 
-    assert table(wm.explain(slight, X, slight(X)))["verdict"]["x1"] == "matters"
-    assert table(folds(slight, slight(X)))["verdict"].tolist()[:2] == ["matters", "negligible"]
-
-
-def test_across_folds_nothing_matters_to_a_model_worse_than_a_constant():
-    assert "matters" not in table(folds(lambda x: model(x) + 10, Y))["verdict"].tolist()
+    for ex in wm.explain(slight, X, slight(X)), folds(slight, slight(X)):
+        assert table(ex)["verdict"].tolist()[:2] == ["matters", "matters"]
 
 
 def test_conditional_importance_discounts_what_another_feature_repeats():
@@ -312,10 +308,3 @@ def test_pieces_on_threads_change_no_digit(options, monkeypatch):
     )
     assert one["importance"].max() > 0
     assert one.equals(five)
-
-
-def test_the_rows_error_and_the_models_add_up_as_independent_errors_of_the_root():
-    mean, high = np.array([4.0, 0.0, -2.0]), np.array([25.0, 1.0, -1.0])
-    assert not Doubt().beyond(mean, high).any()
-    widened = high + Doubt(margin=2.0, missed=0.5).beyond(mean, high)
-    assert widened == pytest.approx([(2 + np.hypot(3, 4)) ** 2 + 2, 1, -1])

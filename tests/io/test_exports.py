@@ -73,8 +73,8 @@ def test_axs_snapshot_declares_what_its_summary_leaves_open(table):
     np.testing.assert_allclose(
         snapshot.constraints["constraint_size"], summary.results["size"] - 60
     )
-    with pytest.raises(ValueError, match="minimise or maximise"):
-        wm.advise(summary)
+    advice = wm.advise(summary)
+    assert advice.directions["hartmann"] is None and "direction=" in repr(advice)
 
 
 def test_axs_older_client(table):

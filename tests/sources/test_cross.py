@@ -403,6 +403,8 @@ def series(seed, n_rows=400):
 @pytest.mark.parametrize("seed", range(3))
 def test_by_default_unrelated_random_walks_do_not_matter(seed, loss):
     found = table(wm.cross_explain(Ridge(), *series(seed), loss=loss))
+    assert found.query("verdict == 'matters'").index.tolist() == ["driver"]
+    found = table(wm.cross_explain(Ridge(), *series(seed), loss=loss, time="rows"))
     assert found.query("verdict == 'matters' or low > 0").index.tolist() == ["driver"]
 
 

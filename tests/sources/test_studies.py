@@ -156,7 +156,7 @@ def test_intervals_of_shares_hold_after_an_optimiser():
     held = [
         sobol.measure(function, "TPE", 100, seed)["coverage"]
         for function in (sobol.ishigami, sobol.product, sobol.friedman)
-        for seed in range(2)
+        for seed in range(4)
     ]
     assert np.mean(held) >= 0.85
 

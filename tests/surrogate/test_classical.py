@@ -85,7 +85,7 @@ def test_curvature_at_the_centre_is_pinned_on_no_factor():
     assert mattering(data) == {"A"}
 
 
-def test_p_values_and_intervals_are_those_of_the_t_test():
+def test_p_values_and_intervals_rest_on_the_t_test():
     data = with_y(scattered(20), "2 * A + 0.5 * B")
     columns = np.column_stack([np.ones(20), data[list("ABCD")]])
     slopes, (squares,), *_ = np.linalg.lstsq(columns, data["y"])
@@ -93,8 +93,27 @@ def test_p_values_and_intervals_are_those_of_the_t_test():
     found, slopes = ranking(data).sort_index(), abs(slopes[1:])
     assert found["p_value"].tolist() == approx(2 * stats.t.sf(slopes / errors, 15))
     margins, scale = stats.t.isf(0.025, 15) * errors, 2 * data[list("ABCD")].var()
-    assert found["low"].tolist() == approx(list(scale * np.maximum(slopes - margins, 0) ** 2))
-    assert found["high"].tolist() == approx(list(scale * (slopes + margins) ** 2))
+    # Those are the ends for these very settings, which are themselves a sample.
+    low, high = scale * np.maximum(slopes - margins, 0) ** 2, scale * (slopes + margins) ** 2
+    assert (found["low"] > 0).equals(low > 0) and found["low"].between(0.8 * low, low).all()
+    assert found["high"].between(high * (1 - 1e-9), 1.2 * high).all()
+
+
+def test_a_plans_interval_is_the_exact_one():
+    data = with_y(pd.concat([cube(3)] * 2, ignore_index=True), "2 * A")
+    slopes, (squares,), *_ = np.linalg.lstsq(np.c_[np.ones(16), data[list("ABC")]], data["y"])
+    margin = stats.t.isf(0.025, 12) * np.sqrt(squares / 12 / 16) / data["A"].std(ddof=0)
+    ends = 2 * data["A"].var() * (slopes[1] + np.array([-margin, margin])) ** 2
+    assert ranking(data).loc["A", ["low", "high"]].tolist() == approx(list(ends))
+
+
+def test_ten_exact_runs_do_not_pin_down_a_share():
+    held = []
+    for seed in range(40):
+        data = pd.DataFrame(np.random.default_rng(seed).random((10, 2)), columns=["A", "B"])
+        found = ranking(data.assign(y=3 * data["A"] + data["B"])).loc["A"]
+        held.append(found["low"] <= 2 * 9 / 12 <= found["high"])
+    assert np.mean(held) >= 0.9
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "r2"])

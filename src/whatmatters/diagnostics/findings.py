@@ -76,8 +76,11 @@ def findings(source: Source) -> Findings:
         *(usual for usual in (*low_fit, *_few_rows(source)) if usual.kind not in told),
         *_memorised(source, bool(leak), changed),
     ]
+    found += [
+        f for f in _correlated(source, bool(leak)) if has_skill(source) or f.severity == "high"
+    ]
     if has_skill(source):
-        found += [*_correlated(source, bool(leak)), *_switched(source), *_interactions(source)]
+        found += [*_switched(source), *_interactions(source)]
         # A plan was laid out to say what happens between its runs.
         found += () if source.origin.complete_design else extrapolation(source)
     found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))

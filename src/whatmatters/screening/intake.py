@@ -39,6 +39,8 @@ def take_in(
         selection.labels = data.index
     selection.wanted, selection.task = features, task or selection.task
     is_independent, cluster = cluster is False, None if cluster is False else cluster
+    if not len(selection.kept):
+        return selection
     rows = as_table(data if isinstance(data, pd.DataFrame) else selection.kept[:, None])
     if isinstance(cluster, str):
         selection.cluster_column = match_name(cluster, list(selection.columns))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -90,6 +91,23 @@ class Look:
         self.numbers = np.array([numbers for numbers, _ in columns])
         self.kinds = [kind for _, kind in columns]
         self.y = y[self.rows]
+
+    def scrambled(self) -> Look:
+        """The same rows in a random order that only their values decide, and not their units."""
+        other, numbers = copy(self), self.numbers.copy()
+        levels = [k for k, kind in enumerate(self.kinds) if kind == "level"]
+        for k in levels:  # whose numbers depend on the order, and whose counts do not
+            codes = np.nan_to_num(numbers[k] + 1).astype(np.intp)
+            numbers[k] = np.bincount(codes)[codes]
+        sums = standardised(numbers).sum(axis=0) + np.abs(standardised(self.truth)[0])
+        order = np.argsort(sums * len(sums) % 1)
+        other.rows, other.numbers, other.y = self.rows[order], self.numbers[:, order], self.y[order]
+        other.truth = self.truth[:, order]
+        for k in levels:
+            codes = pd.factorize(other.numbers[k])[0]
+            other.numbers[k] = np.where(codes < 0, np.nan, codes)
+        other.sorted = np.sort(other.numbers, axis=1) if levels else self.sorted
+        return other
 
     def whole(self, k: int) -> Floats:
         """A column on all the rows."""

@@ -18,7 +18,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.screening.look import Look, is_evenly_spaced, standardised
 from whatmatters.statistics.noise import SerialNoise, places_in_runs, unit_means
 
-_BLOCKS, _LONGEST_BLOCK = 20, 20_000
+_BLOCKS, _SHORTEST_BLOCK, _LONGEST_BLOCK = 20, 3, 20_000
 _SLIGHT = 0.1  # a correlation between neighbours that hardly changes a standard error
 _SEARCHED = 3  # columns tried as the time, and as what parts its sequences
 _SHORTEST = 4  # rows of a sequence, or of a group of a sorted table, on average
@@ -55,20 +55,20 @@ class Order(NamedTuple):
         """The places of some rows in this order, and the sequence at each step."""
         keys = [key[rows] for key in (self.time, self.sequence) if key is not None]
         if self.time is not None and len(np.unique(keys[0] + 1j * keys[-1])) < len(rows):
-            keys.insert(0, _scrambled(look, rows))
+            keys = [*_scrambled(look, rows), *keys]
         order = np.lexsort(keys) if keys else np.arange(len(rows))
         if self.sequence is None:
             return order, np.zeros(len(rows), np.intp)
         return order, np.cumsum(np.append(False, np.diff(keys[-1][order]) > 0))
 
 
-def _scrambled(look: Look, rows: Ints) -> Floats:
+def _scrambled(look: Look, rows: Ints) -> list[Floats]:
     """An order for the rows of one date that says nothing, and is the same however they stood."""
     numbers = [k for k in look.features if look.kinds[k] == "number"]
     finest = [k for k in numbers if look.n_values[k] == look.n_values[numbers].max()]
-    ranks = [np.unique_inverse(look.whole(k)[rows])[1] for k in finest]
-    both = np.sum(ranks, axis=0) * len(rows) + np.unique_inverse(look.whole_y[rows])[1]
-    return pd.util.hash_array(both).astype(float)
+    ranks = sum((np.unique_inverse(look.whole(k)[rows])[1] for k in finest), 0 * rows)
+    keys = np.unique_inverse(np.abs(look.whole_y - look.whole_y.mean())[rows])[1], ranks
+    return [pd.util.hash_array(key).astype(float) for key in keys]
 
 
 def dated_series(look: Look, unit: Ints | None = None) -> Series | None:
@@ -116,7 +116,12 @@ def in_sequences(look: Look, order: Order, unit: Ints | None) -> Order:
     few = [k for k in np.argsort(look.n_values) if 1 < look.n_values[k] <= n_rows / _SHORTEST]
     for k in () if is_key(0 * time) else few:
         if is_key(look.numbers[k]):
-            return order._replace(sequence=look.whole(k), within=look.names[k])
+            other = look.whole(k)
+            orders = [order._replace(sequence=other, within=look.names[k])]
+            if look.kinds[k] == "number":  # which may be a finer time, as an hour is
+                major, minor = (np.unique_inverse(key)[1] for key in (order.time, other))
+                orders.append(order._replace(time=major + minor / (minor.max() + 1)))
+            return _smoothest(look, orders)
     return order
 
 
@@ -231,12 +236,29 @@ def as_series(look: Look, order: Order, keys: list[int] | None = None) -> Series
     noise = SerialNoise.of(look.errors(look.features, rows, look.truth, first), run)
 
     rows, sequence = order.of(look, np.arange(len(look.table)))
-    length = max(3, min(len(rows) // _BLOCKS, _LONGEST_BLOCK))
-    sizes = np.bincount(sequence)[sequence]
-    block = places_in_runs(sequence) * np.maximum((sizes + length // 2) // length, 1) // sizes
-    block = np.cumsum(np.append(False, (np.diff(sequence) != 0) | (np.diff(block) != 0)))
+    block = _blocks(order, rows, sequence)
     step, names = np.argsort(rows), [look.names[k] for k in drifting]
-    steady = frozenset(look.names[k] for k in look.features).difference(names)
+    steady = frozenset(look.names[k] for k in look.features).difference([*names, order.within])
     return Series(
         step, sequence[step], block[step], noise, order.time_name, order.within, (*names,), steady
     )
+
+
+def _blocks(order: Order, rows: Ints, sequence: Ints) -> Ints:
+    """Stretches of time that cut across the sequences, which may share their shocks.
+
+    Sequences that are too short for that are each cut on their own. If a feature tells them apart,
+    every fold must be able to learn of each.
+    """
+    places, sizes = places_in_runs(sequence), np.bincount(sequence)[sequence]
+    count = max(_BLOCKS, len(rows) // _LONGEST_BLOCK)
+    if order.sequence is None or sizes.max() >= _SHORTEST_BLOCK * _BLOCKS:
+        if order.sequence is not None and order.time is not None:
+            places = np.unique_inverse(order.time[rows])[1]
+        return (
+            places * min(count, max(2, (places.max() + 1) // _SHORTEST_BLOCK)) // (places.max() + 1)
+        )
+    each = np.rint(sizes / max(_SHORTEST_BLOCK, len(rows) / count)).clip(1).astype(int)
+    each = each if order.within is None else np.maximum(each, sizes // _SHORTEST_BLOCK).clip(2)
+    block = places * each // sizes
+    return np.cumsum(np.append(False, (np.diff(sequence) != 0) | (np.diff(block) != 0)))

@@ -22,6 +22,7 @@ from whatmatters.statistics.noise import unit_means
 MIN_UNITS = 8
 _CHANCE = 0.001  # of taking independent rows for units
 _LEAST_SHARE = 0.04  # of the errors' variance; under it, holding units out costs more than it buys
+_LEVELS = 32  # of a trait whose levels are each allowed for
 _SEARCHED, _PAIRS = 12, 400  # columns tried, and pairs of rows compared for each
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -36,8 +37,13 @@ class Units(NamedTuple):
 
 def find_units(look: Look) -> Units | None:
     """Those whose rows have most in common."""
-    found = []
-    for keys in _candidates(look):
+    n_ties = len(look.rows) - look.n_values - np.isnan(look.numbers).sum(axis=1)
+    repeats = n_ties >= max(10, 0.05 * len(look.rows) ** 2 / len(look.table))
+    columns = np.flatnonzero(repeats & (look.n_values >= MIN_UNITS))
+    if not len(columns):
+        return None
+    found, look = [], look.scrambled()
+    for keys in _candidates(look, columns):
         unit = _joined(look.numbers[keys])
         traits, sizes = fixed_within(look, unit), np.bincount(unit)
         is_label = len(keys) == 1 and _is_label(look, keys[0])
@@ -58,28 +64,39 @@ def find_units(look: Look) -> Units | None:
 
 def shared(look: Look, unit: Ints, traits: list[int], key: int | None = None) -> float:
     """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
-    sizes, n_within = np.bincount(unit), len(unit) - unit.max() - 1
-    varying = look.leading(k for k in look.features if k not in traits)
-    errors = look.errors(varying, np.arange(len(unit)), look.truth)
+    # A row that stands alone says nothing of this, and may be noisier than the others.
+    if len(rows := np.flatnonzero(np.bincount(unit)[unit] > 1)) < 2:
+        return 0.0
+    _, first, unit, sizes = np.unique(unit[rows], True, True, True)
+    varying, n_within = (
+        look.leading(k for k in look.features if k not in traits),
+        len(rows) - len(sizes),
+    )
+    errors = look.errors(varying, rows, look.truth)
     means = unit_means(errors, unit, sizes)[0]
-    within = np.square(errors[0] - means[unit]).sum() / max(n_within, 1)
-    numbers = [k for k in traits if look.kinds[k] != "level"]
-    values = unit_means(standardised(look.numbers[numbers]), unit, sizes)
-    lines = values[np.argsort(-np.abs(values * sizes @ means))[: len(sizes) // 3]]
+    within = np.square(errors[0] - means[unit]).sum() / n_within
+    values = look.numbers[:, rows[first]]  # one for each unit
+    terms = [np.zeros((0, len(sizes)))]
+    for k in traits:
+        if look.kinds[k] != "level":
+            terms.append(values[k, None])
+        elif look.n_values[k] <= min(len(sizes) / 3, _LEVELS):
+            terms.append(1.0 * (values[k] == look.values(k)[:, None]))
+    lines = standardised(np.vstack(terms))
+    lines = lines[np.argsort(-np.abs(lines * sizes @ means))[: len(sizes) // 3]]
     design = (np.vstack([np.ones(len(sizes)), lines]) * np.sqrt(sizes)).T
     weights, _, rank, _ = np.linalg.lstsq(design, means * np.sqrt(sizes))
+    if rank >= len(sizes):
+        return 0.0
     left = means - design @ weights / np.sqrt(sizes)
-    between = sizes @ left**2 / max(len(sizes) - rank, 1)
-    if key in numbers:
+    between = sizes @ left**2 / (len(sizes) - rank)
+    if key in traits and look.kinds[key] != "level":
         # Differences between neighbouring values cancel a smooth effect (von Neumann 1941).
-        order = np.argsort(values[numbers.index(key)])
+        order = np.argsort(values[key])
         spread = 1 / sizes[order[1:]] + 1 / sizes[order[:-1]]
         rough = np.mean(np.diff(left[order]) ** 2 / spread) * len(sizes) / (len(sizes) - rank)
         between = min(between, rough) if rough > between / 2 else 0
-    if (
-        not n_within
-        or not fdtrc(len(sizes) - rank, n_within, between / (within or 1e-300)) < _CHANCE
-    ):
+    if not fdtrc(len(sizes) - rank, n_within, between / (within or 1e-300)) < _CHANCE:
         return 0.0
     common = (between - within) / sizes.mean()
     return float(common / (common + within))
@@ -102,23 +119,18 @@ def _equal(one: Floats, other: Floats) -> Bools:
     return (one == other) | ((one != one) & (other != other))
 
 
-def _candidates(look: Look) -> Iterator[list[int]]:
+def _candidates(look: Look, columns: Ints) -> Iterator[list[int]]:
     """Columns whose values together may tell the units apart."""
-    n_rows, ties = len(look.rows), look.sorted[:, 1:] == look.sorted[:, :-1]
-    n_ties = np.count_nonzero(ties, axis=1)
-    enough = (look.n_values >= MIN_UNITS) & (n_ties >= max(10, 0.05 * n_rows**2 / len(look.table)))
-    numbers, rng = look.numbers[look.features], np.random.default_rng(0)
-    shuffled = rng.permutation(n_rows)
-    for k in [k for k in np.argsort(-look.n_values, kind="stable").tolist() if enough[k]][
-        :_SEARCHED
-    ]:
-        sizes = np.diff(np.flatnonzero(np.r_[True, ~ties[k], True]))
+    n_rows, numbers = len(look.rows), look.numbers[look.features]
+    for k in columns[np.argsort(-look.n_values[columns], kind="stable")][:_SEARCHED].tolist():
+        ties = look.sorted[k, 1:] == look.sorted[k, :-1]
+        sizes = np.diff(np.flatnonzero(np.r_[True, ~ties, True]))
         if sizes.max() > n_rows / 3 or look.is_time(k):  # a usual value, such as 0, is no unit
             continue
-        order = shuffled[np.argsort(look.numbers[k, shuffled])]
-        pairs = np.flatnonzero(ties[k])[:: 1 + n_ties[k] // _PAIRS]
+        order = np.argsort(look.numbers[k], kind="stable")
+        pairs = np.flatnonzero(ties)[:: 1 + ties.sum() // _PAIRS]
         one, other = numbers[:, order[pairs]], numbers[:, order[pairs + 1]]
-        strangers = numbers[:, rng.integers(n_rows, size=len(pairs))]
+        strangers = numbers[:, : len(pairs)]
         agree, chance = (_equal(one, second).mean(axis=1) for second in (other, strangers))
         # Cohen's kappa, where so much agreement would be no accident.
         kappa = np.where(chance ** len(pairs) < _CHANCE, agree - chance, 0) / (1 - chance + 1e-9)

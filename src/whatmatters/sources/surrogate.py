@@ -107,7 +107,7 @@ def surrogate_source(screening: Screening, n_threads: int, seed: int) -> Surroga
         row_order = np.argsort(dependence.series.step)
     sample = rows.take(row_order)
     if dependence.are_blocks:
-        fold = pd.factorize(sample.cluster)[0] % N_FOLDS
+        fold = np.asarray(sample.cluster) % N_FOLDS
     else:
         ordered = numbers[:, row_order], score[row_order]
         sample, fold = split(sample, *ordered, is_classifier, seed, screening.is_independent)

@@ -190,7 +190,7 @@ def _evidence(own: Moments, slopes: Floats, test: Test, missed: Floats) -> Evide
     importance = np.where(test.size > 0, np.maximum(importance, test.size), importance)
     is_used = (test.slope_error > 0) & (size > 0)
     of_noise = np.where(is_used, test.slope_error * np.sqrt(size + ~is_used), test.error)
-    of_rows = np.sqrt(np.abs(importance)) * estimate.error / np.where(size > 0, 2 * size, np.inf)
+    of_rows = estimate.error / np.where(size > 0, 2 * size, np.inf) * np.sqrt(np.abs(importance))
     of_noise, of_rows = (
         stdtrit(freedom, 1 - LEVEL / 2) * error
         for freedom, error in [(test.freedom, of_noise), (estimate.freedom, of_rows)]

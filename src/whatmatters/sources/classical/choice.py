@@ -19,6 +19,7 @@ from whatmatters.sources.classical.source import ExactTests, LeastSquares
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.statistics.verdicts import ESTABLISHED
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
+from whatmatters.surrogate.classical.model import EXACT
 from whatmatters.surrogate.classical.terms import order
 
 SMALL = 100  # rows; from here on, only a complete design gets the classical tests
@@ -26,8 +27,8 @@ _SMALL_STUDY = 30  # trials; beyond, an optimiser has crowded them where a quadr
 _MIN_UNPLANNED, _MIN_DF = 8, 3
 _CONTEST_ROWS, _COARSE_CONTEST_ROWS = 12, 30
 # The flexible surrogate's held-out error, as a part of that of least squares, under which it takes
-# over the model, and the tests too. Its tests need the larger lead, since they are the blunter.
-_BETTER, _FAR_BETTER = 0.8, 0.5
+# over the tests as well as the model.
+_FAR_BETTER = 0.5
 _ANOVA_CELLS = 2e7  # rows x candidate terms
 _ORIGIN = Origin(
     "least squares, fitted to these data for this report",
@@ -74,7 +75,8 @@ def _best(sheet: Sheet, n_threads: int, seed: int) -> Source:
     bent = len(quadratic.chosen) < len(analysis.model.chosen) and not analysis.design.planned
     findings = tuple(aliased(analysis))
     source.findings += findings
-    if not error < (quadratic.held_out_error if bent else _BETTER * analysis.held_out_error):
+    lead = np.exp(-2 / np.sqrt(len(analysis.design)))  # by which so many runs could err
+    if not error < (quadratic.held_out_error if bent else lead * analysis.held_out_error):
         return source
     flexible = source.flexible
     flexible.origin = replace(flexible.origin, complete_design=origin.complete_design)
@@ -96,7 +98,7 @@ def _flexible_error(source: ExactTests) -> float:
     if len(design) < (_CONTEST_ROWS if fine else _COARSE_CONTEST_ROWS):
         return np.inf
     assert source.flexible.fit is not None
-    return (1 - source.flexible.fit.score) * source.sheet.analysis.variance
+    return max(1 - source.flexible.fit.score, EXACT) * source.sheet.analysis.variance
 
 
 @anova.register(SurrogateSource)

@@ -87,7 +87,7 @@ def importance(
         if size and not model.terms.design.planned:
             least, most = _on_other_runs(model, change, size, least, most)
         rise, high = _rises(model, change, losses, [size, most])
-        low = rise * least / size if size else 0
+        low = rise * (least / size) if size else 0
         rises.append([rise, min(low, rise), max(high, rise)])
         small.append(most < NEGLIGIBLE * saved)
     rise, low, high = np.transpose(rises)
@@ -104,7 +104,9 @@ def _on_other_runs(
     own = np.bincount(change.runs, change.weights * np.square(change.columns @ model.coefficients))
     # A run that is swapped also gives its values to the others, which doubles its influence.
     roles = 2 if len(change.runs) > n_runs else 1
-    margin = stdtrit(n_runs - 1, 1 - LEVEL / 2) * roles * own.std(ddof=1) / own.mean() / n_runs**0.5
+    margin = (
+        stdtrit(n_runs - 1, 1 - LEVEL / 2) * roles * (own / own.mean()).std(ddof=1) / n_runs**0.5
+    )
     down = np.hypot(np.log(size / least), margin) if least > 0 else np.inf
     root = np.sqrt(size)
     return size * np.exp(-down), (root + np.hypot(most**0.5 - root, root * margin / 2)) ** 2

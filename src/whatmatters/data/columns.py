@@ -78,6 +78,11 @@ def common_codes(column: pd.Series, most: int = 32, rare: int = 3) -> Ints:
     return np.where(counts[common].sum() < 0.15 * counts.sum(), -1, renamed[codes])
 
 
+def ranks_of(numbers: Floats) -> Ints:
+    """Each value's place among the distinct ones. Missing values share the last."""
+    return np.unique(numbers, return_inverse=True)[1]
+
+
 def quantiles(codes: Ints) -> Floats:
     """Mid-ranks between 0 and 1; a missing value gets 0.5, their mean."""
     counts = np.bincount(codes + 1)[1:]

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.columns import ranks_of
 from whatmatters.screening.look import Look, is_evenly_spaced, standardised
 from whatmatters.statistics.noise import SerialNoise, places_in_runs, unit_means
 
@@ -66,8 +67,8 @@ def _scrambled(look: Look, rows: Ints) -> list[Floats]:
     """An order for the rows of one date that says nothing, and is the same however they stood."""
     numbers = [k for k in look.features if look.kinds[k] == "number"]
     finest = [k for k in numbers if look.n_values[k] == look.n_values[numbers].max()]
-    ranks = sum((np.unique_inverse(look.whole(k)[rows])[1] for k in finest), 0 * rows)
-    keys = np.unique_inverse(np.abs(look.whole_y - look.whole_y.mean())[rows])[1], ranks
+    ranks = sum((ranks_of(look.whole(k)[rows]) for k in finest), 0 * rows)
+    keys = ranks_of(np.abs(look.whole_y - look.whole_y.mean())[rows]), ranks
     return [pd.util.hash_array(key).astype(float) for key in keys]
 
 
@@ -119,7 +120,7 @@ def in_sequences(look: Look, order: Order, unit: Ints | None) -> Order:
             other = look.whole(k)
             orders = [order._replace(sequence=other, within=look.names[k])]
             if look.kinds[k] == "number":  # which may be a finer time, as an hour is
-                major, minor = (np.unique_inverse(key)[1] for key in (order.time, other))
+                major, minor = (ranks_of(key) for key in (order.time, other))
                 orders.append(order._replace(time=major + minor / (minor.max() + 1)))
             return _smoothest(look, orders)
     return order
@@ -254,7 +255,7 @@ def _blocks(order: Order, rows: Ints, sequence: Ints) -> Ints:
     count = max(_BLOCKS, len(rows) // _LONGEST_BLOCK)
     if order.sequence is None or sizes.max() >= _SHORTEST_BLOCK * _BLOCKS:
         if order.sequence is not None and order.time is not None:
-            places = np.unique_inverse(order.time[rows])[1]
+            places = ranks_of(order.time[rows])
         return (
             places * min(count, max(2, (places.max() + 1) // _SHORTEST_BLOCK)) // (places.max() + 1)
         )

@@ -15,7 +15,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.special import chdtri, fdtrc, stdtr
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.columns import quantiles
+from whatmatters.data.columns import quantiles, ranks_of
 from whatmatters.statistics.smoother import Filter
 
 _LINE, _CURVE, _MODEL = 0.6, 0.2, 0.2  # their parts of the level; a line has the most
@@ -71,7 +71,7 @@ class Regression:
             np.arange(n_rows) if own is None else np.unique_inverse(own)[1]
             for own in (cluster, unit)
         )
-        ranks = np.array([np.unique_inverse(column)[1] for column in numbers])
+        ranks = np.array([ranks_of(column) for column in numbers])
         first = np.unique(self.unit, return_index=True)[1][self.unit]
         self.is_trait = (ranks == ranks[:, first]).all(axis=1) & (unit is not None)
         self.twins = _twins(ranks, nominal)

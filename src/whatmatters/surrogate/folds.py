@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
+from whatmatters.data.columns import ranks_of
 from whatmatters.data.sample import Sample
 from whatmatters.text import option
 
@@ -34,9 +35,9 @@ def own_order(numbers: Floats, score: Floats) -> tuple[Ints, Ints]:
     A column is known by the rows that its ranks stand in, and a row by its ranks in the columns
     (Weisfeiler and Leman 1968). The target only breaks the ties that this leaves.
     """
-    ranks = [_hashed(np.unique_inverse(column)[1]) for column in numbers]
+    ranks = [_hashed(ranks_of(column)) for column in numbers]
     rows, keys = np.zeros(len(score), np.uint64), []
-    for more in 0, 0, np.unique_inverse(score.round(9))[1]:
+    for more in 0, 0, ranks_of(score.round(9)):
         columns = np.array([_hashed(own + _hashed(rows + np.uint64(more))).sum() for own in ranks])
         rows = reduce(np.add, map(_hashed, map(np.add, ranks, columns)))
         keys.append((rows + _hashed(np.broadcast_to(more, len(rows))), columns))

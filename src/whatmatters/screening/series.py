@@ -83,6 +83,10 @@ def dated_series(look: Look, unit: Ints | None = None) -> Series | None:
             # Many things share a year, such as that of their making, without being a series.
             if order.sequence is None and (look.kinds[k] != "date" or unit is not None):
                 continue
+        # A short series cannot show that its errors drift, so a regular one need not.
+        is_regular = look.n_values[k] == len(look.rows) and is_evenly_spaced(look.values(k))
+        if is_regular and set(_drifting(look, *order.of(look, look.rows), [])) - {k}:
+            return as_series(look, order)
         if found := _if_alike(look, order, 0.001):
             return found
     return None

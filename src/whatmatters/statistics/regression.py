@@ -18,7 +18,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import quantiles, ranks_of
 from whatmatters.statistics.smoother import Filter
 
-_LINE, _CURVE, _MODEL = 0.6, 0.2, 0.2  # their parts of the level; a line has the most
+_LINE, _CURVE, _MODEL = 0.7, 0.2, 0.1  # their parts of the level; a line has the most
 _KNOTS, _LEVELS, _CLASSES = 5, 100, 6  # at most
 _ROWS_A_KNOT = 10
 _MAX_WIDTH = 800
@@ -29,6 +29,7 @@ class Test(NamedTuple):
     """Numbers for one group of features, or arrays for several."""
 
     p_value: Any
+    p_additive: Any  # without the evidence of the model's effect
     size: Any  # the mean square that the group is shown to add
     error: Any  # the standard error of that size's root
     freedom: Any
@@ -159,7 +160,14 @@ class Regression:
                 freedom, slope_error = sums.freedom, np.sqrt(sums.chance) / length
         n_rows = y.shape[1]
         error = np.sqrt(usual.chance / n_rows)
-        return Test(min([1, *p_values]), size / n_rows, error, freedom, slope_error)
+        return Test(
+            min([1, *p_values]),
+            min([1, *p_values[: len(tried)]]),
+            size / n_rows,
+            error,
+            freedom,
+            slope_error,
+        )
 
 
 class _Robust(NamedTuple):

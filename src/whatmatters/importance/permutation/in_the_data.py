@@ -69,16 +69,16 @@ def in_the_data(source: Source, shuffle: Shuffle) -> dict[str, Array]:
         evidence = _evidence(moments, slopes, test, missed)
         return judge(evidence, moments, cross_fitted=True, is_about_data=True)
 
-    dependence = source.dependence.of(held.rows)
+    # A model can use a drifting feature as a clock, to tell when the others' effects changed.
+    dependence, drifts = source.dependence.of(held.rows), [may_drift(source, g) for g in groups]
     slopes, test = _tested(held, groups, dependence)
-    if dependence.suspected is None:
-        found = reading(own, slopes, test)
-    else:
+    serial_slopes, serial = slopes, test
+    if dependence.suspected is not None:
         serial_slopes, serial = _tested(held, groups, as_series(dependence), by_blocks=False)
-        drifts = [may_drift(source, group) for group in groups]
-        serial = serial._replace(p_value=np.where(drifts, serial.p_value, test.p_value))
-        usual = reading(as_independent(source, own), slopes, test)
-        found = under_both(usual, reading(own, serial_slopes, serial))
+    serial = serial._replace(p_value=np.where(drifts, serial.p_additive, test.p_value))
+    found = reading(own, serial_slopes, serial)
+    if dependence.suspected is not None:
+        found = under_both(reading(as_independent(source, own), slopes, test), found)
     spread = (own.repeats / np.where(own.mean > 0, own.mean, np.inf)[:, None]).std(axis=1)
     found["std"] = spread * np.abs(found["importance"])
     for name in ("importance", "low", "high", "std"):
@@ -156,10 +156,7 @@ def _divergence(own: Floats, other: Floats) -> Floats:
 def _tested(
     held: HeldOutPredictions, groups: Groups, dependence: Dependence, by_blocks: bool = True
 ) -> tuple[Floats, Test]:
-    """For each group, the target's slope on its effect, and its test in the unit of the loss.
-
-    Unless a series was held out `by_blocks`, each row's neighbours have given its effects away.
-    """
+    """For each group, the target's slope on its effect, and its test in the unit of the loss."""
     ranks = np.argsort(held.predicted[0], kind="stable")
     rows = tested_rows(held.rows, dependence, np.r_[ranks[:_EXTREMES], ranks[-_EXTREMES:]])
     dependence, unit = dependence.take(rows), np.ptp(held.truth)  # lest a square overflow
@@ -174,7 +171,7 @@ def _tested(
     for group, whole in zip(groups, held.effects(rows, groups), strict=True):
         change = regression.centred(effect := whole / unit) * is_within
         slopes.append(1 + np.vdot(change, errors) / (np.vdot(change, change) or np.inf))
-        tests.append(regression.test(group, effect if by_blocks else None, predicted - effect))
+        tests.append(regression.test(group, effect, predicted - effect))
     test = Test(*np.transpose(tests))
     # A shuffle costs twice what an effect explains, and the log loss weighs that by the noise.
     noise = np.square(held.truth - held.predicted).sum(axis=0).mean()

@@ -237,8 +237,9 @@ def as_series(look: Look, order: Order, keys: list[int] | None = None) -> Series
     # target itself, and only what the features explain of its changes is taken from it.
     gaps = np.append(False, np.abs(np.diff(look.rows[rows])) > 1) & (len(rows) < len(look.table))
     run = sequence + np.cumsum(gaps & (order.time is None and order.sequence is None))
-    first = SerialNoise.of(look.truth[:, rows], run).on(run)
-    noise = SerialNoise.of(look.errors(look.features, rows, look.truth, first), run)
+    noise, features = SerialNoise.of(look.truth[:, rows], run), look.leading(look.features)
+    for _ in range(4):  # Cochrane and Orcutt (1949)
+        noise = SerialNoise.of(look.errors(features, rows, look.truth, noise.on(run)), run)
 
     rows, sequence = order.of(look, np.arange(len(look.table)))
     block = _blocks(order, rows, sequence)

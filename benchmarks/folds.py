@@ -119,7 +119,9 @@ def folds(family, n_rows, learner, split, n_draws):
     for seed in range(n_draws):
         X, y = draw(family, n_rows, seed, estimator)
         loss = "brier" if is_classifier(estimator) else None
-        ex = wm.cross_explain(estimator, X, y, cv=cv, feature_names=NAMES, loss=loss, n_jobs=1)
+        order = None if family in ("independent", "sorted", "units") else "rows"
+        options = {"cv": cv, "feature_names": NAMES, "loss": loss, "time": order, "n_jobs": 1}
+        ex = wm.cross_explain(estimator, X, y, **options)
         table = ex.permutation_importance().to_frame().set_index("feature").loc[NAMES]
         held, called = (
             (table["low"] <= true) & (true <= table["high"]),
@@ -134,9 +136,13 @@ def folds(family, n_rows, learner, split, n_draws):
                 "band": band["low"].le(curve).mul(band["high"].ge(curve)).mean(),
                 "false calls": called[INERT].any(),
                 "power": called[REAL].mean(),
+                "width": (table["high"] - table["low"])["bent"],
+                "error": (table["importance"]["bent"] - true[1]) ** 2,
             }
         )
-    return pd.DataFrame(lines).mean()
+    found = pd.DataFrame(lines).mean()
+    found["width"] /= 2 * 1.96 * np.sqrt(found.pop("error"))  # over what the error requires
+    return found
 
 
 def differences(family, first, second, way, n_draws, n_rows=400):

@@ -100,8 +100,9 @@ def of_learner(moments: Moments, variance: ModelVariance) -> Evidence:
     judging, training = estimate.error, np.abs(mean) * variance.error
     error = np.sqrt(judging**2 + training**2 + 2 * training * np.minimum(training, judging))
     root = np.sqrt(np.maximum(mean, error / 2))
-    margin = stdtrit(estimate.freedom, 1 - LEVEL / 2) * error / np.where(root > 0, 2 * root, 1)
-    low, high = around_root(mean, margin)
+    margin = stdtrit(estimate.freedom, 1 - LEVEL / 2) * error
+    # The union of the intervals that are symmetric about the importance, and about its root.
+    low, high = mean - margin, around_root(mean, margin / np.where(root > 0, 2 * root, 1))[1]
     # Where an effect is all noise, each pair of folds counts twice, as trainer and as judge.
     test = replace(estimate, error=judging * np.sqrt(1 + variance.noise))
     p_value, unseen = test.p_value(1), _unseen(moments, estimate)

@@ -44,11 +44,18 @@ def table_source(screening: Screening, n_threads: int, seed: int, small_seed: in
     seed = small_seed if n_rows < SMALL else seed
     fewest, most = (MIN_RUNS, MAX_RUNS) if study is None else (MIN_ROWS, _SMALL_STUDY - 1)
     if fewest <= n_rows <= most and not (study and study.conditional):
-        sheet = read_sheet(screening, must_be_complete=n_rows >= SMALL)
+        sheet = read_sheet(screening, _suits)
         if sheet is not None and _serves(sheet.analysis):
             return _best(sheet, n_threads, seed)
     screening.need_rows()
     return surrogate_source(screening, n_threads, seed)
+
+
+def _suits(design: Design) -> bool:
+    """Without a plan, terms for over half of the runs leave too little to test any by."""
+    if len(design.runs) >= SMALL:
+        return design.complete
+    return design.planned or len(design) < _SMALL_STUDY or 2 * len(design.factors) <= len(design)
 
 
 def _serves(analysis: Analysis) -> bool:
@@ -116,7 +123,7 @@ def _anova(source: SurrogateSource) -> Anova:
             "Use partial_dependence(), or pass cluster=False."
         )
     n_rows, n_features = len(source.data), len(source.features)
-    if n_rows * n_features * (100 + n_features / 2) > _ANOVA_CELLS:
+    if (n_rows + n_features) * n_features * 100 > _ANOVA_CELLS:
         raise Unavailable(
             f"{n_rows:,} rows of {n_features:,} features are too many for the analysis of "
             "variance. Use partial_dependence(), or analyze fewer of either."

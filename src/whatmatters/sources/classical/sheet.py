@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -57,7 +58,7 @@ class Sheet:
         return replace(self.screening, rows=self.rows, dependence=dependence)
 
 
-def read_sheet(screening: Screening, must_be_complete: bool) -> Sheet | None:
+def read_sheet(screening: Screening, suits: Callable[[Design], bool]) -> Sheet | None:
     """None for classes, series, clusters without a plan, or undetermined main effects."""
     rows, notes = screening.rows, list(screening.notes)
     if screening.target.classes is not None or screening.dependence.series is not None:
@@ -69,8 +70,8 @@ def read_sheet(screening: Screening, must_be_complete: bool) -> Sheet | None:
     labels = [pd.factorize(frame[name])[0] for name, why in found.items() if why == "block"]
     labels += [] if rows.cluster is None else [rows.cluster]
     blocks = settings(np.array(labels, float)) if labels else None
-    if must_be_complete and not _design(factors.table.native, None, None, screening.study).complete:
-        return None  # before the search for terms, whose cost grows with the square of the columns
+    if not suits(_design(factors.table.native, factors.target, blocks, screening.study)):
+        return None
     try:
         analysis = analyse(factors, blocks, screening.study, screening.scale)
     except Unestimable:

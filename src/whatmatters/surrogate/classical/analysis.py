@@ -13,7 +13,7 @@ from whatmatters.surrogate.classical.evidence import Evidence
 from whatmatters.surrogate.classical.model import Model
 from whatmatters.surrogate.classical.planned import as_planned
 from whatmatters.surrogate.classical.search import extend, weigh, with_sparse_terms
-from whatmatters.surrogate.classical.terms import Terms, factors_in, order
+from whatmatters.surrogate.classical.terms import ROUNDED, Terms, factors_in, order
 
 # A term that is left out wrongly bends a curve, while one that is let in wrongly only adds noise.
 _FOR_CURVES = 0.1
@@ -95,6 +95,10 @@ class Analysis:
 
 def _main_effects(terms: Terms) -> tuple[Model, dict[int, int]]:
     """Every first-order term, and for a factor that only repeats an earlier one, which that is."""
+    columns = np.hstack([terms.design.baseline, *(terms[term] for term in terms.first_order)])
+    sizes = np.linalg.svdvals(columns / np.linalg.norm(columns, axis=0).clip(1e-300))
+    if len(columns) >= columns.shape[1] and sizes[-1] ** 2 > ROUNDED:  # none repeats the others
+        return Model(terms, terms.first_order), {}
     model, twins = Model(terms, []), {}
     for term in terms.first_order:
         width = terms[term].shape[1]

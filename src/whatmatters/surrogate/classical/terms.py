@@ -16,8 +16,9 @@ from whatmatters.surrogate.classical.design import MAX_LEVELS, Design
 from whatmatters.surrogate.classical.factors import Factor
 
 TINY = 1e-6  # the share of a column's sum of squares under which nothing is left of it
-_ROUNDED = 1e-4  # the same, for telling aliases: a composite design's 1.414 is not quite √2
+ROUNDED = 1e-4  # the same, for telling aliases: a composite design's 1.414 is not quite √2
 _THIRD_ORDER = 120  # products of three factors; with more, only cubes are tried
+_PAIRED = 20  # factors, whose pairs would otherwise grow with the square of their number
 _WIDEST = 100  # columns of one term
 _STEP_RUNS = 3  # on each side of a step
 _POWERS = ("", "", "²", "³")
@@ -114,11 +115,24 @@ class Terms:
             found += [(Part(j, "levels"),)] * (len(factor.values) <= min(MAX_LEVELS, n_runs / 3))
         return found
 
+    @cached_property
+    def _paired(self) -> Sequence[int]:
+        """The factors that may interact: of many unplanned ones, those that tell most alone."""
+        factors, y = self.design.factors, self.design.y - self.design.y.mean()
+        if self.design.planned or len(factors) <= _PAIRED:
+            return range(len(factors))
+        mains = [
+            span(_centred(f.coded(x))) for f, x in zip(factors, self.design.numbers, strict=True)
+        ]
+        tells = [np.square(y / np.ptp(y) @ main).sum() / max(main.shape[1], 1) for main in mains]
+        return np.sort(np.argsort(tells)[-_PAIRED:]).tolist()
+
     def _products(self, degree: int, mixed: bool = True) -> Iterator[Term]:
-        factors, every = self.design.factors, range(len(self.design.factors))
+        factors, every = self.design.factors, self._paired
         highest = [1 if factor.nominal else len(factor.values) - 1 for factor in factors]
         widths = [len(factor.values) - 1 if factor.nominal else 1 for factor in factors]
-        sets = combinations_with_replacement(every, degree) if mixed else ([j] * 3 for j in every)
+        sets = [*combinations_with_replacement(every, degree)] if mixed else []
+        sets += [(j,) * degree for j in range(len(factors)) if not (mixed and j in every)]
         for powers in map(Counter, sets):
             fits = prod(widths[j] for j in powers) < min(len(self.design), _WIDEST)
             if fits and all(power <= highest[j] for j, power in powers.items()):
@@ -147,7 +161,7 @@ def span(columns: Floats) -> Floats:
 
 def inside(columns: Floats, basis: Floats) -> Bools:
     """Which columns the orthonormal `basis` spans."""
-    return np.square(basis.T @ columns).sum(axis=0) >= (1 - _ROUNDED) * np.square(columns).sum(
+    return np.square(basis.T @ columns).sum(axis=0) >= (1 - ROUNDED) * np.square(columns).sum(
         axis=0
     )
 

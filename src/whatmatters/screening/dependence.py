@@ -16,15 +16,9 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import beside
 from whatmatters.results.findings import Finding
 from whatmatters.screening.look import Look, coded
+from whatmatters.screening.order import Order, in_sequences
 from whatmatters.screening.repeats import find_repeats
-from whatmatters.screening.series import (
-    Order,
-    Series,
-    as_series,
-    dated_series,
-    in_sequences,
-    suspected_series,
-)
+from whatmatters.screening.series import Series, as_series, dated_series, suspected_series
 from whatmatters.screening.units import Units, find_units, fixed_within, shared
 from whatmatters.statistics.noise import Noise, SharedNoise
 from whatmatters.text import listed, option, percent, quoted
@@ -123,31 +117,28 @@ def find_dependence(
 
 
 def _found(look: Look, declared: Declared, seeks: bool) -> Dependence:
-    cluster, units = declared.cluster, None
-    if seeks and (units := find_units(look) or find_repeats(look)):
-        cluster = units.cluster
-    series = None
-    if declared.time is not None:
-        order = in_sequences(look, declared.time, declared.cluster)
-        if units and order.time is not None and len(np.unique(order.time)) < len(order.time):
-            order = in_sequences(look, declared.time, cluster)
-        series = as_series(look, order)
+    units = (find_units(look) or find_repeats(look)) if seeks else None
+    cluster, series = declared.cluster if units is None else units.cluster, None
+    if (order := declared.time) is not None and declared.cluster is not None:
+        series = as_series(look, order._replace(sequence=1.0 * declared.cluster))
+    elif order is not None:
+        has_ties = order.time is not None and len(np.unique(order.time)) < len(order.time)
+        series = as_series(look, in_sequences(look, order, cluster if has_ties else None))
     elif seeks:
-        series = (dated_series(look, cluster) if units else None) or dated_series(look)
-    is_panel = series is not None and cluster is not None and _are_sequences(series, cluster)
-    if series is not None and (cluster is None or (units and not is_panel)):
-        told = () if declared.time else (_finding(_of_series(series), series.drifting),)
+        series = (units and dated_series(look, cluster)) or dated_series(look)
+    # Units that are no sequences of the series, such as its months, give way to it.
+    if series is not None and (cluster is None or not _are_sequences(series, cluster)):
+        told = () if order else (_finding(_of_series(series), series.drifting),)
         return Dependence(series.block, series.noise, series, findings=told)
+    if units is not None:
+        noise = None if units.are_copies else SharedNoise(units.share)
+        told = (_finding(_of_units(units), units.traits),)
+        return Dependence(cluster, noise, series, label=units.label, findings=told)
     if cluster is None:
-        return Dependence(suspected=suspected_series(look) if seeks else None)
-    if units is None:
-        unit = pd.factorize(cluster[look.rows])[0]
-        share = shared(look, unit, fixed_within(look, unit))
-        noise = SharedNoise(share) if share else None
-        return Dependence(cluster, noise, series)
-    told = (_finding(_of_units(units), units.traits),)
-    noise = None if units.are_copies else SharedNoise(units.share)
-    return Dependence(cluster, noise, series, label=units.label, findings=told)
+        return Dependence(suspected=suspected_series(look))
+    unit = pd.factorize(cluster[look.rows])[0]
+    share = shared(look, unit, fixed_within(look, unit))
+    return Dependence(cluster, SharedNoise(share) if share else None, series)
 
 
 def _are_sequences(series: Series, cluster: Ints) -> bool:

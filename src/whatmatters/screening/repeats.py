@@ -18,13 +18,8 @@ _APART = 4  # times as far to the next row as to the last repeat
 def find_repeats(look: Look) -> Units | None:
     fine = [k for k in look.features if look.kinds[k] == "number" and look.n_values[k] >= 30]
     fine = [k for k in fine if not look.is_time(k)][:_COLUMNS]
-    if (
-        len(fine) < 2
-        or len(look.table) > _MAX_ROWS
-        or (cluster := _by_distance(look, fine)) is None
-    ):
-        return None
-    if not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
+    cluster = _by_distance(look, fine) if fine[1:] and len(look.table) <= _MAX_ROWS else None
+    if cluster is None or not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
         return None
     share = shared(look, pd.factorize(cluster[look.rows])[0], look.features)
     return Units(cluster, share, None, (), True) if share > 0.7 else None

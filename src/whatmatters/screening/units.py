@@ -43,7 +43,7 @@ def find_units(look: Look) -> Units | None:
     if not len(columns):
         return None
     found, look = [], look.scrambled()
-    for keys in _candidates(look, columns):
+    for keys in {frozenset(keys): keys for keys in [*_candidates(look, columns)][::-1]}.values():
         unit = _joined(look.numbers[keys])
         traits, sizes = fixed_within(look, unit), np.bincount(unit)
         is_label = len(keys) == 1 and _is_label(look, keys[0])
@@ -68,15 +68,12 @@ def shared(look: Look, unit: Ints, traits: list[int], key: int | None = None) ->
     if len(rows := np.flatnonzero(np.bincount(unit)[unit] > 1)) < 2:
         return 0.0
     _, first, unit, sizes = np.unique(unit[rows], True, True, True)
-    varying, n_within = (
-        look.leading(k for k in look.features if k not in traits),
-        len(rows) - len(sizes),
-    )
-    errors = look.errors(varying, rows, look.truth)
+    varying = look.leading(k for k in look.features if k not in traits)
+    errors, n_within = look.errors(varying, rows, look.truth), len(rows) - len(sizes)
     means = unit_means(errors, unit, sizes)[0]
     within = np.square(errors[0] - means[unit]).sum() / n_within
     values = look.numbers[:, rows[first]]  # one for each unit
-    terms = [np.zeros((0, len(sizes)))]
+    terms: list[Floats] = [np.zeros((0, len(sizes)))]
     for k in traits:
         if look.kinds[k] != "level":
             terms.append(values[k, None])

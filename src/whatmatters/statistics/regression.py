@@ -19,6 +19,8 @@ from whatmatters.data.columns import quantiles, ranks_of
 from whatmatters.statistics.smoother import Filter
 
 _LINE, _CURVE, _MODEL = 0.7, 0.2, 0.1  # their parts of the level; a line has the most
+# What a term is: a line or a level, a bend, a power that follows the tails, or a flag for gaps.
+_LEVEL, _BEND, _TAIL, _GAP = range(4)
 _KNOTS, _LEVELS, _CLASSES = 5, 100, 6  # at most
 _ROWS_A_KNOT = 10
 _MAX_WIDTH = 800
@@ -81,7 +83,7 @@ class Regression:
         is_fine = (ranks.max(axis=1) > 2) & [j not in nominal for j in range(len(ranks))]
         counts = np.where(self.is_trait, self.unit.max() + 1, n_rows)
         among = np.where(self.is_trait, np.sum(is_fine & self.is_trait), is_fine.sum()).clip(1)
-        knots = (np.minimum(counts // _ROWS_A_KNOT, _MAX_WIDTH // 2) // among - 1).clip(0, _KNOTS)
+        knots = (np.minimum(counts // _ROWS_A_KNOT, _MAX_WIDTH // 2) // among - 2).clip(0, _KNOTS)
         terms = [_terms(numbers[j], ranks[j], j in nominal, knots[j]) for j in range(len(ranks))]
         self.owner = np.repeat(np.arange(len(terms)), [len(own) for own, _ in terms])
         self.role = np.concatenate([role for _, role in terms])
@@ -105,11 +107,11 @@ class Regression:
         """The terms of the additive model. Of those that repeat each other, the weakest go."""
         n_rows, n_features = self.design.shape[1], len(self.twins)
         chi2 = n_rows * np.square(self.design @ _unit_length(self.truth[self.commonest]).T)
-        chi2 = np.bincount(self.owner, chi2.mean(axis=1) * (self.role == 0), n_features)
+        chi2 = np.bincount(self.owner, chi2.mean(axis=1) * (self.role == _LEVEL), n_features)
         order = np.lexsort((-chi2.round(6)[self.owner], self.role))
         if len(order) > (room := min(n_rows // 2, _MAX_WIDTH)):
             # To keep the luckiest of many would make them look real (Freedman 1983).
-            widths = np.bincount(self.owner, self.role == 0, n_features).clip(1)
+            widths = np.bincount(self.owner, self.role == _LEVEL, n_features).clip(1)
             order = order[(chi2 > chdtri(widths, 0.05 / n_features))[self.owner[order]]][:room]
         return order[np.diag(_root(self.design[order])) ** 2 > _NOTHING]
 
@@ -135,9 +137,9 @@ class Regression:
             n_units, n_terms = self.unit.max() + 1, self.is_trait[self.owner[self.kept]].sum()
             robust = _Robust(self.unit, max(1, n_units - n_terms - 1) / n_units, left)
 
-        is_kept, is_line = np.isin(np.arange(len(own)), self.kept), own & (self.role == 0)
-        curve = _orthonormal(np.vstack([spared, apart(self.design[own & ~is_kept])]))
-        line = _orthonormal(self.design[is_line] @ curve.T) @ curve
+        is_line = own & (self.role == _LEVEL)
+        terms = apart(self.design[is_tested := own & (self.role != _TAIL)])
+        line, curve = _orthonormal(terms[is_line[is_tested]]), _orthonormal(terms)
         shapes = [(_LINE, line), (_CURVE, curve)] if len(line) < len(curve) else []
         tried = [
             (part, robust.of_terms(terms, y[self.commonest]))
@@ -209,32 +211,33 @@ class _Robust(NamedTuple):
         total = covariance.trace()
         df = 1 / np.square(covariance / total).sum() if total > 0 else 1  # Satterthwaite's
         chance = max(total, classical, 1e-24 * found, 1e-300)
-        return _Sums(
-            found, chance, df, min(self.spare * len(leverage), 1 / float(leverage @ leverage))
-        )
+        freedom = min(self.spare * len(leverage), 1 / float(leverage @ leverage) - 1)
+        return _Sums(found, chance, df, max(freedom, 0.5))
 
 
 def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[Floats, Ints]:
-    """A column's terms and their roles: 0 for a line or a level, 1 for a bend, 2 for its gaps."""
+    """A column's terms, (terms, rows), and their roles."""
     missing = np.isnan(column)
-    counts = np.bincount(rank[~missing])
+    parts: dict[int, Any] = {_GAP: missing[None]}
     if is_nominal:  # a level of a row or two would only fit those rows
+        counts = np.bincount(rank[~missing])
         common = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.sum(counts > 2))]
-        lines, bends = 1.0 * (rank == common[:, None]), np.empty((0, len(rank)))
-    else:
-        values = np.unique(column[~missing])
-        # Its farthest values would carry a line alone. The bends go by rank for the same reason.
-        ends = values[[len(values) // 100, -1 - len(values) // 100]] if len(values) else (0, 0)
-        line = column.clip(*ends) / 2 - ends[0] / 2
-        lines = np.where(missing, 0, line / (ends[1] / 2 - ends[0] / 2 or 1))[None]
-        lines[:, missing] = lines[:, ~missing].sum() / max(1, len(rank) - missing.sum())
+        parts[_LEVEL] = rank == common[:, None]
+    elif len(values := np.unique(column[~missing])) > 1:
+        # The farthest values would carry a test alone. So it clips the line and bends by rank,
+        # and the powers only keep what those miss from passing for another feature's effect.
+        low, high = values[[len(values) // 100, -1 - len(values) // 100]] / 2
+        x = (column / 2 - low) / (high - low)
+        x[missing] = x[~missing].mean()
         place = quantiles(np.where(missing, -1, rank))
         knots = np.unique(np.quantile(place, np.arange(n_knots) / max(n_knots, 1), method="lower"))
         if len(values) <= n_knots + 2:
             knots = np.unique(place[~missing])[1:-1]
-        bends = (place - knots[:, None]).clip(0)
-    terms = np.vstack([lines, bends, missing])
-    role = np.repeat([0, 1, 2], [len(lines), len(bends), 1])
+        parts[_LEVEL], parts[_BEND] = x.clip(0, 1)[None], (place - knots[:, None]).clip(0)
+        if 1 < n_knots < len(values) - 2:
+            parts[_TAIL] = x.clip(-1e6, 1e6) ** np.c_[1:3]
+    terms = 1.0 * np.vstack([*parts.values()])
+    role = np.repeat([*parts], [len(part) for part in parts.values()])
     varies = np.ptp(terms, axis=1) > 0
     return terms[varies], role[varies]
 

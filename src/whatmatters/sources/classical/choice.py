@@ -19,6 +19,7 @@ from whatmatters.sources.classical.source import ExactTests, LeastSquares
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 from whatmatters.statistics.verdicts import ESTABLISHED
 from whatmatters.surrogate.classical.analysis import Analysis, Unestimable
+from whatmatters.surrogate.classical.design import Design
 from whatmatters.surrogate.classical.model import EXACT
 from whatmatters.surrogate.classical.terms import order
 

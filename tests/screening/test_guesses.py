@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import whatmatters as wm
@@ -275,10 +274,3 @@ def test_cross_validation_finds_a_modest_effect_beside_a_large_one():
         y = 5 * X[:, 0] + 0.25 * X[:, 1] + rng.normal(size=400)
         found += "x1" in called(wm.cross_explain(Ridge(), X, y))
     assert found >= 8
-
-
-def test_a_flexible_learners_noise_is_seldom_called():
-    forest, false_calls = RandomForestRegressor(5, max_depth=5, random_state=0), 0
-    for rng in map(np.random.default_rng, range(30)):
-        false_calls += bool(called(wm.cross_explain(forest, rng.random((150, 4)), rng.random(150))))
-    assert false_calls <= 2

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import whatmatters as wm
 from benchmarks import real_rows, surrogate
 from whatmatters.statistics.moments import of_rises
+from whatmatters.statistics.regression import Regression
 from whatmatters.statistics.verdicts import Estimate
 
 
@@ -15,6 +17,27 @@ def test_more_skew_and_fewer_degrees_of_freedom_cover_a_long_tail():
     moments = of_rises(rises, np.arange(100), 0, 1, np.ones(len(rises), bool))
     low, high = Estimate.of(moments).interval()
     assert np.mean((low <= 3) & (high >= 3)) > 0.94
+
+
+@pytest.mark.slow
+def test_folds_that_train_each_other_double_the_variance_of_noise():
+    groups, found = {f"g{k}": [f"x{j}" for j in range(k, 80, 4)] for k in range(4)}, []
+    for rng in map(np.random.default_rng, range(100)):
+        ex = wm.cross_explain(
+            Ridge(1e4), rng.normal(size=(300, 80)), rng.normal(size=300), cluster=False
+        )
+        found += [*ex.permutation_importance(groups=groups).table["p_value"]]
+    assert np.mean(np.array(found) < 0.05) < 0.07
+
+
+def test_they_do_so_in_the_regression_too():
+    fold, false_calls = np.arange(200) % 5, 0
+    for rng in map(np.random.default_rng, range(600)):
+        shapes, y = rng.normal(size=(30, 200)), rng.normal(size=(1, 200))
+        effect = y @ (shapes.T @ shapes * (fold[:, None] != fold))
+        found = Regression(rng.normal(size=(1, 200)), (), y).test([0], effect)
+        false_calls += found.p_value < min(0.05, found.p_additive)
+    assert false_calls <= 6  # it has a tenth of the level, and so 3 are expected
 
 
 @pytest.mark.slow

@@ -12,11 +12,11 @@ from whatmatters.statistics.regression import Regression
 from whatmatters.statistics.verdicts import Estimate
 
 
-def test_more_skew_and_fewer_degrees_of_freedom_cover_a_long_tail():
-    rises = np.random.default_rng(0).normal(size=(20_000, 100)) ** 4
-    moments = of_rises(rises, np.arange(100), 0, 1, np.ones(len(rises), bool))
+def test_more_skew_than_the_sample_shows_covers_a_long_tail():
+    rises, truth = np.random.default_rng(0).lognormal(0, 1.5, (20_000, 30)), np.exp(1.5**2 / 2)
+    moments = of_rises(rises, np.arange(30), 0, 1, np.ones(len(rises), bool))
     low, high = Estimate.of(moments).interval()
-    assert np.mean((low <= 3) & (high >= 3)) > 0.94
+    assert np.mean((low <= truth) & (truth <= high)) > 0.95
 
 
 @pytest.mark.slow

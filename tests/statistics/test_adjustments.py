@@ -31,13 +31,14 @@ def test_folds_that_train_each_other_double_the_variance_of_noise():
 
 
 def test_they_do_so_in_the_regression_too():
-    fold, false_calls = np.arange(200) % 5, 0
+    fold, own = np.arange(200) % 5, []
     for rng in map(np.random.default_rng, range(600)):
         shapes, y = rng.normal(size=(30, 200)), rng.normal(size=(1, 200))
         effect = y @ (shapes.T @ shapes * (fold[:, None] != fold))
         found = Regression(rng.normal(size=(1, 200)), (), y).test([0], effect)
-        false_calls += found.p_value < min(0.05, found.p_additive)
-    assert false_calls <= 6  # it has a tenth of the level, and so 3 are expected
+        if found.p_additive < 1:
+            own.append(0.1 / (1 / found.p_value - 1 / found.p_additive))  # it has a weight of 0.1
+    assert np.mean(np.array(own) < 0.01) < 0.025
 
 
 @pytest.mark.slow

@@ -18,12 +18,16 @@ def test_a_flags_test_is_the_robust_t_test():
     x = 1.0 * (rng.random((3, 200)) < 0.3)
     y = 0.6 * x[0] + x[1] + (1 + x[0]) * rng.normal(size=200)
     others = np.c_[np.ones(200), x[1:].T]
-    z, e = (v - others @ np.linalg.lstsq(others, v)[0] for v in (x[0], y))
-    z /= np.linalg.norm(z)
-    errors = e - (z @ e) * z
-    variance = np.sum((z * errors) ** 2 / (1 - z**2)) * 200 / 196
-    expected = 2 * stats.t.sf(abs(z @ e) / variance**0.5, 1 / np.sum(z**4) - 1)
-    assert p_values(x, y)[0] == pytest.approx(expected / 0.9)
+
+    def robust_t_test(y):
+        z, e = (v - others @ np.linalg.lstsq(others, v)[0] for v in (x[0], y))
+        z /= np.linalg.norm(z)
+        variance = np.sum((z * (e - (z @ e) * z)) ** 2 / (1 - z**2)) * 200 / 196
+        return 2 * stats.t.sf(abs(z @ e) / variance**0.5, 1 / np.sum(z**4) - 1)
+
+    trimmed = y.clip(*np.sort(y)[[6, -7]])
+    expected = 1 / (0.7 / robust_t_test(y) + 0.2 / robust_t_test(trimmed))
+    assert p_values(x, y)[0] == pytest.approx(expected)
 
 
 NULLS = {
@@ -52,6 +56,13 @@ def test_a_proxy_of_a_bent_effect_adds_nothing_and_the_bend_shows():
     assert found[0] < 1e-6 and found[1] > 0.05
 
 
+def test_two_wild_targets_do_not_hide_an_effect():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 150))
+    y = x[0] + rng.normal(size=150) + np.r_[60, 25, np.zeros(148)]
+    assert p_values(x, y)[0] < 1e-6
+
+
 def test_one_column_in_two_spellings_is_tested_as_one():
     rng = np.random.default_rng(0)
     x, other = rng.lognormal(size=(2, 300))
@@ -61,9 +72,9 @@ def test_one_column_in_two_spellings_is_tested_as_one():
 
 def test_of_a_total_and_its_parts_the_weakest_gives_way():
     rng = np.random.default_rng(0)
-    a, b = 1.0 * (rng.random((2, 300)) < 0.5)
-    found = p_values([a + b, b, a], 3 * a + b + rng.normal(size=300))
-    assert found[0] < 1e-6 and found[2] < 1e-6
+    for a, b in 1.0 * (rng.random((2, 300)) < 0.5), rng.lognormal(size=(2, 300)):
+        found = p_values([a + b, b, a], 3 * a + b + rng.normal(size=300))
+        assert found[0] < 1e-6 and found[2] < 1e-6 and found[1] > 0.05
 
 
 def test_a_trait_has_as_many_values_as_there_are_units():

@@ -1,8 +1,9 @@
 """Whether a feature tells anything of the target that the other features do not.
 
 The target and the feature are both regressed on an additive model of the others, and what is left
-of the two is compared (Robinson 1988). Three things are tried: a straight line, any curve, and the
-effect that a flexible model of other rows found, which is how pure interactions and tails show.
+of the two is compared (Robinson 1988). Three things are tried: a line; any curve, with the target's
+outliers clipped; and the effect that a flexible model of other rows found, which is how pure
+interactions and tails show. The p-values' weighted harmonic mean joins them (Wilson 2019).
 """
 
 from __future__ import annotations
@@ -14,15 +15,17 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import chdtri, fdtrc, stdtr
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import quantiles, ranks_of
 from whatmatters.statistics.smoother import Filter
 
-_LINE, _CURVE, _MODEL = 0.7, 0.2, 0.1  # their parts of the level; a line has the most
-# What a term is: a line or a level, a bend, a power that follows the tails, or a flag for gaps.
-_LEVEL, _BEND, _TAIL, _GAP = range(4)
+_LINE, _CURVE, _MODEL = 0.7, 0.2, 0.1  # their weights
+# What a term is: a level's flag, the number itself, the line that is tested, a bend, the number's
+# square, or a flag for gaps. A plain regression has the first two kinds.
+_LEVEL, _NUMBER, _SLOPE, _BEND, _SQUARE, _GAP = range(6)
 _KNOTS, _LEVELS, _CLASSES = 5, 100, 6  # at most
 _ROWS_A_KNOT = 10
+_OUTLIERS, _FARTHEST = 0.03, 0.01  # of the target's distinct values at each end, and of a feature's
 _MAX_WIDTH = 800
 _NOTHING = 1e-8  # of a column's sum of squares
 
@@ -94,6 +97,7 @@ class Regression:
         design = self.centred(raw)
         self.gain = np.einsum("ij,ij->i", design, design)  # of a column's power, by whitening
         self.design, self.truth = _unit_length(design), self.centred(truth)
+        self.trimmed = self.centred(np.array([y.clip(*_ends(y, _OUTLIERS)) for y in truth]))
         self.kept = self._adjusted_for()
         root = _root(self.design[self.kept])
         self.inverse = solve_triangular(root, np.eye(len(root)), lower=True)
@@ -107,13 +111,16 @@ class Regression:
         """The terms of the additive model. Of those that repeat each other, the weakest go."""
         n_rows, n_features = self.design.shape[1], len(self.twins)
         chi2 = n_rows * np.square(self.design @ _unit_length(self.truth[self.commonest]).T)
-        chi2 = np.bincount(self.owner, chi2.mean(axis=1) * (self.role == _LEVEL), n_features)
-        order = np.lexsort((-chi2.round(6)[self.owner], self.role))
-        if len(order) > (room := min(n_rows // 2, _MAX_WIDTH)):
+        is_plain = self.role <= _NUMBER
+        chi2 = np.bincount(self.owner, chi2.mean(axis=1) * is_plain, n_features)
+        order = np.lexsort((-chi2.round(6)[self.owner], self.role * ~is_plain))
+        if is_plain.sum() > (room := min(n_rows // 2, _MAX_WIDTH)):
             # To keep the luckiest of many would make them look real (Freedman 1983).
-            widths = np.bincount(self.owner, self.role == _LEVEL, n_features).clip(1)
-            order = order[(chi2 > chdtri(widths, 0.05 / n_features))[self.owner[order]]][:room]
-        return order[np.diag(_root(self.design[order])) ** 2 > _NOTHING]
+            widths = np.bincount(self.owner, is_plain, n_features).clip(1)
+            order = order[(chi2 > chdtri(widths, 0.05 / n_features))[self.owner[order]]]
+        plain = _independent(self.design, order[is_plain[order]][:room])
+        stays = np.isin(self.owner, self.owner[plain]) | (self.role == _GAP)
+        return _independent(self.design, order[stays[order]][:room])
 
     def test(
         self, group: Sequence[int], effect: Floats | None = None, rest: Floats | None = None
@@ -127,49 +134,53 @@ class Regression:
         def apart(values: Floats) -> Floats:
             return values - values @ self.basis.T @ self.basis + values @ spared.T @ spared
 
-        y = apart(self.truth)
-        if rest is not None and np.vdot(beyond := apart(self.centred(rest)), beyond) > 0:
-            # Held-out predictions go against a row's own noise, so no negative slope is taken.
-            y = y - np.clip(np.vdot(beyond, y) / np.vdot(beyond, beyond), 0, 1) * beyond
-        left = max(1, y.shape[1] - len(self.kept) - len(self.trend))
-        robust = _Robust(self.cluster, left / y.shape[1], left)
-        if self.is_trait[members].all():  # whose terms use up the units' degrees of freedom
-            n_units, n_terms = self.unit.max() + 1, self.is_trait[self.owner[self.kept]].sum()
-            robust = _Robust(self.unit, max(1, n_units - n_terms - 1) / n_units, left)
-
-        is_line = own & (self.role == _LEVEL)
-        terms = apart(self.design[is_tested := own & (self.role != _TAIL)])
-        line, curve = _orthonormal(terms[is_line[is_tested]]), _orthonormal(terms)
-        shapes = [(_LINE, line), (_CURVE, curve)] if len(line) < len(curve) else []
-        tried = [
-            (part, robust.of_terms(terms, y[self.commonest]))
-            for part, terms in shapes or [(_LINE + _CURVE, curve)]
-            if len(terms)
-        ]
-        p_values = [sums.p_value / part for part, sums in tried]
-        gain = max(1, self.gain[is_line].max(initial=0))
-        size = max([0, *(sums.found - sums.chance for _, sums in tried)]) / gain
-        usual = tried[0][1] if tried else _Sums(0, np.vdot(y, y) / left, 1, left)
-        freedom, slope_error = usual.freedom, 0.0
-        if effect is not None and (whole := np.linalg.norm(white := self.centred(effect))) > 0:
-            slope_error = np.inf
-            if (length := np.linalg.norm(alone := apart(white))) > _NOTHING**0.5 * whole:
-                sums, slope = robust.of_effect(alone / length, y), np.vdot(alone, y) / length
-                # Each fold trains the others' models, which can double the variance of noise.
-                p_values.append(stdtr(sums.freedom, -slope / np.sqrt(2 * sums.chance)) / _MODEL)
-                gain = max(1, whole**2 / np.square(effect).sum())
-                size = max(size, (sums.found - sums.chance) / gain * (slope > 0))
-                freedom, slope_error = sums.freedom, np.sqrt(sums.chance) / length
-        n_rows = y.shape[1]
-        error = np.sqrt(usual.chance / n_rows)
-        return Test(
-            min([1, *p_values]),
-            min([1, *p_values[: len(tried)]]),
-            size / n_rows,
-            error,
-            freedom,
-            slope_error,
+        y, trimmed = apart(self.truth), apart(self.trimmed)
+        if rest is not None and (beyond := apart(self.centred(rest))).any():
+            y, trimmed = _without(beyond, y), _without(beyond, trimmed)
+        robust, n_rows = self._robust(members), y.shape[1]
+        is_line, is_tested = (
+            np.isin(self.role, (_LEVEL, _SLOPE)) & own,
+            ~np.isin(self.role, (_NUMBER, _SQUARE)) & own,
         )
+        terms = apart(self.design[is_tested])
+        line = robust.of_terms(_orthonormal(terms[is_line[is_tested]]), y[self.commonest])
+        curve = robust.of_terms(_orthonormal(terms), trimmed[self.commonest])
+        p_value = _joined(line.p_value / _LINE, curve.p_value / _CURVE)
+        size = max(0, line.found - line.chance, curve.found - curve.chance) / n_rows
+        size /= self.gain[is_line].max(initial=1)
+        test = Test(p_value, p_value, size, np.sqrt(line.chance / n_rows), line.freedom, 0.0)
+        if effect is None or not (whole := np.linalg.norm(white := self.centred(effect))):
+            return test
+        if (length := np.linalg.norm(alone := apart(white))) < _NOTHING**0.5 * whole:
+            return test._replace(slope_error=np.inf)
+        sums, slope = robust.of_effect(alone / length, y), np.vdot(alone, y) / length
+        # Each fold trains the others' models, which can double the variance of noise.
+        p_model = stdtr(sums.freedom, -slope / np.sqrt(2 * sums.chance)) / _MODEL
+        gain = max(1, whole**2 / np.square(effect).sum())
+        return test._replace(
+            p_value=_joined(line.p_value / _LINE, curve.p_value / _CURVE, p_model),
+            size=max(size, (slope > 0) * (sums.found - sums.chance) / gain / n_rows),
+            freedom=sums.freedom,
+            slope_error=np.sqrt(sums.chance) / length,
+        )
+
+    def _robust(self, members: Bools) -> _Robust:
+        n_rows = self.truth.shape[1]
+        left = max(1, n_rows - len(self.kept) - len(self.trend))
+        if not self.is_trait[members].all():
+            return _Robust(self.cluster, left / n_rows, left)
+        n_units, n_terms = self.unit.max() + 1, self.is_trait[self.owner[self.kept]].sum()
+        return _Robust(self.unit, max(1, n_units - n_terms - 1) / n_units, left)
+
+
+def _joined(*weighted: float) -> float:
+    return min(1, 1 / sum(1 / max(p_value, 1e-300) for p_value in weighted))
+
+
+def _without(predicted: Floats, y: Floats) -> Floats:
+    """Held-out predictions go against a row's own noise, so no negative slope is taken."""
+    slope = np.vdot(predicted, y) / (np.vdot(predicted, predicted) or np.inf)
+    return y - np.clip(slope, 0, 1) * predicted
 
 
 class _Robust(NamedTuple):
@@ -185,6 +196,8 @@ class _Robust(NamedTuple):
 
     def of_terms(self, terms: Floats, y: Floats) -> _Sums:
         """For orthonormal terms, each with its own slope for each output."""
+        if not len(terms):
+            return _Sums(0, float(np.vdot(y, y)) / self.left or 1e-300, 1, self.left)
         slopes = y @ terms.T
         errors = y - slopes @ terms
         scores = (errors[:, None] * terms).reshape(-1, y.shape[1])
@@ -219,27 +232,36 @@ def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[
     """A column's terms, (terms, rows), and their roles."""
     missing = np.isnan(column)
     parts: dict[int, Any] = {_GAP: missing[None]}
-    if is_nominal:  # a level of a row or two would only fit those rows
-        counts = np.bincount(rank[~missing])
+    counts = np.bincount(rank[~missing])
+    if len(counts) == 2:
+        parts[_LEVEL] = np.where(missing, counts[1] / counts.sum(), rank)[None]
+    elif is_nominal:  # a level of a row or two would only fit those rows
         common = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.sum(counts > 2))]
         parts[_LEVEL] = rank == common[:, None]
     elif len(values := np.unique(column[~missing])) > 1:
-        # The farthest values would carry a test alone. So it clips the line and bends by rank,
-        # and the powers only keep what those miss from passing for another feature's effect.
-        low, high = values[[len(values) // 100, -1 - len(values) // 100]] / 2
+        # The farthest values would carry a test alone. So its line is halfway to the ranks, and
+        # the number and its square only keep what that misses from passing for another feature's effect.
+        low, high = _ends(values, _FARTHEST) / 2
         x = (column / 2 - low) / (high - low)
         x[missing] = x[~missing].mean()
         place = quantiles(np.where(missing, -1, rank))
         knots = np.unique(np.quantile(place, np.arange(n_knots) / max(n_knots, 1), method="lower"))
         if len(values) <= n_knots + 2:
             knots = np.unique(place[~missing])[1:-1]
-        parts[_LEVEL], parts[_BEND] = x.clip(0, 1)[None], (place - knots[:, None]).clip(0)
-        if 1 < n_knots < len(values) - 2:
-            parts[_TAIL] = x.clip(-1e6, 1e6) ** np.c_[1:3]
+        line = sum(own / own.std() for own in (x.clip(0, 1), place))
+        parts[_SLOPE], parts[_BEND] = np.atleast_2d(line), (place - knots[:, None]).clip(0)
+        parts[_NUMBER] = x.clip(-1e6, 1e6)[None]
+        parts |= {_SQUARE: parts[_NUMBER] ** 2} if n_knots > 1 else {}
     terms = 1.0 * np.vstack([*parts.values()])
     role = np.repeat([*parts], [len(part) for part in parts.values()])
     varies = np.ptp(terms, axis=1) > 0
     return terms[varies], role[varies]
+
+
+def _ends(values: Floats, share: float) -> Floats:
+    """The least and the greatest without that share of the distinct values, so a flag stays."""
+    count = int(share * len(distinct := np.unique(values)))
+    return distinct[[count, -1 - count]]
 
 
 def _twins(ranks: Ints, nominal: Collection[int]) -> Ints:
@@ -254,6 +276,11 @@ def _twins(ranks: Ints, nominal: Collection[int]) -> Ints:
 
 def _unit_length(values: Floats) -> Floats:
     return values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-300)
+
+
+def _independent(design: Floats, order: Ints) -> Ints:
+    """Those terms that the ones before them do not determine."""
+    return order[np.diag(_root(design[order])) ** 2 > _NOTHING]
 
 
 def _root(design: Floats) -> Floats:

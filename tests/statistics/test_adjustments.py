@@ -38,7 +38,7 @@ def test_they_do_so_in_the_regression_too():
         found = Regression(rng.normal(size=(1, 200)), (), y).test([0], effect)
         if found.p_additive < 1:
             own.append(0.1 / (1 / found.p_value - 1 / found.p_additive))  # it has a weight of 0.1
-    assert np.mean(np.array(own) < 0.01) < 0.025
+    assert np.mean(np.array(own) < 0.01) <= 0.01
 
 
 @pytest.mark.slow

@@ -138,10 +138,8 @@ class Regression:
         if rest is not None and (beyond := apart(self.centred(rest))).any():
             y, trimmed = _without(beyond, y), _without(beyond, trimmed)
         robust, n_rows = self._robust(members), y.shape[1]
-        is_line, is_tested = (
-            np.isin(self.role, (_LEVEL, _SLOPE)) & own,
-            ~np.isin(self.role, (_NUMBER, _SQUARE)) & own,
-        )
+        is_line = own & np.isin(self.role, (_LEVEL, _SLOPE))
+        is_tested = own & ~np.isin(self.role, (_NUMBER, _SQUARE))
         terms = apart(self.design[is_tested])
         line = robust.of_terms(_orthonormal(terms[is_line[is_tested]]), y[self.commonest])
         curve = robust.of_terms(_orthonormal(terms), trimmed[self.commonest])
@@ -239,8 +237,8 @@ def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[
         common = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.sum(counts > 2))]
         parts[_LEVEL] = rank == common[:, None]
     elif len(values := np.unique(column[~missing])) > 1:
-        # The farthest values would carry a test alone. So its line is halfway to the ranks, and
-        # the number and its square only keep what that misses from passing for another feature's effect.
+        # The farthest values would carry a test alone, so its line is halfway to the ranks. The
+        # number and its square keep what that misses from passing for another feature's effect.
         low, high = _ends(values, _FARTHEST) / 2
         x = (column / 2 - low) / (high - low)
         x[missing] = x[~missing].mean()

@@ -274,3 +274,15 @@ def test_cross_validation_finds_a_modest_effect_beside_a_large_one():
         y = 5 * X[:, 0] + 0.25 * X[:, 1] + rng.normal(size=400)
         found += "x1" in called(wm.cross_explain(Ridge(), X, y))
     assert found >= 8
+
+
+@pytest.mark.slow
+def test_a_proxy_of_one_half_of_an_interaction_is_not_called():
+    false_calls = 0
+    for rng in map(np.random.default_rng, range(12)):
+        a, b, noise, error = rng.normal(size=(4, 3000))
+        rows = pd.DataFrame({"a": a, "b": b, "proxy": a + noise / 2, "y": a * b + a + error})
+        found = called(wm.analyze(rows, "y"))
+        assert {"a", "b"} <= found
+        false_calls += "proxy" in found
+    assert false_calls <= 1

@@ -19,14 +19,14 @@ def test_a_flags_test_is_the_robust_t_test():
     y = 0.6 * x[0] + x[1] + (1 + x[0]) * rng.normal(size=200)
     others = np.c_[np.ones(200), x[1:].T]
 
-    def robust_t_test(y):
+    def robust_t_test(n_clipped):
         z, e = (v - others @ np.linalg.lstsq(others, v)[0] for v in (x[0], y))
+        e = e.clip(*np.sort(e)[[n_clipped, -1 - n_clipped]])
         z /= np.linalg.norm(z)
         variance = np.sum((z * (e - (z @ e) * z)) ** 2 / (1 - z**2)) * 200 / 196
         return 2 * stats.t.sf(abs(z @ e) / variance**0.5, 1 / np.sum(z**4) - 1)
 
-    trimmed = y.clip(*np.sort(y)[[6, -7]])
-    expected = 1 / (0.7 / robust_t_test(y) + 0.2 / robust_t_test(trimmed))
+    expected = 1 / (0.7 / robust_t_test(0) + 0.2 / robust_t_test(3))
     assert p_values(x, y)[0] == pytest.approx(expected)
 
 
@@ -37,6 +37,10 @@ NULLS = {
     "noisy flags": lambda rng: (
         x := rng.random((4, 150)) < 0.03,
         (1 + 3 * x.max(axis=0)) * rng.normal(size=150),
+    ),
+    "spread": lambda rng: (
+        x := rng.normal(size=(4, 2000)),
+        np.exp(x[0] / 2) * (rng.exponential(size=2000) - 1),
     ),
     "wide": lambda rng: (rng.normal(size=(70, 60)), rng.normal(size=60)),
 }
@@ -60,7 +64,7 @@ def test_two_wild_targets_do_not_hide_an_effect():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2, 150))
     y = x[0] + rng.normal(size=150) + np.r_[60, 25, np.zeros(148)]
-    assert p_values(x, y)[0] < 1e-6
+    assert p_values(x, y)[0] < 1e-4 < stats.linregress(x[0], y).pvalue
 
 
 def test_one_column_in_two_spellings_is_tested_as_one():
@@ -70,11 +74,14 @@ def test_one_column_in_two_spellings_is_tested_as_one():
     assert found[0] == found[1] < 1e-6
 
 
-def test_of_a_total_and_its_parts_the_weakest_gives_way():
-    rng = np.random.default_rng(0)
-    for a, b in 1.0 * (rng.random((2, 300)) < 0.5), rng.lognormal(size=(2, 300)):
-        found = p_values([a + b, b, a], 3 * a + b + rng.normal(size=300))
-        assert found[0] < 1e-6 and found[2] < 1e-6
+@pytest.mark.parametrize("values", [lambda u: u.round(), lambda u: -np.log(u)])
+def test_of_a_total_and_its_parts_the_weakest_gives_way(values):
+    found = []
+    for rng in map(np.random.default_rng, range(100)):
+        a, b = values(rng.random((2, 300)))
+        found.append(p_values([a + b, a, b], 3 * a + b + rng.normal(size=300)) < 0.05)
+    total, first, second = np.mean(found, axis=0)
+    assert total == first == 1 and second <= 0.08
 
 
 def test_a_trait_has_as_many_values_as_there_are_units():

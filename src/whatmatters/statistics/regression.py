@@ -1,7 +1,7 @@
 """Whether a feature tells anything of the target that the other features do not.
 
 The target and the feature are both regressed on an additive model of the others, and what is left
-of the two is compared (Robinson 1988). Three things are tried: a line; any curve, with the target's
+of the two is compared (Robinson 1988). Three things are tried: a line; any curve, with the errors'
 outliers clipped; and the effect that a flexible model of other rows found, which is how pure
 interactions and tails show. The p-values' weighted harmonic mean joins them (Wilson 2019).
 """
@@ -25,7 +25,8 @@ _LINE, _CURVE, _MODEL = 0.7, 0.2, 0.1  # their weights
 _LEVEL, _NUMBER, _SLOPE, _BEND, _SQUARE, _GAP = range(6)
 _KNOTS, _LEVELS, _CLASSES = 5, 100, 6  # at most
 _ROWS_A_KNOT = 10
-_OUTLIERS, _FARTHEST = 0.03, 0.01  # of the target's distinct values at each end, and of a feature's
+_OUTLIERS = 3  # at each end; to clip a share would take a change of spread for one of the mean
+_FARTHEST = 0.01  # of a feature's distinct values, at each end
 _MAX_WIDTH = 800
 _NOTHING = 1e-8  # of a column's sum of squares
 
@@ -97,7 +98,7 @@ class Regression:
         design = self.centred(raw)
         self.gain = np.einsum("ij,ij->i", design, design)  # of a column's power, by whitening
         self.design, self.truth = _unit_length(design), self.centred(truth)
-        self.trimmed = self.centred(np.array([y.clip(*_ends(y, _OUTLIERS)) for y in truth]))
+        self.n_outliers = min(_OUTLIERS, len(np.unique(truth[0])) // 30)  # so none for classes
         self.kept = self._adjusted_for()
         root = _root(self.design[self.kept])
         self.inverse = solve_triangular(root, np.eye(len(root)), lower=True)
@@ -127,16 +128,15 @@ class Regression:
     ) -> Test:
         """`effect` and `rest` add up to held-out predictions; `rest` does not use the group."""
         members = np.isin(self.twins, self.twins[list(group)])
-        own = members[self.owner]
-        # Within the basis, the directions that only the group brings.
-        spared = np.linalg.qr(self.inverse[:, own[self.kept]])[0].T @ self.basis
-
-        def apart(values: Floats) -> Floats:
-            return values - values @ self.basis.T @ self.basis + values @ spared.T @ spared
-
-        y, trimmed = apart(self.truth), apart(self.trimmed)
-        if rest is not None and (beyond := apart(self.centred(rest))).any():
-            y, trimmed = _without(beyond, y), _without(beyond, trimmed)
+        own, apart = members[self.owner], self._apart_from_others(members)
+        y = apart(self.truth)
+        # What the model knows of the others beyond a sum, such as their interactions. Held-out
+        # predictions go against a row's own noise, so a negative slope is no knowledge.
+        known = 0 * y if rest is None else apart(self.centred(rest))
+        known = known / np.linalg.norm(known) if np.vdot(known, y) > 0 else 0 * y
+        y = y - np.vdot(known, y) * known
+        ends = np.partition(y, places := [self.n_outliers, -1 - self.n_outliers])[:, places]
+        trimmed = y.clip(ends[:, :1], ends[:, 1:])
         robust, n_rows = self._robust(members), y.shape[1]
         is_line = own & np.isin(self.role, (_LEVEL, _SLOPE))
         is_tested = own & ~np.isin(self.role, (_NUMBER, _SQUARE))
@@ -162,6 +162,19 @@ class Regression:
             slope_error=np.sqrt(sums.chance) / length,
         )
 
+    def expected(self, group: Sequence[int]) -> Floats:
+        """For each row, one number for the group's values as the other features predict them."""
+        members = np.isin(self.twins, self.twins[list(group)])
+        terms = self.design[members[self.owner] & (self.role <= _NUMBER)]
+        fitted = terms - self._apart_from_others(members)(terms)
+        return (np.linalg.eigh(fitted @ fitted.T)[1][:, -1:].T @ fitted).sum(axis=0)
+
+    def _apart_from_others(self, members: Bools) -> Filter:
+        """What takes out the additive model of the features that are no members."""
+        # Within the basis, the directions that only the members bring.
+        spared = np.linalg.qr(self.inverse[:, members[self.owner[self.kept]]])[0].T @ self.basis
+        return lambda v: v - v @ self.basis.T @ self.basis + v @ spared.T @ spared
+
     def _robust(self, members: Bools) -> _Robust:
         n_rows = self.truth.shape[1]
         left = max(1, n_rows - len(self.kept) - len(self.trend))
@@ -173,12 +186,6 @@ class Regression:
 
 def _joined(*weighted: float) -> float:
     return min(1, 1 / sum(1 / max(p_value, 1e-300) for p_value in weighted))
-
-
-def _without(predicted: Floats, y: Floats) -> Floats:
-    """Held-out predictions go against a row's own noise, so no negative slope is taken."""
-    slope = np.vdot(predicted, y) / (np.vdot(predicted, predicted) or np.inf)
-    return y - np.clip(slope, 0, 1) * predicted
 
 
 class _Robust(NamedTuple):
@@ -239,7 +246,7 @@ def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[
     elif len(values := np.unique(column[~missing])) > 1:
         # The farthest values would carry a test alone, so its line is halfway to the ranks. The
         # number and its square keep what that misses from passing for another feature's effect.
-        low, high = _ends(values, _FARTHEST) / 2
+        low, high = values[[far := int(_FARTHEST * len(values)), -1 - far]] / 2
         x = (column / 2 - low) / (high - low)
         x[missing] = x[~missing].mean()
         place = quantiles(np.where(missing, -1, rank))
@@ -254,12 +261,6 @@ def _terms(column: Floats, rank: Ints, is_nominal: bool, n_knots: int) -> tuple[
     role = np.repeat([*parts], [len(part) for part in parts.values()])
     varies = np.ptp(terms, axis=1) > 0
     return terms[varies], role[varies]
-
-
-def _ends(values: Floats, share: float) -> Floats:
-    """The least and the greatest without that share of the distinct values, so a flag stays."""
-    count = int(share * len(distinct := np.unique(values)))
-    return distinct[[count, -1 - count]]
 
 
 def _twins(ranks: Ints, nominal: Collection[int]) -> Ints:

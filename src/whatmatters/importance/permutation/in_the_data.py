@@ -105,20 +105,30 @@ class HeldOutPredictions:
         All rows have the same donors, so that the choice of them adds nothing to their differences.
         """
         table, places = self.rows.table.take(rows), (np.arange(_DONORS) + 0.5) / _DONORS * len(rows)
-        parts = [np.flatnonzero(self.fold[rows] == k) for k in range(len(self.engines))]
-        tables = [table.take(part) for part in parts]
         for some, _ in batches(len(groups), 1, _DONORS * len(self.truth) * len(rows)):
             orders = [np.argsort(_ranked(table, group[0]), kind="stable") for group in groups[some]]
-            index = np.array(orders)[:, places.astype(int)]
-            donors, index = table.take(index.ravel()), np.arange(index.size).reshape(-1, 1, _DONORS)
-            effects = np.zeros((len(index), len(self.truth), len(rows)))
-            for engine, part, own in zip(self.engines, parts, tables, strict=True):
-                if len(part):
-                    values = engine.swapped(own, donors, index, groups[some], self.loss.scale)
-                    moves = engine.predict(own, self.loss.scale)[:, None, :, None] - values
-                    moves = moves.mean(axis=3).swapaxes(0, 1)
-                    effects[..., part] = moves
-            yield from effects - effects.mean(axis=2, keepdims=True)
+            donors = np.array(orders)[:, None, places.astype(int)]
+            yield from self._moves(rows, groups[some], donors)
+
+    def effect_among_alike(self, rows: Ints, group: Sequence[int], expected: Floats) -> Floats:
+        """The same, with donors from the rows whose `expected` values lie nearest."""
+        order, steps = np.argsort(expected), np.arange(_DONORS + 1) - _DONORS // 2
+        places = np.argsort(order)[:, None] + steps[steps != 0]
+        return self._moves(rows, [group], order[places.clip(0, len(rows) - 1)][None])[0]
+
+    def _moves(self, rows: Ints, groups: Groups, donors: Ints) -> Floats:
+        """`donors` are (groups, rows or 1, donors), as places among the rows."""
+        used, index = np.unique(donors, return_inverse=True)
+        given, index = self.rows.table.take(rows[used]), index.reshape(donors.shape)
+        moves = np.zeros((len(groups), len(self.truth), len(rows)))
+        for k in np.unique(self.fold[rows]):
+            part, engine = np.flatnonzero(self.fold[rows] == k), self.engines[k]
+            table = self.rows.table.take(rows[part])
+            own = index[:, part] if donors.shape[1] > 1 else index
+            values = engine.swapped(table, given, own, groups, self.loss.scale)
+            base = engine.predict(table, self.loss.scale)[:, None, :, None]
+            moves[..., part] = (base - values).mean(axis=3).swapaxes(0, 1)
+        return moves - moves.mean(axis=2, keepdims=True)
 
 
 def _ranked(table: Table, j: int) -> Floats:
@@ -171,7 +181,13 @@ def _tested(
     for group, whole in zip(groups, held.effects(rows, groups), strict=True):
         change = regression.centred(effect := whole / unit) * is_within
         slopes.append(1 + np.vdot(change, errors) / (np.vdot(change, change) or np.inf))
-        tests.append(regression.test(group, effect, predicted - effect))
+        test = regression.test(group, effect, predicted - effect)
+        if test.p_value < LEVEL < test.p_additive * len(held.rows.names):
+            # A model also leans on a mere proxy. That gains it nothing among rows that are alike.
+            effect = held.effect_among_alike(rows, group, regression.expected(group)) / unit
+            p_value = regression.test(group, effect, predicted - effect).p_value
+            test = test._replace(p_value=max(test.p_value, p_value))
+        tests.append(test)
     test = Test(*np.transpose(tests))
     # A shuffle costs twice what an effect explains, and the log loss weighs that by the noise.
     noise = np.square(held.truth - held.predicted).sum(axis=0).mean()

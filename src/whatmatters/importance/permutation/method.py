@@ -51,7 +51,7 @@ def permutation_importance(
 
     The model is not refitted, so this says what the model relies on, and not what could be
     learnt without the feature. Correlated features stand in for each other: see `groups` and
-    `conditional`.
+    `conditional`. From `analyze`, the verdict says whether a feature adds to all the others.
 
     Parameters
     ----------
@@ -80,7 +80,7 @@ def permutation_importance(
     -------
     Importance
         `to_frame()` has feature, importance, low and high (a 95% interval for the value on
-        endless rows), std (over the repeats), p_value (one-sided, before Holm's correction),
+        endless rows), std (over the repeats), p_value (before Holm's correction),
         share, verdict, train_importance (given ``train``), rank_low and rank_high (the best and
         worst rank that the intervals allow) and few_rows. Given `by`, it has by and n_rows in
         place of the ranks and train_importance.

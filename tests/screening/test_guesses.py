@@ -227,6 +227,21 @@ def test_a_lost_stake_is_no_code(cut, rng):
     assert not ex.fit.dropped and "skill" in called(ex) and "-10 in 'profit'" in " ".join(ex.notes)
 
 
+@pytest.mark.parametrize("is_told", [True, False])
+def test_a_remote_value_is_an_outcome_if_the_features_tell_it(is_told, rng):
+    rows = pd.DataFrame({"skill": rng.normal(size=400), "odds": rng.uniform(2, 7, 400)})
+    loses = is_told * rows["skill"] + rng.normal(size=400) < -1
+    ex = wm.analyze(rows.assign(profit=np.where(loses, -100, rows["odds"])), "profit")
+    assert ("skill" in called(ex), bool(ex.fit.dropped)) == (is_told, not is_told)
+
+
+def test_a_copy_or_a_total_does_not_hide_an_effect(rng):
+    a, b, noise = rng.normal(size=(3, 300))
+    rows = pd.DataFrame({"a": a, "b": b, "y": 3 * a + b + noise})
+    assert called(wm.analyze(rows.assign(copy=2 * a), "y")) == {"a", "b", "copy"}
+    assert called(wm.analyze(rows.assign(total=a + b), "y")) == {"a", "total"}
+
+
 def test_one_large_unit_is_no_typing_error():
     guns = public("AER", "Guns").drop(columns=["murder", "robbery"])  # one state is very dense
     assert "outliers" not in kinds(wm.analyze(guns, "violent"))

@@ -300,13 +300,14 @@ def test_the_first_boosted_tree_splits_as_scikit_learns_does():
     X = pd.DataFrame(rng.integers(0, 20, (1500, 3)).astype(float))
     X[1] = X[1].mask(rng.random(1500) < 0.2)
     y = 6 * (X[1].fillna(0) > 7) + 2 * (X[2] > 12) + 0.1 * rng.normal(size=1500)
-    trees = analyze(X.assign(y=y))._source.engine.trees.trees
+    model = analyze(X.assign(y=y))._source.engine.trees
+    trees = model.trees
     peer = DecisionTreeRegressor(max_depth=2).fit(X, y).tree_
     ours, theirs = (
         [0, left[0], right[0]]
         for left, right in [(trees.left, trees.right), (peer.children_left, peer.children_right)]
     )
-    assert trees.feature[ours].tolist() == peer.feature[theirs].tolist()
+    assert model.source[trees.feature[ours]].tolist() == peer.feature[theirs].tolist()
     assert trees.threshold[ours] == pytest.approx(peer.threshold[theirs] + 1e-6, abs=1e-12)
     assert trees.growth().cover[ours].tolist() == peer.n_node_samples[theirs].tolist()
     assert trees.missing_left[0]

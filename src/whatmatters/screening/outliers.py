@@ -13,6 +13,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.results.findings import Finding
 from whatmatters.screening.selection import Selection
+from whatmatters.statistics.relations import related
 from whatmatters.text import listed, option, quoted, value_texts
 
 _FEW_VALUES = 12  # a column with fewer is a list of settings or grades
@@ -33,13 +34,18 @@ def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
         columns = {name: selection.target, **columns}
     values = {name: as_numbers(column)[rows] for name, column in columns.items()}
     far = {name: _far(own) for name, own in values.items()}
+    suspects = {own: set(values[own][its.codes]) for own, its in far.items()}
+    plain = {own for own, its in far.items() if its.is_plain}
+    if name in plain and not all(map(_is_spelt_as_code, suspects[name])):
+        is_shared = any(suspects[name] & suspects[own] for own in far if own != name)
+        plain -= {name} if not is_shared and _is_outcome(frame, rows, far[name].codes) else set()
     # A value that is plainly a code in one column is one in the others too.
-    plain = [v for name, own in far.items() if own.is_plain for v in set(values[name][own.codes])]
+    known = set().union(*(suspects[own] for own in plain))
     in_features = np.any([0 * rows, *(own.slips for n, own in far.items() if n != name)], axis=0)
     in_target = far[name].slips if name in far else np.zeros(len(rows), bool)
     found, kept = {}, {}
     for own, (codes, slips, _) in far.items():
-        if codes.sum() > _RARE * len(rows) and not np.isin(values[own][codes], plain).all():
+        if codes.sum() > _RARE * len(rows) and not suspects[own] <= known:
             kept[own], codes = columns[own].iloc[rows[codes]], codes & False
         # A giant is far out in its target and its features alike.
         slips = slips & ~(in_features if own == name else in_target)
@@ -58,6 +64,12 @@ def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
             f"Some values lie apart from the rest, but are common and may be real, so they were "
             f"kept: {_in_words(kept)}. If they stand for a missing value, empty those cells."
         )
+
+
+def _is_outcome(frame: pd.DataFrame, rows: Ints, marked: Bools) -> bool:
+    """Whether the features tell which rows have such a target, as they do for a lost stake."""
+    columns = {j: frame.iloc[rows, j] for j in range(frame.shape[1])}
+    return bool(related(columns, [pd.Series(marked)], len(columns)))
 
 
 class _Far(NamedTuple):

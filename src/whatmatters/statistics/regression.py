@@ -103,6 +103,7 @@ class Regression:
         root = _root(self.design[self.kept])
         self.inverse = solve_triangular(root, np.eye(len(root)), lower=True)
         self.basis = self.inverse @ self.design[self.kept]
+        self.is_determined = self._determined()
 
     def centred(self, values: Floats) -> Floats:
         values = self.whiten(values - values.mean(axis=1, keepdims=True))
@@ -123,6 +124,16 @@ class Regression:
         stays = np.isin(self.owner, self.owner[plain]) | (self.role == _GAP)
         return _independent(self.design, order[stays[order]][:room])
 
+    def _determined(self) -> Bools:
+        """The features that a model can work out from others, and so cannot be made to lack."""
+        spare = np.setdiff1d(np.flatnonzero(self.role <= _NUMBER), self.kept)
+        parts = self.design[spare] @ self.basis.T
+        is_exact = np.square(parts).sum(axis=1, keepdims=True) > 1 - _NOTHING
+        others = self.owner[spare, None] != self.owner[self.kept]
+        helps = (is_exact & others & (np.square(parts @ self.inverse) > _NOTHING)).any(axis=0)
+        has_twin = np.bincount(self.twins)[self.twins] > 1
+        return has_twin | np.isin(np.arange(len(has_twin)), self.owner[self.kept[helps]])
+
     def test(
         self, group: Sequence[int], effect: Floats | None = None, rest: Floats | None = None
     ) -> Test:
@@ -132,7 +143,8 @@ class Regression:
         y = apart(self.truth)
         # What the model knows of the others beyond a sum, such as their interactions. Held-out
         # predictions go against a row's own noise, so a negative slope is no knowledge.
-        known = 0 * y if rest is None else apart(self.centred(rest))
+        is_apart = rest is not None and not self.is_determined[members].any()
+        known = apart(self.centred(rest)) if is_apart else 0 * y  # type: ignore[arg-type]
         known = known / np.linalg.norm(known) if np.vdot(known, y) > 0 else 0 * y
         y = y - np.vdot(known, y) * known
         ends = np.partition(y, places := [self.n_outliers, -1 - self.n_outliers])[:, places]

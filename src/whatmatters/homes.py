@@ -47,12 +47,13 @@ _GONE = (
 # A comparison in format 2 holds whole explanations, and so names these private classes too.
 _MOVED = {
     "dependence.noise": "statistics.noise",
+    "engines.witness": "engines.fingerprint",
     "preparation.selection": "screening.selection",
     "sources.cross.drift": "screening.series",
     "sources.dependent": "sources.surrogate",
     "surrogate.scale": "statistics.scales",
 }
-_RENAMED = {"DependentSource": "SurrogateSource"}
+_RENAMED = {"DependentSource": "SurrogateSource", "Witness": "ModelFingerprint"}
 
 
 def class_of(kind: str) -> Any:

@@ -21,11 +21,11 @@ from whatmatters.results.fit import Fit
 from whatmatters.screening.dependence import Dependence
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.floor import LOGARITHMIC, floored
+from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.recalibration import recalibrated
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
-from whatmatters.statistics.survey import Survey
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study
@@ -35,7 +35,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", covariant=True)
 
-_PASSING = ("yardstick", "survey")  # left out of a pickle: one may hold closures, one is large
+# Left out of a pickle: one may hold closures, and the other is large.
+_PASSING = ("default_loss", "judged_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Source(ABC):
     targets: tuple[Target, ...]
     origin: Origin
     train: Sample | None = None  # other rows, on which the one model was fitted
-    loss: Any = None  # the yardstick where a call names none; None takes the usual one
+    loss: Any = None  # the loss where a call names none; None takes the usual one
     dummies: Dummies | None = None  # the user's columns that count as one feature
     dependence: Dependence = Dependence()  # noqa: RUF009  # it is frozen
     study: Study | None = None  # the declared space and directions, where there are any
@@ -133,16 +134,16 @@ class Source(ABC):
         return ()
 
     @cached_property
-    def survey(self) -> Survey:
-        return Survey([(fold.engine, fold.data) for fold in self.scored], self.seed)
+    def judged_rows(self) -> HeldOutPredictions:
+        return HeldOutPredictions([(fold.engine, fold.data) for fold in self.scored], self.seed)
 
     @cached_property
-    def yardstick(self) -> Loss:
+    def default_loss(self) -> Loss:
         """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
         predictor = self.scored[0].engine.predictor
         loss = as_loss(self.loss, predictor, self.scored[0].data)
         if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
-            return recalibrated(loss, self.survey)
+            return recalibrated(loss, self.judged_rows)
         return self.made_finite(loss)
 
     def made_finite(self, loss: Loss, folds: Sequence[Fold] = ()) -> Loss:
@@ -156,8 +157,8 @@ class Source(ABC):
         """How well the folds' models predict their rows; None without y."""
         if not self.data.has_truth:
             return None
-        score, kind = skill(self.survey, self.yardstick)
-        return Fit(score, self.survey.n_rows, self.is_classifier, self.dropped, kind)
+        score, kind = skill(self.judged_rows, self.default_loss)
+        return Fit(score, self.judged_rows.n_rows, self.is_classifier, self.dropped, kind)
 
     @property
     def calls_users_model(self) -> bool:
@@ -191,9 +192,9 @@ class Source(ABC):
     def judge_by(self, loss: Any) -> None:
         """Take another loss, in place of whatever was worked out while the source was chosen."""
         self.loss = loss
-        for name in "yardstick", "fit":
+        for name in "default_loss", "fit":
             vars(self).pop(name, None)
-        self.yardstick.within(self.data.draw(2, 0).cluster)  # so that a mistake shows at once
+        self.default_loss.within(self.data.draw(2, 0).cluster)  # so that a mistake shows at once
 
     def need_truth(self, what: str) -> None:
         if not self.data.has_truth:
@@ -216,7 +217,7 @@ class Source(ABC):
         fewer = self.with_models(self.engine, folds, data=self.data.draw(n_rows, self.seed))
         fewer.fit, fewer.drawn_from = self.fit, self
         if self.fit is not None:
-            fewer.yardstick = self.yardstick
+            fewer.default_loss = self.default_loss
         return fewer
 
 

@@ -76,5 +76,5 @@ def test_chance_seldom_makes_a_zone():
 def test_the_likelihoods_gradient_is_its_slope(shape, own_mean):
     problem = RNG.random((25, 4)), 3 + RNG.normal(size=25), np.array([0, 1, 1, 2])
     kind, settings = Kriging(shape, own_mean=own_mean), np.array([-1, 0.3, 0, -2])
-    slope = approx_fprime(settings, lambda x: kind.surprise(x, *problem)[0], 1e-6)
-    np.testing.assert_allclose(kind.surprise(settings, *problem)[1], slope, atol=1e-3)
+    slope = approx_fprime(settings, lambda x: kind.neg_log_likelihood(x, *problem)[0], 1e-6)
+    np.testing.assert_allclose(kind.neg_log_likelihood(settings, *problem)[1], slope, atol=1e-3)

@@ -76,9 +76,9 @@ def test_the_standard_error_counts_each_row_as_recipient_and_donor(weight, clust
     mixed = [np.c_[X[:, 0], np.roll(X[:, 1], -shift), X[:, 2:]] for shift in range(1, 6)]
     rises = np.array([(model(x) - Y) ** 2 - (model(X) - Y) ** 2 for x in mixed])
     pairs = w * (rises - np.average(rises.mean(axis=0), weights=w)) / 5
-    pull = pairs.sum(axis=0) + sum(np.roll(pair, shift) for shift, pair in enumerate(pairs, 1))
-    pull = pull if cluster is None else np.bincount(cluster, pull)
-    variance = ((pull**2).sum() - (pairs**2).sum()) * len(pull) / (len(pull) - 1)
+    influence = pairs.sum(axis=0) + sum(np.roll(pair, shift) for shift, pair in enumerate(pairs, 1))
+    influence = influence if cluster is None else np.bincount(cluster, influence)
+    variance = ((influence**2).sum() - (pairs**2).sum()) * len(influence) / (len(influence) - 1)
     assert found.error[0] == pytest.approx(variance**0.5 / w.sum())
 
 

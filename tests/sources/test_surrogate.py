@@ -291,8 +291,8 @@ def test_the_likelihoods_gradient_is_its_slope():
     rng = np.random.default_rng(0)
     given = rng.random((30, 4)), rng.normal(size=30), np.array([0, 1, 1, 2])
     settings = np.array([-1, 0.3, 0.8, -2])
-    slope = approx_fprime(settings, lambda s: Kriging().surprise(s, *given)[0], 1e-6)
-    np.testing.assert_allclose(Kriging().surprise(settings, *given)[1], slope, rtol=1e-3)
+    slope = approx_fprime(settings, lambda s: Kriging().neg_log_likelihood(s, *given)[0], 1e-6)
+    np.testing.assert_allclose(Kriging().neg_log_likelihood(settings, *given)[1], slope, rtol=1e-3)
 
 
 def test_the_first_boosted_tree_splits_as_scikit_learns_does():

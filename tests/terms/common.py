@@ -26,8 +26,8 @@ def assert_a_drives(ex):
 
 
 def own_loss(ex):
-    """The model's loss on its rows, by the explanation's yardstick."""
+    """The model's loss on its rows, by the explanation's default loss."""
     source = ex._source
-    rows, loss = source.data, source.yardstick
+    rows, loss = source.data, source.default_loss
     prediction = source.engine.predict(rows.table, loss.scale)[:, None]
     return loss.within(rows.cluster).value(rows.y, rows.weights, prediction)[0]

@@ -59,11 +59,11 @@ class Process:
         return replace(self.with_length(self.used, settings[:-1]), noise=settings[-1])
 
     @cached_property
-    def surprise(self) -> float:
+    def neg_log_likelihood(self) -> float:
         """The negative log of how likely the trials are. Only differences mean anything."""
         if not self.used.any():
             return len(self.y) / 2 * np.log(self.y.var())
-        return self.kind.surprise(self._settings, *self._problem)[0]
+        return self.kind.neg_log_likelihood(self._settings, *self._problem)[0]
 
     @cached_property
     def errors(self) -> Floats:
@@ -138,7 +138,7 @@ class TwoOutcomes(Process):
     luck = 0.15  # it need only set apart a few trials on the border
 
     @cached_property
-    def surprise(self) -> float:
+    def neg_log_likelihood(self) -> float:
         """By the chance that the other trials give to each one's outcome."""
         least = min(_SURE, np.mean(self.y == self.y.max()) / 2, np.mean(self.y == self.y.min()) / 2)
         return -np.log(np.clip(1 - np.abs(self.errors) / np.ptp(self.y), least, 1 - least)).sum()

@@ -68,10 +68,10 @@ def fit(
             for scale in scales
             for kind in kinds
         ]
-        return min(options, key=lambda o: o[0].surprise - o[1].log_slope(y[some]).sum())
+        return min(options, key=lambda o: o[0].neg_log_likelihood - o[1].log_slope(y[some]).sum())
 
     starts = [empty.with_length(varies, np.log(length)).tuned() for length in (0.4, 1.5)]
-    process, scale = reshaped(min(starts, key=lambda start: start.surprise), [ROUGH])
+    process, scale = reshaped(min(starts, key=lambda start: start.neg_log_likelihood), [ROUGH])
     # With few trials, a few parameters can fit anything.
     evidence = (_EVIDENCE + np.log(varies.sum() or 1)) * (1 + 2 / len(y))
     process, scale = reshaped(_pruned(process, evidence), [ROUGH] if is_flag else [ROUGH, SMOOTH])
@@ -97,21 +97,29 @@ def _pruned(process: Process, evidence: float) -> Process:
     """Without the axes that add less than `evidence` to the likelihood."""
     empty, proven = process.without(process.used), set[int]()
     while doubtful := sorted(set(np.flatnonzero(process.used).tolist()) - proven):
-        loss = {j: process.without(j).surprise - process.surprise for j in doubtful}
+        loss = {
+            j: process.without(j).neg_log_likelihood - process.neg_log_likelihood for j in doubtful
+        }
         weakest, idle = min(loss, key=loss.__getitem__), [j for j in doubtful if loss[j] < 0]
         if len(idle) > 1:  # many can go at once, unless they stand in for each other
             simpler = process.without(np.array(idle)).tuned()
-            if simpler.surprise < process.surprise + evidence:
+            if simpler.neg_log_likelihood < process.neg_log_likelihood + evidence:
                 process = simpler
                 continue
         if loss[weakest] > _BEYOND_DOUBT:
             break
-        needed = evidence + process.luck * (empty.surprise - process.surprise)
-        if (simpler := process.without(weakest).tuned()).surprise < process.surprise + needed:
+        needed = evidence + process.luck * (empty.neg_log_likelihood - process.neg_log_likelihood)
+        if (
+            simpler := process.without(weakest).tuned()
+        ).neg_log_likelihood < process.neg_log_likelihood + needed:
             process, proven = simpler, set()
         else:
             proven.add(weakest)
-    return process if process.surprise + evidence * process.used.sum() < empty.surprise else empty
+    return (
+        process
+        if process.neg_log_likelihood + evidence * process.used.sum() < empty.neg_log_likelihood
+        else empty
+    )
 
 
 def _spread(process: Process, space: Space) -> float:

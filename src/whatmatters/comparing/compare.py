@@ -10,8 +10,8 @@ import pandas as pd
 
 from whatmatters.comparing.curves import overlaid
 from whatmatters.comparing.differences import differences
+from whatmatters.comparing.one_loss import on_one_loss
 from whatmatters.comparing.page import write_models
-from whatmatters.comparing.yardstick import on_one_loss
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.results.models import ModelComparison
 from whatmatters.source import Source
@@ -42,15 +42,15 @@ def compare_sources(named: Mapping[str, Source], loss: Any) -> ModelComparison:
         if lacking := [f for f in table["feature"].unique() if f not in set(source.features)]:
             notes.append(f"{quoted(name)} does not have {listed(lacking)}.")
         notes += [f"{printable(name, 60)}: {note}" for note in results[name].notes]
-    yardstick = next(iter(sources.values())).yardstick
-    yardstick = yardstick.plain if isinstance(yardstick, Recalibrated) else yardstick
+    default_loss = next(iter(sources.values())).default_loss
+    default_loss = default_loss.plain if isinstance(default_loss, Recalibrated) else default_loss
     return ModelComparison(
         table=table[_COLUMNS].reset_index(drop=True),
         fit=None,
         notes=tuple(notes),
         fits={name: source.fit for name, source in sources.items() if source.fit},
-        loss=yardstick.name,
-        unit=yardstick.unit,
+        loss=default_loss.name,
+        unit=default_loss.unit,
         _differences=found,
         _curves=partial(overlaid, sources),
         _page=partial(write_models, sources),

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from whatmatters.arrays import Floats
-from whatmatters.comparing.pulls import Pulls, has_pulls, pulls_of
+from whatmatters.comparing.influence import Influence, has_influence, influence_of
 from whatmatters.importance.model_variance import effect_sizes
 from whatmatters.importance.permutation.shuffles import batches
 from whatmatters.source import Source
@@ -52,7 +52,7 @@ def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame
 
 def same_rows(one: Source, other: Source) -> bool:
     """Whether each has the same truth in the same place, but for rows that either left out."""
-    if not (has_pulls(one) and has_pulls(other)):
+    if not (has_influence(one) and has_influence(other)):
         return False
     if len(one.roster.labels) != len(other.roster.labels):
         return False
@@ -78,33 +78,35 @@ class _Side:
         return [self.names[name] for name in names]
 
     @cached_property
-    def pulls(self) -> Pulls:
-        return pulls_of(self.source, self.groups)
+    def influences(self) -> Influence:
+        return influence_of(self.source, self.groups)
 
     @cached_property
     def in_each_model(self) -> Floats:
         """The importances as the size of each replicate's effect would have them."""
-        sizes = effect_sizes(self.source, self.groups, self.source.yardstick)[0]
+        sizes = effect_sizes(self.source, self.groups, self.source.default_loss)[0]
         return self.estimates(list(self.names))[0] * sizes
 
     @property
     def slack(self) -> float:
         """The 95% margin that correcting the probabilities adds, as a part of an importance."""
-        loss, one = self.source.yardstick, np.ones(1)
+        loss, one = self.source.default_loss, np.ones(1)
         return float(np.log(loss.widened(one, one)[1][0])) if isinstance(loss, Recalibrated) else 0
 
 
 def _paired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any] | None:
     """None where the two models' clusters cut across each other, so that few units are left."""
-    a, b = one.pulls, other.pulls
+    a, b = one.influences, other.influences
     rows = np.flatnonzero(a.is_judged | b.is_judged)
     unit = joined_groups(a.unit, b.unit)[rows]
     fewest = min(len(np.unique(side.unit[side.is_judged])) for side in (a, b))
     if len(np.unique(unit)) < max(2, fewest / 2):
         return None
     first, second = one.estimates(names)[0], other.estimates(names)[0]
-    pulls = (a.values[one.places(names)] - b.values[other.places(names)])[:, rows] * len(rows)
-    found = Estimate.of(of_rises(pulls, unit, 0, np.abs(pulls).max(), np.ones(len(names), bool)))
+    influences = (a.values[one.places(names)] - b.values[other.places(names)])[:, rows] * len(rows)
+    found = Estimate.of(
+        of_rises(influences, unit, 0, np.abs(influences).max(), np.ones(len(names), bool))
+    )
     training = _Z * _of_training(one, other, names, found.error)
     slack = np.abs(first * one.slack - second * other.slack)
     below, above = (np.hypot(end - found.mean, training) + slack for end in found.interval())
@@ -124,7 +126,7 @@ def _of_training(one: _Side, other: _Side, names: Sequence[str], of_rows: Floats
         # What does not cancel is largely each fit's own luck, which a jackknife overstates many
         # times. A row sways a difference about as much by training as by judging, at most.
         n_train = np.mean([fold.learner.n_rows for fold in one.source.folds if fold.learner])
-        most = _SWAY * of_rows * np.sqrt(one.pulls.is_judged.sum() / n_train)
+        most = _SWAY * of_rows * np.sqrt(one.influences.is_judged.sum() / n_train)
         return np.minimum(spreads[0][0].error(spreads[0][1] - spreads[1][1]), most)
     errors = [replicates.error(estimates) for replicates, estimates in spreads]
     return np.linalg.norm([np.zeros(len(names)), *errors], axis=0)

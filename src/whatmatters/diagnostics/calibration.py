@@ -9,9 +9,9 @@ import numpy as np
 from whatmatters.diagnostics.extrapolation import broken
 from whatmatters.results.findings import Finding
 from whatmatters.source import Source
+from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import mean
 from whatmatters.statistics.recalibration import Recalibrated, corrections
-from whatmatters.statistics.survey import Survey
 from whatmatters.text import listed, number, option, percent, quoted, value_texts
 
 _ROWS = 5000
@@ -36,7 +36,11 @@ def is_spoilt(source: Source) -> bool:
     if not broken(source) or source.train is None:
         return False
     train = source.train.draw(_ROWS, source.seed)
-    own = corrections(Survey([(source.engine, train)], source.seed)) if train.has_truth else ()
+    own = (
+        corrections(HeldOutPredictions([(source.engine, train)], source.seed))
+        if train.has_truth
+        else ()
+    )
     return not any(one.is_of_level for one in own if one)
 
 
@@ -45,8 +49,8 @@ def _mend(suspects: Sequence[str]) -> str:
 
 
 def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
-    loss = source.yardstick
-    found = loss.corrections if isinstance(loss, Recalibrated) else corrections(source.survey)
+    loss = source.default_loss
+    found = loss.corrections if isinstance(loss, Recalibrated) else corrections(source.judged_rows)
     done = (
         "They were corrected in level and slope before the fit and the ranking were measured."
         if isinstance(loss, Recalibrated)
@@ -81,7 +85,7 @@ def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]
 
 
 def _means(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
-    y, weight, prediction = source.survey.some()
+    y, weight, prediction = source.judged_rows.some()
     true, predicted = mean(y, weight), mean(prediction, weight)
     size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
     # Sparse counts spread far more widely than their mean.

@@ -21,7 +21,7 @@ from whatmatters.data.columns import (
     kind_of,
     quantiles,
 )
-from whatmatters.screening.look import is_evenly_spaced
+from whatmatters.screening.excerpt import is_evenly_spaced
 
 MIN_ROWS = 30
 _EXACT = 0.9999  # R² of a formula; measurements do not reach it

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from whatmatters.arrays import Floats
 from whatmatters.source import Source, method
-from whatmatters.statistics.survey import gather
+from whatmatters.statistics.held_out import gather
 
 
 class Predictions(NamedTuple):

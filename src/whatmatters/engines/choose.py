@@ -6,10 +6,10 @@ from whatmatters.arguments import choose
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.check import verify
+from whatmatters.engines.fingerprint import ModelFingerprint
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.stages.check import checked_stages
 from whatmatters.engines.trees import TreesEngine
-from whatmatters.engines.witness import Witness
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers.read import read_trees
 from whatmatters.models.trees import Unreadable
@@ -44,8 +44,8 @@ def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_thre
             return stages
         except Unreadable as why:
             reason = str(why)
-    witness = Witness(predictor, table) if predictor.may_change else None
-    return PredictEngine(predictor, reason, n_threads, witness, checked)
+    fingerprint = ModelFingerprint(predictor, table) if predictor.may_change else None
+    return PredictEngine(predictor, reason, n_threads, fingerprint, checked)
 
 
 def with_unchecked_trees(engine: Engine, table: Table) -> Engine:

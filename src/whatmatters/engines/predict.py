@@ -13,7 +13,7 @@ from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, check_donors
-from whatmatters.engines.witness import Witness
+from whatmatters.engines.fingerprint import ModelFingerprint
 from whatmatters.kernels.memory import plain
 from whatmatters.kernels.swap.changes import list_changes
 from whatmatters.models.feeding import Swaps
@@ -29,25 +29,26 @@ class PredictEngine(Engine):
     """Calls the model from one thread, since it may have its own or may not bear ours."""
 
     name, calls_model = "predict", True
+    _fingerprint: ModelFingerprint | None = None
 
     def __init__(
         self,
         predictor: Predictor,
         reason: str,
         n_threads: int,
-        witness: Witness | None = None,
+        fingerprint: ModelFingerprint | None = None,
         trees: TreeModel | None = None,
     ) -> None:
         super().__init__(predictor, reason, n_threads)
-        self._witness, self._trees = witness, trees
+        self._fingerprint, self._trees = fingerprint, trees
 
     @property
     def trees(self) -> TreeModel | None:
         return self._trees
 
     def predict(self, table: Table, scale: str) -> Floats:
-        if self._witness is not None:
-            self._witness.check(scale)
+        if self._fingerprint is not None:
+            self._fingerprint.check(scale)
         ask, runs = self.predictor.scales[scale], table.runs(call_rows(len(table.names)))
         # Always a copy, in case the model writes to its input.
         copies = (run.take(np.arange(len(run))) if run is table else run for run in runs)

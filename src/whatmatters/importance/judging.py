@@ -72,7 +72,7 @@ def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[
 
 def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
     if loss is None and not folds:
-        return source.yardstick
+        return source.default_loss
     fold = (folds or source.folds)[0]
     chosen = as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
     if isinstance(chosen, Ndcg):  # clusters that we found are no queries
@@ -109,18 +109,18 @@ def judged(
 
     def reading(moments: Moments, is_series: bool) -> dict[str, Array]:
         if not origin.cross_fitted:
-            evidence = of_model(moments)
+            inference = of_model(moments)
             if is_void:
-                evidence = evidence._replace(p_value=(ones := np.ones(len(groups))), p_harm=ones)
-            return judge(evidence, moments)
-        evidence = of_learner(moments, variance)
+                inference = inference._replace(p_value=(ones := np.ones(len(groups))), p_harm=ones)
+            return judge(inference, moments)
+        inference = of_learner(moments, variance)
         if is_series:
-            p_value = np.maximum(evidence.p_value, p_of_changes(source, [*groups.values()]))
-            evidence = evidence._replace(p_value=p_value)
+            p_value = np.maximum(inference.p_value, p_of_changes(source, [*groups.values()]))
+            inference = inference._replace(p_value=p_value)
         if origin.is_surrogate:  # which may have missed an effect of two standard errors
             missed = 2 * 2**2 * abs(moments.base) / moments.n_units
-            evidence = evidence._replace(high=np.maximum(evidence.high, missed))
-        return judge(evidence, moments, cross_fitted=True, is_about_data=origin.is_surrogate)
+            inference = inference._replace(high=np.maximum(inference.high, missed))
+        return judge(inference, moments, cross_fitted=True, is_about_data=origin.is_surrogate)
 
     if dependence.suspected is None:
         found = reading(moments, dependence.series is not None)

@@ -1,4 +1,4 @@
-"""Random columns as a yardstick."""
+"""Random columns as a mark to beat."""
 
 from __future__ import annotations
 

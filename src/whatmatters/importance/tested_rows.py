@@ -10,7 +10,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Groups
 from whatmatters.screening.dependence import Dependence
-from whatmatters.screening.look import coded, stretches
+from whatmatters.screening.excerpt import coded, stretches
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.noise import places_in_runs
 from whatmatters.statistics.regression import Regression
@@ -75,5 +75,5 @@ def _on_changes(source: Source) -> Regression:
     if classes is not None:
         truth = 1.0 * (y == np.arange(len(classes))[:, None])[int(len(classes) == 2) :]
     else:
-        truth = source.yardstick.ideal(y[None]) / (np.ptp(y) or 1)
+        truth = source.default_loss.ideal(y[None]) / (np.ptp(y) or 1)
     return regression_on(rows, truth, as_series(source.dependence.of(rows)))

@@ -26,7 +26,7 @@ _ORDERS = ("concordance", "ndcg")  # losses of scores that are not in the target
 
 def predicted_against_actual(source: Source) -> Part | None:
     target, *others = source.targets
-    if source.fit is None or target.censored or source.yardstick.name in _ORDERS:
+    if source.fit is None or target.censored or source.default_loss.name in _ORDERS:
         return None
     found = judged_predictions(source, _COUNTED if source.is_classifier else _DOTS)
     if len(found.weight) < 2:

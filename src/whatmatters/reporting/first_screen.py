@@ -48,7 +48,7 @@ def ranking_part(
     rows = _rows(source, ranked, traces, panels, key, max(_LISTED, n_open))
     established = table["verdict"].isin(words.ESTABLISHED)
     is_usual = ranked.measure == ("Permutation importance" if ranked.fit else "Variance importance")
-    is_scaled = source.origin.transform and source.yardstick.scale == "raw"
+    is_scaled = source.origin.transform and source.default_loss.scale == "raw"
     view |= {
         "open": rows[:n_open],
         "folds": [

@@ -15,11 +15,11 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import beside
 from whatmatters.results.findings import Finding
-from whatmatters.screening.look import Look, coded
+from whatmatters.screening.excerpt import Excerpt, coded
 from whatmatters.screening.order import Order, in_sequences
 from whatmatters.screening.repeats import find_repeats
 from whatmatters.screening.series import Series, as_series, dated_series, suspected_series
-from whatmatters.screening.units import Units, find_units, fixed_within, shared
+from whatmatters.screening.units import FoundUnits, find_units, fixed_within, shared
 from whatmatters.statistics.noise import Noise, SharedNoise
 from whatmatters.text import listed, option, percent, quoted
 
@@ -111,12 +111,12 @@ def find_dependence(
     seeks = declared.cluster is None and not declared.is_independent and len(y) >= _MIN_ROWS
     if y.min() == y.max() or not (seeks or declared.time or declared.cluster is not None):
         return Dependence(declared.cluster, position=rows.position)
-    look = Look(rows.table, n_features or len(rows.names), y, is_classifier)
+    look = Excerpt(rows.table, n_features or len(rows.names), y, is_classifier)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
         return replace(_found(look, declared, seeks), position=rows.position)
 
 
-def _found(look: Look, declared: Declared, seeks: bool) -> Dependence:
+def _found(look: Excerpt, declared: Declared, seeks: bool) -> Dependence:
     units = (find_units(look) or find_repeats(look)) if seeks else None
     cluster, series = declared.cluster if units is None else units.cluster, None
     if (order := declared.time) is not None and declared.cluster is not None:
@@ -145,7 +145,7 @@ def _are_sequences(series: Series, cluster: Ints) -> bool:
     return len(np.unique(series.sequence + 1j * cluster)) == series.sequence.max() + 1
 
 
-def _of_units(units: Units) -> str:
+def _of_units(units: FoundUnits) -> str:
     n_rows, count = len(units.cluster), units.cluster.max() + 1
     if units.are_copies:
         return (

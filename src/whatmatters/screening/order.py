@@ -9,7 +9,7 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import ranks_of
-from whatmatters.screening.look import Look, is_evenly_spaced, standardised
+from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardised
 from whatmatters.statistics.noise import unit_means
 
 _SHORTEST = 4  # rows of a sequence, or of a group of a sorted table, on average
@@ -24,7 +24,7 @@ class Order(NamedTuple):
     time_name: str | None = None
     within: str | None = None
 
-    def of(self, look: Look, rows: Ints) -> tuple[Ints, Ints]:
+    def of(self, look: Excerpt, rows: Ints) -> tuple[Ints, Ints]:
         """The places of some rows in this order, and the sequence at each step."""
         keys = [key[rows] for key in (self.time, self.sequence) if key is not None]
         if self.time is not None and len(np.unique(keys[0] + 1j * keys[-1])) < len(rows):
@@ -35,7 +35,7 @@ class Order(NamedTuple):
         return order, np.cumsum(np.append(False, np.diff(keys[-1][order]) > 0))
 
 
-def _scrambled(look: Look, rows: Ints) -> list[Floats]:
+def _scrambled(look: Excerpt, rows: Ints) -> list[Floats]:
     """An order for the rows of one date that says nothing, and is the same however they stood."""
     numbers = [k for k in look.features if look.kinds[k] == "number"]
     finest = [k for k in numbers if look.n_values[k] == look.n_values[numbers].max()]
@@ -44,7 +44,7 @@ def _scrambled(look: Look, rows: Ints) -> list[Floats]:
     return [pd.util.hash_array(key).astype(float) for key in keys]
 
 
-def in_sequences(look: Look, order: Order, unit: Ints | None) -> Order:
+def in_sequences(look: Excerpt, order: Order, unit: Ints | None) -> Order:
     """The order within the units, or within the column that has each time once for each value."""
     if order.time is None:
         return _smoothest(look, _as_they_stand(look))
@@ -69,7 +69,7 @@ def in_sequences(look: Look, order: Order, unit: Ints | None) -> Order:
     return order
 
 
-def undated_order(look: Look) -> Order:
+def undated_order(look: Excerpt) -> Order:
     """That of a counter, or the rows' own."""
     unique = np.flatnonzero(look.n_values == len(look.rows)).tolist()
     counters = [k for k in unique if look.kinds[k] == "number" and is_evenly_spaced(look.sorted[k])]
@@ -77,7 +77,7 @@ def undated_order(look: Look) -> Order:
     return _smoothest(look, [*orders, *_as_they_stand(look)])
 
 
-def _as_they_stand(look: Look) -> list[Order]:
+def _as_they_stand(look: Excerpt) -> list[Order]:
     """The rows' own order, and the same within any units that take turns."""
 
     def repeats(k: int, lag: int) -> bool:
@@ -88,7 +88,7 @@ def _as_they_stand(look: Look) -> list[Order]:
     return [Order(), *(Order(None, look.whole(k), None, look.names[k]) for k in turns)]
 
 
-def _smoothest(look: Look, orders: list[Order]) -> Order:
+def _smoothest(look: Excerpt, orders: list[Order]) -> Order:
     """The one in which neighbours are most alike, in the columns that order none of them."""
     if len(orders) == 1:
         return orders[0]
@@ -110,7 +110,7 @@ def likeness(values: Floats, run: Ints) -> Floats:
     return total / np.where(power > 1e-12, power, np.inf)
 
 
-def sort_keys(look: Look, rows: Ints, run: Ints) -> tuple[list[int], Ints] | None:
+def sort_keys(look: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints] | None:
     """The features that the rows are sorted by, and their groups; None if the target is a key."""
     y = pd.factorize(look.y[rows])[0] if look.is_classifier else look.y[rows]
     values, keys = np.vstack([look.numbers[look.features][:, rows], y]), list[int]()

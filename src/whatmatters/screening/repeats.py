@@ -7,25 +7,25 @@ import pandas as pd
 from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.screening.look import Look
-from whatmatters.screening.units import MIN_UNITS, Units, shared
+from whatmatters.screening.excerpt import Excerpt
+from whatmatters.screening.units import MIN_UNITS, FoundUnits, shared
 
 _MAX_ROWS, _COLUMNS = 500_000, 8
 _PROBES, _NEIGHBOURS = 32, 12
 _APART = 4  # times as far to the next row as to the last repeat
 
 
-def find_repeats(look: Look) -> Units | None:
+def find_repeats(look: Excerpt) -> FoundUnits | None:
     fine = [k for k in look.features if look.kinds[k] == "number" and look.n_values[k] >= 30]
     fine = [k for k in fine if not look.is_time(k)][:_COLUMNS]
     cluster = _by_distance(look, fine) if fine[1:] and len(look.table) <= _MAX_ROWS else None
     if cluster is None or not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
         return None
     share = shared(look, pd.factorize(cluster[look.rows])[0], look.features)
-    return Units(cluster, share, None, (), True) if share > 0.7 else None
+    return FoundUnits(cluster, share, None, (), True) if share > 0.7 else None
 
 
-def _by_distance(look: Look, fine: list[int]) -> Ints | None:
+def _by_distance(look: Excerpt, fine: list[int]) -> Ints | None:
     low, high = look.sorted[fine][:, len(look.rows) * np.array([1, 6]) // 10].T[..., None]
     if not (high > low).all():
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from whatmatters.arguments import Transform
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
-from whatmatters.screening.look import Look
+from whatmatters.screening.excerpt import Excerpt
 from whatmatters.statistics.scales import Logarithm, Ranks, TargetScale
 
 _SKEWED, _HEAVY = 2.0, 9.0  # skewness and kurtosis from which the usual scale is in doubt
@@ -24,14 +24,14 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
     skew, kurtosis = _shape(y)
     if (abs(skew) < _SKEWED and kurtosis < _HEAVY) or len(np.unique(y)) < 15:
         return None
-    look = Look(table, len(table.names), y, False)
+    look = Excerpt(table, len(table.names), y, False)
     some = look.rows
 
     def errors(values: Floats) -> Floats:
         values = (values[None, some] - values.mean()) / (size := np.ptp(values))
         return size * look.errors(look.features, np.arange(len(some)), values)[0]
 
-    def surprise(scale: Logarithm) -> float:
+    def neg_log_likelihood(scale: Logarithm) -> float:
         return np.log(_size(errors(scale(y)))) + scale.sign * scale(y[some]).mean()
 
     plain = errors(y)
@@ -44,9 +44,9 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
         scales = [_symmetrising(y, lopsided)]
         if is_table and lopsided > 0 and y.min() > 0:
             scales.insert(0, Logarithm())
-        surprises = [surprise(scale) + _BETTER * k for k, scale in enumerate(scales)]
-        if min(surprises) < np.log(_size(plain)) - _BETTER:
-            best = scales[int(np.argmin(surprises))]
+        costs = [neg_log_likelihood(scale) + _BETTER * k for k, scale in enumerate(scales)]
+        if min(costs) < np.log(_size(plain)) - _BETTER:
+            best = scales[int(np.argmin(costs))]
     left = plain if best is None else errors(best(y))
     # Errors that are small beside the signal do no harm, however long their tails.
     troubled = _shape(left)[1] > _HEAVY and _size(left) > 0.5 * _size(

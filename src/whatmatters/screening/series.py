@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import ranks_of
-from whatmatters.screening.look import Look, is_evenly_spaced, standardised
+from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardised
 from whatmatters.screening.order import Order, in_sequences, likeness, sort_keys, undated_order
 from whatmatters.statistics.noise import SerialNoise, places_in_runs
 
@@ -42,7 +42,7 @@ class Series:
         )
 
 
-def dated_series(look: Look, unit: Ints | None = None) -> Series | None:
+def dated_series(look: Excerpt, unit: Ints | None = None) -> Series | None:
     """By a column of dates or years, within the given units or any that the dates imply."""
     times = [k for k in np.argsort(-look.n_values, kind="stable") if look.is_time(k)]
     for k in times[:_SEARCHED]:
@@ -62,12 +62,12 @@ def dated_series(look: Look, unit: Ints | None = None) -> Series | None:
     return None
 
 
-def suspected_series(look: Look) -> Series | None:
+def suspected_series(look: Excerpt) -> Series | None:
     """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
     return _if_alike(look, undated_order(look), 0)
 
 
-def _if_alike(look: Look, order: Order, level: float) -> Series | None:
+def _if_alike(look: Excerpt, order: Order, level: float) -> Series | None:
     """The series, if its errors are alike: at 5% where a feature drifts, otherwise at `level`."""
     rows, sequence = order.of(look, look.rows)
     keys = [k for k in look.features if look.names[k] in (order.time_name, order.within)]
@@ -85,7 +85,7 @@ def _if_alike(look: Look, order: Order, level: float) -> Series | None:
     return as_series(look, order, keys) if _are_alike(errors, sequence, level)[0] else None
 
 
-def _drifting(look: Look, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
+def _drifting(look: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
     """The features whose neighbouring values are more alike than the keys of the order explain."""
     values, level = standardised(look.numbers[look.features]), 0.01 / len(look.features)
     alike = np.flatnonzero(_are_alike(values[:, rows], run, level)).tolist()
@@ -102,7 +102,7 @@ def _are_alike(values: Floats, run: Ints, level: float) -> Bools:
     return likeness(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
 
 
-def as_series(look: Look, order: Order, keys: list[int] | None = None) -> Series:
+def as_series(look: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
     """The rows in that order, whatever they show."""
     rows, sequence = order.of(look, look.rows)
     if keys is None:

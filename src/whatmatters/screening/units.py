@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import fdtrc
 
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.screening.look import Look, is_evenly_spaced, standardised
+from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardised
 from whatmatters.statistics.noise import unit_means
 
 MIN_UNITS = 8
@@ -27,7 +27,7 @@ _SEARCHED, _PAIRS = 12, 400  # columns tried, and pairs of rows compared for eac
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Units(NamedTuple):
+class FoundUnits(NamedTuple):
     cluster: Ints
     share: float  # of the errors' variance that the rows of a unit have in common
     label: str | None  # the column that only names them
@@ -35,7 +35,7 @@ class Units(NamedTuple):
     are_copies: bool  # whether the target is, too
 
 
-def find_units(look: Look) -> Units | None:
+def find_units(look: Excerpt) -> FoundUnits | None:
     """Those whose rows have most in common."""
     n_ties = len(look.rows) - look.n_values - np.isnan(look.numbers).sum(axis=1)
     repeats = n_ties >= max(10, 0.05 * len(look.rows) ** 2 / len(look.table))
@@ -59,10 +59,12 @@ def find_units(look: Look) -> Units | None:
     share, is_label, keys, traits, are_copies = max(found, key=lambda f: f[0] + f[1] * 0.05 * best)
     label = look.names[keys[0]] if is_label else None
     names = tuple(look.names[k] for k in traits if look.names[k] != label)
-    return Units(_joined(map(look.whole, keys)), share, label, names, are_copies and not is_label)
+    return FoundUnits(
+        _joined(map(look.whole, keys)), share, label, names, are_copies and not is_label
+    )
 
 
-def shared(look: Look, unit: Ints, traits: list[int], key: int | None = None) -> float:
+def shared(look: Excerpt, unit: Ints, traits: list[int], key: int | None = None) -> float:
     """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
     # A row that stands alone says nothing of this, and may be noisier than the others.
     if len(rows := np.flatnonzero(np.bincount(unit)[unit] > 1)) < 2:
@@ -99,7 +101,7 @@ def shared(look: Look, unit: Ints, traits: list[int], key: int | None = None) ->
     return float(common / (common + within))
 
 
-def fixed_within(look: Look, unit: Ints) -> list[int]:
+def fixed_within(look: Excerpt, unit: Ints) -> list[int]:
     """The features that do not vary within the units."""
     return np.flatnonzero(_are_fixed(look.numbers[look.features], unit)).tolist()
 
@@ -116,7 +118,7 @@ def _equal(one: Floats, other: Floats) -> Bools:
     return (one == other) | ((one != one) & (other != other))
 
 
-def _candidates(look: Look, columns: Ints) -> Iterator[list[int]]:
+def _candidates(look: Excerpt, columns: Ints) -> Iterator[list[int]]:
     """Columns whose values together may tell the units apart."""
     n_rows, numbers = len(look.rows), look.numbers[look.features]
     for k in columns[np.argsort(-look.n_values[columns], kind="stable")][:_SEARCHED].tolist():
@@ -155,7 +157,7 @@ def _joined(columns: Iterable[Floats]) -> Ints:
     return pd.factorize(codes)[0]
 
 
-def _is_label(look: Look, k: int) -> bool:
+def _is_label(look: Excerpt, k: int) -> bool:
     """Whether it is text, a counter, or no feature at all."""
     if look.kinds[k] == "level" or k not in look.features:
         return True

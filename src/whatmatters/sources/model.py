@@ -68,9 +68,9 @@ class ModelSource(Fitted):
         return (fold,)
 
     @cached_property
-    def yardstick(self) -> Loss:
+    def default_loss(self) -> Loss:
         """A correction would hide the harm that a broken column does."""
-        loss = super().yardstick
+        loss = super().default_loss
         return loss.plain if isinstance(loss, Recalibrated) and is_spoilt(self) else loss
 
     def check_unchanged(self) -> None:

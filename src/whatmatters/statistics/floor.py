@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.statistics.held_out import Parts, gather
 from whatmatters.statistics.losses import Loss, RowLoss
 from whatmatters.statistics.metrics import Metric
-from whatmatters.statistics.survey import Parts, gather
 from whatmatters.text import option
 
 _GAMMA = ("gamma_deviance", "neg_mean_gamma_deviance")

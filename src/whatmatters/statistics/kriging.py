@@ -69,7 +69,7 @@ class Kriging:
                 return factor, slope
             noise *= 10  # it was lost in the rounding
 
-    def surprise(
+    def neg_log_likelihood(
         self, settings: Floats, inputs: Floats, y: Floats, source: Ints
     ) -> tuple[float, Floats]:
         """The negative log posterior, with the signal's variance at its best, and its gradient."""
@@ -100,7 +100,7 @@ class Kriging:
 
         def scaled(settings: Floats) -> tuple[float, Floats]:
             # The first step is the gradient itself, and would leap to the bounds.
-            value, gradient = self.surprise(settings, inputs, y, source)
+            value, gradient = self.neg_log_likelihood(settings, inputs, y, source)
             return 4 * value / len(y), 4 * gradient / len(y)
 
         bounds = [_LOG_LENGTH] * (len(starts[0]) - 1) + [np.log([self.least_noise, _MOST_NOISE])]

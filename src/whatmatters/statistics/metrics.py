@@ -111,10 +111,12 @@ def confusion(score: Margins, n_classes: int) -> MetricFunction:
             nudged = margins.astype(complex)
             nudged[margin, k] += _STEP * 1j
             slope[:, margin, k] = score(*nudged).imag / _STEP
-        pulls = slope[:, 0, None] * np.eye(n_classes) + slope[:, 1, :, None] + slope[:, 2, None]
-        pulls -= (pulls * counts).sum(axis=(1, 2), keepdims=True)
-        pull = np.array([table.take(c) for table, c in zip(pulls, cell, strict=True)])
-        return 1 - pseudo_values(value, pull, weight, _share_of_class(y, weight))
+        influences = (
+            slope[:, 0, None] * np.eye(n_classes) + slope[:, 1, :, None] + slope[:, 2, None]
+        )
+        influences -= (influences * counts).sum(axis=(1, 2), keepdims=True)
+        influence = np.array([table.take(c) for table, c in zip(influences, cell, strict=True)])
+        return 1 - pseudo_values(value, influence, weight, _share_of_class(y, weight))
 
     return measure
 

@@ -21,7 +21,7 @@ _NO_DONORS = np.empty((0, 0, 0), np.intp)
 class Moments:
     """What the intervals need from some rows. Arrays have one entry a group of features.
 
-    A unit is a row or a cluster. Its pull is its weighted rises, less their mean, as recipient
+    A unit is a row or a cluster. Its influence is its weighted rises, less their mean, as recipient
     and as donor, averaged over the repeats.
     """
 
@@ -31,10 +31,10 @@ class Moments:
     constant: float  # a constant guess's
     mean: Floats
     repeats: Floats  # (groups, repeats)
-    powers: Floats  # (4, groups): sums of the pulls to the power 2, 3, 4; of the squared weights
-    twice: Floats  # what the sum of squared pulls counts twice, since a pair has two ends
+    powers: Floats  # (4, groups): sums of influences to the power 2, 3, 4; of squared weights
+    twice: Floats  # what the sum of squared influences counts twice, since a pair has two ends
     changed: Bools
-    magnitude: float = 1.0  # the unit of the pulls, whose fourth powers must stay in range
+    magnitude: float = 1.0  # the unit of the influences, whose fourth powers must stay in range
     by_rows: Moments | None = None  # where the units are clusters, the same if they were rows
 
 
@@ -184,8 +184,8 @@ class Tally:
             sums = sum_rises(losses, before, self.scaled, index, range(n_rows), n_rows)
         self.add(groups, slice(None), run, 0, sums)
 
-    def pulls(self, mean: Floats) -> Floats:
-        """Each row's pull on estimates of `mean`, (groups, rows)."""
+    def influences(self, mean: Floats) -> Floats:
+        """Each row's influence on estimates of `mean`, (groups, rows)."""
         n_repeats = self.repeats.shape[1]
         counted = self.given + n_repeats * self.weight
         return (self.sums * self.magnitude - mean[:, None] * counted) / n_repeats

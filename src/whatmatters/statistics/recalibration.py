@@ -15,9 +15,9 @@ from scipy.special import chdtri
 
 from whatmatters.arrays import Floats
 from whatmatters.models import links
+from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss, RowLoss, mean
 from whatmatters.statistics.skill import BRIER_SKILL
-from whatmatters.statistics.survey import Survey
 
 _LEVEL = 0.001  # of the test that the probabilities are off at all
 _OFF_LEVEL = 0.02  # of Brier skill, lost to the mean alone
@@ -71,10 +71,10 @@ class Recalibrated(RowLoss):
         return np.minimum(low * factor, low / factor), np.maximum(high * factor, high / factor)
 
 
-def recalibrated(loss: Loss, survey: Survey) -> Loss:
+def recalibrated(loss: Loss, judged_rows: HeldOutPredictions) -> Loss:
     """`loss`, which is the Brier score, of corrected probabilities if they are clearly off."""
     assert isinstance(loss, RowLoss)
-    if not any(found := corrections(survey)):
+    if not any(found := corrections(judged_rows)):
         return loss
     correct = links.side_by_side(found, [len(target.outputs) for target in loss.targets])
     kept = {field.name: getattr(loss, field.name) for field in fields(loss)}
@@ -87,10 +87,10 @@ def _each(correct: links.Link, loss: RowLoss, y: Floats, prediction: Floats) -> 
     return loss.each(y, links.apply(correct, prediction))
 
 
-def corrections(survey: Survey) -> tuple[Correction | None, ...]:
+def corrections(judged_rows: HeldOutPredictions) -> tuple[Correction | None, ...]:
     """For each target, None unless its probabilities are off beyond chance and by much."""
-    widths = [len(target.outputs) for target in survey.parts[0][0].predictor.targets]
-    y, weight, chance = survey.some()
+    widths = [len(target.outputs) for target in judged_rows.parts[0][0].predictor.targets]
+    y, weight, chance = judged_rows.some()
     weight = weight * weight.sum() / (weight @ weight or 1)  # its sum is the effective count
     by_target = zip(y, np.split(chance, np.cumsum(widths)[:-1]), strict=True)
     return tuple(_correction(*pair, weight) for pair in by_target)
@@ -109,8 +109,8 @@ def _correction(y: Floats, chance: Floats, weight: Floats) -> Correction | None:
     (numbers, curvature, mended), observed = fitted, mean(truth, weight)
     # Importances scale with the covariance of the truth and the corrected probabilities.
     apart = truth - observed[:, None]
-    pulls = mended * (apart - (shared := (mended * apart).sum(axis=0)))
-    slopes = np.append(pulls @ weight, (pulls * logs).sum(axis=0) @ weight)
+    influences = mended * (apart - (shared := (mended * apart).sum(axis=0)))
+    slopes = np.append(influences @ weight, (influences * logs).sum(axis=0) @ weight)
     error = np.sqrt(slopes @ np.linalg.solve(curvature, slopes)) / (abs(shared @ weight) or np.inf)
     means = mean(every, weight), observed
     found = Correction(numbers[:-1], numbers[-1], floor, min(float(error), _MAX_ERROR), *means)

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import drawn
 from whatmatters.engines.base import Engine
-from whatmatters.statistics.survey import Parts
+from whatmatters.statistics.held_out import Parts
 
 _ROWS = 100_000
 _CHANCES = 500  # held-out rows that tell how sure a classifier is

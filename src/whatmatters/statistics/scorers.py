@@ -64,6 +64,6 @@ class Scorer(Loss):
             without[b] = after - before
         # Each pair leaves with two blocks, which makes the usual factor too large by two.
         donated = (donor_block != block[:, None]).any()
-        pull = (without.mean() - without) * (n_blocks - 1 - donated) / n_blocks
+        influence = (without.mean() - without) * (n_blocks - 1 - donated) / n_blocks
         mass = np.bincount(block, weight) / weight.sum()
-        return rise + (pull / np.where(mass > 0, mass, np.inf))[block, None]
+        return rise + (influence / np.where(mass > 0, mass, np.inf))[block, None]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.statistics.held_out import HeldOutPredictions, gather
 from whatmatters.statistics.losses import Loss, checked, words
-from whatmatters.statistics.survey import Survey, gather
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ _SHUFFLES = 8
 _LUCK = 20  # over the rows: a Brier skill that chance does not reach
 
 
-def skill(survey: Survey, loss: Loss) -> tuple[float, Skill]:
+def skill(judged_rows: HeldOutPredictions, loss: Loss) -> tuple[float, Skill]:
     """The score and its kind."""
-    parts, seed = survey.parts, survey.seed
+    parts, seed = judged_rows.parts, judged_rows.seed
     for_classes = loss.targets[0].classes is not None
     usual = BRIER_SKILL if for_classes else R_SQUARED
     is_brier = loss.name == "error_rate" and not parts[0][0].predictor.has_probabilities
     if is_brier or (loss.is_squared and loss.scale == "response" and not loss.skill_name):
-        score, means = survey.r_squared()
-        return score, _for_rate(usual, means, survey.n_rows) if for_classes else usual
+        score, means = judged_rows.r_squared()
+        return score, _for_rate(usual, means, judged_rows.n_rows) if for_classes else usual
     y, weight, cluster, prediction = gather(parts, loss.scale, seed)
     loss, rival = loss.within(cluster), "a constant guess"
     own = float(checked(loss.value(y, weight, prediction[:, None]), loss)[0])
@@ -48,7 +48,9 @@ def skill(survey: Survey, loss: Loss) -> tuple[float, Skill]:
         guessed = loss.constant(y, weight)
     score = 1 - own / guessed if guessed > 0 else float(own <= guessed)
     if loss.is_squared:
-        usual = _for_rate(usual, loss.guess(y, weight), survey.n_rows) if for_classes else usual
+        usual = (
+            _for_rate(usual, loss.guess(y, weight), judged_rows.n_rows) if for_classes else usual
+        )
         return score, replace(usual, name=loss.skill_name or usual.name)
     cuts = loss.cuts or (_CALLS if for_classes else _matching_cuts(loss, y, weight, guessed))
     return score, Skill(loss.skill_name or f"{words(loss.name)} skill", cuts, "loss", rival)

@@ -25,7 +25,7 @@ class Estimate:
     error: Floats  # the standard error
     skew: Floats  # of the mean
     freedom: Floats
-    carriers: Floats  # how many units of equal pull would give such a variance
+    carriers: Floats  # how many units of equal influence would give such a variance
 
     @classmethod
     def of(cls, moments: Moments) -> Estimate:
@@ -69,7 +69,7 @@ def holm(p_values: Floats) -> Bools:
     return rejected
 
 
-class Evidence(NamedTuple):
+class Inference(NamedTuple):
     """What a verdict rests on, for each group of features."""
 
     importance: Floats
@@ -86,14 +86,14 @@ class ModelVariance(NamedTuple):
     noise: Floats | float = 1.0  # the part of its mean square that is such noise
 
 
-def of_model(moments: Moments) -> Evidence:
+def of_model(moments: Moments) -> Inference:
     """For one given model."""
     estimate = Estimate.of(moments)
     (low, high), unseen = estimate.interval(), _unseen(moments, estimate)
-    return Evidence(moments.mean, low - unseen, high + unseen, *map(estimate.p_value, (1, -1)))
+    return Inference(moments.mean, low - unseen, high + unseen, *map(estimate.p_value, (1, -1)))
 
 
-def of_learner(moments: Moments, variance: ModelVariance) -> Evidence:
+def of_learner(moments: Moments, variance: ModelVariance) -> Inference:
     """For the mean over models of the folds, whose rows both train and judge."""
     estimate, mean = Estimate.of(moments), moments.mean
     # For an efficient learner, the two errors' covariance is the variance of the models' part.
@@ -107,7 +107,7 @@ def of_learner(moments: Moments, variance: ModelVariance) -> Evidence:
     test = replace(estimate, error=judging * np.sqrt(1 + variance.noise))
     p_value, unseen = test.p_value(1), _unseen(moments, estimate)
     low = as_tested(low - unseen, mean, p_value)
-    return Evidence(mean, low, high + unseen, p_value, test.p_value(-1))
+    return Inference(mean, low, high + unseen, p_value, test.p_value(-1))
 
 
 def around_root(importance: Floats, margin: Floats) -> tuple[Floats, Floats]:
@@ -129,10 +129,14 @@ def _unseen(moments: Moments, estimate: Estimate) -> Floats:
 
 
 def judge(
-    evidence: Evidence, moments: Moments, *, cross_fitted: bool = False, is_about_data: bool = False
+    inference: Inference,
+    moments: Moments,
+    *,
+    cross_fitted: bool = False,
+    is_about_data: bool = False,
 ) -> dict[str, Array]:
     """The columns importance, low, high, p_value and verdict."""
-    importance, low, high, p_value, p_harm = evidence
+    importance, low, high, p_value, p_harm = inference
     matters = holm(p_value) & (low > 0)
     harmful = holm(p_harm) & (high < 0) & (not is_about_data)
     if cross_fitted:  # an end leaves 0 only together with the verdict

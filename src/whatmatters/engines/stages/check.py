@@ -14,12 +14,12 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.engines import check
 from whatmatters.engines.attribution import differ, pieced, telling_rows
+from whatmatters.engines.fingerprint import ModelFingerprint
 from whatmatters.engines.stages.engine import StagesEngine
 from whatmatters.engines.stages.pool import Job, Pool
 from whatmatters.engines.stages.runner import feeds
 from whatmatters.engines.threads import spans
 from whatmatters.engines.trees import TreesEngine
-from whatmatters.engines.witness import Witness
 from whatmatters.models import chain
 from whatmatters.models.feeding import take
 from whatmatters.models.predictor import Predictor
@@ -58,7 +58,7 @@ def checked_stages(predictor: Predictor, table: Table, n_threads: int) -> Stages
         raise Unreadable(f"The model could not be run stage by stage: {error!r}.") from error
     engine.reason = _reason(engine)
     if predictor.may_change and engine.calls_model:
-        engine.witness = Witness(predictor, table)
+        engine.fingerprint = ModelFingerprint(predictor, table)
     return engine
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
+from whatmatters.engines.fingerprint import ModelFingerprint
 from whatmatters.engines.shap.coalitions import CoalitionShap
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.stages.ensembles import JoinedRunner, LinkedRunner
@@ -23,7 +24,6 @@ from whatmatters.engines.stages.statistics import StatisticsRunner
 from whatmatters.engines.stages.sums import LinearRunner, UnitsRunner
 from whatmatters.engines.stages.tables import TablesRunner
 from whatmatters.engines.threads import run, tiles
-from whatmatters.engines.witness import Witness
 from whatmatters.engines.wrapped import total_weight
 from whatmatters.models import chain
 from whatmatters.models.predictor import Predictor
@@ -41,6 +41,7 @@ class StagesEngine(Engine):
     """`heads` has the head of a chain for each scale; `last` feeds a Pipeline's last stage."""
 
     name = "stages"
+    fingerprint: ModelFingerprint | None = None
 
     def __init__(
         self,
@@ -58,7 +59,6 @@ class StagesEngine(Engine):
         self.calls_model = any(isinstance(runner, CalledRunner) for runner in self.fed) or any(
             feed.is_opaque for feed in self.feeds
         )
-        self.witness: Witness | None = None
         self._room = max(256, _POOL_CELLS // max(map(breadth, self.feeds)))
         self._pools: WeakKeyDictionary[Table, tuple[ref[Table], Pool]] = WeakKeyDictionary()
 
@@ -93,8 +93,8 @@ class StagesEngine(Engine):
         return latest[1]
 
     def _runner(self, scale: str) -> Runner:
-        if self.witness is not None:
-            self.witness.check(scale)
+        if self.fingerprint is not None:
+            self.fingerprint.check(scale)
         return self.runners[scale]
 
     def prepared(self, table: Table) -> Any:

@@ -35,7 +35,7 @@ from whatmatters.statistics.regression import Test
 from whatmatters.statistics.verdicts import (
     LEVEL,
     Estimate,
-    Evidence,
+    Inference,
     around_root,
     as_tested,
     judge,
@@ -61,13 +61,13 @@ def in_the_data(source: Source, shuffle: Shuffle) -> dict[str, Array]:
     """The columns of the result, in the unit of the shuffle's loss."""
     loss = shuffle.loss.ratio_of if isinstance(shuffle.loss, Metric) else shuffle.loss
     assert loss is not None
-    held, groups = HeldOutPredictions(source.folds, loss), shuffle.groups
+    held, groups = PooledFolds(source.folds, loss), shuffle.groups
     own = _own_importance(source, replace(shuffle, loss=loss), held)
     missed = _MISSED * model_variance(source, groups, loss).noise * own.mean.clip(0)
 
     def reading(moments: Moments, slopes: Floats, test: Test) -> dict[str, Array]:
-        evidence = _evidence(moments, slopes, test, missed)
-        return judge(evidence, moments, cross_fitted=True, is_about_data=True)
+        inference = _inference(moments, slopes, test, missed)
+        return judge(inference, moments, cross_fitted=True, is_about_data=True)
 
     # A model can use a drifting feature as a clock, to tell when the others' effects changed.
     dependence, drifts = source.dependence.of(held.rows), [may_drift(source, g) for g in groups]
@@ -86,7 +86,7 @@ def in_the_data(source: Source, shuffle: Shuffle) -> dict[str, Array]:
     return found | {"few_rows": rests_on_few(source, own)}
 
 
-class HeldOutPredictions:
+class PooledFolds:
     """The folds' rows end to end, each with the prediction of the model that has not seen it."""
 
     def __init__(self, folds: Sequence[Fold], loss: Loss) -> None:
@@ -137,7 +137,7 @@ def _ranked(table: Table, j: int) -> Floats:
     return column.factorize()[0] if column.dtype == "category" else as_numbers(column)
 
 
-def _own_importance(source: Source, shuffle: Shuffle, held: HeldOutPredictions) -> Moments:
+def _own_importance(source: Source, shuffle: Shuffle, held: PooledFolds) -> Moments:
     """What shuffling would cost if the surrogate were the truth."""
     loss, weight, y = held.loss, held.rows.weights, held.rows.target[None]
     outputs = tuple(Target(str(k)) for k in range(len(held.truth)))
@@ -164,7 +164,7 @@ def _divergence(own: Floats, other: Floats) -> Floats:
 
 
 def _tested(
-    held: HeldOutPredictions, groups: Groups, dependence: Dependence, by_blocks: bool = True
+    held: PooledFolds, groups: Groups, dependence: Dependence, by_blocks: bool = True
 ) -> tuple[Floats, Test]:
     """For each group, the target's slope on its effect, and its test in the unit of the loss."""
     ranks = np.argsort(held.predicted[0], kind="stable")
@@ -196,7 +196,7 @@ def _tested(
     return np.array(slopes), test._replace(size=size, error=test.error * cost**0.5)
 
 
-def _evidence(own: Moments, slopes: Floats, test: Test, missed: Floats) -> Evidence:
+def _inference(own: Moments, slopes: Floats, test: Test, missed: Floats) -> Inference:
     """`missed` is how much of each effect the surrogate may not have learnt."""
     size, estimate = own.mean.clip(0), Estimate.of(own)
     importance = slopes * np.abs(slopes) * size
@@ -215,4 +215,4 @@ def _evidence(own: Moments, slopes: Floats, test: Test, missed: Floats) -> Evide
         around_root(importance.clip(0) + missed, margin)[1],
     )
     low = as_tested(low.clip(0), test.size, test.p_value)
-    return Evidence(importance, low, high, test.p_value, np.ones(len(low)))
+    return Inference(importance, low, high, test.p_value, np.ones(len(low)))

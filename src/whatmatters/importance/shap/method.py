@@ -18,7 +18,7 @@ from whatmatters.importance.judging import Grouping, choose_groups
 from whatmatters.importance.segments import Segments, make_segments
 from whatmatters.importance.shap.other_rows import as_features, as_rows
 from whatmatters.importance.shap.sizes import breakdown_of, mean_sizes
-from whatmatters.importance.shap.values import Asking, kept_asking
+from whatmatters.importance.shap.values import ShapQuestion, kept_question
 from whatmatters.results.shap import Shap
 from whatmatters.source import Source, method, remembered
 from whatmatters.text import commanded
@@ -99,19 +99,19 @@ def shap(
         )
     options = method, scale, bool(interactions), n_repeats
     if rows is not None and background is None and groups is None:
-        asking = kept_asking(source, options)
+        question = kept_question(source, options)
     else:
-        asking = Asking(source, *options, background, groups, is_new=rows is not None)
+        question = ShapQuestion(source, *options, background, groups, is_new=rows is not None)
     is_plain = rows is not None and by is None and max_rows is None and keep_values
-    if is_plain and asking.quick_rows and (quick := asking.quick_rows(rows)):
-        result = _quickly(source, asking, getattr(rows, "index", None), *quick)
+    if is_plain and question.quick_rows and (quick := question.quick_rows(rows)):
+        result = _quickly(source, question, getattr(rows, "index", None), *quick)
     else:
         data, roster = (source.data, source.roster) if rows is None else _new_rows(source, rows, by)
         if by is not None:
             by = make_segments(source.named(by) if isinstance(by, str) else by, data, roster)
         if keep_values and max_rows is None:  # a row of weight 0 is still explained
             data = roster.with_weightless(data)
-        result = _explain(source, asking, data, roster.labels, by, max_rows, keep_values)
+        result = _explain(source, question, data, roster.labels, by, max_rows, keep_values)
     return result if features is None else result[list(choose_groups(source, features, groups))]
 
 
@@ -123,32 +123,32 @@ def some_shap(source: Source) -> Shap:
 
 def _explain(
     source: Source,
-    asking: Asking,
+    question: ShapQuestion,
     data: Dataset,
     labels: pd.Index,
     by: Segments | None,
     max_rows: int | None,
     keep_values: bool,
 ) -> Shap:
-    data, notes = asking.choose_rows(data, max_rows)
+    data, notes = question.choose_rows(data, max_rows)
     shown = kept = breakdown = None
     if keep_values:
         data = sample = data.in_memory()
-        kept, base = asking.values(sample)
+        kept, base = question.values(sample)
         shown = sample.table.copy(deep=True).with_offset(sample.table.offset)
-        table: Any = partial(mean_sizes, asking.names, kept.values, sample.weight)
+        table: Any = partial(mean_sizes, question.names, kept.values, sample.weight)
         if by is not None:
-            table, breakdown, _ = breakdown_of(source, asking, data, kept, by)
+            table, breakdown, _ = breakdown_of(source, question, data, kept, by)
         if kept.errors is not None:
             notes += (f"The values are sampled{'; see standard_errors' * (not commanded())}.",)
     else:
-        table, breakdown, base = breakdown_of(source, asking, data, None, by)
+        table, breakdown, base = breakdown_of(source, question, data, None, by)
     return Shap(
         table=table,
-        fit=asking.fit,
+        fit=question.fit,
         notes=(*notes, *(by.notes if by else ())),
         breakdown=breakdown,
-        about=asking.about,
+        about=question.about,
         base_values=base,
         rows=getattr(data, "position", None),
         given_labels=labels,
@@ -157,19 +157,21 @@ def _explain(
     )
 
 
-def _quickly(source: Source, asking: Asking, labels: Any, cells: Array, inputs: Floats) -> Shap:
+def _quickly(
+    source: Source, question: ShapQuestion, labels: Any, cells: Array, inputs: Floats
+) -> Shap:
     """Only the values are worked out now. The tables wait until they are asked for."""
-    kept, base = asking.values(Sample(EncodedRows(inputs, asking.names)))
+    kept, base = question.values(Sample(EncodedRows(inputs, question.names)))
     is_plain = source.dummies is None
     return Shap(
-        table=partial(mean_sizes, asking.names, kept.values, None),
-        fit=asking.fit,
-        notes=asking.notes,
-        about=asking.about,
+        table=partial(mean_sizes, question.names, kept.values, None),
+        fit=question.fit,
+        notes=question.notes,
+        about=question.about,
         base_values=base,
         given_labels=labels,
         kept=kept,
-        data=DenseTable(cells, asking.names)
+        data=DenseTable(cells, question.names)
         if is_plain
         else partial(as_features, source, cells, "rows"),
     )

@@ -16,7 +16,7 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.importance.segments import Segments
-from whatmatters.importance.shap.values import Asking, Players
+from whatmatters.importance.shap.values import Players, ShapQuestion
 from whatmatters.kernels.tally import add_powers
 from whatmatters.results.importance import ranking
 from whatmatters.results.segments import Breakdown
@@ -44,19 +44,25 @@ def mean_sizes(names: Sequence[str], values: Floats, weight: Floats | None) -> p
 
 
 def breakdown_of(
-    source: Source, asking: Asking, data: Dataset, kept: ShapValues | None, by: Segments | None
+    source: Source,
+    question: ShapQuestion,
+    data: Dataset,
+    kept: ShapValues | None,
+    by: Segments | None,
 ) -> tuple[pd.DataFrame, Breakdown | None, Floats]:
     """The table, its segments if there are any, and the base values unless `kept` has them."""
     if by is not None:
-        data = data if asking.is_new else _with_clusters(source, data)
+        data = data if question.is_new else _with_clusters(source, data)
         by = by.among([data])
     base: Floats = np.empty(0)
-    if kept is None and asking.folds:
-        kept, base = asking.values(data.in_memory())
+    if kept is None and question.folds:
+        kept, base = question.values(data.in_memory())
     if kept is None:
-        work = partial(_explained, asking.players.expecting(len(data)), by)
+        work = partial(_explained, question.players.expecting(len(data)), by)
         keeps_clusters = by is not None and getattr(data, "cluster", 0) is not None
-        parts = list(data.map(work, asking.engine, shuffle=source.seed if keeps_clusters else None))
+        parts = list(
+            data.map(work, question.engine, shuffle=source.seed if keeps_clusters else None)
+        )
     else:
         parts = [_part(_sizes(kept.values), data.in_memory(), by, base)]
     each, n_rows = defaultdict(list), defaultdict[int, int](int)
@@ -69,10 +75,10 @@ def breakdown_of(
         merge(each[code]) if any(m.weight for m in each[code]) else each[code][0] for code in codes
     ]
     if by is None:
-        return ranking(asking.names, merged[0].mean), None, parts[0].base
-    estimates = replace(_estimates(merged), shared=_model_errors(source, asking, data, by, codes))
+        return ranking(question.names, merged[0].mean), None, parts[0].base
+    estimates = replace(_estimates(merged), shared=_model_errors(source, question, data, by, codes))
     labels, counts = tuple(by.labels[code] for code in codes), np.array([n_rows[c] for c in codes])
-    breakdown = Breakdown(by.name, labels, asking.names, counts, estimates)
+    breakdown = Breakdown(by.name, labels, question.names, counts, estimates)
     return breakdown.table(), breakdown, parts[0].base
 
 
@@ -104,8 +110,8 @@ def _part(sizes: Floats, sample: Sample, by: Segments | None, base: Floats) -> P
 def _moments(sizes: Floats, weight: Floats, unit: Ints) -> Moments:
     mean, magnitude = weight @ sizes / (weight.sum() or 1), float(sizes.max()) or 1.0
     powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
-    pulls = np.multiply(sizes.T, weight / magnitude, order="C")
-    add_powers(pulls, weight[None], mean / magnitude, unit, scratch, powers)
+    influences = np.multiply(sizes.T, weight / magnitude, order="C")
+    add_powers(influences, weight[None], mean / magnitude, unit, scratch, powers)
     size = float(weight.sum()), int(np.count_nonzero(np.bincount(unit, weight)))
     return Moments(*size, 0.0, 0.0, mean, mean[:, None], powers, 0 * mean, mean > 0, magnitude)
 
@@ -135,17 +141,17 @@ def _with_clusters(source: Source, data: Dataset) -> Dataset:
 
 
 def _model_errors(
-    source: Source, asking: Asking, data: Dataset, by: Segments, codes: list[int]
+    source: Source, question: ShapQuestion, data: Dataset, by: Segments, codes: list[int]
 ) -> Floats | None:
     """How the sizes on a few rows move between the models that other rows might have given."""
     if (replicates := source.replicates) is None:
         return None
     sample, rng = data.in_memory(), np.random.default_rng(source.seed)
-    size = asking.engine.affordable_rows(_PROBE_ROWS)
+    size = question.engine.affordable_rows(_PROBE_ROWS)
     chosen = {code: rng.permutation(rows)[:size] for code, rows in by.rows(sample)}
     probe = sample.take(np.concatenate([chosen[code] for code in codes]))
     counts = np.array([len(chosen[code]) for code in codes])
-    players = asking.players.expecting(len(probe))
+    players = question.players.expecting(len(probe))
     players = replace(players, request=replace(players.request, pairs=False))
 
     def means(engine: Engine) -> Floats:
@@ -153,5 +159,5 @@ def _model_errors(
         return np.add.reduceat(sizes, counts.cumsum() - counts) / counts[:, None]
 
     each = np.array([*map(means, replicates.engines)])
-    whole = each.mean(axis=0) if source.shap_folds else means(asking.engine)
+    whole = each.mean(axis=0) if source.shap_folds else means(question.engine)
     return (each - whole) * replicates.factor / len(each) ** 0.5

@@ -51,7 +51,7 @@ class Players:
         return replace(self, request=replace(self.request, n_rows=n_rows))
 
 
-class Asking:
+class ShapQuestion:
     """A call's options, checked and worked out. It does not hold the source, so it can be kept."""
 
     def __init__(
@@ -156,18 +156,18 @@ class Asking:
         return total, base
 
 
-def kept_asking(source: Source, options: tuple[Any, ...]) -> Asking:
+def kept_question(source: Source, options: tuple[Any, ...]) -> ShapQuestion:
     """For new rows. Once it is made, X has no more say, and need not be checked again."""
     kept = _kept(source)
-    if (asking := kept.get(options)) is None:
+    if (question := kept.get(options)) is None:
         if len(kept) >= _KEPT:
             kept.clear()
-        asking = kept[options] = Asking(source, *options)
-    return asking
+        question = kept[options] = ShapQuestion(source, *options)
+    return question
 
 
 @remembered
-def _kept(source: Source) -> dict[tuple[Any, ...], Asking]:
+def _kept(source: Source) -> dict[tuple[Any, ...], ShapQuestion]:
     return {}
 
 

@@ -34,10 +34,10 @@ from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Fold, Source
 from whatmatters.sources.classical.sheet import Sheet
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
+from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss, checked
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
-from whatmatters.statistics.survey import Survey
 from whatmatters.statistics.verdicts import holm
 from whatmatters.surrogate.classical import importance
 from whatmatters.surrogate.classical.analysis import Analysis
@@ -107,19 +107,19 @@ class LeastSquares(ExactTests):
         return self._engine_with(self.analysis.model.coefficients)
 
     @cached_property
-    def yardstick(self) -> Loss:
+    def default_loss(self) -> Loss:
         return choose_loss(self, None, [Fold(self.engine, self.data)])
 
     @cached_property
     def fit(self) -> Fit | None:
-        if _is_own(self.sheet, self.yardstick):
+        if _is_own(self.sheet, self.default_loss):
             return Fit(self.analysis.score, len(self.data), False, self.dropped)
         misses = self.analysis.judged.held_out_residuals
         known = ~np.isnan(misses)
         predictions = (self.analysis.design.y - misses)[known]
         rows = Sample(as_table(predictions[:, None]), self.sheet.truth[None, known])
-        survey = Survey([(self._engine_of(np.transpose), rows)], self.seed)
-        score, kind = skill(survey, self.yardstick)
+        judged_rows = HeldOutPredictions([(self._engine_of(np.transpose), rows)], self.seed)
+        score, kind = skill(judged_rows, self.default_loss)
         return Fit(score, len(self.data), False, self.dropped, kind)
 
     @cached_property

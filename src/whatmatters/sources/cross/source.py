@@ -43,7 +43,7 @@ class CrossSource(Fitted):
         return self.held_out
 
     @cached_property
-    def yardstick(self) -> Loss:
+    def default_loss(self) -> Loss:
         """Probabilities are corrected on each row once, in the first fold that holds it."""
         seen, folds = np.zeros(len(self.data), bool), []
         for fold, test in zip(self.folds, self.tests, strict=True):
@@ -51,7 +51,7 @@ class CrossSource(Fitted):
                 data = fold.data if len(new) == len(test) else fold.data.take(new)
                 folds.append(replace(fold, data=data))
             seen[test] = True
-        return Source.with_models(self, self.engine, folds).yardstick
+        return Source.with_models(self, self.engine, folds).default_loss
 
     @cached_property
     def fit(self) -> Fit | None:
@@ -69,7 +69,7 @@ class CrossSource(Fitted):
         return self._judged_alike(replace(self, held_out=tuple(folds), needs_donors=False))
 
     def _judged_alike(self, other: CrossSource) -> CrossSource:
-        other.fit, other.yardstick = self.fit, self.yardstick
+        other.fit, other.default_loss = self.fit, self.default_loss
         return other
 
     def judge_by(self, loss: Any) -> None:

@@ -19,7 +19,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
-from whatmatters.screening.look import Look, standardised
+from whatmatters.screening.excerpt import Excerpt, standardised
 from whatmatters.statistics.noise import unit_means
 from whatmatters.surrogate.folds import deal
 
@@ -54,8 +54,8 @@ class Rows:
     declared: Declared
 
     @cached_property
-    def look(self) -> Look:
-        return Look(
+    def look(self) -> Excerpt:
+        return Excerpt(
             self.sample.table, len(self.sample.names), self.sample.target, self.is_classifier
         )
 

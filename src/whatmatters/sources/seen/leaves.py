@@ -14,7 +14,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.engines.leaves import leaf_sums
 from whatmatters.models.trees import Trees
 from whatmatters.source import Fold
-from whatmatters.statistics.survey import each_piece
+from whatmatters.statistics.held_out import each_piece
 
 _NODES = 600  # of a forest whose trees are small
 _VALUES, _MIXED = 6, 3  # distinct leaves that must agree; of them, those with unlike rows

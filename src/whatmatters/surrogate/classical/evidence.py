@@ -94,14 +94,16 @@ def _testable(model: Model, term: Term) -> bool:
 def _error(model: Model, places: Ints) -> Error:
     """The residuals' variance, or more where the runs that bear on these effects fit worse.
 
-    A curved model of unplanned rows tends to miss at the edges, where the rows have most pull.
+    A curved model of unplanned rows tends to miss at the edges, where the rows have most leverage.
     The larger variance is that of the jackknife (HC3).
     """
     error = model.residual_error
     if model.terms.design.planned or all(order(term) == 1 for term in model.chosen):
         return error
-    pull = np.square(model.basis @ model.directions(places)).mean(axis=1)
-    return Error(max(error.variance, pull @ np.nan_to_num(model.held_out_residuals) ** 2), error.df)
+    leverage = np.square(model.basis @ model.directions(places)).mean(axis=1)
+    return Error(
+        max(error.variance, leverage @ np.nan_to_num(model.held_out_residuals) ** 2), error.df
+    )
 
 
 def _step_down(model: Model, effects: list[Ints]) -> Evidence:

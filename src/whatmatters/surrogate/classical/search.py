@@ -1,4 +1,4 @@
-"""Looking for terms beyond the main effects, and paying for the look."""
+"""Searching for terms beyond the main effects, with p-values that allow for the search."""
 
 from __future__ import annotations
 

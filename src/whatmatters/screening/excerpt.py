@@ -75,7 +75,7 @@ def tells_time(values: Floats) -> bool:
     return are_years and bool(np.median(np.diff(values)) <= 1)
 
 
-class Look:
+class Excerpt:
     """Some rows as numbers. The table's first `n_features` columns are features; the rest label."""
 
     def __init__(self, table: Table, n_features: int, y: Floats, is_classifier: bool) -> None:
@@ -92,7 +92,7 @@ class Look:
         self.kinds = [kind for _, kind in columns]
         self.y = y[self.rows]
 
-    def scrambled(self) -> Look:
+    def scrambled(self) -> Excerpt:
         """The same rows in a random order that only their values decide, and not their units."""
         other, numbers = copy(self), self.numbers.copy()
         levels = [k for k, kind in enumerate(self.kinds) if kind == "level"]

@@ -21,15 +21,15 @@ N_REPEATS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Pulls:
-    """For the rows that the user gave. An estimate's error is the sum of its pulls."""
+class Influence:
+    """For the rows that the user gave. An estimate's error is the sum of its influences."""
 
     values: Floats  # (groups, rows)
-    unit: Ints  # rows whose pulls go together
+    unit: Ints  # rows whose influences go together
     is_judged: np.ndarray
 
 
-def has_pulls(source: Source) -> bool:
+def has_influence(source: Source) -> bool:
     """Whether its importance is a mean over shuffled rows, and those are in memory."""
     way = permutation_importance.dispatch(type(source))
     is_usual = way is permutation_importance.dispatch(Fitted) or isinstance(source, CrossSource)
@@ -37,24 +37,24 @@ def has_pulls(source: Source) -> bool:
     return is_usual and not is_whitened and isinstance(source.data, Sample)
 
 
-def pulls_of(source: Source, groups: Groups) -> Pulls:
+def influence_of(source: Source, groups: Groups) -> Influence:
     """From the same donors as `permutation_importance` has."""
     folds = (source.with_donors if isinstance(source, CrossSource) else source).folds
     count = count_repeats(N_REPEATS, max(len(fold.data) for fold in folds), False)
-    shuffle, n_rows = _Watched(source.yardstick, groups, count), len(source.roster.labels)
+    shuffle, n_rows = _Watched(source.default_loss, groups, count), len(source.roster.labels)
     whole = shuffle.measure(folds, source.seed)
     values, unit = np.zeros((len(groups), n_rows)), -1 - np.arange(n_rows)
     for tally, pieces in shuffle.tallies:
         rows = np.concatenate([piece.positions for piece in pieces])
-        own = tally.pulls(whole.mean) / whole.weight
+        own = tally.influences(whole.mean) / whole.weight
         values += [np.bincount(rows, each, n_rows) for each in own]
-        if isinstance(source.yardstick, Scorer):  # whose jackknife has blocks of its own
+        if isinstance(source.default_loss, Scorer):  # whose jackknife has blocks of its own
             unit[rows] = tally.unit
         else:
             unit[rows] = np.concatenate(
                 [p.positions if p.cluster is None else p.cluster for p in pieces]
             )
-    return Pulls(values, np.unique_inverse(unit)[1], unit >= 0)
+    return Influence(values, np.unique_inverse(unit)[1], unit >= 0)
 
 
 @dataclass(frozen=True, eq=False)

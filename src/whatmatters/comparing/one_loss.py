@@ -17,7 +17,7 @@ def on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> dic
     """Copies of the sources that judge alike, and that draw the same donors from the same rows."""
     _check_targets(named)
     if loss is None and not _judge_alike(named):
-        own = "; ".join(dict.fromkeys(source.yardstick.unit for source in named.values()))
+        own = "; ".join(dict.fromkeys(source.default_loss.unit for source in named.values()))
         loss = _plain_loss(named)
         notes.append(f"The models' own losses differ ({own}), so all are judged by {words(loss)}.")
         if scaled := [name for name, source in named.items() if source.origin.transform]:
@@ -29,7 +29,7 @@ def on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> dic
             f"The models read {loss!r} in different ways, such as at different quantiles, so "
             "their importances would not compare. Pass a loss that suits them all."
         )
-    if mended := [name for name, s in sources.items() if isinstance(s.yardstick, Recalibrated)]:
+    if mended := [name for name, s in sources.items() if isinstance(s.default_loss, Recalibrated)]:
         notes.append(f"The probabilities of {listed(mended)} were off, and were corrected first.")
     return sources
 
@@ -69,7 +69,7 @@ def _plain_loss(named: Mapping[str, Source]) -> str:
 
 def _judge_alike(named: Mapping[str, Source]) -> bool:
     def reading(source: Source) -> tuple[Any, ...]:
-        loss = source.yardstick
+        loss = source.default_loss
         loss = loss.plain if isinstance(loss, Recalibrated) else loss
         power = source.scored[0].engine.predictor.objective.power
         own = source.loss if callable(source.loss) else None  # functions may share a name

@@ -18,7 +18,7 @@ _CHANGED = (
 )
 
 
-class Witness:
+class ModelFingerprint:
     """A few rows, and what the model said of them at first."""
 
     def __init__(self, predictor: Predictor, table: Table) -> None:

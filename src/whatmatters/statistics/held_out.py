@@ -19,7 +19,7 @@ _CELLS = 1 << 20  # rows x outputs that are kept of a pass
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class HeldOutPredictions:
     """One pass over the rows, which serves both the fit and the test of calibration."""
 
     parts: Parts

@@ -34,10 +34,10 @@ from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.reporting.notebook import Report, card
 from whatmatters.reporting.page import render_report, target_names, write_report
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
 from whatmatters.results.models import ModelComparison
+from whatmatters.results.report import Report, card
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
 from whatmatters.statistics.floor import LOGARITHMIC

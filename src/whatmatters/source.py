@@ -16,8 +16,8 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
+from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
-from whatmatters.results.fit import Fit
 from whatmatters.screening.dependence import Dependence
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.floor import LOGARITHMIC, floored

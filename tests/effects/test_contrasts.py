@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 import whatmatters as wm
+from whatmatters.data.curves import Curve
 from whatmatters.effects.contrasts import contrast
 from whatmatters.effects.grids import automatic
-from whatmatters.results.curves import Curve
 from whatmatters.statistics.replicates import jackknife_factor
 
 SMOOTH = automatic("x", pd.Series(np.linspace(0, 1, 3000)), 30)

@@ -29,7 +29,7 @@ from whatmatters.progress import say
 from whatmatters.reporting.design import planned_effects
 from whatmatters.reporting.recipe import recipe_shares
 from whatmatters.results.advice import Advice
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
 from whatmatters.screening.dependence import ROWS
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.screening.trials import target_name

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from whatmatters.cli.ranking import plain_table
 from whatmatters.reporting.design import in_words, open_terms
-from whatmatters.results.anova import Anova
+from whatmatters.results.effects import Anova
 from whatmatters.text import printable
 
 _ROWS = 15

@@ -111,7 +111,7 @@ class Request:
 
     def report_path(self, output: Path | None) -> Path:
         """Where the report goes, once it is known to be safe and possible."""
-        from whatmatters.reporting.output import check_path
+        from whatmatters.results.report import check_path
 
         path = output or Path(f"{self.name.stem}.report.html")
         file = check_path(path)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats
+from whatmatters.data.curves import Axis, Curve
 from whatmatters.effects.grids import Grid
 from whatmatters.effects.partial_dependence import partial_dependence
 from whatmatters.effects.scales import ScaleName
-from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.effects import Effects
 from whatmatters.results.models import ModelEffects
 from whatmatters.source import Source

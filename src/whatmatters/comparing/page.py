@@ -10,20 +10,19 @@ import numpy as np
 
 from whatmatters.comparing.curves import overlaid
 from whatmatters.data.columns import as_numbers
+from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.findings import findings
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.effects import figures_of
-from whatmatters.reporting.notebook import Report
-from whatmatters.reporting.output import check_path, write_whole
 from whatmatters.reporting.page import target_names
 from whatmatters.reporting.panels import Line, Panel
 from whatmatters.reporting.parts import Chapter, Part, render
 from whatmatters.reporting.summary import CURVES, effect_source, has_grid, predicted
 from whatmatters.reporting.tables import Cell
 from whatmatters.reporting.traces import POINTS, at_points, lay_grids
-from whatmatters.results.curves import Curve
 from whatmatters.results.models import ModelComparison, ModelEffects
+from whatmatters.results.report import Report, check_path, write_whole
 from whatmatters.source import Source
 from whatmatters.text import listed, number, printable, quoted, with_range
 

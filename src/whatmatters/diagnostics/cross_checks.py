@@ -12,7 +12,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.importance.signal import signal
-from whatmatters.results.cross_checks import CrossChecks
+from whatmatters.results.importance import CrossChecks
 from whatmatters.source import Source
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.gaussian_process import MAX_INPUTS, GaussianProcess

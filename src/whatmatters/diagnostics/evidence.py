@@ -10,7 +10,7 @@ from whatmatters.importance.groups import all_groups, feature_groups
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.importance.variance import variance_importance
 from whatmatters.results import importance
-from whatmatters.results.groups import FeatureGroups
+from whatmatters.results.importance import FeatureGroups
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.verdicts import ESTABLISHED
 

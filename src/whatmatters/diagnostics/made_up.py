@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from whatmatters.arrays import Bools, Ints
+from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import conditional, nearest
-from whatmatters.results.curves import Axis
 from whatmatters.source import Source
 
 MADE_UP = 0.3  # of the rows behind a point

@@ -15,13 +15,13 @@ import pandas as pd
 from whatmatters.arguments import Features
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers
+from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, gap_point, nearest, rising
 from whatmatters.effects.question import Question, ask, means, tally, trace
 from whatmatters.effects.scales import Scale, ScaleName
 from whatmatters.engines.base import Block, Engine
 from whatmatters.kernels.pack import count_under
-from whatmatters.results.curves import Axis
 from whatmatters.results.effects import Effects
 from whatmatters.source import Source
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from whatmatters.errors import Unavailable
-from whatmatters.results.anova import LACK_OF_FIT, Anova
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
+from whatmatters.results.effects import LACK_OF_FIT, Anova
 from whatmatters.source import Source, method
 from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.text import listed, number

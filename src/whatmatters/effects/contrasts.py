@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.results.curves import Axis, Curve
+from whatmatters.data.curves import Axis, Curve
 
 _TAIL = 0.05  # of the rows, at each end
 _FEW = 5  # rows

@@ -13,11 +13,11 @@ import pandas as pd
 from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import Kind, as_numbers, is_number, is_time, kind_of
+from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.threads import by_column
 from whatmatters.kernels.pack import count_under
-from whatmatters.results.curves import Axis
 from whatmatters.source import Source
 
 Grid = int | Mapping[str, Any] | None

@@ -9,12 +9,12 @@ import numpy as np
 
 from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
+from whatmatters.data.curves import Curve
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid
 from whatmatters.effects.question import Question, ask, check_size
 from whatmatters.effects.scales import Scale, ScaleName
 from whatmatters.engines.base import Block, Engine
-from whatmatters.results.curves import Curve
 from whatmatters.results.effects import IndividualEffects
 from whatmatters.source import Source
 

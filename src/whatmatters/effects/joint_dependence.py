@@ -10,12 +10,12 @@ import numpy as np
 
 from whatmatters.arguments import find
 from whatmatters.arrays import Array
+from whatmatters.data.curves import Surface
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
 from whatmatters.effects.question import Question, ask, check_size
 from whatmatters.effects.scales import ScaleName
 from whatmatters.engines.base import Engine
-from whatmatters.results.curves import Surface
 from whatmatters.results.effects import JointEffects
 from whatmatters.source import Source
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from whatmatters.arguments import Features
 from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
 from whatmatters.effects.grids import Grid, conditional, make_axes, nearest
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
 from whatmatters.effects.subgroups import Subgroups, make_subgroups
 from whatmatters.engines.base import Engine
-from whatmatters.results.curves import Axis, Curve
 from whatmatters.results.effects import Effects
 from whatmatters.source import Source
 from whatmatters.statistics.replicates import spread

@@ -12,9 +12,9 @@ import numpy as np
 from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers
+from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.effects.grids import automatic, nearest
-from whatmatters.results.curves import Axis
 from whatmatters.text import value_texts
 
 _MAX_SUBGROUPS = 1000

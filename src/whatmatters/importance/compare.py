@@ -16,7 +16,7 @@ from whatmatters.importance.impurity import as_trees, impurity_importance
 from whatmatters.importance.permutation import permutation_importance, usual_importance
 from whatmatters.importance.shap import shap, some_shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.results.comparison import Comparison, Measure
+from whatmatters.results.importance import Comparison, Measure
 from whatmatters.source import Source
 
 MeasureName = Literal[

@@ -7,7 +7,7 @@ import pandas as pd
 
 from whatmatters.arguments import Features
 from whatmatters.errors import Unavailable
-from whatmatters.results.groups import FeatureGroups
+from whatmatters.results.importance import FeatureGroups
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.association import association
 

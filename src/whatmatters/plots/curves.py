@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from whatmatters.arrays import Floats
+from whatmatters.data.curves import Curve
 from whatmatters.plots.panels import Placement, panels, quantity, returned
 from whatmatters.plots.style import GREY, label, palette, plain_numbers
 from whatmatters.text import value_texts
-
-if TYPE_CHECKING:
-    from whatmatters.results.curves import Curve
 
 _ICE_LINES = 80
 _STRIP = 0.12  # the density's share of a panel's height

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.curves import Axis
 from whatmatters.plots.style import axes, label, level_ticks
 from whatmatters.text import value_texts
-
-if TYPE_CHECKING:
-    from whatmatters.results.curves import Axis
 
 _MAX_PANELS = 60
 _MAX_LEVELS = 32

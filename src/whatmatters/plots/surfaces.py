@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
@@ -11,11 +11,9 @@ from matplotlib.colors import Normalize
 from scipy.ndimage import gaussian_filter1d
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.curves import Surface
 from whatmatters.plots.panels import Placement, panels, quantity, returned
 from whatmatters.plots.style import plain_numbers
-
-if TYPE_CHECKING:
-    from whatmatters.results.curves import Surface
 
 _FAINTEST = 0.15
 

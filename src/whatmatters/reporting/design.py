@@ -11,7 +11,7 @@ from whatmatters.effects.anova import anova, is_planned
 from whatmatters.errors import Unavailable
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.parts import Part
-from whatmatters.results.anova import BLOCKS, LACK_OF_FIT, Anova
+from whatmatters.results.effects import BLOCKS, LACK_OF_FIT, Anova
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.text import listed, number, rounded, value_texts

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.pairs import STRONG, pairs
 from whatmatters.effects.contrasts import typical
@@ -17,7 +18,6 @@ from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import CURVES, predicted, rows_used
 from whatmatters.reporting.traces import Trace, Traces
 from whatmatters.reporting.words import contrast_words
-from whatmatters.results.curves import Curve
 from whatmatters.source import Source
 from whatmatters.text import listed, printable, value_text, value_texts
 

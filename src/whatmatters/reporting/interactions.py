@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.data.curves import Axis, Surface
 from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.pairs import WEAK, pairs
 from whatmatters.effects.contrasts import chosen_margin, typical
@@ -21,7 +22,6 @@ from whatmatters.reporting.summary import effect_source, predicted
 from whatmatters.reporting.tables import Cell
 from whatmatters.reporting.traces import Traces, as_given, at_points
 from whatmatters.reporting.words import amounts, labels, short_texts
-from whatmatters.results.curves import Axis, Surface
 from whatmatters.source import Source
 from whatmatters.text import printable
 

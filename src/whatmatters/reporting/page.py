@@ -15,7 +15,6 @@ from whatmatters.reporting import first_screen, measures, study
 from whatmatters.reporting.classes import classes_part
 from whatmatters.reporting.effects import effect_panels, effects_part
 from whatmatters.reporting.interactions import interaction_parts
-from whatmatters.reporting.output import check_path, write_whole
 from whatmatters.reporting.parts import Chapter, Part, render
 from whatmatters.reporting.summary import CURVES
 from whatmatters.reporting.traces import trace_all
@@ -23,6 +22,7 @@ from whatmatters.reporting.views import other_views
 from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
 from whatmatters.results.importance import Importance
+from whatmatters.results.report import check_path, write_whole
 from whatmatters.source import Source
 from whatmatters.text import listed, printable
 

@@ -11,9 +11,9 @@ import pandas as pd
 
 from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.data.columns import is_number
+from whatmatters.data.curves import Axis
 from whatmatters.reporting.charts import Ruler, View
 from whatmatters.reporting.words import exact_texts, short_texts
-from whatmatters.results.curves import Axis
 from whatmatters.text import printable, value_texts, with_commas
 
 _BARS = 25

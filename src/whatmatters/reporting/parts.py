@@ -16,8 +16,7 @@ from typing import Any
 import pandas as pd
 
 from whatmatters.reporting.charts import View
-from whatmatters.reporting.output import csv_link
-from whatmatters.reporting.tables import lay_out
+from whatmatters.reporting.tables import csv_link, lay_out
 from whatmatters.text import listed, number, percent, printable, with_range
 
 _LIBRARIES = (

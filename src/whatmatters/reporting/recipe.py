@@ -6,7 +6,7 @@ import pandas as pd
 
 from whatmatters.diagnostics.headline import Measure, headline
 from whatmatters.reporting.parts import Part
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
 from whatmatters.source import Source, remembered
 
 TITLES: dict[Measure, str] = {

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pandas as pd
 
 from whatmatters.text import printable, value_text
 
 _WIDTHS = (18, 22, 28, 35, 42, 50, 58, 65)  # in rem; the style sheet has a rule for each
 _LETTER, _PADDING = 0.5, 1.1  # in rem
+_FORMULA = ("=", "+", "-", "@")
 _SHORT = 24  # letters, beyond which a cell is words that may wrap anywhere
 
 
@@ -50,3 +54,20 @@ def _width(heading: Cell, cells: list[Cell]) -> float:
     letters = [18 if cell.is_words else len(cell.text) for cell in cells]
     bar = 1.4 * any(cell.bar is not None for cell in cells)
     return _PADDING + max(_LETTER * min(word, 14), _LETTER * max(letters, default=0) + bar)
+
+
+def csv_link(table: pd.DataFrame) -> str:
+    """The table as a data URL, in which no text is a formula to a spreadsheet."""
+    text = table.astype(object).map(_inert).rename(columns=_inert).to_csv(index=False)
+    # Excel takes a file for UTF-8 only if it starts with the mark.
+    data = base64.b64encode(text.encode("utf-8-sig", "backslashreplace")).decode()
+    return f"data:text/csv;charset=utf-8;base64,{data}"
+
+
+def _inert(cell: Any) -> Any:
+    if isinstance(cell, list):
+        cell = ", ".join(cell)
+    risky = isinstance(cell, str) and (
+        cell.lstrip().startswith(_FORMULA) or cell[:1] in ("\t", "\r")
+    )
+    return f"'{cell}" if risky else cell

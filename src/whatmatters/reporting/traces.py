@@ -10,6 +10,7 @@ import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers
+from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Sample
 from whatmatters.diagnostics.evidence import leading
 from whatmatters.diagnostics.made_up import absent_class, made_up_points
@@ -19,7 +20,6 @@ from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import Question, ask
 from whatmatters.engines.base import Engine
 from whatmatters.reporting.summary import CURVES, effect_source, has_grid
-from whatmatters.results.curves import Axis, Curve
 from whatmatters.source import Source
 
 MOST = 1000  # curves on a page

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from whatmatters.data.curves import Axis, Curve
 from whatmatters.diagnostics.evidence import nouns
 from whatmatters.effects.contrasts import Contrast
-from whatmatters.results.curves import Axis, Curve
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
 from whatmatters.source import Source
 from whatmatters.statistics import verdicts
 from whatmatters.text import number, percent, printable, rounded, value_texts, with_commas

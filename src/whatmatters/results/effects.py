@@ -1,4 +1,4 @@
-"""Curves and surfaces of effects. They hold arrays, and make their long tables on demand."""
+"""Curves, surfaces and signed effects. Curves are arrays, whose long tables are made on demand."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ import pandas as pd
 
 from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
+from whatmatters.data.curves import Axis, Curve, Surface
+from whatmatters.plots.anova import plot_anova
 from whatmatters.results.base import Ranking, Result
-from whatmatters.results.curves import Axis, Curve, Surface
+
+COLUMNS = ["term", "effect", "low", "high", "df", "p_value", "aliases", "from_level", "to_level"]
+BLOCKS, LACK_OF_FIT = "blocks", "lack of fit"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -275,3 +279,32 @@ def _mesh(parts: Sequence[tuple[Axis, int, int]]) -> Any:
     for (axis, times, each), view in zip(parts, np.split(long, np.cumsum(sizes)), strict=False):
         view.reshape(times, -1, each)[:] = source[starts[axis] : starts[axis] + len(axis), None]
     return long if plain else values.take(long)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Anova(Ranking):
+    """Terms, the best established first; then the blocks and the lack of fit, where there are any.
+
+    Attributes
+    ----------
+    target : the name of what the effects change.
+    sigma : the standard deviation of one run's error.
+    error_df : the degrees of freedom of that estimate.
+    by_lenth : whether it comes from the smaller effects (Lenth's method), not from residuals.
+    """
+
+    target: str
+    sigma: float
+    error_df: float
+    by_lenth: bool
+
+    @property
+    def title(self) -> str:
+        return f"Effects on {self.target}, from the low level to the high"
+
+    def _named(self) -> pd.DataFrame:
+        return self.table[["term"]]
+
+    def plot(self, ax: Any = None, *, top: int = 20) -> Any:
+        """Draw the `top` effects as signed bars, with their intervals, and return the axes."""
+        return plot_anova(self.table, self.target, top, ax)

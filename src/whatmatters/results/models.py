@@ -6,19 +6,16 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pandas as pd
 
 from whatmatters.arguments import Features, select
 from whatmatters.errors import Unavailable
-from whatmatters.results.base import Ranking
+from whatmatters.results.base import Fit, Ranking
 from whatmatters.results.effects import Effects
-from whatmatters.results.fit import Fit
+from whatmatters.results.report import Report
 from whatmatters.text import listed, printable, quoted, with_range
-
-if TYPE_CHECKING:
-    from whatmatters.reporting.notebook import Report
 
 _TOLD = 3  # differences that get a sentence
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, softmax
 
 from whatmatters.arguments import find, select, whole_number
 from whatmatters.arrays import Floats, Ints
@@ -17,12 +18,59 @@ from whatmatters.homes import old_name
 from whatmatters.plots import shap as draw
 from whatmatters.plots.importance import plot_importance
 from whatmatters.results.base import Lazy
-from whatmatters.results.labels import find_row, row_name
-from whatmatters.results.segments import Segmented
-from whatmatters.results.shap_scale import About
-from whatmatters.text import number
+from whatmatters.results.importance import Segmented
+from whatmatters.text import listed, number, percent, printable
 
+# What the values count, and the way from there to the response.
+_LINKS: dict[str, tuple[str, Any]] = {
+    "identity": ("", np.asarray),
+    "logit": ("log-odds", expit),
+    "softmax": ("score", softmax),
+    "log": ("logarithm", np.exp),
+}
 __getattr__ = old_name  # format 1 has ShapValues here
+_WORDS = ("string", "datetime64", "datetime", "date", "period", "timedelta64")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class About:
+    """What all the results of one kind of call have in common."""
+
+    method: str
+    scale: str
+    members: dict[str, list[int]]  # the positions among `columns` of each feature or group
+    columns: tuple[str, ...]
+    outputs: tuple[Any, ...]
+    is_classifier: bool
+    has_rival_classes: bool  # the outputs are the classes of one target
+    has_offset: bool
+    # To the response: "identity", "logit", "softmax", "log", or None for any other.
+    link: Any = Lazy()  # noqa: RUF009
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "link": self.link}  # an explanation's pickle may hold one
+
+    def unit(self, k: int) -> str:
+        """What output k's values count."""
+        name = f"{'class ' * self.is_classifier}{self.outputs[k]}"
+        if self.link == "identity":
+            return f"probability of {name}" if self.is_classifier else name
+        return f"{_LINKS[self.link][0]} of {name}" if self.link else f"{name}, raw scale"
+
+    def say(self, k: int, sums: Floats, digits: int) -> str:
+        """Output k of the (outputs,) sums, as the model gives it and as the values count it."""
+        own = number(sums[k], digits)
+        if self.link not in _LINKS:
+            return f"raw score {own}"
+        name, link = _LINKS[self.link]
+        given = float(link(sums)[k])
+        if not self.is_classifier:
+            text = f"prediction {number(given, digits)}"
+        elif 0 < given < 1e-4 or 0.999 < given < 1:  # which must not read as certain
+            text = "probability under 0.01%" if given < 0.5 else "probability over 99.9%"
+        else:
+            text = f"probability {percent(given, 3)}"
+        return f"{text} ({name} {own})" if name else text
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -235,7 +283,7 @@ class Shap(Segmented):
         `position` picks a row of `values` instead; the default is the first. Of several classes,
         the default `output` is the one that the model gives the row.
         """
-        i = find_row(row, position, self.labels, self.rows)
+        i = _find_row(row, position, self.labels, self.rows)
         k, about = int(self._outputs_of(np.array([i]), output)[0]), self.about
         values, base = self.values[i, :, k], self._bases()[i]
         total, ranked = base + self.values[i].sum(axis=0), draw.largest(np.abs(values), top)
@@ -254,7 +302,7 @@ class Shap(Segmented):
         offset = None if self.data is None or self.scale != "raw" else self.data.offset
         if offset is not None:
             steps, total = [("offset", offset[i]), *steps], total + offset[i]
-        name = row_name(self.labels, i) + ", at an offset of 0" * (
+        name = _row_name(self.labels, i) + ", at an offset of 0" * (
             about.has_offset and offset is None
         )
         digits = next((n for n in range(4, 12) if number(base[k], n) != number(total[k], n)), 4)
@@ -292,3 +340,40 @@ class Shap(Segmented):
         if self.data is None or len(members := self.about.members[name]) > 1:
             return pd.Series(np.full(len(self.values), np.nan), name=name)
         return self.data.column(members[0]).rename(name)
+
+
+def _find_row(label: Any, position: int | None, labels: pd.Index, rows: Ints | None) -> int:
+    """Its place among `labels`. `rows` are their positions in X, unless they are all of X's."""
+    if label is None:
+        count = len(labels)
+        return whole_number(position or 0, "position", -count, count - 1) % count
+    if position is not None:
+        raise ValueError("Give the row's label or its position, not both.")
+    is_whole = isinstance(label, int | np.integer) and not isinstance(label, bool)
+    if is_whole and labels.inferred_type in _WORDS:  # no label is a number, so it can only count
+        found = np.flatnonzero((np.arange(len(labels)) if rows is None else rows) == label)
+    else:
+        try:
+            found = np.atleast_1d(np.arange(len(labels))[labels.get_loc(label)])
+        except (KeyError, TypeError, pd.errors.InvalidIndexError):
+            found = np.empty(0, int)
+    if len(found) > 1:
+        raise ValueError(
+            f"{len(found):,} rows have the label {label!r}. Choose one with position=: "
+            f"{listed(found.tolist(), say=str)}."
+        )
+    if not len(found):
+        some = " (some of X's rows were left out or not drawn)" * (rows is not None)
+        raise ValueError(
+            f"No row with the label {label!r} was explained{some}. The labels are "
+            f"{listed(labels, say=printable)}. Pass the row itself, as in "
+            f"ex.shap(X.loc[[{label!r}]]), or count the explained rows with position=."
+        )
+    return int(found[0])
+
+
+def _row_name(labels: pd.Index, i: int) -> str:
+    """``Row 50``, or ``customer 50`` where the index has a name."""
+    parts = labels[i] if isinstance(labels, pd.MultiIndex) else [labels[i]]
+    text = ", ".join(str(part).removesuffix(" 00:00:00") for part in parts)
+    return f"{'Row' if labels.name is None else labels.name} {text}"

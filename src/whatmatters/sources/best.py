@@ -10,7 +10,7 @@ import numpy as np
 
 from whatmatters.importance.variance import variance_importance
 from whatmatters.importance.variance.region import near_the_best
-from whatmatters.results.variance import VarianceImportance
+from whatmatters.results.importance import VarianceImportance
 from whatmatters.screening.dependence import Dependence
 from whatmatters.sources.surrogate import SurrogateSource, surrogate_source
 

@@ -17,8 +17,7 @@ from whatmatters.importance.model_variance import model_variance
 from whatmatters.importance.permutation.shuffles import Shuffle, share_units
 from whatmatters.importance.permutation.together import can_go_together, measure_together
 from whatmatters.importance.segments import Segments
-from whatmatters.results.importance import Importance
-from whatmatters.results.segments import Breakdown
+from whatmatters.results.importance import Breakdown, Importance
 from whatmatters.source import Fold, Source
 from whatmatters.statistics.differences import Estimates
 from whatmatters.statistics.losses import RowLoss

@@ -18,8 +18,7 @@ from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.importance.segments import Segments
 from whatmatters.importance.shap.values import Players, ShapQuestion
 from whatmatters.kernels.tally import add_powers
-from whatmatters.results.importance import ranking
-from whatmatters.results.segments import Breakdown
+from whatmatters.results.importance import Breakdown, ranking
 from whatmatters.source import Source
 from whatmatters.statistics.differences import Estimates
 from whatmatters.statistics.moments import Moments, merge

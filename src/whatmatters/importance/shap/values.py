@@ -24,7 +24,7 @@ from whatmatters.importance.judging import Grouping, choose_groups
 from whatmatters.importance.shap.other_rows import as_features, conform
 from whatmatters.importance.shap.quick_rows import quick_rows
 from whatmatters.models import links
-from whatmatters.results.shap_scale import About
+from whatmatters.results.shap import About
 from whatmatters.source import Source, remembered
 from whatmatters.text import commanded, quoted
 

@@ -14,7 +14,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
 from whatmatters.importance.variance.region import Direction, Levels, Over, Region, find_region
 from whatmatters.importance.variance.sobol import Changes, on_grid, uniform
-from whatmatters.results.variance import VarianceImportance
+from whatmatters.results.importance import VarianceImportance
 from whatmatters.source import Source, method
 from whatmatters.statistics.replicates import Replicates, jackknife_factor, spread
 

@@ -9,7 +9,7 @@ import numpy as np
 from whatmatters.effects.anova import anova, anova_of
 from whatmatters.errors import Unavailable
 from whatmatters.importance.permutation import permutation_importance
-from whatmatters.results.anova import Anova
+from whatmatters.results.effects import Anova
 from whatmatters.screening.screen import MAX_RUNS, MIN_RUNS, Screening
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Origin, Source

@@ -26,9 +26,9 @@ from whatmatters.importance.permutation import Repeats, count_repeats, permutati
 from whatmatters.importance.tested_rows import p_of_changes
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
-from whatmatters.results.anova import Anova
+from whatmatters.results.base import Fit
+from whatmatters.results.effects import Anova
 from whatmatters.results.findings import Finding
-from whatmatters.results.fit import Fit
 from whatmatters.results.importance import Importance
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Fold, Source

@@ -14,7 +14,7 @@ from whatmatters.data.sample import Sample, drawn
 from whatmatters.engines.base import Engine
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.permutation.shuffles import POOLED_ROWS
-from whatmatters.results.fit import Fit
+from whatmatters.results.base import Fit
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fitted, Fold, Source
 from whatmatters.sources.snapshot import RowSnapshot

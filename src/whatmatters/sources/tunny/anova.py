@@ -6,7 +6,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats
 from whatmatters.models.trees import Trees
-from whatmatters.results.variance import VarianceImportance
+from whatmatters.results.importance import VarianceImportance
 from whatmatters.source import Source
 
 _NOTE = (

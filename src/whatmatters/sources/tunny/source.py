@@ -18,8 +18,8 @@ from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
+from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
-from whatmatters.results.fit import Fit
 from whatmatters.screening.columns import is_infinite
 from whatmatters.screening.selection import Selection
 from whatmatters.source import Fold, Origin, Source

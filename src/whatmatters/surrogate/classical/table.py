@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import fdtrc, fdtri
 
 from whatmatters.arrays import Floats
-from whatmatters.results.anova import BLOCKS, COLUMNS, LACK_OF_FIT
+from whatmatters.results.effects import BLOCKS, COLUMNS, LACK_OF_FIT
 from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.surrogate.classical.analysis import Analysis
 from whatmatters.surrogate.classical.model import Error, Model

@@ -1,4 +1,4 @@
-"""A feature's grid and the curve over it, as results hold them and charts draw them."""
+"""A feature's grid, and the effects over it: what methods compute and charts draw."""
 
 from __future__ import annotations
 

@@ -1,14 +1,16 @@
-"""The report inside a notebook."""
+"""The finished page: shown in a notebook, or written to a file."""
 
 from __future__ import annotations
 
 import html
 import os
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from whatmatters.reporting.output import check_path, write_whole
 from whatmatters.stored import Stored
+
+_HTML = b"<!doctype html>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,3 +48,34 @@ def card(summary: str) -> str:
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(summary)}</b></p>'
         "<p><code>.report()</code> shows here what matters, and how.</p></div>"
     )
+
+
+def check_path(path: str | os.PathLike[str]) -> Path:
+    """The file that a report at `path` would be, or an error if it may not be written."""
+    file = Path(path).expanduser().resolve()
+    if not file.parent.is_dir():
+        problem = f"there is no folder {file.parent}"
+    elif file.exists() and not file.is_file():
+        problem = "it is a folder" if file.is_dir() else "it is not a regular file"
+    elif not all(os.access(p, os.W_OK) for p in (file.parent, file) if p.exists()):
+        problem = "you may not write there"
+    elif file.exists() and not _is_page(file):
+        problem = "that would overwrite a file that is not an HTML page"
+    else:
+        return file
+    raise ValueError(f"Cannot write the report to {path}: {problem}. Choose another path.")
+
+
+def _is_page(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return file.suffix.lower() in (".html", ".htm") or stream.read(len(_HTML)) in (b"", _HTML)
+
+
+def write_whole(file: Path, text: str) -> None:
+    """Afterwards the file holds all of `text`, or is as it was."""
+    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_text(text, "utf-8")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -14,9 +14,9 @@ import numpy as np
 from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
-from whatmatters.data.survival import as_records
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
+from whatmatters.data.truth import as_records
 from whatmatters.engines.base import Engine
 from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.choose import choose_engine

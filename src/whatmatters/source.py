@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 
 from whatmatters.arguments import Features, select
 from whatmatters.data.dummies import Dummies
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Dataset, Sample
+from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
@@ -81,7 +80,7 @@ class Source(ABC):
     dummies: Dummies | None = None  # the user's columns that count as one feature
     dependence: Dependence = Dependence()  # noqa: RUF009  # it is frozen
     study: Study | None = None  # the declared space and directions, where there are any
-    roster: Roster = None  # type: ignore[assignment]  # by default that of `data`
+    original_rows: OriginalRows = None  # type: ignore[assignment]  # by default that of `data`
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
     notes: tuple[str, ...] = ()
@@ -90,7 +89,7 @@ class Source(ABC):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        self.roster = self.roster or Roster.of(self.data)
+        self.original_rows = self.original_rows or OriginalRows.of(self.data)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _PASSING}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from whatmatters.data.penalties import penalties
+from whatmatters.data.objectives import penalties
 from whatmatters.statistics.kriging import Kriging, gaussian, matern
 from whatmatters.statistics.zones import find_zones
 

@@ -7,7 +7,7 @@ import pytest
 
 import whatmatters as wm
 from tests.advice.studies import advice, holds, run
-from whatmatters.data.directions import direction_by_name
+from whatmatters.data.objectives import direction_by_name
 
 
 def table(name, sign=1):

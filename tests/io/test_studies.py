@@ -24,7 +24,7 @@ import whatmatters as wm
 from whatmatters.data.distribution import Distribution
 from whatmatters.io.passwords import without_password
 from whatmatters.io.studies import open_source
-from whatmatters.io.studies.sqlite import _uri
+from whatmatters.io.studies.optuna import _uri
 from whatmatters.io.tables import TableFile
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)

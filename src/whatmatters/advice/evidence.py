@@ -9,7 +9,7 @@ import numpy as np
 from whatmatters.advice.response import MIN_TRIALS, Response, fit
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Bools, Ints
-from whatmatters.data.penalties import penalties
+from whatmatters.data.objectives import penalties
 from whatmatters.statistics.zones import Zone, find_zones
 
 _MAX_TRIALS = 1000  # in one model

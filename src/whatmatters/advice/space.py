@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.data.conditions import Condition, find_conditions
 from whatmatters.data.distribution import Distribution
-from whatmatters.data.study import Study
+from whatmatters.data.study import Condition, Study, find_conditions
 from whatmatters.screening.columns import looks_logarithmic, typed
 
 _WIDE_GAP, _NARROW_SPAN = 0.501, 0.55  # of a range; ten random trials seldom cover it so badly

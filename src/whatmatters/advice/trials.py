@@ -12,7 +12,7 @@ import pandas as pd
 from whatmatters.advice.space import Space
 from whatmatters.arguments import choose
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.data.directions import direction_by_name, direction_by_trend
+from whatmatters.data.objectives import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.screening.trials import target_name

@@ -30,7 +30,7 @@ _FREEDOM = 20  # for the tails of an unpaired difference, whose own intervals do
 def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """For each pair of models and each feature that both have. `tables` go by feature."""
     features = list(dict.fromkeys(name for table in tables.values() for name in table.index))
-    n_rows = max(len(source.roster.labels) for source in sources.values())
+    n_rows = max(len(source.original_rows.labels) for source in sources.values())
     pairs = {pair: same_rows(*map(sources.__getitem__, pair)) for pair in combinations(sources, 2)}
     lines = []
     for some, _ in batches(len(features), 1, n_rows):
@@ -54,7 +54,7 @@ def same_rows(one: Source, other: Source) -> bool:
     """Whether each has the same truth in the same place, but for rows that either left out."""
     if not (has_influence(one) and has_influence(other)):
         return False
-    if len(one.roster.labels) != len(other.roster.labels):
+    if len(one.original_rows.labels) != len(other.original_rows.labels):
         return False
     a, b = one.data.in_memory(), other.data.in_memory()
     _, here, there = np.intersect1d(a.positions, b.positions, True, True)

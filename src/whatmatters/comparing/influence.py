@@ -41,7 +41,7 @@ def influence_of(source: Source, groups: Groups) -> Influence:
     """From the same donors as `permutation_importance` has."""
     folds = (source.with_donors if isinstance(source, CrossSource) else source).folds
     count = count_repeats(N_REPEATS, max(len(fold.data) for fold in folds), False)
-    shuffle, n_rows = _Watched(source.default_loss, groups, count), len(source.roster.labels)
+    shuffle, n_rows = _Watched(source.default_loss, groups, count), len(source.original_rows.labels)
     whole = shuffle.measure(folds, source.seed)
     values, unit = np.zeros((len(groups), n_rows)), -1 - np.arange(n_rows)
     for tally, pieces in shuffle.tallies:

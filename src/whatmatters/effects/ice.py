@@ -69,7 +69,10 @@ def ice(
         lines[j][:, unused] = np.nan
         curves[axis.name] = Curve(axis, mean[None], axis.n_rows[None], lines[j])
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
-    whose: Any = {"rows": getattr(sample, "position", None), "given_labels": source.roster.labels}
+    whose: Any = {
+        "rows": getattr(sample, "position", None),
+        "given_labels": source.original_rows.labels,
+    }
     return IndividualEffects(method=method, curves=curves, **whose, **question.describe(source))
 
 

@@ -12,8 +12,7 @@ import pandas as pd
 
 from whatmatters.arguments import find
 from whatmatters.arrays import Bools, Ints
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Dataset, Sample
+from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.table import as_table
 from whatmatters.effects.subgroups import Subgroups, make_subgroups
 from whatmatters.text import quoted
@@ -27,7 +26,7 @@ class Segments:
 
     name: str
     subgroups: Subgroups
-    by_position: Ints | None = None  # the segment of each row of the roster
+    by_position: Ints | None = None  # the segment of each original row
     is_one_cluster: Bools | None = None
 
     @property
@@ -73,16 +72,16 @@ class Segments:
         return None if is_one else cluster
 
 
-def make_segments(by: Any, data: Dataset, roster: Roster) -> Segments:
-    """`by` is a column's name, or one label for each row of the roster."""
+def make_segments(by: Any, data: Dataset, original_rows: OriginalRows) -> Segments:
+    """`by` is a column's name, or one label for each original row."""
     if pd.api.types.is_scalar(by):
-        names = [*data.names, *roster.beside]
+        names = [*data.names, *original_rows.beside]
         name = names[find(by, names, "column")]
         if name in data.names:
             return _checked(Segments(name, make_subgroups(data, name)))
-        column = pd.Series(roster.beside[name])
+        column = pd.Series(original_rows.beside[name])
     else:
-        column = _as_labels(by, roster.labels)
+        column = _as_labels(by, original_rows.labels)
         name = "segment" if column.name in (None, "") else str(column.name)
     if not isinstance(data, Sample):
         raise ValueError("X is a Dask frame, so by must be the name of one of its features.")

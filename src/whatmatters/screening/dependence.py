@@ -16,10 +16,15 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import beside
 from whatmatters.results.findings import Finding
 from whatmatters.screening.excerpt import Excerpt, coded
-from whatmatters.screening.order import Order, in_sequences
-from whatmatters.screening.repeats import find_repeats
-from whatmatters.screening.series import Series, as_series, dated_series, suspected_series
-from whatmatters.screening.units import FoundUnits, find_units, fixed_within, shared
+from whatmatters.screening.series import (
+    Order,
+    Series,
+    as_series,
+    dated_series,
+    in_sequences,
+    suspected_series,
+)
+from whatmatters.screening.units import FoundUnits, find_repeats, find_units, fixed_within, shared
 from whatmatters.statistics.noise import Noise, SharedNoise
 from whatmatters.text import listed, option, percent, quoted
 
@@ -111,21 +116,21 @@ def find_dependence(
     seeks = declared.cluster is None and not declared.is_independent and len(y) >= _MIN_ROWS
     if y.min() == y.max() or not (seeks or declared.time or declared.cluster is not None):
         return Dependence(declared.cluster, position=rows.position)
-    look = Excerpt(rows.table, n_features or len(rows.names), y, is_classifier)
+    excerpt = Excerpt(rows.table, n_features or len(rows.names), y, is_classifier)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
-        return replace(_found(look, declared, seeks), position=rows.position)
+        return replace(_found(excerpt, declared, seeks), position=rows.position)
 
 
-def _found(look: Excerpt, declared: Declared, seeks: bool) -> Dependence:
-    units = (find_units(look) or find_repeats(look)) if seeks else None
+def _found(excerpt: Excerpt, declared: Declared, seeks: bool) -> Dependence:
+    units = (find_units(excerpt) or find_repeats(excerpt)) if seeks else None
     cluster, series = declared.cluster if units is None else units.cluster, None
     if (order := declared.time) is not None and declared.cluster is not None:
-        series = as_series(look, order._replace(sequence=1.0 * declared.cluster))
+        series = as_series(excerpt, order._replace(sequence=1.0 * declared.cluster))
     elif order is not None:
         has_ties = order.time is not None and len(np.unique(order.time)) < len(order.time)
-        series = as_series(look, in_sequences(look, order, cluster if has_ties else None))
+        series = as_series(excerpt, in_sequences(excerpt, order, cluster if has_ties else None))
     elif seeks:
-        series = (units and dated_series(look, cluster)) or dated_series(look)
+        series = (units and dated_series(excerpt, cluster)) or dated_series(excerpt)
     # Units that are no sequences of the series, such as its months, give way to it.
     if series is not None and (cluster is None or not _are_sequences(series, cluster)):
         told = () if order else (_finding(_of_series(series), series.drifting),)
@@ -135,9 +140,9 @@ def _found(look: Excerpt, declared: Declared, seeks: bool) -> Dependence:
         told = (_finding(_of_units(units), units.traits),)
         return Dependence(cluster, noise, series, label=units.label, findings=told)
     if cluster is None:
-        return Dependence(suspected=suspected_series(look))
-    unit = pd.factorize(cluster[look.rows])[0]
-    share = shared(look, unit, fixed_within(look, unit))
+        return Dependence(suspected=suspected_series(excerpt))
+    unit = pd.factorize(cluster[excerpt.rows])[0]
+    share = shared(excerpt, unit, fixed_within(excerpt, unit))
     return Dependence(cluster, SharedNoise(share) if share else None, series)
 
 

@@ -24,12 +24,12 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
     skew, kurtosis = _shape(y)
     if (abs(skew) < _SKEWED and kurtosis < _HEAVY) or len(np.unique(y)) < 15:
         return None
-    look = Excerpt(table, len(table.names), y, False)
-    some = look.rows
+    excerpt = Excerpt(table, len(table.names), y, False)
+    some = excerpt.rows
 
     def errors(values: Floats) -> Floats:
         values = (values[None, some] - values.mean()) / (size := np.ptp(values))
-        return size * look.errors(look.features, np.arange(len(some)), values)[0]
+        return size * excerpt.errors(excerpt.features, np.arange(len(some)), values)[0]
 
     def neg_log_likelihood(scale: Logarithm) -> float:
         return np.log(_size(errors(scale(y)))) + scale.sign * scale(y[some]).mean()

@@ -7,18 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from whatmatters.arguments import Transform
+from whatmatters.arguments import Transform, as_list
 from whatmatters.data.columns import share_digits
-from whatmatters.data.dummies import Dummies
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Sample
+from whatmatters.data.dummies import Dummies, find_dummies
+from whatmatters.data.sample import OriginalRows, Sample
 from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.results.findings import Finding
 from whatmatters.screening.columns import typed
 from whatmatters.screening.dependence import Dependence, find_dependence
-from whatmatters.screening.dummies import fold_dummies
 from whatmatters.screening.outliers import set_aside
 from whatmatters.screening.run_sheet import leave_out_bookkeeping
 from whatmatters.screening.scale import choose_scale
@@ -40,7 +38,7 @@ class Screening:
     scale: TargetScale | None
     study: Study | None
     dummies: Dummies | None
-    roster: Roster | None
+    original_rows: OriginalRows | None
     are_named: bool  # whether the user chose the features
     is_independent: bool  # as the user says, so that even copies of a row count
     dropped: dict[str, int]
@@ -51,7 +49,7 @@ class Screening:
     @property
     def facts(self) -> dict[str, Any]:
         """What a source keeps of all this."""
-        names = "dependence", "study", "dummies", "roster", "dropped", "left_out", "notes"
+        names = "dependence", "study", "dummies", "original_rows", "dropped", "left_out", "notes"
         known = {name: getattr(self, name) for name in (*names, "findings")}
         return known | {"data": self.rows, "targets": (self.target,)}
 
@@ -101,7 +99,7 @@ def screen(
         scale=scale,
         study=selection.study,
         dummies=dummies,
-        roster=selection.roster,
+        original_rows=selection.original_rows,
         are_named=selection.wanted is not None,
         is_independent=selection.declared.is_independent,
         dropped=selection.dropped,
@@ -129,3 +127,22 @@ def _dependence(
     both = as_table(frame.assign(**{name: typed(selection.columns[name]) for name in names}))
     rows = replace(rows, table=both.take(selection.rows)) if names else rows
     return find_dependence(rows, is_classifier, declared, frame.shape[1])
+
+
+def fold_dummies(selection: Selection) -> Dummies | None:
+    """Put one feature in the place of each set of dummy columns, unless this is a study."""
+    columns = selection.columns
+    flags = {name: c for name, c in columns.items() if c.dtype.kind in "biuf"}
+    flags.pop(selection.cluster_column or "", None)
+    if selection.study is not None or len(flags) < 2:
+        return None
+    table = as_table(pd.DataFrame(flags, copy=False))
+    if (found := find_dummies(table, taken_names=[*columns, selection.name])) is None:
+        return None
+    folded = found.fold(table).native
+    names = (found.owners.get(name, name) for name in columns)
+    selection.columns = {name: columns[name] if name in columns else folded[name] for name in names}
+    if selection.wanted is not None:
+        selection.wanted = [found.owners.get(name, name) for name in as_list(selection.wanted)]
+    selection.notes.append(found.note)
+    return found

@@ -11,8 +11,7 @@ import pandas as pd
 from whatmatters.arguments import Features, Task, as_list, match_name
 from whatmatters.arrays import Ints
 from whatmatters.data.columns import is_number
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import OriginalRows, Sample
 from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
@@ -36,7 +35,7 @@ class Selection:
     task: Task | None = None
     notes: list[str] = field(default_factory=list)
     labels: pd.Index | None = None  # of the rows, if not their positions
-    roster: Roster | None = None  # made with the features
+    original_rows: OriginalRows | None = None  # made with the features
     wanted: Features = None
     positive: Any = None
     cluster_column: str | None = None
@@ -59,7 +58,7 @@ class Selection:
         return {
             "study": self.study,
             "findings": tuple(self.findings),
-            "roster": self.roster,
+            "original_rows": self.original_rows,
             **record,
         }
 
@@ -103,7 +102,7 @@ class Selection:
         unfit = {*found, *self.left_out} - {self.cluster_column}
         beside = {name: column for name, column in self.columns.items() if name not in unfit}
         labels = pd.RangeIndex(len(self.kept)) if self.labels is None else self.labels
-        self.roster = Roster(labels, {self.name: self.target, **beside})
+        self.original_rows = OriginalRows(labels, {self.name: self.target, **beside})
         return pd.DataFrame(found)
 
     def _why_not(self, name: str, column: pd.Series, keep_constants: bool) -> str | None:

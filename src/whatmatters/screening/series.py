@@ -8,19 +8,150 @@ suspicion, and an order that the table's own columns explain raises none.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import ranks_of
 from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardised
-from whatmatters.screening.order import Order, in_sequences, likeness, sort_keys, undated_order
-from whatmatters.statistics.noise import SerialNoise, places_in_runs
+from whatmatters.statistics.noise import SerialNoise, places_in_runs, unit_means
+
+_SHORTEST = 4  # rows of a sequence, or of a group of a sorted table, on average
+_BANDS = 10  # of a target; with more, it is a trend that parts them
 
 _BLOCKS, _SHORTEST_BLOCK, _LONGEST_BLOCK = 20, 3, 20_000
 _SLIGHT = 0.1  # a correlation between neighbours that hardly changes a standard error
 _SEARCHED = 3  # columns tried as the time
+
+
+class Order(NamedTuple):
+    """Rows by sequence, and then by time or as they stand. Each has one value for every row."""
+
+    time: Floats | None = None
+    sequence: Floats | None = None
+    time_name: str | None = None
+    within: str | None = None
+
+    def of(self, excerpt: Excerpt, rows: Ints) -> tuple[Ints, Ints]:
+        """The places of some rows in this order, and the sequence at each step."""
+        keys = [key[rows] for key in (self.time, self.sequence) if key is not None]
+        if self.time is not None and len(np.unique(keys[0] + 1j * keys[-1])) < len(rows):
+            keys = [*_scrambled(excerpt, rows), *keys]
+        order = np.lexsort(keys) if keys else np.arange(len(rows))
+        if self.sequence is None:
+            return order, np.zeros(len(rows), np.intp)
+        return order, np.cumsum(np.append(False, np.diff(keys[-1][order]) > 0))
+
+
+def _scrambled(excerpt: Excerpt, rows: Ints) -> list[Floats]:
+    """An order for the rows of one date that says nothing, and is the same however they stood."""
+    numbers = [k for k in excerpt.features if excerpt.kinds[k] == "number"]
+    finest = [k for k in numbers if excerpt.n_values[k] == excerpt.n_values[numbers].max()]
+    ranks = sum((ranks_of(excerpt.whole(k)[rows]) for k in finest), 0 * rows)
+    keys = ranks_of(np.abs(excerpt.whole_y - excerpt.whole_y.mean())[rows]), ranks
+    return [pd.util.hash_array(key).astype(float) for key in keys]
+
+
+def in_sequences(excerpt: Excerpt, order: Order, unit: Ints | None) -> Order:
+    """The order within the units, or within the column that has each time once for each value."""
+    if order.time is None:
+        return _smoothest(excerpt, _as_they_stand(excerpt))
+    n_rows, time = len(excerpt.rows), order.time[excerpt.rows]
+
+    def is_key(other: Floats | Ints) -> bool:
+        return len(pd.unique(time + 1j * other)) == n_rows
+
+    if unit is not None:
+        return order._replace(sequence=unit.astype(float)) if is_key(unit[excerpt.rows]) else order
+    most = np.bincount(ranks_of(time)).max()  # rows at one time
+    for k in np.argsort(excerpt.n_values).tolist():
+        if not 1 < most <= excerpt.n_values[k] <= n_rows / _SHORTEST:
+            continue
+        if is_key(excerpt.numbers[k]):
+            other = excerpt.whole(k)
+            orders = [order._replace(sequence=other, within=excerpt.names[k])]
+            if excerpt.kinds[k] == "number":  # which may be a finer time, as an hour is
+                major, minor = (ranks_of(key) for key in (order.time, other))
+                orders.append(order._replace(time=major + minor / (minor.max() + 1)))
+            return _smoothest(excerpt, orders)
+    return order
+
+
+def undated_order(excerpt: Excerpt) -> Order:
+    """That of a counter, or the rows' own."""
+    unique = np.flatnonzero(excerpt.n_values == len(excerpt.rows)).tolist()
+    counters = [
+        k for k in unique if excerpt.kinds[k] == "number" and is_evenly_spaced(excerpt.sorted[k])
+    ]
+    orders = [Order(excerpt.whole(k), None, excerpt.names[k]) for k in counters]
+    return _smoothest(excerpt, [*orders, *_as_they_stand(excerpt)])
+
+
+def _as_they_stand(excerpt: Excerpt) -> list[Order]:
+    """The rows' own order, and the same within any units that take turns."""
+
+    def repeats(k: int, lag: int) -> bool:
+        return bool(np.mean(excerpt.numbers[k, lag:] == excerpt.numbers[k, :-lag]) > 0.9)
+
+    few = np.flatnonzero(
+        (excerpt.n_values > 1) & (excerpt.n_values <= len(excerpt.rows) / _SHORTEST)
+    )
+    turns = [k for k in few.tolist() if repeats(k, excerpt.n_values[k]) and not repeats(k, 1)]
+    return [Order(), *(Order(None, excerpt.whole(k), None, excerpt.names[k]) for k in turns)]
+
+
+def _smoothest(excerpt: Excerpt, orders: list[Order]) -> Order:
+    """The one in which neighbours are most alike, in the columns that order none of them."""
+    if len(orders) == 1:
+        return orders[0]
+    keys = {name for order in orders for name in (order.time_name, order.within)}
+    others = [k for k in excerpt.features if excerpt.names[k] not in keys]
+    values = standardised(np.vstack([excerpt.numbers[others], excerpt.truth]))
+    placed = (order.of(excerpt, excerpt.rows) for order in orders)
+    return orders[np.argmax([likeness(values[:, rows], run).sum() for rows, run in placed])]
+
+
+def likeness(values: Floats, run: Ints) -> Floats:
+    """The correlation between neighbours within the runs."""
+    sizes = np.bincount(run)
+    values = values - unit_means(values, run, sizes)[:, run]
+    products = values[:, 1:] * values[:, :-1] * (np.diff(run) == 0)
+    power = np.einsum("ij,ij->i", values, values)
+    # Without the largest product, lest one pair of outliers decide, and with what centring takes.
+    total = products.sum(axis=1) - products.max(axis=1) + power * len(sizes) / len(run)
+    return total / np.where(power > 1e-12, power, np.inf)
+
+
+def sort_keys(excerpt: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints] | None:
+    """The features that the rows are sorted by, and their groups; None if the target is a key."""
+    y = pd.factorize(excerpt.y[rows])[0] if excerpt.is_classifier else excerpt.y[rows]
+    values, keys = np.vstack([excerpt.numbers[excerpt.features][:, rows], y]), list[int]()
+    steps, starts = np.diff(values), np.diff(run) != 0
+    differs = (np.abs(steps) > 0) | np.diff(np.isnan(values))
+    # Bands of the target that follow each other, as claims and then rows without one.
+    ends = [np.maximum.accumulate(v)[:-1] < np.minimum.accumulate(v[::-1])[-2::-1] for v in (y, -y)]
+    starts |= np.any(ends, axis=0) if np.sum(ends) < _BANDS else False
+    is_level = np.array(
+        [*(excerpt.kinds[k] == "level" for k in excerpt.features), excerpt.is_classifier]
+    )
+    while True:
+        group = np.cumsum(np.append(False, starts))
+        rises, falls = ((side * steps[:, ~starts] > 0).any(axis=1) for side in (1, -1))
+        is_key = rises != falls
+        n_stays = 1 + np.count_nonzero(differs | starts, axis=1)
+        # Levels are sorted if each has all its rows together.
+        for k in np.flatnonzero(is_level & rises & falls & (n_stays < len(y) / _SHORTEST)):
+            is_key[k] = n_stays[k] == len(pd.unique(group + 1j * np.nan_to_num(values[k], nan=-1)))
+        if is_key[-1] or not differs[-1, ~starts].any():
+            return None
+        keys += np.flatnonzero(is_key).tolist()
+        finer = starts | differs[is_key].any(axis=0)
+        if not is_key.any() or finer.mean() > 1 / _SHORTEST:
+            return keys, group
+        starts = finer
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,56 +173,58 @@ class Series:
         )
 
 
-def dated_series(look: Excerpt, unit: Ints | None = None) -> Series | None:
+def dated_series(excerpt: Excerpt, unit: Ints | None = None) -> Series | None:
     """By a column of dates or years, within the given units or any that the dates imply."""
-    times = [k for k in np.argsort(-look.n_values, kind="stable") if look.is_time(k)]
+    times = [k for k in np.argsort(-excerpt.n_values, kind="stable") if excerpt.is_time(k)]
     for k in times[:_SEARCHED]:
-        time = look.whole(k)
-        order = Order(time, None, look.names[k])
-        if look.n_values[k] < len(look.rows) or unit is not None:
-            order = in_sequences(look, order, unit)
+        time = excerpt.whole(k)
+        order = Order(time, None, excerpt.names[k])
+        if excerpt.n_values[k] < len(excerpt.rows) or unit is not None:
+            order = in_sequences(excerpt, order, unit)
             # Many things share a year, such as that of their making, without being a series.
-            if order.sequence is None and (look.kinds[k] != "date" or unit is not None):
+            if order.sequence is None and (excerpt.kinds[k] != "date" or unit is not None):
                 continue
         # A short series cannot show that its errors drift, so a regular one need not.
-        is_regular = look.n_values[k] == len(look.rows) and is_evenly_spaced(look.values(k))
-        if is_regular and set(_drifting(look, *order.of(look, look.rows), [])) - {k}:
-            return as_series(look, order)
-        if found := _if_alike(look, order, 0.001):
+        is_regular = excerpt.n_values[k] == len(excerpt.rows) and is_evenly_spaced(
+            excerpt.values(k)
+        )
+        if is_regular and set(_drifting(excerpt, *order.of(excerpt, excerpt.rows), [])) - {k}:
+            return as_series(excerpt, order)
+        if found := _if_alike(excerpt, order, 0.001):
             return found
     return None
 
 
-def suspected_series(look: Excerpt) -> Series | None:
+def suspected_series(excerpt: Excerpt) -> Series | None:
     """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
-    return _if_alike(look, undated_order(look), 0)
+    return _if_alike(excerpt, undated_order(excerpt), 0)
 
 
-def _if_alike(look: Excerpt, order: Order, level: float) -> Series | None:
+def _if_alike(excerpt: Excerpt, order: Order, level: float) -> Series | None:
     """The series, if its errors are alike: at 5% where a feature drifts, otherwise at `level`."""
-    rows, sequence = order.of(look, look.rows)
-    keys = [k for k in look.features if look.names[k] in (order.time_name, order.within)]
-    drifting = _drifting(look, rows, sequence, keys)
+    rows, sequence = order.of(excerpt, excerpt.rows)
+    keys = [k for k in excerpt.features if excerpt.names[k] in (order.time_name, order.within)]
+    drifting = _drifting(excerpt, rows, sequence, keys)
     if order.time is None and (drifting or level):
-        if (sorting := sort_keys(look, rows, sequence)) is None:
+        if (sorting := sort_keys(excerpt, rows, sequence)) is None:
             return None
         keys, sequence = [*keys, *sorting[0]], sorting[1]
-        drifting = _drifting(look, rows, sequence, keys)
+        drifting = _drifting(excerpt, rows, sequence, keys)
     if not (level := 0.05 if drifting else level):
         return None
     # Drifting features are left out, since they would soak up a drift that is not theirs.
-    steady = look.leading(k for k in look.features if k not in drifting)
-    errors = look.errors({*keys, *steady}, rows, look.truth)
-    return as_series(look, order, keys) if _are_alike(errors, sequence, level)[0] else None
+    steady = excerpt.leading(k for k in excerpt.features if k not in drifting)
+    errors = excerpt.errors({*keys, *steady}, rows, excerpt.truth)
+    return as_series(excerpt, order, keys) if _are_alike(errors, sequence, level)[0] else None
 
 
-def _drifting(look: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
+def _drifting(excerpt: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
     """The features whose neighbouring values are more alike than the keys of the order explain."""
-    values, level = standardised(look.numbers[look.features]), 0.01 / len(look.features)
+    values, level = standardised(excerpt.numbers[excerpt.features]), 0.01 / len(excerpt.features)
     alike = np.flatnonzero(_are_alike(values[:, rows], run, level)).tolist()
     found = [k for k in alike if k not in keys]
     if keys and found:
-        left = look.errors(keys, rows, values[found])
+        left = excerpt.errors(keys, rows, values[found])
         return np.compress(_are_alike(left, run, level), found).tolist()
     return found
 
@@ -102,24 +235,26 @@ def _are_alike(values: Floats, run: Ints, level: float) -> Bools:
     return likeness(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
 
 
-def as_series(look: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
+def as_series(excerpt: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
     """The rows in that order, whatever they show."""
-    rows, sequence = order.of(look, look.rows)
+    rows, sequence = order.of(excerpt, excerpt.rows)
     if keys is None:
-        keys = [k for k in look.features if look.names[k] in (order.time_name, order.within)]
-    drifting = _drifting(look, rows, sequence, keys)
+        keys = [k for k in excerpt.features if excerpt.names[k] in (order.time_name, order.within)]
+    drifting = _drifting(excerpt, rows, sequence, keys)
     # A plain fit would pass a drift off as an effect. So the first guess at the errors is the
     # target itself, and only what the features explain of its changes is taken from it.
-    gaps = np.append(False, np.abs(np.diff(look.rows[rows])) > 1)
+    gaps = np.append(False, np.abs(np.diff(excerpt.rows[rows])) > 1)
     run = sequence + np.cumsum(gaps & (order.time is None and order.sequence is None))
-    noise, features = SerialNoise.of(look.truth[:, rows], run), look.leading(look.features)
+    noise, features = SerialNoise.of(excerpt.truth[:, rows], run), excerpt.leading(excerpt.features)
     for _ in range(4):  # Cochrane and Orcutt (1949)
-        noise = SerialNoise.of(look.errors(features, rows, look.truth, noise.on(run)), run)
+        noise = SerialNoise.of(excerpt.errors(features, rows, excerpt.truth, noise.on(run)), run)
 
-    rows, sequence = order.of(look, np.arange(len(look.table)))
+    rows, sequence = order.of(excerpt, np.arange(len(excerpt.table)))
     block = _blocks(order, rows, sequence)
-    step, names = np.argsort(rows), [look.names[k] for k in drifting]
-    steady = frozenset(look.names[k] for k in look.features).difference([*names, order.within])
+    step, names = np.argsort(rows), [excerpt.names[k] for k in drifting]
+    steady = frozenset(excerpt.names[k] for k in excerpt.features).difference(
+        [*names, order.within]
+    )
     return Series(
         step, sequence[step], block[step], noise, order.time_name, order.within, (*names,), steady
     )

@@ -11,7 +11,7 @@ import pandas as pd
 from whatmatters.arguments import Task, match_name
 from whatmatters.data.columns import is_number
 from whatmatters.data.distribution import Distribution
-from whatmatters.data.penalties import penalties
+from whatmatters.data.objectives import penalties
 from whatmatters.data.study import Study
 from whatmatters.screening.columns import typed
 from whatmatters.screening.selection import Selection

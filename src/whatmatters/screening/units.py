@@ -1,4 +1,4 @@
-"""Rows that belong to one unit, such as a patient.
+"""Rows that belong to one unit, such as a patient, or that nearly repeat each other.
 
 A feature that is constant within the levels of another column has only as many independent values
 as there are levels. So a column marks units if it has such traits, and if the target differs
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import fdtrc
 
 from whatmatters.arrays import Bools, Floats, Ints
@@ -26,6 +27,10 @@ _LEVELS = 32  # of a trait whose levels are each allowed for
 _SEARCHED, _PAIRS = 12, 400  # columns tried, and pairs of rows compared for each
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
+_MAX_ROWS, _COLUMNS = 500_000, 8
+_PROBES, _NEIGHBOURS = 32, 12
+_APART = 4  # times as far to the next row as to the last repeat
+
 
 class FoundUnits(NamedTuple):
     cluster: Ints
@@ -35,52 +40,52 @@ class FoundUnits(NamedTuple):
     are_copies: bool  # whether the target is, too
 
 
-def find_units(look: Excerpt) -> FoundUnits | None:
+def find_units(excerpt: Excerpt) -> FoundUnits | None:
     """Those whose rows have most in common."""
-    n_ties = len(look.rows) - look.n_values - np.isnan(look.numbers).sum(axis=1)
-    repeats = n_ties >= max(10, 0.05 * len(look.rows) ** 2 / len(look.table))
-    columns = np.flatnonzero(repeats & (look.n_values >= MIN_UNITS))
+    n_ties = len(excerpt.rows) - excerpt.n_values - np.isnan(excerpt.numbers).sum(axis=1)
+    repeats = n_ties >= max(10, 0.05 * len(excerpt.rows) ** 2 / len(excerpt.table))
+    columns = np.flatnonzero(repeats & (excerpt.n_values >= MIN_UNITS))
     if not len(columns):
         return None
-    found, look = [], look.scrambled()
-    for keys in {frozenset(keys): keys for keys in [*_candidates(look, columns)][::-1]}.values():
-        unit = _joined(look.numbers[keys])
-        traits, sizes = fixed_within(look, unit), np.bincount(unit)
-        is_label = len(keys) == 1 and _is_label(look, keys[0])
-        are_copies = not look.is_classifier and _are_fixed(look.y[None], unit)[0]
-        are_replicates = len(traits) == len(look.features) and not (is_label or are_copies)
+    found, excerpt = [], excerpt.scrambled()
+    for keys in {frozenset(keys): keys for keys in [*_candidates(excerpt, columns)][::-1]}.values():
+        unit = _joined(excerpt.numbers[keys])
+        traits, sizes = fixed_within(excerpt, unit), np.bincount(unit)
+        is_label = len(keys) == 1 and _is_label(excerpt, keys[0])
+        are_copies = not excerpt.is_classifier and _are_fixed(excerpt.y[None], unit)[0]
+        are_replicates = len(traits) == len(excerpt.features) and not (is_label or are_copies)
         if np.count_nonzero(sizes > 1) >= MIN_UNITS and not are_replicates:
-            share = round(shared(look, unit, traits, keys[0]), 6)
+            share = round(shared(excerpt, unit, traits, keys[0]), 6)
             found.append((share, is_label, keys, traits, are_copies))
     if not found or max(found)[0] < _LEAST_SHARE:
         return None
     # A trait that happens to be the same in two units is as good a key as their label.
     best = max(found)[0]
     share, is_label, keys, traits, are_copies = max(found, key=lambda f: f[0] + f[1] * 0.05 * best)
-    label = look.names[keys[0]] if is_label else None
-    names = tuple(look.names[k] for k in traits if look.names[k] != label)
+    label = excerpt.names[keys[0]] if is_label else None
+    names = tuple(excerpt.names[k] for k in traits if excerpt.names[k] != label)
     return FoundUnits(
-        _joined(map(look.whole, keys)), share, label, names, are_copies and not is_label
+        _joined(map(excerpt.whole, keys)), share, label, names, are_copies and not is_label
     )
 
 
-def shared(look: Excerpt, unit: Ints, traits: list[int], key: int | None = None) -> float:
+def shared(excerpt: Excerpt, unit: Ints, traits: list[int], key: int | None = None) -> float:
     """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
     # A row that stands alone says nothing of this, and may be noisier than the others.
     if len(rows := np.flatnonzero(np.bincount(unit)[unit] > 1)) < 2:
         return 0.0
     _, first, unit, sizes = np.unique(unit[rows], True, True, True)
-    varying = look.leading(k for k in look.features if k not in traits)
-    errors, n_within = look.errors(varying, rows, look.truth), len(rows) - len(sizes)
+    varying = excerpt.leading(k for k in excerpt.features if k not in traits)
+    errors, n_within = excerpt.errors(varying, rows, excerpt.truth), len(rows) - len(sizes)
     means = unit_means(errors, unit, sizes)[0]
     within = np.square(errors[0] - means[unit]).sum() / n_within
-    values = look.numbers[:, rows[first]]  # one for each unit
+    values = excerpt.numbers[:, rows[first]]  # one for each unit
     terms: list[Floats] = [np.zeros((0, len(sizes)))]
     for k in traits:
-        if look.kinds[k] != "level":
+        if excerpt.kinds[k] != "level":
             terms.append(values[k, None])
-        elif look.n_values[k] <= min(len(sizes) / 3, _LEVELS):
-            terms.append(1.0 * (values[k] == look.values(k)[:, None]))
+        elif excerpt.n_values[k] <= min(len(sizes) / 3, _LEVELS):
+            terms.append(1.0 * (values[k] == excerpt.values(k)[:, None]))
     lines = standardised(np.vstack(terms))
     lines = lines[np.argsort(-np.abs(lines * sizes @ means))[: len(sizes) // 3]]
     design = (np.vstack([np.ones(len(sizes)), lines]) * np.sqrt(sizes)).T
@@ -89,7 +94,7 @@ def shared(look: Excerpt, unit: Ints, traits: list[int], key: int | None = None)
         return 0.0
     left = means - design @ weights / np.sqrt(sizes)
     between = sizes @ left**2 / (len(sizes) - rank)
-    if key in traits and look.kinds[key] != "level":
+    if key in traits and excerpt.kinds[key] != "level":
         # Differences between neighbouring values cancel a smooth effect (von Neumann 1941).
         order = np.argsort(values[key])
         spread = 1 / sizes[order[1:]] + 1 / sizes[order[:-1]]
@@ -101,9 +106,9 @@ def shared(look: Excerpt, unit: Ints, traits: list[int], key: int | None = None)
     return float(common / (common + within))
 
 
-def fixed_within(look: Excerpt, unit: Ints) -> list[int]:
+def fixed_within(excerpt: Excerpt, unit: Ints) -> list[int]:
     """The features that do not vary within the units."""
-    return np.flatnonzero(_are_fixed(look.numbers[look.features], unit)).tolist()
+    return np.flatnonzero(_are_fixed(excerpt.numbers[excerpt.features], unit)).tolist()
 
 
 def _are_fixed(values: Floats, unit: Ints) -> Bools:
@@ -118,15 +123,15 @@ def _equal(one: Floats, other: Floats) -> Bools:
     return (one == other) | ((one != one) & (other != other))
 
 
-def _candidates(look: Excerpt, columns: Ints) -> Iterator[list[int]]:
+def _candidates(excerpt: Excerpt, columns: Ints) -> Iterator[list[int]]:
     """Columns whose values together may tell the units apart."""
-    n_rows, numbers = len(look.rows), look.numbers[look.features]
-    for k in columns[np.argsort(-look.n_values[columns], kind="stable")][:_SEARCHED].tolist():
-        ties = look.sorted[k, 1:] == look.sorted[k, :-1]
+    n_rows, numbers = len(excerpt.rows), excerpt.numbers[excerpt.features]
+    for k in columns[np.argsort(-excerpt.n_values[columns], kind="stable")][:_SEARCHED].tolist():
+        ties = excerpt.sorted[k, 1:] == excerpt.sorted[k, :-1]
         sizes = np.diff(np.flatnonzero(np.r_[True, ~ties, True]))
-        if sizes.max() > n_rows / 3 or look.is_time(k):  # a usual value, such as 0, is no unit
+        if sizes.max() > n_rows / 3 or excerpt.is_time(k):  # a usual value, such as 0, is no unit
             continue
-        order = np.argsort(look.numbers[k], kind="stable")
+        order = np.argsort(excerpt.numbers[k], kind="stable")
         pairs = np.flatnonzero(ties)[:: 1 + ties.sum() // _PAIRS]
         one, other = numbers[:, order[pairs]], numbers[:, order[pairs + 1]]
         strangers = numbers[:, : len(pairs)]
@@ -134,14 +139,14 @@ def _candidates(look: Excerpt, columns: Ints) -> Iterator[list[int]]:
         # Cohen's kappa, where so much agreement would be no accident.
         kappa = np.where(chance ** len(pairs) < _CHANCE, agree - chance, 0) / (1 - chance + 1e-9)
         kappa[k : k + 1] = 0
-        if k not in look.features or kappa.max() > 0.95:
+        if k not in excerpt.features or kappa.max() > 0.95:
             yield [k]
-        elif look.kinds[k] == "number" and (kappa > 0.5).any():  # some units share its values
+        elif excerpt.kinds[k] == "number" and (kappa > 0.5).any():  # some units share its values
             yield [k, *np.flatnonzero(kappa > 0.5).tolist()]
         elif (
-            look.kinds[k] == "number"
+            excerpt.kinds[k] == "number"
             and np.median(sizes) > 1
-            and not is_evenly_spaced(look.values(k), 0.5)
+            and not is_evenly_spaced(excerpt.values(k), 0.5)
         ):
             yield [k]  # a trait itself, since its values do not repeat by rounding
 
@@ -157,9 +162,67 @@ def _joined(columns: Iterable[Floats]) -> Ints:
     return pd.factorize(codes)[0]
 
 
-def _is_label(look: Excerpt, k: int) -> bool:
+def _is_label(excerpt: Excerpt, k: int) -> bool:
     """Whether it is text, a counter, or no feature at all."""
-    if look.kinds[k] == "level" or k not in look.features:
+    if excerpt.kinds[k] == "level" or k not in excerpt.features:
         return True
-    values = look.values(k)
+    values = excerpt.values(k)
     return is_evenly_spaced(values) and np.median(np.diff(values)) == 1 and values[0] in (0, 1)
+
+
+def find_repeats(excerpt: Excerpt) -> FoundUnits | None:
+    """Groups of rows that are far closer to each other than to any of the rest."""
+    fine = [
+        k for k in excerpt.features if excerpt.kinds[k] == "number" and excerpt.n_values[k] >= 30
+    ]
+    fine = [k for k in fine if not excerpt.is_time(k)][:_COLUMNS]
+    cluster = _by_distance(excerpt, fine) if fine[1:] and len(excerpt.table) <= _MAX_ROWS else None
+    if cluster is None or not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
+        return None
+    share = shared(excerpt, pd.factorize(cluster[excerpt.rows])[0], excerpt.features)
+    return FoundUnits(cluster, share, None, (), True) if share > 0.7 else None
+
+
+def _by_distance(excerpt: Excerpt, fine: list[int]) -> Ints | None:
+    low, high = excerpt.sorted[fine][:, len(excerpt.rows) * np.array([1, 6]) // 10].T[..., None]
+    if not (high > low).all():
+        return None
+    whole = (
+        excerpt.numbers[fine]
+        if len(excerpt.rows) == len(excerpt.table)
+        else map(excerpt.whole, fine)
+    )
+    points = np.array(list(whole))
+    points -= low
+    points /= high - low
+    np.copyto(points.clip(-50, 50, out=points), 0, where=np.isnan(points))
+    nearest = _nearest(points, points[:, np.linspace(0, points.shape[1] - 1, _PROBES).astype(int)])
+    distance = np.sqrt(nearest[:, 1:] - nearest[:, :1] + 1e-12)
+    leap = distance[:, 1:] / distance[:, :-1]
+    last = leap.argmax(axis=1)
+    inside = distance[np.arange(_PROBES), last][leap.max(axis=1) > _APART]
+    if len(inside) < _PROBES / 4 or np.median(inside) < 1e-5:  # exact repeats are units
+        return None
+    return _linked(points.T, 2.5 * float(np.median(inside)))
+
+
+def _nearest(points: Floats, probes: Floats) -> Floats:
+    """Each probe's least squared distances, less its own squared length."""
+    best, first, turned = np.full((_PROBES, _NEIGHBOURS + 1), np.inf), 0, -2 * probes.T
+    while first < points.shape[1]:  # after the first few rows, hardly any is nearer
+        some = points[:, first : (first := first + min(256 + 3 * first, 4096))]
+        squares = turned @ some
+        squares += np.einsum("ij,ij->j", some, some)
+        nearer = squares.compress((squares < best[:, -1:]).any(axis=0), axis=1)
+        best = np.sort(np.hstack([best, nearer]))[:, : _NEIGHBOURS + 1]
+    return best
+
+
+def _linked(points: Floats, radius: float) -> Ints:
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    distance, other = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)
+    row, near = np.nonzero(np.isfinite(distance))
+    links = sparse.coo_array((np.ones(len(row)), (row, other[row, near])), (len(points),) * 2)
+    return connected_components(links, directed=False)[1]

@@ -12,10 +12,8 @@ from whatmatters.arrays import from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Dataset, Sample
-from whatmatters.data.survival import is_survival
-from whatmatters.data.truth import as_offset, as_sample, target_names
+from whatmatters.data.sample import Dataset, OriginalRows, Sample
+from whatmatters.data.truth import as_offset, as_sample, is_survival, target_names
 from whatmatters.diagnostics.calibration import is_spoilt
 from whatmatters.engines.base import Engine
 from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
@@ -145,7 +143,7 @@ def model_source(
         train=train,
         loss=loss,
         dummies=sets,
-        roster=Roster.keeping(every, data, rows.beside),
+        original_rows=OriginalRows.keeping(every, data, rows.beside),
         dropped=weightless(every, data),
         notes=() if sets is None else (sets.note,),
         findings=(_training_rows(seen),) if seen else (),

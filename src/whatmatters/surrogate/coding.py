@@ -11,7 +11,7 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers, share_digits
-from whatmatters.data.conditions import Condition
+from whatmatters.data.study import Condition
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.table import Table
-from whatmatters.data.table.matrices import DenseTable
+from whatmatters.data.table import DenseTable, Table
 
 
 class EncodedRows(DenseTable):

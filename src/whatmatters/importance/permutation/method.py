@@ -107,7 +107,7 @@ def permutation_importance(
         raise Unavailable("Permutation importance needs at least 2 rows, so that one can donate.")
     measure = "Conditional permutation importance" if conditional else "Permutation importance"
     if by is not None:
-        segments = make_segments(by, source.data, source.roster)
+        segments = make_segments(by, source.data, source.original_rows)
         return by_segment(source, measure, shuffle, chosen, segments)
     if not conditional and suits(source, shuffle.loss):
         return as_importance(source, measure, shuffle.loss, chosen, in_the_data(source, shuffle))

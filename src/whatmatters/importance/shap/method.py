@@ -9,10 +9,8 @@ import pandas as pd
 
 from whatmatters.arguments import Features, choose, whole_number
 from whatmatters.arrays import Array, Floats
-from whatmatters.data.roster import Roster
-from whatmatters.data.sample import Dataset, Sample
-from whatmatters.data.table import as_table
-from whatmatters.data.table.matrices import DenseTable
+from whatmatters.data.sample import Dataset, OriginalRows, Sample
+from whatmatters.data.table import DenseTable, as_table
 from whatmatters.engines.shap.protocol import EncodedRows
 from whatmatters.importance.judging import Grouping, choose_groups
 from whatmatters.importance.segments import Segments, make_segments
@@ -106,12 +104,14 @@ def shap(
     if is_plain and question.quick_rows and (quick := question.quick_rows(rows)):
         result = _quickly(source, question, getattr(rows, "index", None), *quick)
     else:
-        data, roster = (source.data, source.roster) if rows is None else _new_rows(source, rows, by)
+        data, original_rows = (
+            (source.data, source.original_rows) if rows is None else _new_rows(source, rows, by)
+        )
         if by is not None:
-            by = make_segments(source.named(by) if isinstance(by, str) else by, data, roster)
+            by = make_segments(source.named(by) if isinstance(by, str) else by, data, original_rows)
         if keep_values and max_rows is None:  # a row of weight 0 is still explained
-            data = roster.with_weightless(data)
-        result = _explain(source, question, data, roster.labels, by, max_rows, keep_values)
+            data = original_rows.with_weightless(data)
+        result = _explain(source, question, data, original_rows.labels, by, max_rows, keep_values)
     return result if features is None else result[list(choose_groups(source, features, groups))]
 
 
@@ -177,8 +177,8 @@ def _quickly(
     )
 
 
-def _new_rows(source: Source, rows: Any, by: Any) -> tuple[Sample, Roster]:
+def _new_rows(source: Source, rows: Any, by: Any) -> tuple[Sample, OriginalRows]:
     given = as_table(as_rows(rows, source.data.like), "rows")
     is_beside = isinstance(by, str) and by in given.names
     beside = {by: given.column(given.names.index(by))} if is_beside else {}
-    return Sample(as_features(source, given, "rows")), Roster.of(Sample(given), beside)
+    return Sample(as_features(source, given, "rows")), OriginalRows.of(Sample(given), beside)

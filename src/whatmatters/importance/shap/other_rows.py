@@ -9,10 +9,15 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import select
-from whatmatters.data.table import Table, TextTable, as_table, frame_of
-from whatmatters.data.table.base import bare
-from whatmatters.data.table.frames import PandasTable
-from whatmatters.data.table.matrices import DenseTable
+from whatmatters.data.table import (
+    DenseTable,
+    PandasTable,
+    Table,
+    TextTable,
+    as_table,
+    bare,
+    frame_of,
+)
 from whatmatters.screening.columns import typed
 from whatmatters.source import Source
 

@@ -14,9 +14,7 @@ import pandas as pd
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import PIECE_CELLS
-from whatmatters.data.table import Table, as_table
-from whatmatters.data.table.frames import PandasTable
-from whatmatters.data.table.matrices import DenseTable
+from whatmatters.data.table import DenseTable, PandasTable, Table, as_table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.folded import FoldedEngine
 from whatmatters.importance.shap.other_rows import conform

@@ -132,7 +132,7 @@ def _with_clusters(source: Source, data: Dataset) -> Dataset:
     """With the clusters that the folds were given, or that were found for them."""
     if not isinstance(data, Sample) or data.cluster is not None:
         return data
-    cluster = -1 - np.arange(len(source.roster.labels))
+    cluster = -1 - np.arange(len(source.original_rows.labels))
     for fold in source.folds if data.has_truth else ():
         if isinstance(fold.data, Sample) and fold.data.cluster is not None:
             cluster[fold.data.positions] = fold.data.cluster

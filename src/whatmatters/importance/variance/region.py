@@ -13,9 +13,9 @@ import pandas as pd
 from whatmatters.arguments import choose
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import is_number, is_time
-from whatmatters.data.conditions import Condition
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.sample import Sample
+from whatmatters.data.study import Condition
 from whatmatters.engines.threads import by_column
 from whatmatters.source import Source
 

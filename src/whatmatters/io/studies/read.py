@@ -16,10 +16,14 @@ import pandas as pd
 from whatmatters.data.study import Study
 from whatmatters.io.passwords import as_url, holds_password, is_address, without_password
 from whatmatters.io.studies.ax import experiment_in, read_ax
-from whatmatters.io.studies.journal import read_journal
-from whatmatters.io.studies.live import is_optuna_study, read_optuna, read_server
+from whatmatters.io.studies.optuna import (
+    is_optuna_study,
+    read_journal,
+    read_optuna,
+    read_server,
+    read_sqlite,
+)
 from whatmatters.io.studies.record import decoding, pick
-from whatmatters.io.studies.sqlite import read_sqlite
 from whatmatters.io.studies.tables import study_in
 from whatmatters.text import setting
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import ast
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.directions import DERIVED, JUDGED, TRAINING, words_in
-from whatmatters.io.studies.boundary import EFFORT, first_result
-from whatmatters.io.studies.packed import unpacked
+from whatmatters.data.objectives import DERIVED, JUDGED, TRAINING, words_in
 from whatmatters.io.studies.roles import (
+    EFFORT,
     Named,
     Roles,
     as_state,
+    first_result,
     named,
     numbers_only,
     numbers_or_text,
@@ -32,6 +35,9 @@ _RECORD = re.compile(
 )
 _AX_RECORD = r"trial_(index|status)|arm_name|generation_(node|method)|(\w+_)?reason|is_feasible"
 _PACKED = r"(?i)((?:.*[_ ])?(?:(?:h|hyper)?param(?:eter)?s|config|space|settings|(?:kw)?args|hps?))"
+
+_WORDS = {"true": True, "false": False, "null": None, "nan": math.nan, "NaN": math.nan}
+_WORDS |= {"inf": math.inf, "Infinity": math.inf}
 
 
 def sweep_in(columns: Named) -> Roles | None:
@@ -202,3 +208,46 @@ def _with_results(
     )
     direction = "maximize" if searched else None
     return Roles(settings, objectives, others, direction=direction, assumed=assumed)
+
+
+def unpacked(column: pd.Series) -> Named:
+    """A column for each key. None is spelt out, to tell it from a key that a cell lacks."""
+    if column.dtype.kind != "O":
+        return []
+    return list(
+        pd.DataFrame([dict(_flat(_as_dict(cell))) for cell in column], dtype=object).items()
+    )
+
+
+def _flat(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", "None" if value is None else value
+
+
+def _as_dict(cell: Any) -> Mapping[Any, Any]:
+    if isinstance(cell, str):
+        text = re.sub(r"(?<=: )<[^<>]*>", lambda found: repr(found[0]), cell.strip())  # a function
+        try:
+            cell = ast.literal_eval(_Literals().visit(ast.parse(text, mode="eval")))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return {}
+    return cell if isinstance(cell, Mapping) else {}
+
+
+class _Literals(ast.NodeTransformer):
+    """Makes a literal of what is none. Nothing is run: a call stays text."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(_WORDS.get(node.id, node.id))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if ast.unparse(node.func).startswith("np.") and len(node.args) == 1:  # np.float64(0.1)
+            return self.visit(node.args[0])  # type: ignore[no-any-return]
+        return ast.Constant(ast.unparse(node))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        text = ast.unparse(node)
+        return ast.Constant({"np.True_": True, "np.False_": False}.get(text, text))

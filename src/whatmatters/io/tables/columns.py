@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whatmatters.arguments import match_name, spelling
-from whatmatters.io.tables.dates import Dates
-from whatmatters.io.tables.numbers import GAP, TEXT_GAP, Numbers
-from whatmatters.io.tables.reading import Cells, Reading, Strings, blank, mask, matches
+from whatmatters.io.tables.cells import Cells, Reading, Strings, blank, mask, matches
+from whatmatters.io.tables.values import GAP, TEXT_GAP, Dates, Numbers
 from whatmatters.text import option, quoted
 
 _LEVELS = 100  # the most that are compared with each other

@@ -13,11 +13,10 @@ import pyarrow as pa
 
 from whatmatters.arguments import as_list, choose
 from whatmatters.io.passwords import is_address, without_password
-from whatmatters.io.tables.cells import from_text
+from whatmatters.io.tables.cells import Reading, check_size
 from whatmatters.io.tables.columns import as_frame, without_codes
+from whatmatters.io.tables.grid import from_text, from_workbook
 from whatmatters.io.tables.layout import find_table
-from whatmatters.io.tables.reading import Reading, check_size
-from whatmatters.io.tables.workbook import from_workbook
 from whatmatters.stored import Stored
 from whatmatters.text import option, printable
 

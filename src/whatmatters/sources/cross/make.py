@@ -14,7 +14,7 @@ from whatmatters.arguments import Task, find
 from whatmatters.arrays import Floats, from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.partitions import is_partitioned
-from whatmatters.data.roster import Roster
+from whatmatters.data.sample import OriginalRows
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
@@ -159,7 +159,7 @@ def cross_source(
         ),
         loss=checked_loss(loss, engines[0].predictor, data, has_queries=queries is not None),
         dummies=view.dummies,
-        roster=Roster.keeping(every, data, rows.beside),
+        original_rows=OriginalRows.keeping(every, data, rows.beside),
         dropped=weightless(every, data),
         notes=(*([view.dummies.note] if view.dummies else ()), *plan.notes, *notes),
         findings=plan.findings,

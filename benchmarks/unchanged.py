@@ -80,7 +80,8 @@ def study(n_objectives=1):
 
     optuna.logging.set_verbosity("ERROR")
     sampler = optuna.samplers.TPESampler(seed=0)
-    made = optuna.create_study(directions=["minimize"] * n_objectives, sampler=sampler)
+    aims = ["minimize"] * n_objectives
+    made = optuna.create_study(study_name="sweep", directions=aims, sampler=sampler)
     made.optimize(objective, 80)
     return made
 

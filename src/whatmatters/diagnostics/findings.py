@@ -239,7 +239,11 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
         message += f" So do {'; '.join(listed(own, 3) for own in others[:_SPELT_OUT])}"
         message += f"; and {len(others) - _SPELT_OUT} more groups." if others[_SPELT_OUT:] else "."
     if hidden := _only_together(source, [members, *others]):
-        message += f" {listed(hidden)} matter as a group, although none is established alone."
+        message += f" {listed(hidden[0])} matter as a group, although none is established alone."
+    if hidden[1:]:
+        message += (
+            f" The same holds for {'; '.join(listed(own, 3) for own in hidden[1:_SPELT_OUT])}."
+        )
     yield Finding(
         "correlated",
         [name for own in (members, *others) for name in own],
@@ -249,7 +253,7 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
     )
 
 
-def _only_together(source: Source, groups: list[list[str]]) -> list[str]:
+def _only_together(source: Source, groups: list[list[str]]) -> list[list[str]]:
     """A table's tests ask what a feature adds to the others, which for near copies is nothing."""
     verdict = ranking(source).set_index("feature")["verdict"]
     asked = {f"{own}": own for own in groups if not verdict[own].isin(ESTABLISHED).any()}
@@ -257,7 +261,7 @@ def _only_together(source: Source, groups: list[list[str]]) -> list[str]:
         return []
     table = permutation_importance(source, groups=asked).table
     found = table["feature"][table["verdict"].isin(ESTABLISHED) & table["feature"].isin(asked)]
-    return asked[found.iloc[0]] if len(found) else []
+    return [asked[name] for name in found]
 
 
 def _as_one(members: list[str], automatic: bool = False) -> str:

@@ -174,11 +174,16 @@ class Regression:
             slope_error=np.sqrt(sums.chance) / length,
         )
 
-    def expected(self, group: Sequence[int]) -> Floats:
-        """For each row, one number for the group's values as the other features predict them."""
+    def expected(self, group: Sequence[int]) -> Floats | None:
+        """For each row, one number for the group's values as the other features predict them.
+
+        None if they do so exactly: the group is then those features in another form, like a twin.
+        """
         members = np.isin(self.twins, self.twins[list(group)])
         terms = self.design[members[self.owner] & (self.role <= _NUMBER)]
-        fitted = terms - self._apart_from_others(members)(terms)
+        if np.square(left := self._apart_from_others(members)(terms)).sum() < _NOTHING:
+            return None
+        fitted = terms - left
         return (np.linalg.eigh(fitted @ fitted.T)[1][:, -1:].T @ fitted).sum(axis=0)
 
     def _apart_from_others(self, members: Bools) -> Filter:

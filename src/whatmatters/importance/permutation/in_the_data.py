@@ -69,16 +69,16 @@ def in_the_data(source: Source, shuffle: Shuffle) -> dict[str, Array]:
         inference = _inference(moments, slopes, test, missed)
         return judge(inference, moments, cross_fitted=True, is_about_data=True)
 
-    # A model can use a drifting feature as a clock, to tell when the others' effects changed.
     dependence, drifts = source.dependence.of(held.rows), [may_drift(source, g) for g in groups]
-    slopes, test = _tested(held, groups, dependence)
-    serial_slopes, serial = slopes, test
+    slopes, test = _tested(held, groups, dependence, drifts if dependence.series else ())
+    found = reading(
+        own if dependence.suspected is None else as_independent(source, own), slopes, test
+    )
     if dependence.suspected is not None:
-        serial_slopes, serial = _tested(held, groups, as_series(dependence), by_blocks=False)
-    serial = serial._replace(p_value=np.where(drifts, serial.p_additive, test.p_value))
-    found = reading(own, serial_slopes, serial)
-    if dependence.suspected is not None:
-        found = under_both(reading(as_independent(source, own), slopes, test), found)
+        # The models have seen each row's neighbours, so their evidence for a clock is void.
+        slopes, serial = _tested(held, groups, as_series(dependence), by_blocks=False)
+        serial = serial._replace(p_value=np.where(drifts, serial.p_additive, test.p_value))
+        found = under_both(found, reading(own, slopes, serial))
     spread = (own.repeats / np.where(own.mean > 0, own.mean, np.inf)[:, None]).std(axis=1)
     found["std"] = spread * np.abs(found["importance"])
     for name in ("importance", "low", "high", "std"):
@@ -164,7 +164,11 @@ def _divergence(own: Floats, other: Floats) -> Floats:
 
 
 def _tested(
-    held: PooledFolds, groups: Groups, dependence: Dependence, by_blocks: bool = True
+    held: PooledFolds,
+    groups: Groups,
+    dependence: Dependence,
+    drifts: Sequence[bool] = (),
+    by_blocks: bool = True,
 ) -> tuple[Floats, Test]:
     """For each group, the target's slope on its effect, and its test in the unit of the loss."""
     ranks = np.argsort(held.predicted[0], kind="stable")
@@ -178,15 +182,20 @@ def _tested(
         is_within = places_in_runs(held.fold[rows]) >= min(len(dependence.series.noise.taps) - 1, 2)
     errors = regression.centred(truth - predicted) * is_within
     slopes, tests = [], []
-    for group, whole in zip(groups, held.effects(rows, groups), strict=True):
+    for g, (group, whole) in enumerate(zip(groups, held.effects(rows, groups), strict=True)):
         change = regression.centred(effect := whole / unit) * is_within
         slopes.append(1 + np.vdot(change, errors) / (np.vdot(change, change) or np.inf))
-        test = regression.test(group, effect, predicted - effect)
+        test, is_clock = regression.test(group, effect, predicted - effect), any(drifts[g : g + 1])
         if test.p_value < LEVEL < test.p_additive * len(held.rows.names):
-            # A model also leans on a mere proxy. That gains it nothing among rows that are alike.
-            effect = held.effect_among_alike(rows, group, regression.expected(group)) / unit
-            p_value = regression.test(group, effect, predicted - effect).p_value
-            test = test._replace(p_value=max(test.p_value, p_value))
+            # A model also leans on a mere proxy, and uses a drifting feature as a clock. Neither
+            # gains it anything among rows that are alike in the other features, or in time.
+            keys = [regression.expected(group), _within_blocks(dependence) if is_clock else None]
+            for key in (key for key in keys if key is not None):
+                effect = held.effect_among_alike(rows, group, key) / unit
+                p_value = regression.test(group, effect, predicted - effect).p_value
+                test = test._replace(p_value=max(test.p_value, p_value))
+        elif is_clock:
+            test = test._replace(p_value=test.p_additive)
         tests.append(test)
     test = Test(*np.transpose(tests))
     # A shuffle costs twice what an effect explains, and the log loss weighs that by the noise.
@@ -194,6 +203,13 @@ def _tested(
     cost = 2 * unit**2 / (1 if held.loss.is_squared else 2 * noise or 1)
     size = cost * test.size * len(rows) / len(held.rows)
     return np.array(slopes), test._replace(size=size, error=test.error * cost**0.5)
+
+
+def _within_blocks(dependence: Dependence) -> Floats:
+    """A key by which a row's neighbours are random rows of its own block."""
+    assert dependence.series is not None
+    block = dependence.series.block
+    return block + np.random.default_rng(0).random(len(block))
 
 
 def _inference(own: Moments, slopes: Floats, test: Test, missed: Floats) -> Inference:

@@ -306,9 +306,9 @@ def test_a_proxy_of_one_half_of_an_interaction_is_not_called():
 def test_a_flag_that_comes_and_goes_in_a_series_shows_its_pure_interaction(rng):
     day, hour = np.divmod(np.arange(24 * 140), 24)
     when, works = pd.Timestamp("2020") + pd.to_timedelta(np.arange(len(day)), "h"), day % 7 < 5
-    rows = pd.DataFrame({"when": when, "hour": hour, "weekday": day % 7, "works": works})
+    rows = pd.DataFrame({"when": when, "hour": hour, "works": works})
     noise = np.repeat(rng.normal(size=140), 24) + rng.normal(size=len(day))
     rows = rows.assign(walk=rng.normal(size=len(day)).cumsum(), y=noise)
-    rows["y"] += 4 * np.sin(hour * np.pi / 6) * works  # which averages 0 on either kind of day
+    rows["y"] += 8 * ((hour == 8) - (hour == 13) * 1.0) * works  # 0 over either kind of day
     found = called(wm.analyze(rows, "y"))
     assert "works" in found and "walk" not in found

@@ -72,16 +72,18 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     margins = [0.0] * 3
     if corners is not None and (replicates := source.replicates) is not None:
         few = rows.sampled(_REPLICATE_ROWS)
-        own, *others = (
-            _changes(surface(few, engine).effect[k][:, kept], corners)
-            for engine in (source.engine, *replicates.engines)
-        )
-        moves = (np.array(others) - own).T * replicates.factor / len(others) ** 0.5
+        engines = source.engine, *replicates.engines
+        own, *others = (surface(few, engine).effect[k][:, kept] for engine in engines)
+        moves = (np.array(others) - own) * replicates.factor / len(others) ** 0.5
         n_pairs = len(kept) * (len(kept) - 1) // 2
+        of_changes = np.array([_changes(move, corners) for move in moves]).T
         margins = [
             chosen_margin(move, way * rivals, n_pairs)
-            for move, way in zip(moves, (1, -1, 1), strict=True)
+            for move, way in zip(of_changes, (1, -1, 1), strict=True)
         ]
+        # Fisher's rule: once the whole interaction stands out, a difference needs no allowance.
+        if np.linalg.norm(_unadded(effect)) > np.linalg.norm(_unadded(moves)):
+            margins[2] = float(np.linalg.norm(of_changes[2]))
 
     across, output = at_points(across, kept), traces.outputs[k]
     columns, as_percent = labels(across), source.is_classifier

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from whatmatters.kernels.order import rising_order
+from whatmatters.kernels.ranking import rising_order
 from whatmatters.models.objective import LIFETIME, RISK, Objective, of_power, of_quantiles
 from whatmatters.models.predictor import regressor
 from whatmatters.statistics.catalogue import as_loss

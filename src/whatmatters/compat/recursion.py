@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import ensemble, tree
 
 from whatmatters.arrays import Array, Floats
-from whatmatters.kernels.totals.recursion import add_dependence
+from whatmatters.kernels.leaves import add_dependence
 
 _BOOSTERS = ensemble.GradientBoostingClassifier | ensemble.GradientBoostingRegressor
 _HISTOGRAMS = ensemble.HistGradientBoostingClassifier | ensemble.HistGradientBoostingRegressor

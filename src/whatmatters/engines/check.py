@@ -79,10 +79,8 @@ def allowed(theirs: Floats, least: float, bounded: bool) -> Floats:
 
 def _walked(trees: Trees, inputs: Floats) -> Floats:
     """The sums in floating point, which keeps small leaves whatever the size of the others."""
-    root, row = (
-        np.repeat(trees.start[:-1], len(inputs)),
-        np.tile(np.arange(len(inputs)), len(trees.output)),
-    )
+    root = np.repeat(trees.start[:-1], len(inputs))
+    row = np.tile(np.arange(len(inputs)), len(trees.output))
     node, moving = root.copy(), np.arange(len(root))
     while len(moving := moving[trees.left[node[moving]] >= 0]):
         at = node[moving]

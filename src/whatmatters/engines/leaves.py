@@ -11,9 +11,8 @@ from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.threads import run, spans
-from whatmatters.kernels.leaves import add_to_leaves
-from whatmatters.kernels.memory import plain
-from whatmatters.kernels.shap.plan import split_arrays
+from whatmatters.kernels.jit import plain
+from whatmatters.kernels.leaves import add_to_leaves, split_arrays
 from whatmatters.models.trees import Trees
 
 _JOB = 1 << 18  # rows x trees

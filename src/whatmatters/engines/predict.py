@@ -14,7 +14,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, check_donors
 from whatmatters.engines.fingerprint import ModelFingerprint
-from whatmatters.kernels.memory import plain
+from whatmatters.kernels.jit import plain
 from whatmatters.kernels.swap.changes import list_changes
 from whatmatters.models.feeding import Swaps
 from whatmatters.models.predictor import Predictor

@@ -1,6 +1,7 @@
-"""The one place where Numba's options are chosen, and where its compiled code is kept."""
+"""How kernels are compiled, where their code is kept, and arrays as they want them."""
 
 import functools
+import math
 import pickle
 import re
 import zlib
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import caching, serialize
 
 from whatmatters import progress
+from whatmatters.arrays import Array
 
 _FOLDER = Path(__file__).parent
 _IMPORT = re.compile(r"^from whatmatters\.kernels([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
@@ -102,3 +105,16 @@ class _CheckedFiles:
         except Exception:  # it reads the index first
             self._files.flush()
             self._files.save(key, entry)
+
+
+def aligned(shape: int | tuple[int, ...], dtype: Any = float, *, clear: bool = True) -> Array:
+    """Zeros that start on a cache line, since a vector across two lines costs double."""
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    memory = (np.zeros if clear else np.empty)(size + 64, np.uint8)
+    skip = -memory.__array_interface__["data"][0] % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+def plain(array: Any, dtype: Any) -> Array:
+    """One type and layout, whoever made the array, so that a kernel compiles once."""
+    return np.require(array, dtype, ("C", "A", "W"))

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.memory import plain
+from whatmatters.kernels.jit import inline, kernel, plain
 from whatmatters.kernels.simd.scalar import choose, outside, pointer, short_loop
 from whatmatters.kernels.simd.vectors import within8, within16, within32
 

@@ -1,9 +1,45 @@
-"""Metrics of the scores' order that need more than two classes: concordance and NDCG."""
+"""Metrics of the scores' order: AUC, average precision, concordance and NDCG."""
 
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
+from whatmatters.kernels.simd.scalar import pointer
+
+_MAX_MOVES = 4  # for each value, in mending the order
+
+
+def rising_order(values: Floats) -> Ints:
+    """As `argsort` of float64 (columns, rows), but by sorting values, which NumPy does faster."""
+    order, bits = np.empty(values.shape, np.int64), values.shape[1].bit_length()
+    for column, keys in zip(values, order, strict=True):
+        _pack(column.view(np.int64), bits, keys)
+        keys.sort()
+        if not _unpack(column, bits, keys):
+            keys[:] = column.argsort()
+    return order
+
+
+@kernel
+def _pack(values: Ints, bits: int, keys: Ints) -> None:
+    """Keys in the floats' order, with each one's position in place of its last bits."""
+    given, out = pointer(values), pointer(keys)
+    for i in range(len(values)):
+        out[i] = (given[i] ^ (given[i] >> 63 & (1 << 63) - 1)) >> bits << bits | i
+
+
+@kernel
+def _unpack(values: Floats, bits: int, keys: Ints) -> bool:
+    """Leave the positions, and mend the order where the last bits decide, unless that is often."""
+    order, given, moves, before = pointer(keys), pointer(values), 0, ~keys[0] >> bits
+    for k in range(len(keys)):
+        leading, i, at = order[k] >> bits, order[k] & (1 << bits) - 1, k
+        while leading == before and at and given[order[at - 1]] > given[i]:
+            order[at], at = order[at - 1], at - 1
+        order[at], before, moves = i, leading, moves + k - at
+        if moves > _MAX_MOVES * len(keys):
+            return False
+    return True
 
 
 @inline
@@ -80,3 +116,64 @@ def discounts(
                 start, end = before[query[i]], placed[query[i]]
                 found[c, i] = (summed[end] - summed[start]) / (end - start)
             first = stop
+
+
+@kernel
+def rank_scores(
+    scores: Floats,  # (columns, rows)
+    order: Ints,  # (columns, rows): each column's rows, rising
+    plus: Floats,  # (rows,): a row's weight as a positive; they sum to 1
+    minus: Floats,  # (rows,): as a negative; for AUC they sum to 1, else on the scale of `plus`
+    precision: bool,  # average precision, not ROC AUC
+    value: Floats,  # out (columns,)
+    slope: Floats,  # out (columns, rows), or empty: the derivative by a row's `plus` or `minus`
+) -> None:
+    n_rows, negatives = scores.shape[1], 0.0
+    for i in range(n_rows):
+        negatives += minus[i]
+    for c in range(len(scores)):
+        total = plus_below = minus_below = gain = cost = tied_plus = tied_minus = 0.0
+        first = 0
+        for k in range(n_rows):
+            i = order[c, k]
+            tied_plus += plus[i]
+            tied_minus += minus[i]
+            if k + 1 < n_rows and scores[c, order[c, k + 1]] == scores[c, i]:
+                continue
+            if precision:
+                hits = max(1 - plus_below, tied_plus)
+                called = hits + max(negatives - minus_below, 0.0)
+                score = 0.0
+                if tied_plus > 0:
+                    score = hits / called
+                    gain += tied_plus / called
+                    cost += tied_plus * score / called
+                as_plus, as_minus = score + gain - cost, -cost
+            else:
+                score = as_plus = minus_below + tied_minus / 2
+                as_minus = 1 - plus_below - tied_plus / 2
+            total += tied_plus * score
+            if len(slope):
+                for tied in range(first, k + 1):
+                    i = order[c, tied]
+                    is_plus = 1.0 * (plus[i] > 0)  # a branch would be guessed wrong
+                    slope[c, i] = is_plus * as_plus + (1 - is_plus) * as_minus
+            plus_below += tied_plus
+            minus_below += tied_minus
+            first, tied_plus, tied_minus = k + 1, 0.0, 0.0
+        value[c] = total
+
+
+@kernel
+def count_wins(plus: Floats, minus: Floats, wins: Floats) -> None:
+    """For each column of two sorted sets of scores, the pairs that `plus` wins; a tie is half."""
+    for c in range(len(plus)):
+        below = within = total = 0
+        for i in range(plus.shape[1]):
+            while below < minus.shape[1] and minus[c, below] < plus[c, i]:
+                below += 1
+            within = max(within, below)
+            while within < minus.shape[1] and minus[c, within] == plus[c, i]:
+                within += 1
+            total += below + within
+        wins[c] = total / 2

@@ -11,9 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.kernels.statistics import Lookups
-from whatmatters.kernels.swap.levels import Levels
-from whatmatters.kernels.units import Curve
+from whatmatters.kernels.swap.statistics import LevelTrees, Lookups
+from whatmatters.kernels.swap.terms import Activation
 from whatmatters.models.calls import compose
 from whatmatters.models.links import Link
 from whatmatters.models.predictor import Ask, Predictor
@@ -125,11 +124,11 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """`output` of a curve of each sum of `terms`: a hidden layer, or a kernel machine."""
+    """A hidden layer or a kernel machine: sums of `terms`, each activated, and then `output`."""
 
     feed: Feed
     terms: Terms
-    curve: Curve
+    activation: Activation
     output: Terms
 
     @property
@@ -169,7 +168,7 @@ class Statistics:
 
     feed: Feed
     lookups: Lookups
-    levels: Levels
+    levels: LevelTrees
     unit: float  # what 1 is worth in the levels' values
     forest: Forest  # the same trees, for the methods that are defined on them
 

@@ -13,8 +13,7 @@ from itertools import permutations
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats
-from whatmatters.kernels.order import rising_order
-from whatmatters.kernels.tally import count_wins, rank_scores
+from whatmatters.kernels.ranking import count_wins, rank_scores, rising_order
 from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, quantile
 
 # (y, prediction, weight, by_row) -> (columns, rows) if by_row, else (columns, 1)

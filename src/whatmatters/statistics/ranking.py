@@ -9,7 +9,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels import ranking
-from whatmatters.kernels.memory import plain
+from whatmatters.kernels.jit import plain
 from whatmatters.statistics.losses import Loss, mean
 from whatmatters.statistics.metrics import Metric, pseudo_values
 from whatmatters.text import option

@@ -13,7 +13,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine, Transform
 from whatmatters.engines.stages import StagesEngine
 from whatmatters.models.chain import MIXED, Chain, Feed, Terms, Units
-from whatmatters.models.readers.machines import MATERN_CURVES
+from whatmatters.models.readers.machines import MATERN_ACTIVATIONS
 from whatmatters.statistics.kriging import Kriging, lifted, lowered, stretch
 from whatmatters.surrogate.model import Surrogate
 
@@ -106,7 +106,7 @@ class GaussianProcess(Surrogate):
     def engine(self, n_threads: int) -> Engine:
         reason = f"The surrogate is {self.description}, which predicted better than trees."
         output = Terms((self.spread * self.weights)[:, None], np.array([self.centre]))
-        units = Units(self._feed(), Terms.distances(self.points), MATERN_CURVES[2.5], output)
+        units = Units(self._feed(), Terms.distances(self.points), MATERN_ACTIVATIONS[2.5], output)
         heads = {scale: Chain(units, self.links).on(scale, 1) for scale in self.links}
         return _ProcessEngine(self.predictor, heads, units.feed, reason, n_threads)
 

@@ -15,10 +15,8 @@ from whatmatters.data.table import Table
 from whatmatters.engines import threads
 from whatmatters.engines.shap.protocol import EncodedRows, ShapRequest, ShapValues
 from whatmatters.kernels.shap.background import add_background, cells_per_row
-from whatmatters.kernels.shap.path import add_path
-from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, as_rows, lay_out, new_sums
-from whatmatters.kernels.shap.single import OneRow
-from whatmatters.kernels.shap.symmetric import add_symmetric, is_symmetric
+from whatmatters.kernels.shap.path import OneRow, add_path, add_symmetric, is_symmetric
+from whatmatters.kernels.shap.plan import ShapSums, ShapTrees, TiledRows, as_rows, lay_out, new_sums
 from whatmatters.kernels.shap.tables import add_tabled, tables_pay
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.models.trees import equal_shares
@@ -32,7 +30,7 @@ _LONGEST_JOB = 1 << 29  # little enough for Ctrl-C
 _BLOCK = 1 << 12  # rows that a kernel gets at once, so that its sums stay in the cache
 _MANY_BLOCKS = 7
 
-Add = Callable[[ShapTrees, TiledRows, Sums], None]
+Add = Callable[[ShapTrees, TiledRows, ShapSums], None]
 
 
 class _Way(NamedTuple):
@@ -140,17 +138,17 @@ class TreeShap:
         ends = [0, *np.flatnonzero(np.diff(job)) + 1, len(job)]
         return [plan for run in pairwise(ends) if len((plan := self.plan.part(*run)).splits)]
 
-    def _work(self, job: tuple[TiledRows, ShapTrees, Add]) -> Sums:
+    def _work(self, job: tuple[TiledRows, ShapTrees, Add]) -> ShapSums:
         rows, plan, add = job
         sums = self._sums(rows.n_rows)
         add(plan, rows, sums)
         return sums
 
-    def _sums(self, n_rows: int) -> Sums:
+    def _sums(self, n_rows: int) -> ShapSums:
         # One player more, which stays 0 and stands for all the columns that no split reads.
         return new_sums(n_rows, len(self.base), len(self.columns) + 1, self.pairs)
 
-    def _spread(self, sums: Sums, n_rows: int, n_features: int) -> ShapValues:
+    def _spread(self, sums: ShapSums, n_rows: int, n_features: int) -> ShapValues:
         """From the kernels' cells to all of the user's columns."""
         if self.teams is None:
             return self._by_player(sums, n_rows, n_features)
@@ -160,7 +158,7 @@ class TreeShap:
             pairs = np.einsum("ijkl,ja,kb->iabl", pairs, shares, shares, optimize=True)
         return ShapValues(np.tensordot(values, shares, (1, 0)).swapaxes(1, 2), pairs)
 
-    def _by_player(self, sums: Sums, n_rows: int, n_features: int) -> ShapValues:
+    def _by_player(self, sums: ShapSums, n_rows: int, n_features: int) -> ShapValues:
         n_others = 1 if self.background is None else len(self.background)
         cells = sums.by_row()[:n_rows] / (self.model.trees.divisor * n_others)
         player: Ints = np.full(n_features, len(self.columns))
@@ -172,6 +170,6 @@ class TreeShap:
         return ShapValues.with_pairs(cells.take(cell.diagonal(), axis=1), cells.take(cell, axis=1))
 
 
-def _merge(total: Sums, more: Sums) -> Sums:
+def _merge(total: ShapSums, more: ShapSums) -> ShapSums:
     np.add(total.flat, more.flat, out=total.flat)
     return total

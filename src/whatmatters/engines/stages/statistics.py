@@ -13,9 +13,8 @@ from whatmatters.engines.stages.members import fed
 from whatmatters.engines.stages.pool import Job, Pool
 from whatmatters.engines.stages.runner import FedRunner
 from whatmatters.engines.threads import run, spans
-from whatmatters.kernels.memory import aligned, plain
-from whatmatters.kernels.statistics import place_rows, swap_cells
-from whatmatters.kernels.swap.levels import MARGIN, STRIDE
+from whatmatters.kernels.jit import aligned, plain
+from whatmatters.kernels.swap.statistics import MARGIN, STRIDE, place_rows, swap_cells
 from whatmatters.models.chain import MIXED, Statistics
 from whatmatters.models.feeding import Swaps
 from whatmatters.models.trees import TreeModel

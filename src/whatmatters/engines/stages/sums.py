@@ -19,10 +19,9 @@ from whatmatters.engines.shap.protocol import Explainer, ShapRequest
 from whatmatters.engines.stages.pool import Job, Pool
 from whatmatters.engines.stages.runner import SUMS, FedRunner, breadth
 from whatmatters.engines.threads import run, spans
-from whatmatters.kernels.memory import plain
+from whatmatters.kernels.jit import plain
 from whatmatters.kernels.simd.lanes import TILE
-from whatmatters.kernels.swap.terms import swap_terms
-from whatmatters.kernels.units import DECAY, read_out
+from whatmatters.kernels.swap.terms import DECAY, read_out, swap_terms
 from whatmatters.models.chain import MIXED, Feed, Linear, Terms, Units
 from whatmatters.models.feeding import Inputs, as_floats, take, without
 from whatmatters.models.predictor import Predictor
@@ -145,9 +144,11 @@ class UnitsRunner(FedRunner):
 
     def _read_out(self, rest: Floats, given: Floats, places: Ints, own: Ints, out: Floats) -> None:
         n_asked = min(places.shape[1], len(given))
-        if self.head.curve.shape != DECAY or n_asked < 8 or len(given) > 4 * n_asked:
+        if self.head.activation.shape != DECAY or n_asked < 8 or len(given) > 4 * n_asked:
             given_ = plain(rest, float), plain(given, float), plain(places, np.int64)
-            read_out(*given_, plain(own, np.int64), self.head.curve, self.weights, self.bias, out)
+            read_out(
+                *given_, plain(own, np.int64), self.head.activation, self.weights, self.bias, out
+            )
             return
         # The exponential of a sum is a product, so all the values take one matrix product.
         rest, given = (np.exp(-np.minimum(each, 300)) for each in (rest, given))

@@ -11,9 +11,9 @@ from whatmatters.engines.base import Groups
 from whatmatters.engines.threads import run
 from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots
+from whatmatters.kernels import totals
 from whatmatters.kernels.simd.vectors import ROWS
-from whatmatters.kernels.swap.sweep import Plan
-from whatmatters.kernels.totals import census, pairs
+from whatmatters.kernels.swap.sweep import SweepPlan
 
 _JOB_NODES = 20_000
 _CALL_ROWS = 16 * ROWS  # kernels return this often, for Ctrl-C
@@ -28,31 +28,31 @@ class Counter:
         self._forest, self._rows, self._points, self._n_threads = forest, rows, points, n_threads
         self._group_of, self._numbers = forest.number(groups)
 
-    def _over_trees(self, work: Callable[[Plan], list[Floats]], *totals: Floats) -> None:
+    def _over_trees(self, work: Callable[[SweepPlan], list[Floats]], *sums: Floats) -> None:
         def job(trees: tuple[int, int]) -> list[Floats]:
             return work(self._forest.plan(*trees, self._group_of))
 
         for parts in run(
             job, list(self._forest.chunks(_JOB_NODES)), self._n_threads, "Reading the trees"
         ):
-            for total, part in zip(totals, parts, strict=True):
+            for total, part in zip(sums, parts, strict=True):
                 total += part
 
     def _spots(self, points: KeyedRows) -> Spots:
         return Spots(points.cells, self._group_of, n_threads=self._n_threads)
 
-    def _scratch(self, plan: Plan) -> tuple[Ints, Ints]:
+    def _scratch(self, plan: SweepPlan) -> tuple[Ints, Ints]:
         return sets(3 * len(plan.splits)), sets(3 * self._forest.largest)
 
-    def _census(self, plan: Plan, *, with_pairs: bool) -> census.Counts:
+    def _census(self, plan: SweepPlan, *, with_pairs: bool) -> totals.Counts:
         rows, sizes = self._rows, np.diff(plan.leaves[:, 2]).astype(np.int64)
         n_pairs = (sizes * (sizes - 1)).sum() // 2 if with_pairs else 0
-        counts = census.Counts(np.zeros(len(sizes)), np.zeros(len(plan.rules)), np.zeros(n_pairs))
+        counts = totals.Counts(np.zeros(len(sizes)), np.zeros(len(plan.rules)), np.zeros(n_pairs))
         weights = np.empty(0) if rows.weight is None else np.r_[rows.weight, np.zeros(64)]
         scratch = *self._scratch(plan), sets(self._forest.largest)
         for start in range(0, rows.size, _CALL_ROWS):
             span = start, min(start + _CALL_ROWS, rows.size)
-            census.take_census(
+            totals.take_census(
                 self._forest.trees,
                 plan,
                 self._group_of,
@@ -77,9 +77,9 @@ class Counter:
         """(outputs, groups, points)."""
         spots = self._spots(self._points)
 
-        def work(plan: Plan) -> list[Floats]:
+        def work(plan: SweepPlan) -> list[Floats]:
             steps, counts = self._steps(spots), self._census(plan, with_pairs=False)
-            census.add_singles(
+            totals.add_singles(
                 self._forest.trees, plan, counts, spots.runs(self._forest, plan), steps
             )
             return [steps]
@@ -97,12 +97,12 @@ class Counter:
         pair_of[numbers.min(axis=1), numbers.max(axis=1)] = np.arange(len(wanted))
         shape = len(forest.base), len(wanted), at.shape[1]
 
-        def work(plan: Plan) -> list[Floats]:
+        def work(plan: SweepPlan) -> list[Floats]:
             steps, counts = self._steps(spots), self._census(plan, with_pairs=True)
             runs = spots.runs(forest, plan)
-            census.add_singles(forest.trees, plan, counts, runs, steps)
+            totals.add_singles(forest.trees, plan, counts, runs, steps)
             sizes = np.zeros(shape[:2], np.int64)
-            pairs.list_boxes(
+            totals.list_boxes(
                 forest.trees,
                 plan,
                 counts,
@@ -113,10 +113,10 @@ class Counter:
             )
             ends = (sizes.cumsum() - sizes.ravel()).reshape(sizes.shape)
             boxes = np.empty((sizes.sum(), 2), np.int32), np.empty((sizes.sum(), 4))
-            pairs.list_boxes(forest.trees, plan, counts, pair_of, ends, *boxes)
+            totals.list_boxes(forest.trees, plan, counts, pair_of, ends, *boxes)
             together, room = np.zeros(shape), shape[2] + 4 * sizes.max()
             lines, heads = np.empty((3, spots.width)), np.empty((2, spots.width), np.int32)
-            while not pairs.add_boxes(
+            while not totals.add_boxes(
                 ends, *boxes, runs, places, together, lines, heads, np.empty((room, 2), np.int32)
             ):
                 room *= 4
@@ -136,9 +136,9 @@ class Counter:
         below = np.cumsum([np.zeros(spots.width), *weights], axis=1)
         shape = len(forest.base), len(below), -(-points.size // ROWS) * ROWS
 
-        def work(plan: Plan) -> list[Floats]:
+        def work(plan: SweepPlan) -> list[Floats]:
             sums, runs = np.zeros(shape), spots.runs(forest, plan)
-            census.add_rests(
+            totals.add_rests(
                 forest.trees,
                 plan,
                 self._group_of,

@@ -7,7 +7,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
-from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.jit import aligned
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.kernels.swap import crossing, sweep
 

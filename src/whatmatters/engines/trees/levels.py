@@ -30,7 +30,7 @@ class Symmetric:
         value[trees.output, np.repeat(np.arange(value.shape[1]), np.diff(trees.entry))] = (
             trees.value
         )
-        self.levels = symmetric.Levels(
+        self.levels = symmetric.RankedLevels(
             start=np.r_[0, asked.sum(axis=1).cumsum()],
             input=inputs,
             rank=(place - self._first[inputs]).astype(np.int32),

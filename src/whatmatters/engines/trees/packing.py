@@ -14,7 +14,7 @@ import numpy as np
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.trees.levels import Symmetric
 from whatmatters.kernels import pack
-from whatmatters.kernels.memory import aligned, plain
+from whatmatters.kernels.jit import aligned, plain
 from whatmatters.kernels.simd.vectors import ROWS, WORDS
 from whatmatters.kernels.swap import sweep
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
@@ -155,13 +155,13 @@ class Forest:
         edges = sorted(set(np.searchsorted(start, marks).tolist()))
         return itertools.pairwise(edges)
 
-    def plan(self, first: int, last: int, group_of: Ints) -> sweep.Plan:
+    def plan(self, first: int, last: int, group_of: Ints) -> sweep.SweepPlan:
         """The sweep's plan for the trees `first:last`."""
         n_nodes, n_groups = self.trees.start[last] - self.trees.start[first], group_of.max()
         n_steps = (n_nodes - (last - first)) // 2
         room = (n_nodes - n_steps) * min(n_groups, 8)
         while True:
-            plan = sweep.Plan(
+            plan = sweep.SweepPlan(
                 first,
                 np.empty((n_steps, 4), np.int32),
                 np.empty((n_nodes - n_steps + 1, 3), np.int32),
@@ -170,10 +170,8 @@ class Forest:
                 np.empty(n_steps, np.int32),
             )
             table = np.full(2 << int(n_steps).bit_length(), -1, np.int32)
-            stack, path = (
-                np.empty((self.largest, 3), np.int32),
-                np.zeros((n_groups + 1, 2), np.int32),
-            )
+            stack = np.empty((self.largest, 3), np.int32)
+            path = np.zeros((n_groups + 1, 2), np.int32)
             n_splits, n_rules = sweep.make_plan(self.trees, group_of, plan, table, stack, path)
             if n_rules <= room:
                 return plan._replace(rules=plan.rules[:n_rules], splits=plan.splits[:n_splits])

@@ -9,9 +9,8 @@ import numpy as np
 from whatmatters.arrays import Ints
 from whatmatters.engines.threads import by_column
 from whatmatters.engines.trees.packing import Forest
-from whatmatters.kernels import pack
-from whatmatters.kernels.swap.sweep import Plan
-from whatmatters.kernels.totals import census
+from whatmatters.kernels import pack, totals
+from whatmatters.kernels.swap.sweep import SweepPlan
 
 # (input, its unsigned keys) -> codes that rise with the keys, and a number above them all
 Coder = Callable[[int, Ints], tuple[Ints, int]]
@@ -55,12 +54,12 @@ class Spots:
             row[: len(some)] = some
         self.keys = np.take_along_axis(points, examples[group_of], axis=1)
 
-    def runs(self, forest: Forest, plan: Plan) -> census.Runs:
+    def runs(self, forest: Forest, plan: SweepPlan) -> totals.Runs:
         n_nodes = len(plan.steps) + len(plan.leaves)
         room = 4 * n_nodes + 4 * self.width
         while True:
-            runs = census.Runs(np.empty((n_nodes, 2), np.int32), np.empty(room, np.int32))
-            if census.find_runs(forest.trees, plan, self.group_of, self.keys, self.sizes, runs):
+            runs = totals.Runs(np.empty((n_nodes, 2), np.int32), np.empty(room, np.int32))
+            if totals.find_runs(forest.trees, plan, self.group_of, self.keys, self.sizes, runs):
                 return runs
             room *= 4
 

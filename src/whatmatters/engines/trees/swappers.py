@@ -13,22 +13,14 @@ from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.trees.levels import Symmetric
 from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots
-from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.jit import aligned
 from whatmatters.kernels.simd.vectors import ROWS
-from whatmatters.kernels.swap import (
-    landings,
-    sweep,
-    sweep_next,
-    sweep_points,
-    sweep_swap,
-    symmetric,
-    walk,
-)
+from whatmatters.kernels.swap import landings, sweep, symmetric, walk
 
 BLOCK_VALUES = 1 << 18  # handed on at once: few calls, and links and losses stay in the cache
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C
 
-Sweeps = list[tuple[sweep.Plan, landings.Routes]]
+Sweeps = list[tuple[sweep.SweepPlan, landings.Routes]]
 
 
 def lanes_for(n_donors: int) -> tuple[int, int]:
@@ -159,7 +151,7 @@ class Sweeper(_ByLanes):
         self.sweeps, self.rules, cells = prepared, [], self.height * self.lanes
         for plan, routes in self.sweeps:
             rules = np.empty((len(routes.group), 8), np.int32), np.zeros(len(plan.bounds), np.uint8)
-            sweep_swap.make_rules(self.forest.trees, plan, self.group_of, self.slot, cells, *rules)
+            landings.make_rules(self.forest.trees, plan, self.group_of, self.slot, cells, *rules)
             self.rules.append(rules)
 
     def _make_scratch(self) -> tuple[Ints, landings.Landings]:
@@ -167,8 +159,8 @@ class Sweeper(_ByLanes):
 
     def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
         for (plan, routes), rules in zip(self.sweeps, self.rules, strict=True):
-            sweep_swap.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
-            sweep_swap.sweep_swap(self.forest.trees, plan, routes, *rules, swap, found)
+            landings.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
+            landings.sweep_swap(self.forest.trees, plan, routes, *rules, swap, found)
 
 
 class NextSweeper(Sweeper):
@@ -183,8 +175,8 @@ class NextSweeper(Sweeper):
 
     def _add_pass(self, swap: walk.Swap, extremes: Ints, found: landings.Landings) -> None:
         for plan, routes in self.sweeps:
-            sweep_swap.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
-            sweep_next.sweep_next(self.forest.trees, plan, routes, swap, found)
+            landings.split_block(self.forest.trees, plan, swap, extremes, found.by_split)
+            landings.sweep_next(self.forest.trees, plan, routes, swap, found)
 
 
 class Jumper(_ByLanes):
@@ -227,10 +219,10 @@ class PointSweeper(Swapper):
         trees, found = self.forest.trees, scratch[0]
         for (plan, routes), runs in zip(self.sweeps, self.runs, strict=True):
             sweep.split_all(trees, plan, self.group_of, self.rows.keys, first, found.by_split)
-            sweep_points.sweep_points(trees, plan, routes, runs, n_rows, own, change, *scratch)
+            landings.sweep_points(trees, plan, routes, runs, n_rows, own, change, *scratch)
 
     def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None:
         forest, spots, line = self.forest, self.spots.of_point, np.empty(self.width)
-        sweep_points.collect_points(
+        landings.collect_points(
             own, room[0], numbers, spots, forest.scaling, forest.base, out, line
         )

@@ -35,10 +35,8 @@ def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
     """Runs of groups that share no column, and are few enough to be swapped in one pass."""
     passes, lanes = lanes_for(n_donors)
     fitting = _BATCH_BYTES // (8 * passes * lanes * len(forest.base) * ROWS)
-    limit, used = (
-        np.clip(fitting, 16, 255),
-        set(forest.source[forest.used[1:]].tolist()),
-    )
+    limit = np.clip(fitting, 16, 255)
+    used = set(forest.source[forest.used[1:]].tolist())
     first, size, taken = 0, 0, set[int]()
     for g, group in enumerate(groups):
         counts = not used.isdisjoint(group)

@@ -10,8 +10,8 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
 from whatmatters.engines.trees.spots import Spots, by_splits
 from whatmatters.engines.trees.swappers import BLOCK_VALUES, Swapper
-from whatmatters.kernels.memory import aligned, plain
-from whatmatters.kernels.simd.halves import STRIP
+from whatmatters.kernels.jit import aligned, plain
+from whatmatters.kernels.simd.registers import STRIP
 from whatmatters.kernels.swap import sweep, trace
 
 _CHUNK_NODES = 1 << 16  # of one program, whose sets should stay near the processor
@@ -43,7 +43,9 @@ def prepare(
     return spots, programs
 
 
-def _program(forest: Forest, plan: sweep.Plan, spots: Spots, room: int) -> trace.Program | None:
+def _program(
+    forest: Forest, plan: sweep.SweepPlan, spots: Spots, room: int
+) -> trace.Program | None:
     n_nodes, n_groups = len(plan.steps) + len(plan.leaves), len(spots.sizes)
     most = 2 * len(plan.rules) + n_nodes + 1  # a split has no more groups above it than a leaf
     narrowings, events = np.empty((most, 4), np.int32), np.empty((room, 4), np.int32)

@@ -14,9 +14,15 @@ import numpy as np
 from scipy.special import beta
 
 from whatmatters.arrays import Floats
-from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.memory import aligned
-from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, first_lanes, goes_left, place
+from whatmatters.kernels.jit import aligned, inline, kernel
+from whatmatters.kernels.shap.plan import (
+    ShapSums,
+    ShapTrees,
+    TiledRows,
+    first_lanes,
+    goes_left,
+    place,
+)
 from whatmatters.kernels.simd.lanes import LINE, TILE, add_line, clear_line, disjoint, include
 from whatmatters.kernels.simd.scalar import count_bits, lowest_bit, pointer, short_loop
 from whatmatters.kernels.simd.vectors import add8
@@ -25,7 +31,7 @@ _MAX_BARS = 32  # with more, sifting the rows costs more than it saves
 _MIXER = 0x5851F42D4C957F2D
 
 
-class _Side(NamedTuple):
+class _Patterns(NamedTuple):
     """The rows, or the background, on their way through a tree. Arrays come as pointers."""
 
     n_rows: int
@@ -44,28 +50,26 @@ def cells_per_row(n_slots: int, pairs: bool) -> int:
     return -(-n_slots // LINE) * LINE * (n_slots + 1 if pairs else 1)
 
 
-def add_background(plan: ShapTrees, rows: TiledRows, sums: Sums, *, background: TiledRows) -> None:
+def add_background(
+    plan: ShapTrees, rows: TiledRows, sums: ShapSums, *, background: TiledRows
+) -> None:
     """Add the values of the plan's trees, summed over the background rows, to `sums`."""
     depth, n_slots = int(plan.depth.max()), max(1, int(plan.n_slots.max()))
     # A tuple's length is known when compiling, so the usual single word costs no loop.
     words = (0,) * (1 << ((n_slots - 1) // 64).bit_length())
     size = rows.n_rows * cells_per_row(n_slots, sums.pairs)
     sides = (_room(given, depth, len(words)) for given in (rows, background))
-    room = (
-        aligned(size),
-        aligned(size),
-        np.empty((3, max(depth, _MAX_BARS) + 1), np.int64),
-    )
+    room = aligned(size), aligned(size), np.empty((3, max(depth, _MAX_BARS) + 1), np.int64)
     _walk(plan, rows, background, sums, *sides, words, _weights(n_slots), room, sums.pairs or None)
 
 
-def _room(rows: TiledRows, depth: int, n_words: int) -> _Side:
+def _room(rows: TiledRows, depth: int, n_words: int) -> _Patterns:
     size = len(rows.tiles) * TILE
     bits = (4 * size).bit_length()
     sizes = depth * len(rows.tiles), (depth + 1) * n_words * size, n_words * size, size, 2 * size
     lefts, patterns, keys, tally, found = (aligned(count, np.int64) for count in sizes)
     index = np.zeros(1 << bits, np.int64)
-    return _Side(rows.n_rows, size, lefts, patterns, keys, tally, found, index, 64 - bits)
+    return _Patterns(rows.n_rows, size, lefts, patterns, keys, tally, found, index, 64 - bits)
 
 
 @functools.lru_cache(32)
@@ -76,21 +80,21 @@ def _weights(n_slots: int) -> Floats:
 
 
 @inline
-def _open(s: _Side) -> _Side:
+def _open(s: _Patterns) -> _Patterns:
     lefts, patterns, keys = pointer(s.lefts), pointer(s.patterns), pointer(s.keys)
     tally, found, index = pointer(s.tally), pointer(s.found), pointer(s.index)
-    return _Side(s.n_rows, s.size, lefts, patterns, keys, tally, found, index, s.shift)
+    return _Patterns(s.n_rows, s.size, lefts, patterns, keys, tally, found, index, s.shift)
 
 
 @inline
-def _route(s: _Side, rows: TiledRows, split: Any, levels: Any) -> None:
+def _route(s: _Patterns, rows: TiledRows, split: Any, levels: Any) -> None:
     for tile in range(len(rows.tiles)):
         left = goes_left(split, levels, rows.tiles, tile)
         s.lefts[(split.edge >> 1) * len(rows.tiles) + tile] = left
 
 
 @inline
-def _follow(s: _Side, edge: int, slot: int, words: Any) -> None:
+def _follow(s: _Patterns, edge: int, slot: int, words: Any) -> None:
     """Make the patterns below an edge."""
     depth, n_tiles = edge >> 1, s.size // TILE
     for word in range(len(words)):
@@ -103,7 +107,7 @@ def _follow(s: _Side, edge: int, slot: int, words: Any) -> None:
 
 
 @inline
-def _common(s: _Side, depth: int, words: Any) -> int:
+def _common(s: _Patterns, depth: int, words: Any) -> int:
     """Those of the first 64 players that every row fails."""
     common = -1
     for row in range(s.n_rows):
@@ -114,7 +118,7 @@ def _common(s: _Side, depth: int, words: Any) -> int:
 
 
 @inline
-def _any_avoids(s: _Side, depth: int, words: Any, players: int) -> bool:
+def _any_avoids(s: _Patterns, depth: int, words: Any, players: int) -> bool:
     for row in range(0, s.n_rows, TILE):
         at = depth * len(words) * s.size + row
         if disjoint(s.patterns, at, players) & first_lanes(s.n_rows - row):
@@ -124,7 +128,7 @@ def _any_avoids(s: _Side, depth: int, words: Any, players: int) -> bool:
 
 @inline
 def _gather(
-    s: _Side, depth: int, words: Any, bars: Any, n_bars: int, stamp: int
+    s: _Patterns, depth: int, words: Any, bars: Any, n_bars: int, stamp: int
 ) -> tuple[int, int]:
     """Find the rows that avoid one of the bars, and their distinct patterns; count both.
 
@@ -162,15 +166,14 @@ def _gather(
 
 
 @inline
-def _least(s: _Side, n_keys: int, words: Any, bars: Any) -> int:
+def _least(s: _Patterns, n_keys: int, words: Any, bars: Any) -> int:
     """Make bars of the keys that contain no other: a row that avoids none of them has no match."""
     n_bars = 0
     for key in range(n_keys):
         inside = 0
         for first in range(0, n_keys, TILE):
-            inside += count_bits(
-                disjoint(s.keys, first, ~s.keys[key]) & first_lanes(n_keys - first)
-            )
+            subsets = disjoint(s.keys, first, ~s.keys[key]) & first_lanes(n_keys - first)
+            inside += count_bits(subsets)
             if inside > 1:
                 break
         bars[n_bars] = s.keys[key]
@@ -182,7 +185,7 @@ def _least(s: _Side, n_keys: int, words: Any, bars: Any) -> int:
 
 
 @inline
-def _size(s: _Side, key: int, words: Any) -> int:
+def _size(s: _Patterns, key: int, words: Any) -> int:
     size = 0
     for word in range(len(words)):
         size += count_bits(s.keys[word * s.size + key])
@@ -190,7 +193,7 @@ def _size(s: _Side, key: int, words: Any) -> int:
 
 
 @inline
-def _credit(table: Any, at: int, s: _Side, key: int, n_slots: int, amount: float) -> None:
+def _credit(table: Any, at: int, s: _Patterns, key: int, n_slots: int, amount: float) -> None:
     """Add `amount` for each member of a key."""
     for slot in range(0, n_slots, LINE):
         short_loop()
@@ -199,7 +202,15 @@ def _credit(table: Any, at: int, s: _Side, key: int, n_slots: int, amount: float
 
 @inline
 def _credit_pairs(
-    table: Any, at: int, width: int, a: _Side, i: int, b: _Side, j: int, words: Any, amount: float
+    table: Any,
+    at: int,
+    width: int,
+    a: _Patterns,
+    i: int,
+    b: _Patterns,
+    j: int,
+    words: Any,
+    amount: float,
 ) -> None:
     """Add `amount` for each member of key i with each earlier slot that is in key j."""
     for word in range(len(words)):
@@ -208,15 +219,20 @@ def _credit_pairs(
             slot, members = 64 * word + lowest_bit(members), members & (members - 1)
             for first in range(0, slot, LINE):
                 short_loop()
-                earlier = b.keys[(first >> 6) * b.size + j] >> (first & 63) & first_lanes(
-                    slot - first
-                )
+                others = b.keys[(first >> 6) * b.size + j] >> (first & 63)
+                earlier = others & first_lanes(slot - first)
                 add8(table, at + (slot + 1) * width + first, earlier, amount)
 
 
 @inline
 def _match(
-    own: _Side, key: int, other: _Side, n_others: int, words: Any, leaf: Any, pairs: bool | None
+    own: _Patterns,
+    key: int,
+    other: _Patterns,
+    n_others: int,
+    words: Any,
+    leaf: Any,
+    pairs: bool | None,
 ) -> None:
     """Fill in the table's entry for one of the rows' patterns."""
     table, weights, stride, value, n_slots, width, used = leaf
@@ -247,7 +263,7 @@ def _match(
 
 @inline
 def _hand_over(
-    totals: Any, shape: Any, players: Any, slot: int, n_rows: int, sums: Sums, output: int
+    totals: Any, shape: Any, players: Any, slot: int, n_rows: int, sums: ShapSums, output: int
 ) -> None:
     """Move the totals of a slot, and of its pairs with earlier slots, to their players."""
     (width, cells), flat = shape, pointer(sums.flat)
@@ -265,20 +281,16 @@ def _walk(
     plan: ShapTrees,
     rows: TiledRows,
     background: TiledRows,
-    sums: Sums,
-    own_room: _Side,
-    other_room: _Side,
+    sums: ShapSums,
+    own_room: _Patterns,
+    other_room: _Patterns,
     words: Any,
     weights: Floats,
     room: Any,
     pairs: bool | None,
 ) -> None:
-    own, other, table, totals = (
-        _open(own_room),
-        _open(other_room),
-        pointer(room[0]),
-        pointer(room[1]),
-    )
+    own, other = _open(own_room), _open(other_room)
+    table, totals = pointer(room[0]), pointer(room[1])
     path, players, bars = pointer(room[2][0]), pointer(room[2][1]), pointer(room[2][2])
     stamp = 1
     for tree in range(len(plan.output)):
@@ -321,9 +333,8 @@ def _walk(
                 n_found, n_keys = _gather(own, depth + 1, words, bars, n_bars, stamp)
                 stamp += n_others + n_keys
                 held = max(held, split.n_slots)
-                used = -(-split.n_slots // LINE) * LINE + (
-                    0 if pairs is None else width * split.n_slots
-                )
+                used = -(-split.n_slots // LINE) * LINE
+                used += 0 if pairs is None else width * split.n_slots
                 leaf = table, pointer(weights), len(weights), value, split.n_slots, width, used
                 for key in range(n_keys):
                     _match(own, key, other, n_others, words, leaf, pairs)

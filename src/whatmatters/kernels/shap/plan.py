@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
-from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.memory import aligned, plain
+from whatmatters.kernels.jit import aligned, inline, kernel, plain
+from whatmatters.kernels.leaves import split_arrays
 from whatmatters.kernels.simd.lanes import TILE, compare
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 
@@ -56,7 +56,7 @@ class TiledRows(NamedTuple):
     n_rows: int
 
 
-class Sums(NamedTuple):
+class ShapSums(NamedTuple):
     """Where values are added: (tiles, outputs, n_cells, lanes), flat, and one spare TILE.
 
     A cell is a player or, with `pairs`, a place in the lower triangle of players by players,
@@ -86,14 +86,14 @@ def as_rows(inputs: Array, used: Ints) -> TiledRows:
     return TiledRows(tiles, len(inputs))
 
 
-def new_sums(n_rows: int, n_outputs: int, n_players: int, pairs: bool) -> Sums:
+def new_sums(n_rows: int, n_outputs: int, n_players: int, pairs: bool) -> ShapSums:
     lanes, n_cells = min(n_rows, TILE), n_players * (n_players + 1) // 2 if pairs else n_players
     size = -(-n_rows // TILE) * n_outputs * n_cells * lanes
-    return Sums(aligned(size + TILE), n_outputs, n_cells, lanes, pairs)
+    return ShapSums(aligned(size + TILE), n_outputs, n_cells, lanes, pairs)
 
 
 @inline
-def place(sums: Sums, tile: int, output: int, player: int, other: int) -> int:
+def place(sums: ShapSums, tile: int, output: int, player: int, other: int) -> int:
     """Where a tile's sums start for two players, or for one given twice."""
     high, low = max(player, other), min(player, other)
     cell = high * (high + 1) // 2 + low if sums.pairs else player
@@ -137,18 +137,6 @@ def split_tiles(split: Any, levels: Bools, tiles: Floats, first: int, count: int
             out[k] = compare(cells, k * step, limit, False)
 
 
-def split_arrays(trees: Any) -> tuple[Array, ...]:
-    """All that routes a row through a `Trees`, with its optional arrays filled in."""
-    level_set = (
-        np.full(len(trees.left), -1, np.int32) if trees.level_set is None else trees.level_set
-    )
-    levels = np.zeros((0, 0), bool) if trees.levels is None else trees.levels
-    tests = trees.feature, trees.threshold, trees.missing_left, level_set, levels
-    return tuple(
-        map(plain, (trees.left, trees.right, *tests), ("i4", "i4", "i4", "f8", "?", "i4", "?"))
-    )
-
-
 def lay_out(trees: Any, source: Ints) -> tuple[ShapTrees, Floats, Ints, Ints]:
     """The plan of a `Trees`, each output's mean, and the inputs and columns that the plan reads.
 
@@ -169,12 +157,8 @@ def lay_out(trees: Any, source: Ints) -> tuple[ShapTrees, Floats, Ints, Ints]:
     _fill((*tests, cover, source), roots, value, plan, means, scratch)
     splits = splits[: start[-1]]
     inputs, columns = _renumber(splits["input"]), _renumber(splits["player"])
-    return (
-        plan._replace(splits=splits),
-        np.bincount(output, means, len(trees.base)).astype(float),
-        inputs,
-        columns,
-    )
+    by_output = np.bincount(output, means, len(trees.base)).astype(float)
+    return plan._replace(splits=splits), by_output, inputs, columns
 
 
 def _renumber(numbers: Ints) -> Ints:

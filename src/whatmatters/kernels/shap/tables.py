@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.memory import aligned
+from whatmatters.kernels.jit import aligned, inline, kernel
 from whatmatters.kernels.shap.path import add_path, gauss_legendre
-from whatmatters.kernels.shap.plan import ShapTrees, Sums, TiledRows, place, split_tiles
-from whatmatters.kernels.simd import parts
+from whatmatters.kernels.shap.plan import ShapSums, ShapTrees, TiledRows, place, split_tiles
+from whatmatters.kernels.simd import registers
 from whatmatters.kernels.simd.lanes import TILE, fill, load, store, where
 from whatmatters.kernels.simd.llvm import supports
-from whatmatters.kernels.simd.parts import MAX_ADDS, PARTS, TILES
+from whatmatters.kernels.simd.registers import MAX_ADDS, PARTS, TILES
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 
 MAX_BITS = 7  # of a pattern; with more, the walk is as quick
@@ -50,7 +49,7 @@ def tables_pay(plan: ShapTrees, n_rows: int) -> bool:
     return bool(n_rows >= MIN_ROWS and small and supports("avx512bw"))
 
 
-def add_tabled(plan: ShapTrees, rows: TiledRows, sums: Sums) -> None:
+def add_tabled(plan: ShapTrees, rows: TiledRows, sums: ShapSums) -> None:
     """Add the values of the plan's trees to `sums`, which has no pairs."""
     if rows.n_rows < MIN_ROWS:
         return add_path(plan, rows, sums)
@@ -73,7 +72,7 @@ def add_tabled(plan: ShapTrees, rows: TiledRows, sums: Sums) -> None:
             aligned((_POINTS, TILE)),
             np.array(gauss_legendre(_POINTS)),
         )
-        unit = math.ldexp(2.0, max(math.frexp(largest)[1] - parts.BITS, -1000))
+        unit = math.ldexp(2.0, max(math.frexp(largest)[1] - registers.BITS, -1000))
         _add(plan, tabled, level, unit, rows, sums, room)
     return None
 
@@ -110,9 +109,8 @@ def _share_out(
             if split.right != split.right and not right_kept:
                 split.right = level[tree]
             if tabled[i]:
-                largest = max(
-                    largest, abs(split.left - level[tree]), abs(split.right - level[tree])
-                )
+                farther = max(abs(split.left - level[tree]), abs(split.right - level[tree]))
+                largest = max(largest, farther)
         for i in range(first, stop):
             if not tabled[i]:
                 deep.splits[size] = deep.splits[i]
@@ -163,7 +161,7 @@ def _tabulate(split: Any, left: float, right: float, room: _Room, at: int, step:
                     rate = where(_failing(slot, first), rates[0], rates[1])
                     values = values + load(products, q * TILE) * rate
             table = at + (first // 64 * split.n_slots + slot) * PARTS * step + first % 64
-            parts.write_parts(pointer(room.tables), table, step, values)
+            registers.write_parts(pointer(room.tables), table, step, values)
 
 
 @inline
@@ -197,17 +195,10 @@ def _list_tree(
         for _ in range(1 + _n_above(split) // 6):
             for slot in range(split.n_slots):
                 key, lookup = cell + room.players[slot], pointer(room.lookups[n_lookups])
-                lookup[0], lookup[1], lookup[2], lookup[3] = (
-                    n_items,
-                    step,
-                    n_patterns,
-                    room.last[key],
-                )
-                room.last[key], n_lookups, n_items = (
-                    n_lookups,
-                    n_lookups + 1,
-                    n_items + PARTS * step,
-                )
+                lookup[0], lookup[1] = n_items, step
+                lookup[2], lookup[3] = n_patterns, room.last[key]
+                room.last[key], n_lookups = n_lookups, n_lookups + 1
+                n_items = n_items + PARTS * step
             n_patterns += 1
     return n_items, n_lookups, n_patterns
 
@@ -219,7 +210,7 @@ def _set_bit(room: _Room, at: int, source: int, flip: int, bit: int, n_tiles: in
     for k in range(n_tiles):
         short_loop()
         to, here = at * _STRIP + k * TILE, source * _STRIP + k * TILE
-        parts.with_bit(patterns, to, here, left[k] ^ flip, 1 << bit)
+        registers.with_bit(patterns, to, here, left[k] ^ flip, 1 << bit)
 
 
 @inline
@@ -251,16 +242,16 @@ def _look_up(room: _Room, key: int, out: Any, step: int, n_tiles: int, unit: flo
     while at >= 0:
         first = at
         for k in range(0, min(_SPAN, n_tiles), TILES):
-            total, count, at = parts.no_parts(), 0, first
+            total, count, at = registers.no_parts(), 0, first
             patterns = shifted(pointer(room.patterns), k * TILE)
             while at >= 0 and count < MAX_ADDS:
                 short_loop()
                 table, places = shifted(tables, lookups[4 * at]), lookups[4 * at + 2] * _STRIP
-                total = parts.add_picks(
+                total = registers.add_picks(
                     total, table, lookups[4 * at + 1], shifted(patterns, places)
                 )
                 at, count = lookups[4 * at + 3], count + 1
-            parts.add_whole(shifted(out, k * step), step, n_tiles - k, total, unit)
+            registers.add_whole(shifted(out, k * step), step, n_tiles - k, total, unit)
 
 
 @kernel
@@ -270,7 +261,7 @@ def _add(
     level: Floats,
     unit: float,
     rows: TiledRows,
-    sums: Sums,
+    sums: ShapSums,
     room: _Room,
 ) -> None:
     room.patterns[0] = 0

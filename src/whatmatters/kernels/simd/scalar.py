@@ -70,3 +70,8 @@ def count_bits(builder: Any, word: Any) -> Any:
 def short_loop(builder: Any) -> None:
     """Keep the enclosing loop from being unrolled, which costs more than a few turns save."""
     builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
+@operation(types.void)
+def keep_until_here(builder: Any, *arrays: Any) -> None:
+    """End with this if the kernel points into its own arrays, or Numba frees them too early."""

@@ -15,11 +15,16 @@ from whatmatters.kernels.jit import kernel
 from whatmatters.kernels.pack import INPUT, Packed
 from whatmatters.kernels.simd import lanes
 from whatmatters.kernels.simd.lanes import TILE
-from whatmatters.kernels.simd.lifetime import keep_until_here
 from whatmatters.kernels.simd.llvm import I64, flags_of, operation, splat
-from whatmatters.kernels.simd.scalar import lowest_bit, pointer, shifted, short_loop
+from whatmatters.kernels.simd.scalar import (
+    keep_until_here,
+    lowest_bit,
+    pointer,
+    shifted,
+    short_loop,
+)
 from whatmatters.kernels.simd.vectors import ROWS, WORDS, load, occupied, store
-from whatmatters.kernels.swap.sweep import LEFT, Plan, fill
+from whatmatters.kernels.swap.sweep import LEFT, SweepPlan, fill
 
 DONORS = 32
 
@@ -37,7 +42,7 @@ def _plus(builder: Any, sums: Any, rows: Any, amount: Any) -> Any:
 @kernel
 def cross(
     trees: Packed,
-    plan: Plan,
+    plan: SweepPlan,
     largest: int,  # nodes in one tree
     by_split: Ints,  # the rows, as from `split_all`
     donors_left: Ints,  # for each distinct split, the donors that go left
@@ -50,12 +55,8 @@ def cross(
     row_sets, donor_sets = np.empty((largest, WORDS), np.int64), np.empty(largest, np.int64)
     leaf_sets, amounts = np.empty((size, WORDS), np.int64), np.empty(size, np.int64)
     lists, lengths = np.empty((DONORS, size), np.int32), np.zeros(DONORS, np.int64)
-    rows, donors, found, amount = (
-        pointer(row_sets),
-        pointer(donor_sets),
-        pointer(leaf_sets),
-        pointer(amounts),
-    )
+    rows, donors = pointer(row_sets), pointer(donor_sets)
+    found, amount = pointer(leaf_sets), pointer(amounts)
     listed, length, words = pointer(lists), pointer(lengths), pointer(leaf_sets.view(np.uint32))
     steps, leaves, sets = pointer(plan.steps), pointer(plan.leaves), pointer(by_split)
     # A split that the donors decide lets the rows go either way, and the other way round.
@@ -99,10 +100,8 @@ def cross(
                     a, b = lanes.load(total, first), lanes.load(total, first + TILE)
                     c, e = lanes.load(total, first + 2 * TILE), lanes.load(total, first + 3 * TILE)
                     for i in range(length[d]):
-                        word, value = (
-                            shifted(words, (own[i] * ROWS + first) // TILE),
-                            amount[own[i]],
-                        )
+                        word = shifted(words, (own[i] * ROWS + first) // TILE)
+                        value = amount[own[i]]
                         a, b = _plus(a, word[0], value), _plus(b, word[1], value)
                         c, e = _plus(c, word[2], value), _plus(e, word[3], value)
                     for j, tile in enumerate((a, b, c, e)):

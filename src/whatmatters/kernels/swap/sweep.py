@@ -22,7 +22,7 @@ REACH, NEAR, INSIDE = range(3)  # of a node
 LEFT, MAY_LEFT, MAY_RIGHT = range(3)  # of a split: the rows that go left; that a swap may send
 
 
-class Plan(NamedTuple):
+class SweepPlan(NamedTuple):
     """Some trees, prepared for one way of grouping the inputs. Nodes count from their root."""
 
     first_tree: int
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 @kernel
 def make_plan(
-    trees: Packed, group_of: Ints, plan: Plan, table: Ints, stack: Ints, path: Ints
+    trees: Packed, group_of: Ints, plan: SweepPlan, table: Ints, stack: Ints, path: Ints
 ) -> tuple[int, int]:
     """Fill `plan`; return the number of distinct splits, and of rules, which may not have fitted.
 
@@ -54,9 +54,8 @@ def make_plan(
         while node >= 0:
             at = 4 * (root + node)
             if fields[at + INPUT]:
-                mixed = (fields[at + INPUT] * 40503 + fields[at + LOW]) * 2654435761 + fields[
-                    at + WIDTH
-                ]
+                mixed = fields[at + INPUT] * 40503 + fields[at + LOW]
+                mixed = mixed * 2654435761 + fields[at + WIDTH]
                 place = (mixed * 0x2545F4914F6CDD1D) >> 32 & (len(table) - 1)
                 while seen[place] >= 0:
                     other = 4 * plan.splits[seen[place]]
@@ -75,11 +74,8 @@ def make_plan(
                 steps[4 * n_steps], steps[4 * n_steps + 1] = node, child
                 steps[4 * n_steps + 2], steps[4 * n_steps + 3] = seen[place], above
                 n_steps += 1
-                waiting[3 * depth], waiting[3 * depth + 1], waiting[3 * depth + 2] = (
-                    child,
-                    group,
-                    above,
-                )
+                waiting[3 * depth], waiting[3 * depth + 1] = child, group
+                waiting[3 * depth + 2] = above
                 depth += 1
                 current[2 * n_groups + 1] = group
                 n_groups += (group != 0) & (above == 0)
@@ -91,10 +87,8 @@ def make_plan(
             if n_rules + n_groups <= len(plan.rules):
                 for g in range(n_groups):
                     group = current[2 * g + 1]
-                    rules[2 * (n_rules + g)], rules[2 * (n_rules + g) + 1] = (
-                        current[2 * group],
-                        group,
-                    )
+                    rules[2 * (n_rules + g)] = current[2 * group]
+                    rules[2 * (n_rules + g) + 1] = group
             n_rules += n_groups
             # Climb to the nearest split whose right side is still to do.
             while depth and waiting[3 * depth - 3] < 0:
@@ -112,7 +106,7 @@ def make_plan(
 
 
 @inline
-def first_node(plan: Plan, tree: int) -> int:
+def first_node(plan: SweepPlan, tree: int) -> int:
     """How many of the plan's nodes come before a tree's."""
     return plan.bounds[tree, 0] + plan.bounds[tree, 1]
 
@@ -143,21 +137,20 @@ def fill(sets: Any, index: int, n_rows: int) -> None:
 
 @kernel
 def split_all(
-    trees: Packed, plan: Plan, group_of: Ints, keys: Ints, first: int, by_split: Ints
+    trees: Packed, plan: SweepPlan, group_of: Ints, keys: Ints, first: int, by_split: Ints
 ) -> None:
     """Each distinct split's sets for the rows from `first`, if a swap may send any either way."""
     sets = pointer(by_split)
     for s in range(len(plan.splits)):
         j = trees.nodes[plan.splits[s], INPUT]
-        split_rows(
-            trees, plan.splits[s], pointer(keys), j * keys.shape[1] + first, sets, 3 * s + LEFT, 0
-        )
+        at = j * keys.shape[1] + first
+        split_rows(trees, plan.splits[s], pointer(keys), at, sets, 3 * s + LEFT, 0)
         fill(sets, 3 * s + MAY_LEFT, ROWS if group_of[j] else 0)
         fill(sets, 3 * s + MAY_RIGHT, ROWS if group_of[j] else 0)
 
 
 @inline
-def spread(plan: Plan, tree: int, n_rows: int, by_split: Any, by_node: Any) -> None:
+def spread(plan: SweepPlan, tree: int, n_rows: int, by_split: Any, by_node: Any) -> None:
     """Carry the sets from the root of the plan's tree to all of its nodes."""
     fill(by_node, REACH, n_rows)
     fill(by_node, NEAR, 0)

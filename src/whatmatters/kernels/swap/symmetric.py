@@ -18,7 +18,7 @@ from whatmatters.kernels.swap.walk import Swap
 MAX_DEPTH = 10
 
 
-class Levels(NamedTuple):
+class RankedLevels(NamedTuple):
     """Every level of every tree. A tree's last level is its leaves' lowest bit."""
 
     start: Ints  # (trees + 1,) each tree's first level
@@ -58,24 +58,18 @@ def find_levels(trees: Packed, questions: Ints, depth: Ints) -> bool:
 
 
 @kernel
-def add_jumps(levels: Levels, swap: Swap, leaves: Array, curves: Ints, jumps: Ints) -> None:
+def add_jumps(levels: RankedLevels, swap: Swap, leaves: Array, curves: Ints, jumps: Ints) -> None:
     """Fill `swap.own` and `swap.change`, where each group is one input.
 
     Scratch: `leaves` (trees, rows) uint16, `curves` (ranks, rows) with a first line of zeros, and
     `jumps` for the leaves of a tree.
     """
     n_outputs, n_groups, height, lanes = swap.change.shape
-    ranks, stride, width = (
-        shifted(pointer(swap.keys), swap.first),
-        swap.keys.shape[1],
-        curves.shape[1],
-    )
-    curve, jump, inputs, cuts = (
-        pointer(curves),
-        pointer(jumps),
-        pointer(levels.input),
-        pointer(levels.rank),
-    )
+    ranks, stride = shifted(pointer(swap.keys), swap.first), swap.keys.shape[1]
+    width = curves.shape[1]
+    curve, jump = pointer(curves), pointer(jumps)
+    inputs, cuts = pointer(levels.input), pointer(levels.rank)
+    values, n_leaves = pointer(levels.value), levels.value.shape[1]
     for tree in range(len(leaves)):
         leaf = shifted(pointer(leaves), tree * height)
         for row in range(swap.n_rows):
@@ -86,9 +80,7 @@ def add_jumps(levels: Levels, swap: Swap, leaves: Array, curves: Ints, jumps: In
                 leaf[row] = 2 * leaf[row] + (rank[row] > cut)
         for k in range(n_outputs):
             own = shifted(pointer(swap.own), k * height)
-            value = shifted(
-                pointer(levels.value), k * levels.value.shape[1] + levels.first_leaf[tree]
-            )
+            value = shifted(values, k * n_leaves + levels.first_leaf[tree])
             for row in range(swap.n_rows):
                 own[row] += value[leaf[row]]
 
@@ -104,9 +96,7 @@ def add_jumps(levels: Levels, swap: Swap, leaves: Array, curves: Ints, jumps: In
                 bit = int(inputs[other] == j) << (stop - 1 - other)
                 same |= bit
                 passed |= bit * ((cuts[other], other) < (cut, level))
-            value = shifted(
-                pointer(levels.value), k * levels.value.shape[1] + levels.first_leaf[tree]
-            )
+            value = shifted(values, k * n_leaves + levels.first_leaf[tree])
             for bits in range(1 << (stop - levels.start[tree])):
                 short_loop()
                 before = bits & ~same | passed
@@ -120,9 +110,8 @@ def add_jumps(levels: Levels, swap: Swap, leaves: Array, curves: Ints, jumps: In
                 new[row] = old[row] + jump[leaf[row]]
 
             if i + 1 == len(levels.order) or inputs[levels.order[i + 1]] != j:
-                change = shifted(
-                    pointer(swap.change), (k * n_groups + swap.group[j]) * height * lanes
-                )
+                plane = (k * n_groups + swap.group[j]) * height * lanes
+                change = shifted(pointer(swap.change), plane)
                 donors = shifted(pointer(swap.donors), swap.slot[j])
                 for row in range(swap.n_rows):
                     here = curve[ranks[j * stride + row] * width + row]

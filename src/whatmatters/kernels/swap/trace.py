@@ -13,11 +13,11 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import INPUT, Packed
-from whatmatters.kernels.simd.halves import STRIP, add_where, no_sums, store_sums
+from whatmatters.kernels.simd.registers import STRIP, add_where, no_sums, store_sums
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 from whatmatters.kernels.simd.vectors import WORDS, either, load, store
-from whatmatters.kernels.swap.sweep import Plan, fill, first_node, split_rows
-from whatmatters.kernels.totals.census import Runs
+from whatmatters.kernels.swap.sweep import SweepPlan, fill, first_node, split_rows
+from whatmatters.kernels.totals import Runs
 
 
 class Program(NamedTuple):
@@ -49,22 +49,17 @@ def _n_events(runs: Runs, rule: int, n_spots: int) -> int:
 
 @inline
 def _choose_terms(
-    trees: Packed, plan: Plan, t: int, group_of: Ints, sizes: Ints, runs: Runs, nodes: Any
+    trees: Packed, plan: SweepPlan, t: int, group_of: Ints, sizes: Ints, runs: Runs, nodes: Any
 ) -> None:
     """For each node, note its value where no term below it holds; and whether it is a term."""
-    root, steps, fields = (
-        trees.start[plan.first_tree + t],
-        pointer(plan.steps),
-        pointer(trees.nodes),
-    )
+    root, steps = trees.start[plan.first_tree + t], pointer(plan.steps)
+    fields = pointer(trees.nodes)
     for leaf in range(plan.bounds[t, 1], plan.bounds[t + 1, 1]):
         nodes[4 * plan.leaves[leaf, 0]] = trees.value[plan.leaves[leaf, 1]]
     for s in range(plan.bounds[t + 1, 0] - 1, plan.bounds[t, 0] - 1, -1):
         node, child = steps[4 * s], steps[4 * s + 1]
-        n_spots, rule = (
-            sizes[group_of[fields[4 * (root + node) + INPUT]]],
-            first_node(plan, t) + child,
-        )
+        n_spots = sizes[group_of[fields[4 * (root + node) + INPUT]]]
+        rule = first_node(plan, t) + child
         # Either child will do. A leaf that is no term needs no sets.
         saving = 2 * (_n_events(runs, rule, n_spots) - _n_events(runs, rule + 1, n_spots))
         side = int(saving + (fields[4 * (root + child) + INPUT] == 0) > 0)
@@ -75,7 +70,7 @@ def _choose_terms(
 @kernel
 def list_steps(
     trees: Packed,
-    plan: Plan,
+    plan: SweepPlan,
     group_of: Ints,
     sizes: Ints,
     runs: Runs,
@@ -243,9 +238,8 @@ def add_changes(
             if program.first_event[key] == program.first_event[key + sizes[group]]:
                 continue
             for top in range(0, n_rows, STRIP):
-                _climb(
-                    program, key, sizes[group], shifted(pointer(by_set), top // 64), pointer(room)
-                )
+                strip = shifted(pointer(by_set), top // 64)
+                _climb(program, key, sizes[group], strip, pointer(room))
                 _read_off(pointer(room), program.shift, own, theirs, donors, top, change[k, g])
 
 

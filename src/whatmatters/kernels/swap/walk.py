@@ -83,9 +83,8 @@ def _run(trees: Packed, swap: Swap, items: Any, count: int, room: int, mixed: bo
         node, tag = items[i], tags[i]
         j = fields[4 * node + INPUT]
         right = goes_right(trees, node, keys[j * stride + (tag & _ROW)], mixed)
-        items[i] = choose(
-            group_of[j] == tag >> _GROUP, node | _PAUSE, fields[4 * node + CHILD] + right
-        )
+        child = fields[4 * node + CHILD] + right
+        items[i] = choose(group_of[j] == tag >> _GROUP, node | _PAUSE, child)
 
 
 @inline
@@ -138,11 +137,8 @@ def _fork(
     """Send paused detours where their donors go, with a copy in `others` if that is both ways."""
     for i in range(count):
         short_loop()
-        node, tag, donors = (
-            items[i] & (_PAUSE - 1),
-            items[room + i],
-            items[2 * room + i] & 0xFFFFFFFF,
-        )
+        node, tag = items[i] & (_PAUSE - 1), items[room + i]
+        donors = items[2 * room + i] & 0xFFFFFFFF
         left = donors & _donors_left(trees, swap, node, tag & _ROW, lanes, mixed)
         child, stays = pointer(trees.nodes)[4 * node + CHILD], choose(left, left, donors)
         items[i], items[2 * room + i] = child + (left == 0), stays
@@ -189,19 +185,13 @@ def _add_leaves(trees: Packed, swap: Swap, lists: Ints, count: int, own_leaf: An
     _, n_groups, height, lanes = swap.change.shape
     fields, room, plane = pointer(trees.nodes), lists.shape[2], n_groups * height * lanes
     entry, output, value = pointer(trees.entry), pointer(trees.output), pointer(trees.value)
-    arrived, ended, own, change = (
-        pointer(lists[3]),
-        pointer(lists[4]),
-        pointer(swap.own),
-        pointer(swap.change),
-    )
+    arrived, ended = pointer(lists[3]), pointer(lists[4])
+    own, change = pointer(swap.own), pointer(swap.change)
     for i in range(swap.n_rows):
         own_leaf[arrived[room + i] & _ROW] = fields[4 * ~arrived[i] + LOW]
     if trees.scalar:
-        own, change = (
-            shifted(own, output[own_leaf[0]] * height),
-            shifted(change, output[own_leaf[0]] * plane),
-        )
+        own = shifted(own, output[own_leaf[0]] * height)
+        change = shifted(change, output[own_leaf[0]] * plane)
     for row in range(swap.n_rows):
         if trees.scalar:
             own[row] += value[own_leaf[row]]
@@ -258,7 +248,7 @@ def collect(
     donors), with room for 8 more numbers after it. `scaling` is the unit and the divisor.
     """
     _, n_outputs, n_groups, height, lanes = change.shape
-    _, _, n_rows, n_donors = out.shape
+    (_, _, n_rows, n_donors), (unit, divisor) = out.shape, scaling
     source, sums, at, stride = pointer(change), pointer(out), 0, change[0].size
     for k in range(n_outputs):
         mine, offset = pointer(own[k]), base[k]
@@ -267,7 +257,5 @@ def collect(
                 first = ((k * n_groups + group) * height + row) * lanes
                 for donor in range(0, n_donors, 8):
                     lane = first + (donor >> 5) * stride + (donor & 31)
-                    settle8(
-                        sums, at + donor, source, lane, mine[row], scaling[0], scaling[1], offset
-                    )
+                    settle8(sums, at + donor, source, lane, mine[row], unit, divisor, offset)
                 at += n_donors

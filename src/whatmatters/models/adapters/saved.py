@@ -45,7 +45,7 @@ def _for_xgboost(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 def _for_lightgbm(model: Any, X: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     booster = _booster(model)
     stored = booster.pandas_categorical or []
-    # Levels are stored for each pandas category in turn, but not which columns those were.
+    # LevelTrees are stored for each pandas category in turn, but not which columns those were.
     categorical = [name for name in X if not is_numeric_dtype(X[name])]
     if len(categorical) < len(stored):
         about = booster.dump_model(num_iteration=1)["feature_infos"]

@@ -12,9 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.kernels.memory import aligned, plain
-from whatmatters.kernels.statistics import EMPTY, Lookups, fill_tables, make_inputs
-from whatmatters.kernels.swap.levels import MARGIN, MAX_TREES, VALUE_BITS, Levels
+from whatmatters.kernels.jit import aligned, plain
+from whatmatters.kernels.swap.statistics import (
+    EMPTY,
+    MARGIN,
+    MAX_TREES,
+    VALUE_BITS,
+    LevelTrees,
+    Lookups,
+    fill_tables,
+    make_inputs,
+)
 from whatmatters.models.calls import compose
 from whatmatters.models.chain import Chain, Feed, Forest, Statistics
 from whatmatters.models.predictor import Predictor
@@ -163,7 +171,7 @@ class _Reading:
         fill_tables(lookups, starts(counts), keys, entries)
         return lookups
 
-    def levels(self) -> tuple[Levels, float]:
+    def levels(self) -> tuple[LevelTrees, float]:
         """The trees with their leaves in fixed point, and what 1 is worth there."""
         (depths, splits), leaves = self.opened.depths_and_splits, self.opened.leaves.T
         unit = math.ldexp(1, math.frexp(np.abs(leaves).max())[1] + 1 - VALUE_BITS)
@@ -178,7 +186,7 @@ class _Reading:
         for p in range(3):
             parts[:, p] = spaced >> 16 * p
         tests = plain(self.input[splits], np.int64), self.border[splits]
-        return Levels(starts(depths), *tests, first, spaced, parts), unit
+        return LevelTrees(starts(depths), *tests, first, spaced, parts), unit
 
 
 def _fields(tables: list[Array]) -> tuple[Array, Ints]:

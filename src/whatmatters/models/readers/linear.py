@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from whatmatters.arrays import Floats
-from whatmatters.kernels import units
+from whatmatters.kernels.swap.terms import RELU, SIGMOID, TANH, Activation
 from whatmatters.models import links
 from whatmatters.models.chain import Called, Chain, Feed, Head, Terms, Units, linear_head
 from whatmatters.models.kinds import kind
@@ -28,7 +28,7 @@ KINDS = (
     *("LinearSVR", "LinearSVC", "SGDClassifier", "PassiveAggressiveClassifier", "Perceptron"),
     "LinearDiscriminantAnalysis",
 )
-_CURVES = {"relu": units.RELU, "tanh": units.TANH, "logistic": units.SIGMOID}
+_ACTIVATIONS = {"relu": RELU, "tanh": TANH, "logistic": SIGMOID}
 
 
 def dense(array: Any) -> Floats:
@@ -114,7 +114,7 @@ def read_network(model: Any, feed: Feed) -> Chain:
         head = linear_head(feed, reduce(Terms.then, rest, first))
     elif len(rest) == 1:
         start = linear_head(feed, first)
-        head = Units(start.feed, start.terms, units.Curve(_CURVES[model.activation]), rest[0])
+        head = Units(start.feed, start.terms, Activation(_ACTIVATIONS[model.activation]), rest[0])
     else:  # the further layers are matrix products, whatever was swapped
         from sklearn.neural_network._base import ACTIVATIONS
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats
-from whatmatters.kernels.units import DECAY, MATERN, POWER, TANH, Curve
+from whatmatters.kernels.swap.terms import DECAY, MATERN, POWER, TANH, Activation
 from whatmatters.models import links
 from whatmatters.models.chain import Chain, Feed, Head, Terms, Units, linear_head
 from whatmatters.models.kinds import kind
@@ -18,7 +18,11 @@ from whatmatters.models.readers.inputs import starts
 from whatmatters.models.readers.linear import classifier_links, dense, layer
 from whatmatters.models.trees import Unreadable
 
-MATERN_CURVES = {0.5: Curve(MATERN), 1.5: Curve(MATERN, 1.0), 2.5: Curve(MATERN, 1.0, 1 / 3)}
+MATERN_ACTIVATIONS = {
+    0.5: Activation(MATERN),
+    1.5: Activation(MATERN, 1.0),
+    2.5: Activation(MATERN, 1.0, 1 / 3),
+}
 
 _MAX_CELLS = 1 << 24  # points x inputs, which are held dense
 _FARTHEST = 1e6  # squared kernel widths from the origin; rounding grows with them
@@ -59,9 +63,10 @@ def read_process(model: Any, feed: Feed) -> Chain:
     weights = model.alpha_.reshape(len(model.alpha_), -1) * model._y_train_std
     output = layer(factor * weights, constant * weights.sum(axis=0) + model._y_train_mean)
     nu = getattr(kernel, "nu", np.inf)
-    curve, stretch = (Curve(DECAY), 0.5) if nu == np.inf else (MATERN_CURVES[nu], 2 * nu)
+    activation = Activation(DECAY) if nu == np.inf else MATERN_ACTIVATIONS[nu]
+    stretch = 0.5 if nu == np.inf else 2 * nu
     terms = _distances(_points(model.X_train_), stretch**0.5 / np.ravel(kernel.length_scale))
-    return Chain(Units(feed, terms, curve, output), _AS_IT_IS)
+    return Chain(Units(feed, terms, activation, output), _AS_IT_IS)
 
 
 def _parts(kernel: Any) -> list[tuple[float, Any]]:
@@ -71,7 +76,7 @@ def _parts(kernel: Any) -> list[tuple[float, Any]]:
             return []
         case "ConstantKernel":
             return [(kernel.constant_value, None)]
-        case "RBF" | "Matern" if getattr(kernel, "nu", np.inf) in (*MATERN_CURVES, np.inf):
+        case "RBF" | "Matern" if getattr(kernel, "nu", np.inf) in (*MATERN_ACTIVATIONS, np.inf):
             return [(1.0, kernel)]
         case "Sum":
             return _parts(kernel.k1) + _parts(kernel.k2)
@@ -86,13 +91,13 @@ def _machine(model: Any, feed: Feed, points: Any, gamma: float, output: Terms) -
     if model.kernel == "linear":
         return linear_head(feed, layer(points.T @ output.matrix, output.bias))
     if model.kernel == "rbf":
-        return Units(feed, _distances(_points(points), gamma**0.5), Curve(DECAY), output)
+        return Units(feed, _distances(_points(points), gamma**0.5), Activation(DECAY), output)
     is_power = model.kernel in ("poly", "polynomial") and model.degree % 1 == 0
     if not is_power and model.kernel != "sigmoid":
         raise Unreadable(f"{type(model).__name__} has a kernel that we cannot read.")
     start = linear_head(feed, layer(gamma * _points(points).T, model.coef0))
-    curve = Curve(POWER, float(model.degree)) if is_power else Curve(TANH)
-    return Units(start.feed, start.terms, curve, output)
+    activation = Activation(POWER, float(model.degree)) if is_power else Activation(TANH)
+    return Units(start.feed, start.terms, activation, output)
 
 
 def _points(points: Any) -> Floats:

@@ -1,7 +1,9 @@
-"""Sums of looked-up numbers for 128 rows, held in registers.
+"""Running sums for 128 rows, held in registers in one of two forms.
 
-Only a table of 16-bit items can be looked up for 32 rows at once. So a number is cut into four
-parts of 12 bits, and 16 of them can be added before any part overflows.
+*Halves*: a sum is kept as two 32-bit halves, since one mask then serves 32 lanes and not 8.
+
+*Parts*: only a table of 16-bit items can be looked up for 32 rows at once. So a number is cut into
+four parts of 12 bits, and 16 numbers can be added before any part overflows.
 """
 
 from typing import Any
@@ -12,6 +14,7 @@ from numba.extending import models, register_model
 
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.kernels.simd.llvm import (
+    I1,
     I16,
     I32,
     I64,
@@ -21,14 +24,55 @@ from whatmatters.kernels.simd.llvm import (
     operation,
     splat,
 )
-from whatmatters.kernels.simd.shorts import picked
+from whatmatters.kernels.simd.vectors import picked
+
+STRIP = 128  # rows
+
+_VECTOR = ir.VectorType(I32, 16)
+_COUNT = STRIP // 16
+_ALL_HALVES = ir.ArrayType(_VECTOR, 2 * _COUNT)
 
 TILES, PARTS, MAX_ADDS = 4, 4, 16
 BITS = 46  # of the largest number
 
 _SHORTS, _WORDS = ir.VectorType(I16, TILE), ir.VectorType(I32, TILE)
 _FLOATS = ir.VectorType(ir.DoubleType(), TILE)
-_ALL = ir.ArrayType(_SHORTS, TILES * PARTS)
+_ALL_PARTS = ir.ArrayType(_SHORTS, TILES * PARTS)
+
+
+class _Halves(types.Type):
+    """All the low halves, and then all the high ones."""
+
+
+halves = _Halves("halves")
+register_model(_Halves)(lambda manager, kind: models.PrimitiveModel(manager, kind, _ALL_HALVES))
+
+
+@operation(halves)
+def no_sums(builder: Any) -> Any:
+    return _ALL_HALVES(None)
+
+
+@operation(halves)
+def add_where(builder: Any, sums: Any, words: Any, at: Any, low: Any, high: Any) -> Any:
+    """Add to the rows whose bits are set in the 64-bit words from `at`."""
+    masks = builder.bitcast(builder.gep(words, [at]), I16.as_pointer())
+    amounts = [splat(builder, half, 16, I32) for half in (low, high)]
+    for i in range(_COUNT):
+        flags = builder.bitcast(builder.load(builder.gep(masks, [I64(i)])), ir.VectorType(I1, 16))
+        for place, amount in zip((i, i + _COUNT), amounts, strict=True):
+            old = builder.extract_value(sums, place)
+            new = builder.select(flags, builder.add(old, amount), old)
+            sums = builder.insert_value(sums, new, place)
+    return sums
+
+
+@operation(types.void)
+def store_sums(builder: Any, out: Any, at: Any, sums: Any) -> None:
+    """Write the `2 * STRIP` halves to 32-bit items."""
+    for place in range(2 * _COUNT):
+        address = address_of(builder, out, builder.add(at, I64(16 * place)), 16)
+        builder.store(builder.extract_value(sums, place), address, align=4)
 
 
 class _Parts(types.Type):
@@ -36,7 +80,7 @@ class _Parts(types.Type):
 
 
 parts = _Parts("parts")
-register_model(_Parts)(lambda manager, kind: models.PrimitiveModel(manager, kind, _ALL))
+register_model(_Parts)(lambda manager, kind: models.PrimitiveModel(manager, kind, _ALL_PARTS))
 
 
 def _at(builder: Any, first: Any, step: Any, count: int) -> Any:
@@ -67,7 +111,7 @@ def with_bit(builder: Any, shorts: Any, at: Any, source: Any, rows: Any, bit: An
 
 @operation(parts)
 def no_parts(builder: Any) -> Any:
-    return _ALL(None)
+    return _ALL_PARTS(None)
 
 
 @operation(parts)

@@ -1,1 +1,0 @@
-"""Sums of predictions over rows, without visiting each row."""

@@ -90,7 +90,9 @@ def charts():
     from matplotlib.figure import Figure
 
     import whatmatters as wm
-    from whatmatters.reporting import panels, parts
+    from whatmatters.plots.layout import Line, Panel
+    from whatmatters.reporting import parts
+    from whatmatters.reporting.charts import chart, shared_ruler
 
     effects = wm.explain(lambda X: X.sum(axis=1), X).partial_dependence("x0", grid=30)
     curve, draw = effects.curves["x0"], parts.environment().get_template("charts.html")
@@ -98,11 +100,9 @@ def charts():
     def theirs():
         effects.plot(Figure().subplots()).figure.savefig(io.StringIO(), format="svg")
 
-    panel = panels.Panel(
-        curve.axis, [panels.Line("y", "c0", curve.effect[0, 0])], X["x0"].to_numpy()
-    )
-    ruler = panels.shared_ruler([panel])
-    return lambda: draw.module.curve(panels.chart(panel, ruler, False)), theirs
+    panel = Panel(curve.axis, [Line("y", 0, curve.effect[0, 0])], X["x0"].to_numpy())
+    ruler = shared_ruler([panel])
+    return lambda: draw.module.curve(chart(panel, ruler, False)), theirs
 
 
 def main():

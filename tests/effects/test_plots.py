@@ -77,8 +77,24 @@ def test_an_outlier_is_named_and_does_not_squeeze_the_curve(ax):
     assert "to 1000" in ax.get_xlabel()
 
 
+def test_the_density_stays_with_the_rows_where_a_grid_goes_beyond_them(ax):
+    X = table()
+    wm.explain(tangled, X).partial_dependence("a", grid={"a": [-4, 0, 40]}).plot(ax)
+    bars = np.array([path.vertices[1] for path in ax.collections[0].get_paths()])
+    assert 0 < bars[bars[:, 1] > 0, 0].max() < X["a"].max() + 1
+
+
+def test_a_band_stops_where_probabilities_do_and_is_drawn_for_missing_values_too(ax):
+    X = table()[["a"]]
+    X = X.assign(a=X["a"].mask(X.index < 30), y=X["a"] > 0)
+    wm.analyze(X, "y").partial_dependence("a").plot(ax)
+    _, at_missing, band = (part.get_paths()[0].vertices for part in ax.collections)
+    assert 0 <= band[:, 1].min() < band[:, 1].max() <= 1
+    assert at_missing[0, 0] > band[:, 0].max() and np.ptp(at_missing[:, 1]) > 0
+
+
 def test_panels_divide_a_given_axes_and_the_smallest_of_very_many_are_left_out(ax, monkeypatch):
-    monkeypatch.setattr("whatmatters.plots.panels._MAX_PANELS", 3)
+    monkeypatch.setattr("whatmatters.plots.curves._MAX_PANELS", 3)
     figure = ax.figure
     drawn = wm.explain(lambda X: X.a + X.c + X.k, table()).partial_dependence(grid=4).plot(ax)
     assert [panel.get_xlabel() for panel in drawn] == ["a", "c", "k"]

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from whatmatters.effects.grids import automatic
+from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting import words
-from whatmatters.reporting.charts import Ruler
-from whatmatters.reporting.panels import Line, Panel, chart
+from whatmatters.reporting.charts import chart
 from whatmatters.text import with_range
 
 
@@ -53,7 +53,7 @@ def test_labels_on_a_log_axis_keep_apart(low, high):
 def test_evenly_spread_values_have_even_data_bars(count, step):
     values = np.arange(count).repeat(10) * step
     axis = automatic("x", pd.Series(values), 12)
-    view = chart(Panel(axis, [Line("y", "c0", axis.keys)], values), Ruler(0, count), False)
+    view = chart(Panel(axis, [Line("y", 0, axis.keys)], values), Ruler(0, count), False)
     bars = np.array(re.findall(r"M(\S+) 100h\S+?v-(\d+)", view["density"]), float)
     assert bars[:, 1].min() >= 99 and np.ptp(np.diff(bars[:, 0])) < 0.3
 
@@ -61,5 +61,5 @@ def test_evenly_spread_values_have_even_data_bars(count, step):
 def test_a_real_gap_shows_in_the_data_bars():
     values = np.r_[0:40, 60:100].astype(float)
     axis = automatic("x", pd.Series(values), 12)
-    view = chart(Panel(axis, [Line("y", "c0", axis.keys)], values), Ruler(0, 99), False)
+    view = chart(Panel(axis, [Line("y", 0, axis.keys)], values), Ruler(0, 99), False)
     assert view["density"].count("M") == 20

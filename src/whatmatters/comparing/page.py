@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,15 @@ from whatmatters.comparing.curves import overlaid
 from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.findings import findings
+from whatmatters.plots.layout import Panel, Ruler, line_of
 from whatmatters.reporting import words
-from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.charts import View
 from whatmatters.reporting.effects import figures_of
 from whatmatters.reporting.page import target_names
-from whatmatters.reporting.panels import Line, Panel
 from whatmatters.reporting.parts import Chapter, Part, render
 from whatmatters.reporting.summary import CURVES, effect_source, has_grid, predicted
 from whatmatters.reporting.tables import Cell
-from whatmatters.reporting.traces import POINTS, at_points, lay_grids
+from whatmatters.reporting.traces import POINTS, lay_grids
 from whatmatters.results.models import ModelComparison, ModelEffects
 from whatmatters.results.report import Report, check_path, write_whole
 from whatmatters.source import Source
@@ -43,21 +44,21 @@ def write_models(
 
 
 def _render(sources: Mapping[str, Source], result: ModelComparison, title: str | None) -> str:
-    styles = {name: f"c{k % _COLOURS}" for k, name in enumerate(sources)}
+    colors = {name: k % _COLOURS for k, name in enumerate(sources)}
     for source in sources.values():
         source.check_unchanged()
     parts = [
-        _answer(sources, result, styles),
-        _importance(result, styles),
+        _answer(sources, result, colors),
+        _importance(result, colors),
         _differences(result),
-        _curves(sources, result, styles),
+        _curves(sources, result, colors),
         _settings(sources, result),
     ]
     heading = f"What matters to the models {listed(list(sources), 3)}"
     return render(heading, [Chapter(parts, "models")], title)
 
 
-def _answer(sources: Mapping[str, Source], result: ModelComparison, styles: View) -> Part:
+def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Part:
     """Each model's fit, where they differ, and what is seriously wrong with any of them."""
     told: dict[tuple[str, str], View] = {}
     for name, source in sources.items():
@@ -65,7 +66,7 @@ def _answer(sources: Mapping[str, Source], result: ModelComparison, styles: View
             told.setdefault((row["kind"], row["message"]), row | {"of": []})["of"].append(name)
     view = {
         "fits": [
-            (name, styles[name], fit, words.fit_sentence(sources[name], fit))
+            (name, colors[name], fit, words.fit_sentence(sources[name], fit))
             for name, fit in result.fits.items()
         ],
         "answer": result._answer(),
@@ -76,13 +77,13 @@ def _answer(sources: Mapping[str, Source], result: ModelComparison, styles: View
     return Part("", "models-answer.html", view)
 
 
-def _importance(result: ModelComparison, styles: View) -> Part:
+def _importance(result: ModelComparison, colors: View) -> Part:
     table = result.top(_LISTED).table
     limit = 2 * table["importance"].abs().max()  # one wild interval must not flatten the bars
     ruler = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
     differs, features = set(result.differences.query("differs")["feature"]), []
     for name, rows in table.groupby("feature", sort=False):
-        lines = dict.fromkeys(styles) | {
+        lines = dict.fromkeys(colors) | {
             row.model: {
                 "bar": ruler.at([0, row.importance, row.low, row.high]),
                 "text": with_range(row.importance, row.low, row.high),
@@ -93,7 +94,7 @@ def _importance(result: ModelComparison, styles: View) -> Part:
         features.append({"name": name, "differs": name in differs, "lines": lines})
     view: View = {
         "unit": result.unit,
-        "styles": styles,
+        "colors": colors,
         "open": features[:_OPEN],
         "more": features[_OPEN:],
     }
@@ -120,7 +121,7 @@ def _differences(result: ModelComparison) -> Part | None:
     return Part("Differences", "models-differences.html", view, table, "differences")
 
 
-def _curves(sources: Mapping[str, Source], result: ModelComparison, styles: View) -> Part | None:
+def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Part | None:
     used = result.table.query("verdict != 'unused'")["feature"].unique()[:CURVES]
     owners = {name: [s for s in sources.values() if name in s.features] for name in used}
     if not (names := [name for name in used if all(has_grid(s, name) for s in owners[name])]):
@@ -130,32 +131,31 @@ def _curves(sources: Mapping[str, Source], result: ModelComparison, styles: View
     fewer = {name: effect_source(source) for name, source in sources.items()}
     found = overlaid(fewer, names, POINTS, "response", axes)
     like = next(iter(sources.values()))
-    drawn = [_panel(found, found.curves[name], owners[name][0], styles) for name in names]
+    drawn = [_panel(found, found.curves[name], owners[name][0], colors) for name in names]
     figures = figures_of([panel for panel, _ in drawn], like.is_classifier)
     for figure, (panel, k) in zip(figures, drawn, strict=True):
-        figure["chart"]["legend"] = [(line.style, line.name) for line in panel.lines]
+        figure["chart"]["legend"] = [(line.color, line.name) for line in panel.lines]
         figure["notes"] = [f"The {predicted(like, found.outputs[k])}."] * (len(found.outputs) > 1)
     what = "prediction" if found.outputs[1:] else predicted(like, found.outputs[0])
     view = {"figures": figures, "what": what, "banded": "low" in (table := found.to_frame())}
     return Part("Curves", "models-curves.html", view, table, "curves")
 
 
-def _panel(found: ModelEffects, curve: Curve, source: Source, styles: View) -> tuple[Panel, int]:
+def _panel(found: ModelEffects, curve: Curve, source: Source, colors: View) -> tuple[Panel, int]:
     """The output that moves most, at the points that all the feature's models have."""
-    has = ~np.isnan(curve.effect[:, 0]).all(axis=1)
-    points = np.arange(len(curve.axis))
-    if len(shared := points[~np.isnan(curve.effect[has, 0][:, points]).any(axis=0)]):
-        points = shared
+    has: Any = ~np.isnan(curve.effect[:, 0]).all(axis=1)
+    if len(shared := np.flatnonzero(~np.isnan(curve.effect[has, 0]).any(axis=0))):
+        curve = curve.at(shared)
     else:
-        has &= ~np.isnan(curve.effect[:, 0, points]).any(axis=1)
-    k, lines = int(np.ptp(curve.effect[has][..., points], axis=2).max(axis=0).argmax()), []
-    for m in np.flatnonzero(has):
-        effect, band = curve.effect[m, k, points], None
-        if curve.margin is not None and not np.isnan(margin := curve.margin[m, k, points]).any():
-            band = np.clip([effect - margin, effect + margin], *found.bounds)
-        lines.append(Line(found.subgroups[m], styles[found.subgroups[m]], effect, band))
+        has &= ~np.isnan(curve.effect[:, 0]).any(axis=1)
+    k = int(np.ptp(curve.effect[has], axis=2).max(axis=0).argmax())
+    lines = [
+        line_of(curve, m, k, name, color, found.bounds)
+        for m, (name, color) in enumerate(colors.items())
+        if has[m]
+    ]
     column = effect_source(source).data.column(source.features.index(curve.axis.name))
-    return Panel(at_points(curve.axis, points), lines, as_numbers(column, curve.axis.kind)), k
+    return Panel(curve.axis, lines, as_numbers(column, curve.axis.kind)), k
 
 
 def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Part:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import Kind
@@ -26,6 +28,15 @@ class Axis:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def at(self, points: Ints) -> Axis:
+        """With only these points."""
+        fields = ("values", "keys", "missing", "n_rows")
+        return replace(self, **{name: getattr(self, name)[points] for name in fields})
+
+    def commonest(self, count: int) -> Ints:
+        """The points with the most rows, in their own order."""
+        return np.sort(np.argsort(-self.n_rows, kind="stable")[:count])
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -39,6 +50,13 @@ class Curve:
     # (replicates, *effect.shape). The root sum of squares of their differences between two
     # points is the margin of that contrast.
     moves: Floats | None = None
+
+    def at(self, points: Ints) -> Curve:
+        """The means and their band, at only these points."""
+        margin = None if self.margin is None else self.margin[..., points]
+        return Curve(
+            self.axis.at(points), self.effect[..., points], self.n_rows[:, points], margin=margin
+        )
 
 
 @dataclass(frozen=True, eq=False)

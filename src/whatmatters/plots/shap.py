@@ -8,7 +8,19 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_codes, as_numbers, is_number, is_ordered
-from whatmatters.plots.style import COLORS, GREY, axes, label, level_ticks, plain_numbers
+from whatmatters.plots.style import (
+    COLORS,
+    GREY,
+    axes,
+    entry,
+    first,
+    label,
+    legend,
+    level_ticks,
+    named_rows,
+    plain_numbers,
+    zero_line,
+)
 from whatmatters.text import number, value_text, value_texts
 
 _SWARM_DOTS = 250  # for each feature
@@ -19,9 +31,7 @@ _MAX_LEVELS = 60  # that are drawn, each with its label
 
 
 def largest(sizes: Floats, top: int) -> Ints:
-    if top < 1:
-        raise ValueError(f"top must be at least 1; got {top!r}.")
-    return np.argsort(-sizes, kind="stable")[:top]
+    return first(np.argsort(-sizes, kind="stable"), top)
 
 
 def setting(name: str, *value: Any) -> str:
@@ -30,20 +40,19 @@ def setting(name: str, *value: Any) -> str:
 
 
 def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax: Any) -> Any:
-    ax = axes(ax, (7, 1.5 + 0.38 * len(swarms)))
+    names = [label(name) + _two_levels(column) for name, (_, column) in swarms.items()]
+    ax = named_rows(ax, names, (7, 1.5 + 0.38 * len(swarms)))
     ends = [end(values) for values, _ in swarms.values() for end in (np.min, np.max)]
     step = (max(ends) - min(ends)) / 100 or 1
-    dots, names = [], []
-    for line, (name, (values, column)) in enumerate(swarms.items()):
-        names.append(label(name) + _two_levels(column))
+    dots = []
+    for line, (values, column) in enumerate(swarms.values()):
         rows = _thin(values, _SWARM_DOTS)
         dots.append((values[rows], line + _stack(values[rows] // step), _shades(column)[rows]))
     x, y, shades = map(np.concatenate, zip(*dots, strict=True))
-    _scatter(ax, x, y, shades, "value")
-    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set_yticks(range(len(swarms)), names)
-    ax.set(ylim=(len(swarms) - 0.4, -0.6), xlabel=f"SHAP value ({label(unit, 60)})")
-    plain_numbers(ax.xaxis)
+    _scatter(ax, x, y, shades)
+    legend(ax, "value", markerscale=1.6)
+    ax.set_xlabel(f"SHAP value ({label(unit, 60)})")
+    zero_line(ax)
     return ax
 
 
@@ -58,19 +67,13 @@ def plot_dependence(
         counts = np.bincount(codes + 1, minlength=len(every) + 1)[1:]
         common = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
         remark = f" ({len(common)} commonest of {len(every):,})" * (len(common) < len(every))
-        rows, levels = (
-            np.flatnonzero((codes < 0) | np.isin(codes, common)),
-            [every[k] for k in common],
-        )
+        rows = np.flatnonzero((codes < 0) | np.isin(codes, common))
+        levels = [every[k] for k in common]
         x = np.where(codes < 0, np.nan, common.searchsorted(codes))
     firsts = np.unique(x[rows], return_index=True)[1] if levels else rows[:0]  # a rare level stays
     rows = rows[np.union1d(_thin(values[rows], _SCATTER_DOTS), firsts)]
-    ax, x, values, column = (
-        axes(ax, (max(6, 1.5 + 0.14 * len(levels)), 4)),
-        x[rows],
-        values[rows],
-        column.iloc[rows],
-    )
+    ax = axes(ax, (max(6, 1.5 + 0.14 * len(levels)), 4))
+    x, values, column = x[rows], values[rows], column.iloc[rows]
     gaps = ~np.isfinite(x)
     if column.dtype.kind == "M":
         x = column.dt.tz_localize(None).to_numpy()
@@ -85,7 +88,7 @@ def plot_dependence(
     if gaps.any():
         edge = {"transform": ax.get_yaxis_transform(), "clip_on": False}
         ax.plot(np.ones(gaps.sum()), values[gaps], "x", color=GREY, ms=4, label="missing", **edge)
-        _legend(ax, "" if color is None else color.name)
+    legend(ax, "" if color is None else label(color.name, 18), markerscale=1.6)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set(xlabel=label(column.name) + remark, ylabel=f"SHAP value ({label(unit)})")
     plain_numbers(ax.yaxis)
@@ -96,8 +99,8 @@ def plot_waterfall(
     steps: Sequence[tuple[str, float]], base: float, title: tuple[str, ...], unit: str, ax: Any
 ) -> Any:
     """The first step is on top. `title` has the row's name, its prediction and the base."""
-    ax = axes(ax, (7.5, 1.8 + 0.32 * len(steps)))
-    names, sizes = [name for name, _ in steps], np.array([size for _, size in steps])
+    ax = named_rows(ax, [name for name, _ in steps], (7.5, 1.8 + 0.32 * len(steps)))
+    sizes = np.array([size for _, size in steps])
     ends = base + np.cumsum(sizes[::-1])[::-1]
     colors = np.where(sizes > 0, _SHADES[-1], _SHADES[0])
     ax.use_sticky_edges = False
@@ -108,9 +111,8 @@ def plot_waterfall(
     ax.axvline(base, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
     ax.vlines(ends[0], -0.6, 0.35, color="black", linewidth=1.2)
     ax.margins(x=0.18)
-    ax.set_yticks(range(len(steps)), names)
     heading = f"{label(title[0], 50)}: {title[1]}\nfrom the base {title[2]}"
-    ax.set(ylim=(len(steps) - 0.4, -0.6), xlabel=label(unit, 60), title=heading)
+    ax.set(xlabel=label(unit, 60), title=heading)
     plain_numbers(ax.xaxis)
     return ax
 
@@ -152,24 +154,15 @@ def _color_by(ax: Any, x: Floats, y: Floats, column: pd.Series) -> None:
     """A colour for each of a few levels, or else shades from low to high."""
     codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
     if len(levels) > len(COLORS):
-        _scatter(ax, x, y, _shades(column), column.name)
+        _scatter(ax, x, y, _shades(column))
         return
     for code, level in enumerate(levels):
         dots = x[codes == code], y[codes == code]
-        # matplotlib hides a label that starts with _
-        ax.plot(*dots, color=COLORS[code], label=f" {label(value_text(level, 4), 20)}", **_DOT)
-    _legend(ax, column.name)
+        ax.plot(*dots, color=COLORS[code], label=entry(value_text(level, 4), 20), **_DOT)
 
 
-def _scatter(ax: Any, x: Floats, y: Floats, shades: Ints, name: Any) -> None:
+def _scatter(ax: Any, x: Floats, y: Floats, shades: Ints) -> None:
     names = {0: "low", len(_SHADES) - 1: "high", -1: "no order,\nor missing"}
     for shade in np.unique(shades):
         color, rows = GREY if shade < 0 else _SHADES[shade], shades == shade
         ax.plot(x[rows], y[rows], color=color, label=names.get(shade), **_DOT)
-    _legend(ax, name)
-
-
-def _legend(ax: Any, title: Any) -> None:
-    if ax.get_legend_handles_labels()[0]:
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-        ax.legend(title=label(title, 18), frameon=False, fontsize="small", markerscale=1.6, **place)

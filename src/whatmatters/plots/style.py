@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whatmatters.arguments import whole_number
 from whatmatters.text import number, printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -59,3 +60,34 @@ def axes(ax: Any, size: tuple[float, float]) -> Any:
         ax = plt.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def named_rows(ax: Any, names: Sequence[str], size: tuple[float, float]) -> Any:
+    """`axes` with a row for each name, the first on top."""
+    ax = axes(ax, size)
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(max(1, len(names)) - 0.4, -0.6)
+    return ax
+
+
+def first(rows: Any, top: int) -> Any:
+    """The rows that a chart shows, given the user's `top`."""
+    return rows[: whole_number(top, "top", 1)]
+
+
+def zero_line(ax: Any) -> None:
+    """For signed numbers along the x axis."""
+    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+    plain_numbers(ax.xaxis)
+
+
+def legend(ax: Any, title: str | None = None, **options: Any) -> None:
+    """Beside the chart, if anything in it has a label."""
+    if ax.get_legend_handles_labels()[0]:
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+        ax.legend(title=title, frameon=False, fontsize="small", **beside, **options)
+
+
+def entry(value: object, width: int = 24) -> str:
+    """The user's text for a legend, which would hide one that starts with an underscore."""
+    return f" {label(value, width)}"

@@ -1,72 +1,21 @@
-"""Where things go in the page's small charts, as percentages. The templates draw them."""
+"""The page's small charts, as paths in a box of 100 by 100. `templates/charts.html` draws them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from whatmatters.arrays import Floats
-from whatmatters.text import value_texts
+from whatmatters.arrays import Array, Floats
+from whatmatters.data.columns import is_number
+from whatmatters.data.curves import Axis
+from whatmatters.plots.layout import Line, Panel, Ruler, density
+from whatmatters.reporting.words import exact_texts, short_texts
+from whatmatters.text import printable, value_texts, with_commas
 
 View = dict[str, Any]
-
-_LETTER = 6.6  # pixels, in an axis's label
-
-
-@dataclass(frozen=True)
-class Ruler:
-    """A range of values, laid along 0 to 100."""
-
-    low: float
-    high: float
-    log: bool = False
-
-    @classmethod
-    def around(cls, values: Any, log: bool = False) -> Ruler:
-        finite = np.asarray(values, float)[np.isfinite(values)]
-        return cls(finite.min(), finite.max(), log) if finite.size else cls(0, 0)
-
-    def at(self, values: Any) -> Any:
-        if self.low == self.high:
-            return np.full(np.shape(values), 50.0)[()]
-        warp: Any = np.log if self.log else np.asarray
-        low, high = warp([self.low, self.high])
-        place = (warp(np.clip(values, self.low, self.high)) - low) / (high - low)
-        return np.round(100 * np.nan_to_num(place), 1)
-
-    def ticks(
-        self, as_percent: bool = False, most: int = 6, width: float = 220, whole: bool = False
-    ) -> list[tuple[float, str]]:
-        """Round values with their places: as many as have room along `width` pixels."""
-        if self.low == self.high:
-            return [(50.0, value_texts([self.low], as_percent)[0])]
-        for values in (*self._rounds(most, whole), np.array([self.low, self.high])):
-            places, texts = self.at(values), value_texts(values, as_percent)
-            size = np.array([(len(text) + 1) * 100 * _LETTER / width for text in texts])
-            start = places - size * np.where((places > 8) & (places < 92), 50, places) / 100
-            apart = (np.diff(start) >= size[:-1]) & (np.diff(places) >= 12)
-            if len(values) > 1 and apart.all():
-                break
-        return list(zip(places, texts, strict=True))
-
-    def _rounds(self, most: int, whole: bool) -> Iterator[Floats]:
-        """Sets of at most so many round values, the finest first."""
-        if self.log and self.high > 8 * self.low:
-            powers = 10 ** np.arange(np.floor(np.log10(self.low)), np.log10(self.high) + 1e-9)
-            for marks in [1, 2, 5], [1, 3], [1]:
-                values = np.outer(powers, marks).ravel()
-                values = values[(values > self.low * 0.999) & (values < self.high * 1.001)]
-                if len(values) <= most:
-                    yield values
-            yield from (values[::step] for step in range(2, len(values)))
-            return
-        span = self.high / most - self.low / most
-        for step in 10 ** np.floor(np.log10(span)) * np.array([1, 2, 5, 10, 20, 50]):
-            if step > span and (step >= 1 or not whole):
-                yield step * np.arange(np.ceil(self.low / step), self.high / step + 1e-9)
 
 
 def dots(x: Floats, shade: Any) -> list[tuple[int, str]]:
@@ -109,3 +58,180 @@ def scatter(
         "x_ticks": across.ticks(most=5),
         "ticks": up.ticks(width=np.inf),
     }
+
+
+def as_frame(tables: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    listed = list(tables)
+    return pd.DataFrame(
+        {name: pd.Series([v for t in listed for v in t[name]], dtype=object) for name in listed[0]}
+    )
+
+
+def shared_ruler(panels: Iterable[Panel]) -> Ruler:
+    """One scale for all, so that a small effect looks small. A wild band must not flatten it."""
+    drawn = [(line.effect, line.reach) for panel in panels for line in panel.lines]
+    drawn += [(panel.faint, panel.faint) for panel in panels if panel.faint is not None]
+    lines, bands = (
+        Ruler.around(np.concatenate([values.ravel() for values in side]))
+        for side in zip(*drawn, strict=True)
+    )
+    room = (lines.high - lines.low) / 2
+    return Ruler(max(bands.low, lines.low - room), min(bands.high, lines.high + room))
+
+
+def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
+    """Drawn on a scale of its own, with the stretch of the shared scale that this takes up."""
+    axis, lines = panel.axis, panel.lines
+    own = Ruler.around(np.clip(panel.reach, shared.low, shared.high))
+    is_levels = axis.kind == "level" and panel.faint is None
+    width = 120 if is_levels else np.inf
+    ticks = [
+        [(at, with_commas(text)) for at, text in ruler.ticks(as_percent=as_percent, width=width)]
+        for ruler in (shared, own)
+    ]
+    start, stop = shared.at([own.low, own.high])
+    view = {
+        "name": axis.name,
+        "legend": [(line.color, line.name) for line in lines] * (len(lines) > 1),
+        "place": f"--from:{start:g}%;--span:{stop - start:.1f}%",
+        "ticks": ticks[0],
+        "own_ticks": ticks[1],
+    }
+    draw = _levels if is_levels else _lines
+    texts = short_texts([line.effect for line in lines], as_percent, shared.high - shared.low)
+    points, places, drawn = draw(panel, own, texts)
+    readout = [places.tolist(), _readings(panel, as_percent)[points].tolist()]
+    return view | drawn | {"readout": readout}
+
+
+def spark(panel: Panel, shared: Ruler) -> View:
+    """The first line alone, small. Levels are bars from 0, or dots where those would all match."""
+    axis, line = panel.axis, panel.lines[0]
+    from_zero = Ruler(min(shared.low, 0), max(shared.high, 0))
+    has_zero = 3 * (shared.high - shared.low) > from_zero.high - from_zero.low
+    ruler = from_zero if has_zero else shared
+    if axis.kind != "level":
+        points, x = _along(axis)
+        return {"line": _line(line, points, x, ruler)}
+    y, width = 100 - ruler.at(line.effect[_order(panel)]), 100 / max(len(axis), 3)
+    x = 50 + (np.arange(len(axis)) - (len(axis) - 1) / 2) * width
+    if not has_zero:
+        return {"line": {"color": line.color, "dots": _path(x, y, "M", "h0")}}
+    zero, side = 100 - ruler.at(0), 0.4 * width
+    bars = (
+        f"M{a - side:.1f} {zero:.1f}V{b:.1f}H{a + side:.1f}V{zero:.1f}z"
+        for a, b in zip(x, y, strict=True)
+    )
+    return {"color": line.color, "bars": "".join(bars), "zero": f"{zero:.1f}"}
+
+
+def _order(panel: Panel) -> Any:
+    effect = panel.lines[0].effect
+    return np.arange(len(effect)) if panel.axis.ordered else np.argsort(-effect, kind="stable")
+
+
+def _along(axis: Axis) -> tuple[Any, Floats]:
+    """The points that have a place on a line, and those places."""
+    if axis.kind == "level":
+        return np.arange(len(axis)), Ruler(-0.5, len(axis) - 0.5).at(np.arange(len(axis)))
+    points = np.flatnonzero(~axis.missing)
+    return points, Ruler.around(axis.keys, axis.log).at(axis.keys[points])
+
+
+def _levels(panel: Panel, ruler: Ruler, texts: Array) -> tuple[Any, Floats, View]:
+    """A row for each level, with a dot for each line."""
+    order, lines = _order(panel), panel.lines
+    labels, step = value_texts(panel.axis.values), 100 / len(order)
+    middles = step * (np.arange(len(order)) + 0.5)
+    drawn = []
+    for k, line in enumerate(lines):
+        y = middles + 0.8 * step * ((k + 0.5) / len(lines) - 0.5)
+        x, *band = ruler.at(line.reach[:, order])
+        marked = line.marked[order]
+        whiskers = (f"M{a:g} {b:.1f}H{c:g}" for b, a, c in zip(y, *band, strict=True))
+        drawn.append(
+            {
+                "color": line.color,
+                "whiskers": "".join(whiskers) if band else "",
+                "dots": _path(x, y, "M", "h0"),
+                "hollow": _path(x[marked], y[marked], "M", "h0"),
+            }
+        )
+    levels = [(labels[point], texts[:, point]) for point in order]
+    return order, middles.round(1), {"levels": levels, "lines": drawn}
+
+
+def _lines(panel: Panel, ruler: Ruler, texts: Array) -> tuple[Any, Floats, View]:
+    axis = panel.axis
+    points, x = _along(axis)
+    across = Ruler.around(axis.keys, axis.log)
+    marks = list(zip(x, value_texts(axis.values[points]), strict=True))
+    if is_number(axis.values) and len(points) > 3 and axis.kind != "level":
+        marks = across.ticks(most=6, whole=bool((axis.keys[points] % 1 == 0).all()))
+    elif len(marks) > 3 and axis.kind != "level":
+        marks = [marks[0], marks[-1]]
+    gaps = np.flatnonzero(axis.missing & (axis.kind != "level"))
+    faint = () if panel.faint is None else 100 - ruler.at(panel.faint[:, points])
+    view = {
+        "lines": [_line(line, points, x, ruler) for line in panel.lines],
+        "faint": "".join(_path(x, y) for y in faint),
+        "x_ticks": marks,
+        "density": ""
+        if panel.keys is None or axis.kind == "level"
+        else _density(panel.keys, across),
+        "when_missing": [
+            (line.name, text)
+            for gap in gaps
+            for line, text in zip(panel.lines, texts[:, gap], strict=True)
+        ],
+    }
+    return points, x, view
+
+
+def _line(line: Line, points: Any, x: Floats, ruler: Ruler) -> View:
+    y, *band = 100 - ruler.at(line.reach[:, points])
+    marked = line.marked[points]
+    runs = np.split(np.arange(len(x)), np.flatnonzero(np.diff(marked)) + 1)
+    few = len(x) <= 6
+    return {
+        "color": line.color,
+        "band": _path(np.r_[x, x[::-1]], np.r_[band[0], band[1][::-1]]) if band else "",
+        "solid": "".join(_path(x[run], y[run]) for run in runs if not marked[run].any()),
+        "dashed": _path(x, y) if marked.any() else "",
+        "dots": _path(x, y, "M", "h0") if few else "",
+        "hollow": _path(x[marked], y[marked], "M", "h0") if few else "",
+    }
+
+
+def _path(x: Floats, y: Floats, between: str = " ", after: str = "") -> str:
+    places = [
+        f"{a:.4g} {b:.3g}{after}" for a, b in zip(x.tolist(), y.round(1).tolist(), strict=True)
+    ]
+    return "M" + between.join(places) if places else ""
+
+
+def _readings(panel: Panel, as_percent: bool) -> np.ndarray:
+    """What a reader is told at each point."""
+    axis, said = panel.axis, []
+    for line in panel.lines:
+        name = f"{printable(line.name, 24)} " * (len(panel.lines) > 1)
+        said.append(
+            [
+                name + value + (f" ({' to '.join(band)})" if band else "") + " †" * bool(mark)
+                for mark, value, *band in zip(
+                    line.marked, *exact_texts(line.reach, as_percent), strict=True
+                )
+            ]
+        )
+    labels = value_texts(axis.values, digits=6)
+    return np.array([f"{x}: {'; '.join(y)}" for x, *y in zip(labels, *said, strict=True)], object)
+
+
+def _density(keys: Floats, across: Ruler) -> str:
+    x, width, counts = density(keys, across)
+    heights = np.ceil(100 * counts / counts.max(initial=1)).clip(8) * (counts > 1e-9)
+    return "".join(
+        f"M{a - width / 2:.1f} 100h{width:.2g}v-{height:g}h-{width:.2g}z"
+        for a, height in zip(x, heights, strict=True)
+        if height
+    )

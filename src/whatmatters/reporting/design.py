@@ -9,7 +9,8 @@ import pandas as pd
 
 from whatmatters.effects.anova import anova, is_planned
 from whatmatters.errors import Unavailable
-from whatmatters.reporting.charts import Ruler, View
+from whatmatters.plots.layout import Ruler
+from whatmatters.reporting.charts import View
 from whatmatters.reporting.parts import Part
 from whatmatters.results.effects import BLOCKS, LACK_OF_FIT, Anova
 from whatmatters.source import Source, remembered

@@ -12,8 +12,8 @@ from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.pairs import STRONG, pairs
 from whatmatters.effects.contrasts import typical
-from whatmatters.reporting.charts import View
-from whatmatters.reporting.panels import Line, Panel, as_frame, chart, shared_ruler
+from whatmatters.plots.layout import Line, Panel, line_of
+from whatmatters.reporting.charts import View, as_frame, chart, shared_ruler
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import CURVES, predicted, rows_used
 from whatmatters.reporting.traces import Trace, Traces
@@ -28,13 +28,10 @@ def output_lines(
     curve: Curve, drawn: Any, outputs: Sequence[Any], bounds: tuple[float, float]
 ) -> list[Line]:
     """A line for each drawn output. Each keeps its colour, while there are colours enough."""
-    lines = []
-    for rank, k in enumerate(drawn):
-        effect, band = curve.effect[0, k], None
-        if curve.margin is not None:
-            band = np.clip(effect + np.outer([-1, 1], curve.margin[0, k]), *bounds)
-        lines.append(Line(outputs[k], f"c{k if len(outputs) <= _COLORS else rank}", effect, band))
-    return lines
+    return [
+        line_of(curve, 0, k, outputs[k], k if len(outputs) <= _COLORS else rank, bounds)
+        for rank, k in enumerate(drawn)
+    ]
 
 
 def effect_panels(traces: Traces) -> dict[str, Panel]:

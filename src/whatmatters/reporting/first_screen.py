@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.diagnostics.evidence import has_skill, nouns
+from whatmatters.plots.layout import Panel, Ruler
 from whatmatters.reporting import words
-from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.charts import View, shared_ruler, spark
 from whatmatters.reporting.effects import sentence
-from whatmatters.reporting.panels import Panel, shared_ruler, spark
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.traces import MOST, Traces
 from whatmatters.results.importance import Importance

@@ -14,13 +14,12 @@ from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.pairs import WEAK, pairs
 from whatmatters.effects.contrasts import chosen_margin, typical
 from whatmatters.effects.joint_dependence import joint_dependence
-from whatmatters.reporting.charts import Ruler
+from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting.effects import figures_of
-from whatmatters.reporting.panels import Line, Panel
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import effect_source, predicted
 from whatmatters.reporting.tables import Cell
-from whatmatters.reporting.traces import Traces, as_given, at_points
+from whatmatters.reporting.traces import Traces, as_given
 from whatmatters.reporting.words import amounts, labels, short_texts
 from whatmatters.source import Source
 from whatmatters.text import printable
@@ -53,7 +52,7 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     if across.kind != "level" and len(across) > _ACROSS:
         common = typical(across)
         spots = np.linspace(0, len(common) - 1, _ACROSS - 1).round().astype(int)
-        across = at_points(across, np.union1d(common[spots], np.flatnonzero(across.missing)))
+        across = across.at(np.union1d(common[spots], np.flatnonzero(across.missing)))
     grid = {axis.name: axis.values for axis in (down, across)}
 
     def surface(rows: Source, engine: Any = None) -> Surface:
@@ -85,11 +84,9 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
         if np.linalg.norm(_unadded(effect)) > np.linalg.norm(_unadded(moves)):
             margins[2] = float(np.linalg.norm(of_changes[2]))
 
-    across, output = at_points(across, kept), traces.outputs[k]
+    across, output = across.at(kept), traces.outputs[k]
     columns, as_percent = labels(across), source.is_classifier
-    lines = [
-        Line(label, f"c{j}", effect[:, j], made_up=~held[:, j]) for j, label in enumerate(columns)
-    ]
+    lines = [Line(label, j, effect[:, j], made_up=~held[:, j]) for j, label in enumerate(columns)]
     panel = Panel(down, lines, traces.of[down.name].keys)
     points = _outline(down, effect, [] if corners is None else corners[0].tolist())
     texts = short_texts(effect[points], as_percent)

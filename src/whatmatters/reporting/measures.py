@@ -10,9 +10,9 @@ from whatmatters.diagnostics.evidence import leading, nouns
 from whatmatters.importance.compare import compared, quick_for_shap, whose
 from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.shap import some_shap
+from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
 from whatmatters.reporting.accuracy import significant
-from whatmatters.reporting.charts import Ruler
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import predicted, rows_used
 from whatmatters.reporting.tables import Cell

@@ -103,23 +103,14 @@ def lay_grids(
 ) -> tuple[Question, set[str]]:
     """Grids without rare levels and far outliers, and the features that had some."""
     whole = ask(source, list(names), size, "response")
-    axes = {j: at_points(axis, _worth_drawing(axis, n_levels)) for j, axis in whole.axes.items()}
+    axes = {j: axis.at(_worth_drawing(axis, n_levels)) for j, axis in whole.axes.items()}
     cut = {axis.name for j, axis in axes.items() if len(axis) < len(whole.axes[j])}
     return replace(whole, axes=axes), cut
 
 
-def at_points(axis: Axis, points: Ints) -> Axis:
-    fields = ("values", "keys", "missing", "n_rows")
-    return replace(axis, **{name: getattr(axis, name)[points] for name in fields})
-
-
-def commonest(axis: Axis, count: int) -> Ints:
-    return np.sort(np.argsort(-axis.n_rows, kind="stable")[:count])
-
-
 def _worth_drawing(axis: Axis, n_levels: int) -> Ints:
     if axis.kind == "level":
-        return commonest(axis, n_levels)
+        return axis.commonest(n_levels)
     usual = axis.keys[typical(axis)]
     low, high = float(np.nanmin(usual)), float(np.nanmax(usual))
     reach: float = np.inf if axis.log or low == high else 0.75 * (high - low)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from whatmatters.data.columns import is_number
 from whatmatters.data.study import Study
+from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
-from whatmatters.reporting.charts import Ruler, View
+from whatmatters.reporting.charts import View
 from whatmatters.reporting.parts import Part
 from whatmatters.results.advice import Advice
 from whatmatters.text import listed, percent, value_texts

@@ -12,11 +12,12 @@ from whatmatters.effects.conditional_expectation import conditional_expectation
 from whatmatters.effects.grids import conditional
 from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import ask
+from whatmatters.plots.layout import Line, Panel
+from whatmatters.reporting.charts import as_frame
 from whatmatters.reporting.effects import figures_of, output_lines
-from whatmatters.reporting.panels import Line, Panel, as_frame
 from whatmatters.reporting.parts import Part
 from whatmatters.reporting.summary import effect_source, predicted
-from whatmatters.reporting.traces import POINTS, Traces, as_given, at_points, commonest, lay_grids
+from whatmatters.reporting.traces import POINTS, Traces, as_given, lay_grids
 from whatmatters.source import Source
 
 _SINGLE_ROWS = 20
@@ -37,17 +38,17 @@ def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Part:
     for name in names:
         trace, j = traces.of[name], source.features.index(name)
         axis, k = trace.curve.axis, trace.outputs[0]
-        points = commonest(axis, _SINGLE_LEVELS if axis.kind == "level" else len(axis))
-        axis = at_points(axis, points)
+        points = axis.commonest(_SINGLE_LEVELS if axis.kind == "level" else len(axis))
+        axis = axis.at(points)
         used = every.column(j).notna().to_numpy() | (j not in conditional(source))
         table = every.take(np.sort(order[used[order]][:_SINGLE_ROWS])).table
         index = np.arange(len(axis))[None, None]
         lines = source.engine.swapped(
             table, table.points({j: axis.values}), index, [[j]], "response"
         )
-        mean = Line("average", "c0", trace.curve.effect[0, k, points])
+        mean = Line("average", 0, trace.curve.effect[0, k, points])
         panels.append(Panel(axis, [mean], trace.keys, lines[k, 0]))
-        single = [Line(f"row {i}", "", line) for i, line in enumerate(lines[k, 0], 1)]
+        single = [Line(f"row {i}", 0, line) for i, line in enumerate(lines[k, 0], 1)]
         tables.append(Panel(axis, [mean, *single]).table("line"))
     view = {"kind": "rows", "count": min(_SINGLE_ROWS, len(every))}
     return _part("Row by row", "rows", source, traces, panels, tables, view)
@@ -66,8 +67,8 @@ def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Part:
         k, whole = trace.outputs[0], found[name].axis
         drawn = np.isin(whole.keys, axis.keys) | (whole.missing & axis.missing.any())
         lines = [
-            Line("changed alone", "c0", alone[name].effect[0, k]),
-            Line("as it comes", "c1", found[name].effect[0, k, drawn]),
+            Line("changed alone", 0, alone[name].effect[0, k]),
+            Line("as it comes", 1, found[name].effect[0, k, drawn]),
         ]
         panels.append(Panel(axis, lines, trace.keys))
     tables = [panel.table("line") for panel in panels]

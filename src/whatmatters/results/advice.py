@@ -12,7 +12,7 @@ import pandas as pd
 
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
-from whatmatters.plots.advice import plot_advice
+from whatmatters.plots.rankings import plot_advice
 from whatmatters.results.base import Result
 from whatmatters.text import listed, number, printable, quoted, writable
 

@@ -12,7 +12,7 @@ import pandas as pd
 from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
 from whatmatters.data.curves import Axis, Curve, Surface
-from whatmatters.plots.anova import plot_anova
+from whatmatters.plots.rankings import plot_anova, plot_interactions
 from whatmatters.results.base import Ranking, Result
 
 COLUMNS = ["term", "effect", "low", "high", "df", "p_value", "aliases", "from_level", "to_level"]
@@ -114,7 +114,7 @@ class Effects(_OnScale):
         results = [self] if against is None else [self, against[list(self.curves)]]
         if len({(r.scale, r.outputs, r.by) for r in results}) > 1:
             raise ValueError("against must be a result with the same scale, outputs and by.")
-        layers = [Layer(result.method, result.curves) for result in results]
+        layers = [Layer(result.method, result.curves, result.bounds) for result in results]
         outputs = {k: self.outputs[k] for k in self._positions(output)}
         return plot_curves(ax, layers, outputs, self.unit, self.by, self.subgroups, sharey)
 
@@ -203,7 +203,7 @@ class JointEffects(_OnScale):
 
         `ax` and `output` are as in `Effects.plot`.
         """
-        from whatmatters.plots.surfaces import plot_surfaces
+        from whatmatters.plots.curves import plot_surfaces
 
         outputs = {k: self.outputs[k] for k in self._positions(output)}
         return plot_surfaces(ax, list(self.surfaces.values()), outputs, self.unit)
@@ -230,9 +230,7 @@ class Interactions(Ranking):
 
     def plot(self, ax: Any = None, *, top: int = 12) -> Any:
         """Draw the strength of the `top` pairs as bars, each with its H²."""
-        from whatmatters.plots.interactions import plot_interactions
-
-        return plot_interactions(ax, self.table, self.unit, top)
+        return plot_interactions(self.table, self.unit, top, ax)
 
 
 def _frame(columns: dict[str, Any]) -> pd.DataFrame:

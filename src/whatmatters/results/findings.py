@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from whatmatters.plots.style import COLORS, GREY, axes, label
+from whatmatters.plots.rankings import plot_findings
 from whatmatters.results.base import Result
 from whatmatters.text import printable, writable
-
-_COLORS = {"high": COLORS[5], "medium": COLORS[1], "low": GREY}
 
 
 class Finding(NamedTuple):
@@ -55,12 +53,4 @@ class Findings(Result):
 
     def plot(self, ax: Any = None) -> Any:
         """List the findings, each with its severity's colour, and return the axes."""
-        ax = axes(ax, (8, 0.6 + 0.75 * len(self.table)))
-        for k, row in enumerate(self.table.itertuples()):
-            ax.plot(0.01, k, "o", color=_COLORS[row.severity])
-            lines = [label(line, 200) for line in textwrap.wrap(row.message, 100)]
-            ax.text(0.04, k, "\n".join(lines), va="center", fontsize=9)
-        ax.set(xlim=(0, 1), ylim=(max(1, len(self.table)) - 0.5, -0.5))
-        ax.set_title(self.title, loc="left")
-        ax.set_axis_off()
-        return ax
+        return plot_findings(self.table, self.title, ax)

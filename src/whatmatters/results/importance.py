@@ -11,21 +11,30 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.plots.comparison import plot_comparison
-from whatmatters.plots.dendrogram import plot_dendrogram
-from whatmatters.plots.importance import plot_importance
-from whatmatters.plots.variance import plot_bars, plot_shares
+from whatmatters.plots.rankings import (
+    plot_bars,
+    plot_comparison,
+    plot_dendrogram,
+    plot_dots,
+    plot_importance,
+)
 from whatmatters.results.base import Fit, Ranking, Result
 from whatmatters.statistics.differences import Estimates
 from whatmatters.stored import Stored
-from whatmatters.text import listed, value_texts, with_range
+from whatmatters.text import listed, printable, value_texts, with_range
 
 _TOLD = 3  # differences that get a sentence
+_MAX_SEGMENTS = 12  # in a chart
 _REGIONS = {
     "space": "the declared space",
     "data": "each feature's own values",
     "best": "the best rows' values",
     "ranges": "the observed ranges",
+}
+_SHARES = {
+    "main": "alone (main)",
+    "total": "with its interactions (total)",
+    "share": "together, beyond their main effects",
 }
 _CROSS_CHECKS = {"spearman": "Spearman", "ridge": "ridge", "relevance": "length-scale relevance"}
 
@@ -129,11 +138,21 @@ class Segmented(Ranking):
         ] + [f"The segments also differ in {listed(rest, say=str)}; see .differences."] * bool(rest)
 
     def _plot_segments(self, measure: str, unit: str, top: int, ax: Any) -> Any:
-        from whatmatters.plots.segments import plot_segments
-
+        """Of many segments, only those with the most rows."""
         assert self.breakdown is not None
-        marked = set(self._differing()["feature"])
-        return plot_segments(self.table, self.breakdown.name, marked, measure, unit, top, ax)
+        by, sizes, names = (
+            self.breakdown.name,
+            self.breakdown.n_rows,
+            value_texts(self.breakdown.labels),
+        )
+        drawn = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_SEGMENTS])
+        tables = [
+            (f"{printable(names[k], 24)} ({sizes[k]:,} rows)", self.table[k :: len(sizes)])
+            for k in drawn
+        ]
+        few = f" ({len(drawn)} largest of {len(sizes)})" * (len(drawn) < len(sizes))
+        words = measure, unit, "segments", printable(by, 24) + few
+        return plot_dots(tables, list(self), set(self._differing()["feature"]), words, top, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -236,7 +255,10 @@ class VarianceImportance(Ranking):
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw the `top` shares as bars with their intervals, and return the axes."""
-        return plot_shares(self.table, self.title, ax, top)
+        ax = plot_bars(self.table, _SHARES, self.title, top, ax)
+        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+        ax.set_xlim(0, max(0.05, ax.get_xlim()[1]))
+        return ax
 
 
 @dataclass(frozen=True)
@@ -272,7 +294,7 @@ class Comparison(Ranking):
         """Draw a column of bars for each measure, and return the axes."""
         titles = [measure.title for measure in self.measures.values()]
         values = self.table.set_index("feature")
-        return plot_comparison(values.head(top), self.relative().head(top), titles, ax)
+        return plot_comparison(values, self.relative(), titles, top, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -285,7 +307,7 @@ class CrossChecks(Ranking):
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw the three measures of the `top` features side by side, and return the axes."""
-        return plot_bars(self.table, _CROSS_CHECKS, self.title, ax, top)
+        return plot_bars(self.table, _CROSS_CHECKS, self.title, top, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

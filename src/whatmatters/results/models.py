@@ -12,6 +12,7 @@ import pandas as pd
 
 from whatmatters.arguments import Features, select
 from whatmatters.errors import Unavailable
+from whatmatters.plots.rankings import plot_dots
 from whatmatters.results.base import Fit, Ranking
 from whatmatters.results.effects import Effects
 from whatmatters.results.report import Report
@@ -99,10 +100,10 @@ class ModelComparison(Ranking):
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw a dot and an interval for each model under the `top` features; return the axes."""
-        from whatmatters.plots.models import plot_models
-
-        marked = set(self.differences.query("differs")["feature"])
-        return plot_models(self.table, list(self.fits), marked, self.unit, top, ax)
+        tables = [(name, self.table[self.table["model"] == name]) for name in self.fits]
+        differing = set(self.differences.query("differs")["feature"])
+        words = "Permutation importance", self.unit, "models", "model"
+        return plot_dots(tables, list(self), differing, words, top, ax)
 
     def _answer(self) -> list[str]:
         """Where the models differ, in a few sentences."""

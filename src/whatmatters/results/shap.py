@@ -16,7 +16,7 @@ from whatmatters.data.table import as_table
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.homes import old_name
 from whatmatters.plots import shap as draw
-from whatmatters.plots.importance import plot_importance
+from whatmatters.plots.rankings import plot_importance
 from whatmatters.results.base import Lazy
 from whatmatters.results.importance import Segmented
 from whatmatters.text import listed, number, percent, printable

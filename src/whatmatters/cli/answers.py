@@ -1,4 +1,4 @@
-"""From the request to one answer for each target."""
+"""From the options to one answer for each target."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ import numpy as np
 import pandas as pd
 
 import whatmatters as wm
+from whatmatters.advice import advise
 from whatmatters.arguments import match_name
 from whatmatters.cli import demo
+from whatmatters.cli.options import Options
 from whatmatters.cli.own_model import explain_file
-from whatmatters.cli.request import Request
 from whatmatters.data.study import Study
 from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Headline
-from whatmatters.errors import TooFewRows
+from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.explanation import source_of
 from whatmatters.io.studies import open_source
 from whatmatters.io.tables import TableFile, read_table
@@ -42,10 +43,10 @@ Answers = dict[str, Source | str]  # text is the reason why nothing is ranked
 Tasks = dict[str, Callable[[], Source | str]]  # each target, checked and ready to start
 
 
-def prepare(request: Request) -> tuple[Study | TableFile, Tasks]:
+def prepare(options: Options) -> tuple[Study | TableFile, Tasks]:
     """Read the source and check every name, before any long work."""
-    data = _read(request)
-    return data, _study_plan(data, request) if isinstance(data, Study) else _plan(data, request)
+    data = _read(options)
+    return data, _study_plan(data, options) if isinstance(data, Study) else _plan(data, options)
 
 
 def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: bool) -> Answers:
@@ -66,92 +67,106 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: b
     return answers
 
 
-def _read(request: Request) -> Study | TableFile:
-    if not request.source:
+def advice_on(data: Any, options: Options) -> Advice | None:
+    """None for a plain table, and for a study that has nothing to go by."""
+    if not isinstance(data, Study):
+        if options.directions:
+            raise ValueError("--direction is for a study, and this is a plain table. Leave it out.")
+        return None
+    try:
+        return advise(data, direction=_direction(options.directions), random_state=options.seed)
+    except (TooFewRows, Unavailable):
+        return None
+
+
+def _direction(given: list[str]) -> Any:
+    names = [one.rpartition("=")[0] for one in given]
+    words = [one.rpartition("=")[2].lower().replace("mise", "mize") for one in given]
+    if any(names) and not all(names):
+        raise ValueError("Give every --direction a NAME=, or none of them.")
+    if any(names):
+        return dict(zip(names, words, strict=True))
+    return words[0] if len(words) == 1 else words or None
+
+
+def _read(options: Options) -> Study | TableFile:
+    if not options.source:
         return TableFile(demo.rents(), demo.TRUTH)
-    if request.model:
-        return _rows_for_model(request.source, request)
-    data = open_source(request.source, request.study, **request.reading)
-    if isinstance(data, Study) and not _has_targets(data, request):
+    if options.model:
+        return _rows_for_model(options.source, options)
+    data = open_source(options.source, options.study, **options.reading)
+    if isinstance(data, Study) and not _has_targets(data, options):
         # Headings can look like a study's while the target is one of the other columns.
         with suppress(ValueError):
-            table = read_table(request.source, **request.reading)
-            if set(request.targets) <= set(table.frame.columns):
+            table = read_table(options.source, **options.reading)
+            if set(options.targets) <= set(table.frame.columns):
                 return table
     return data
 
 
-def _rows_for_model(path: str, request: Request) -> TableFile:
-    table, codes = read_table(path, **request.reading), request.reading["missing"]
+def _rows_for_model(path: str, options: Options) -> TableFile:
+    table, codes = read_table(path, **options.reading), options.missing
     others = [code for code in codes if not re.fullmatch(r"0(\.0*)?", code)]
     if others != codes:  # a model may take 0 for missing, but in its target 0 is a value
-        target = match_name(request.targets[0], list(table.frame.columns))
-        options: dict[str, Any] = request.reading | {"missing": others}
-        table.frame[target] = read_table(path, **options).frame[target]
+        target = match_name(options.targets[0], list(table.frame.columns))
+        reading: Any = options.reading | {"missing": others}
+        table.frame[target] = read_table(path, **reading).frame[target]
     return table
 
 
-def _has_targets(study: Study, request: Request) -> bool:
+def _has_targets(study: Study, options: Options) -> bool:
     with suppress(ValueError):
-        return all(target_name(study, name) for name in request.targets)
+        return all(target_name(study, name) for name in options.targets)
     return False
 
 
-def _analysis(request: Request, data: Any, target: str, cluster: Any, **options: Any) -> Source:
-    explanation = wm.analyze(
-        data,
-        target,
-        task=request.task,
-        cluster=False if request.independent else cluster,
-        transform=None if request.transform == "none" else request.transform,
-        keep_outliers=request.keep_outliers,
-        loss=request.loss,
-        positive=request.positive,
-        recipe=request.recipe,
-        feasible_only=request.feasible_only,
-        n_jobs=request.jobs,
-        random_state=request.seed,
-        **options,
-    )
-    return source_of(explanation)
+def _analysis(options: Options, data: Any, target: str, cluster: Any, **more: Any) -> Source:
+    more |= options.shared | {
+        "cluster": False if options.independent else cluster,
+        "transform": None if options.transform == "none" else options.transform,
+        "keep_outliers": options.keep_outliers,
+        "recipe": options.recipe,
+        "feasible_only": options.feasible_only,
+    }
+    return source_of(wm.analyze(data, target, **more))
 
 
-def _plan(table: TableFile, request: Request) -> Tasks:
+def _plan(table: TableFile, options: Options) -> Tasks:
     frame, names = table.frame, list(table.frame.columns)
-    typed = request.targets or [demo.TARGET] * request.demo
+    typed = options.targets or [demo.TARGET] * options.demo
     if not typed:
         raise ValueError(f"Name the column to explain with --target. Choose from {choices(names)}.")
-    targets, drop = ([match_name(name, names) for name in given] for given in (typed, request.drop))
-    cluster = request.cluster and match_name(request.cluster, names)
-    time = request.time and request.time != ROWS and match_name(request.time, names)
-    features = [match_name(name, names) for name in request.features] or None
+    targets, drop = ([match_name(name, names) for name in given] for given in (typed, options.drop))
+    cluster = options.cluster and match_name(options.cluster, names)
+    time = options.time and options.time != ROWS and match_name(options.time, names)
+    features = [match_name(name, names) for name in options.features] or None
     _check_targets(frame, targets, drop)
-    if request.model:
-        return {targets[0]: partial(explain_file, request, frame, targets[0], drop, cluster)}
+    if options.model:
+        return {targets[0]: partial(explain_file, options, frame, targets[0], drop, cluster)}
 
     def start(target: str) -> Source:
         # One outcome is no input to another.
         left_out = dict.fromkeys(drop, "named in --drop")
         left_out |= {other: "another target" for other in targets if other != target}
         data = frame.drop(columns=[name for name in left_out if name not in (cluster, time)])
-        times = data.pop(time) if time in left_out and time != cluster else request.time
-        source = _analysis(request, data, target, features=features, cluster=cluster, time=times)
+        times = data.pop(time) if time in left_out and time != cluster else options.time
+        source = _analysis(options, data, target, features=features, cluster=cluster, time=times)
         source.left_out = left_out | source.left_out
         return source
 
     return {target: partial(start, target) for target in targets}
 
 
-def _study_plan(study: Study, request: Request) -> Tasks:
-    targets = [target_name(study, name) for name in request.targets]
-    drop = [match_name(name, study.parameters, "parameter") for name in request.drop]
-    cluster = request.cluster and match_name(request.cluster, study.parameters, "parameter")
+def _study_plan(study: Study, options: Options) -> Tasks:
+    targets = [target_name(study, name) for name in options.targets]
+    drop = [match_name(name, study.parameters, "parameter") for name in options.drop]
+    cluster = options.cluster and match_name(options.cluster, study.parameters, "parameter")
     complete = study.results[study.endings == "complete"]
     if len(complete) >= MIN_ROWS:
         _check_targets(complete, [name for name in targets if name in complete], [])
     features = [name for name in study.parameters if name not in drop] if drop else None
-    named = [match_name(name, study.parameters, "parameter") for name in request.features]
-    for members in request.grouping.values() if request.grouping != "auto" else ():
+    named = [match_name(name, study.parameters, "parameter") for name in options.features]
+    for members in options.grouping.values() if options.grouping != "auto" else ():
         for name in members:  # before the advice is worked out
             match_name(name, study.parameters, "parameter")
 
@@ -160,7 +175,7 @@ def _study_plan(study: Study, request: Request) -> Tasks:
         if not targets and len(complete) >= MIN_ROWS and (why := _no_target(complete[target])):
             return why
         source = _analysis(
-            request, study, target, features=named or features, cluster=cluster, time=request.time
+            options, study, target, features=named or features, cluster=cluster, time=options.time
         )
         source.left_out = source.left_out | dict.fromkeys(drop, "named in --drop")
         return source
@@ -229,6 +244,5 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_strict, value))
-    return (
-        None if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)) else value
-    )
+    is_gap = value is pd.NA or (isinstance(value, float) and not math.isfinite(value))
+    return None if is_gap else value

@@ -11,7 +11,7 @@ import pandas as pd
 
 import whatmatters as wm
 from whatmatters.arguments import match_name
-from whatmatters.cli.request import Request
+from whatmatters.cli.options import Options
 from whatmatters.data.table import as_table
 from whatmatters.explanation import source_of
 from whatmatters.models.adapters.adapt import as_predictor
@@ -24,24 +24,24 @@ from whatmatters.source import Source
 
 
 def explain_file(
-    request: Request, frame: pd.DataFrame, target: str, drop: list[str], cluster: str | None
+    options: Options, frame: pd.DataFrame, target: str, drop: list[str], cluster: str | None
 ) -> Source:
-    """Explain the model in `request.model` on the rows of `frame` that have a target."""
-    assert request.model is not None
-    model = load_model(request.model, request.allow_pickle)
+    """Explain the model in `options.model` on the rows of `frame` that have a target."""
+    assert options.model is not None
+    model = load_model(options.model, options.allow_pickle)
     try:
-        return _explain(model, request, frame, target, drop, cluster)
+        return _explain(model, options, frame, target, drop, cluster)
     except ValueError:
         raise
     except Exception as error:  # the model's own code, which can raise anything
         raise ValueError(
-            f"{str(request.model)!r} cannot predict this table: {type(error).__name__}: {error}"
+            f"{str(options.model)!r} cannot predict this table: {type(error).__name__}: {error}"
         ) from error
 
 
 def _explain(
     model: Any,
-    request: Request,
+    options: Options,
     frame: pd.DataFrame,
     target: str,
     drop: list[str],
@@ -49,26 +49,22 @@ def _explain(
 ) -> Source:
     known = frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
     notes: list[str] = []
-    offset = request.offset and match_name(request.offset, list(frame.columns))
-    time = match_name(request.time, [*frame.columns, ROWS]) if request.time else None
+    offset = options.offset and match_name(options.offset, list(frame.columns))
+    time = match_name(options.time, [*frame.columns, ROWS]) if options.time else None
     X, used = _columns(model, known, target, drop, [cluster, offset, time], notes)
     X = with_fitted_types(model, X, notes)
     if kind(model) == "xgboost.Booster":
-        notes += _lost_missing_code(X, request)
-    y, classes = _labels(model, X, known[target], request, notes)
+        notes += _lost_missing_code(X, options)
+    y, classes = _labels(model, X, known[target], options, notes)
     explanation = wm.explain(
         model,
         X,
         y,
-        task=request.task,
         classes=classes,
-        cluster=known[cluster] if cluster else False if request.independent else None,
+        cluster=known[cluster] if cluster else False if options.independent else None,
         time=known[time] if time in known and time not in X else time,
-        loss=request.loss,
         offset=known[offset] if offset else None,
-        positive=request.positive,
-        n_jobs=request.jobs,
-        random_state=request.seed,
+        **options.shared,
     )
     source = source_of(explanation)
     source.notes += tuple(notes)
@@ -117,7 +113,7 @@ def _columns(
     return frame[used].set_axis(inputs, axis=1), [made[n][0] if n in made else n for n in used]
 
 
-def _lost_missing_code(X: pd.DataFrame, request: Request) -> list[str]:
+def _lost_missing_code(X: pd.DataFrame, options: Options) -> list[str]:
     """XGBoost's `missing=` belongs to its wrapper or its data, and no model file has it."""
     lost = "An XGBoost file does not record missing=, so"
     for name, column in X.select_dtypes("number").items():
@@ -127,18 +123,18 @@ def _lost_missing_code(X: pd.DataFrame, request: Request) -> list[str]:
                     f"{lost} {text} in {name!r} counts as a number. If the model was fitted with "
                     f"missing={text}, these results are wrong: pass --missing {text}."
                 ]
-    if request.reading["missing"]:
+    if options.missing:
         return []
     return [f"{lost} if the model was fitted with such a code, pass it as --missing."]
 
 
 def _labels(
-    model: Any, X: pd.DataFrame, y: pd.Series, request: Request, notes: list[str]
+    model: Any, X: pd.DataFrame, y: pd.Series, options: Options, notes: list[str]
 ) -> tuple[pd.Series, Sequence[Any] | None]:
     """The target, and the labels of the classes where the model has only their numbers."""
-    if request.classes:
-        return respelt(y, request.classes), request.classes
-    classes = as_predictor(model, as_table(X), task=request.task).targets[0].classes
+    if options.classes:
+        return respelt(y, options.classes), options.classes
+    classes = as_predictor(model, as_table(X), task=options.shared["task"]).targets[0].classes
     if classes is None:
         return y, None
     y = respelt(y, classes)

@@ -1,27 +1,40 @@
-"""Drawing the answers in a terminal. Everything goes in as Text, so a name is never markup."""
+"""The answers in a terminal, in the page's words. All goes in as Text, so no name is markup."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
+import pandas as pd
+from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
-from whatmatters.cli.advice import advice_parts
 from whatmatters.cli.answers import COLOURS, Answers
-from whatmatters.cli.effects import effect_parts
-from whatmatters.cli.ranking import ranking_parts, recipe_parts
+from whatmatters.diagnostics.evidence import has_skill, nouns
 from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Headline
 from whatmatters.reporting import words
-from whatmatters.reporting.design import planned_effects
+from whatmatters.reporting.decision import trial_rows, trial_table
+from whatmatters.reporting.design import in_words, open_terms, planned_effects
+from whatmatters.reporting.recipe import TITLES, leading_shares, recipe_shares
 from whatmatters.results.advice import Advice
+from whatmatters.results.effects import Anova
+from whatmatters.results.importance import Importance
 from whatmatters.source import Source
-from whatmatters.text import printable
+from whatmatters.text import listed, printable, rounded
 
 _SEVERITIES = {"high": "red", "medium": "yellow", "low": "blue"}
+_ROWS = 60
+_FIXED = 52  # columns taken by all but the name and the bar
+_VERDICTS = {"matters": "cyan", "provisional": "yellow", "harmful": "red"}
+# Kinds of column.
+_WORDS, _WHOLE = {"overflow": "fold"}, {"no_wrap": True}
+_NUMBER, _BAR = {"justify": "right", "no_wrap": True}, {"overflow": "crop", "no_wrap": True}
+_TERMS = 15
+_ACTIONS = {"narrow": "cyan", "widen": "yellow", "freeze": "dim", "keep": ""}
 
 
 def show(answers: Answers, ranked: Headline, file: TextIO) -> None:
@@ -32,7 +45,7 @@ def show(answers: Answers, ranked: Headline, file: TextIO) -> None:
 
 
 def show_advice(advice: Advice, file: TextIO, only_notes: bool) -> None:
-    _print(_console(file), map(_line, advice.notes) if only_notes else advice_parts(advice))
+    _print(_console(file), map(_line, advice.notes) if only_notes else _advice_parts(advice))
 
 
 def _console(file: TextIO) -> Console:
@@ -87,15 +100,121 @@ def _parts(
             continue
         told.add(said)  # the ranking's notes repeat some
         yield Text()
-        yield _line(f"Finding ({finding.severity}): ", _SEVERITIES[finding.severity]) + _line(
-            finding.message
-        )
+        severity = _line(f"Finding ({finding.severity}): ", _SEVERITIES[finding.severity])
+        yield severity + _line(finding.message)
         yield _line(f"  {finding.advice}", "dim")
     if (effects := planned_effects(source)) is not None:
-        yield from effect_parts(effects)
+        yield from _effect_parts(effects)
         yield from notes(effects.notes)
-    yield from recipe_parts(source)
+    yield from _recipe_parts(source)
     yield Text()
-    yield from ranking_parts(source, importance, screen)
+    yield from _ranking_parts(source, importance, screen)
     yield _line(words.fit_detail(fit), "dim")
     yield from notes(importance.notes)
+
+
+def _table(headings: Sequence[str], *kinds: Any) -> Table:
+    made = [Column(heading, **kind) for heading, kind in zip(headings, kinds, strict=True)]
+    return Table(*made, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _ranking_parts(
+    source: Source, importance: Importance, screen: ConsoleOptions
+) -> Iterator[RenderableType]:
+    table, column = importance.table, nouns(source)[1]
+    if not has_skill(source):
+        yield Text(words.nothing_ranked(source), "bold")
+        return
+    yield Text(f"{importance.measure}: each {column}'s share", "bold")
+    if not words.n_open(table):
+        yield Text(f"No {column} has an established effect, so these may be shares of noise.")
+    yield _ranking(table, column, screen)
+    shown, hidden = table.head(_ROWS), table[_ROWS:]
+    if len(hidden):
+        yield Text(f"... and {len(hidden):,} more, none larger, in the report and in --json.")
+    if harmful := hidden["feature"][hidden["verdict"] == "harmful"].tolist():
+        yield Text(f"Among those, the model predicts better without {listed(harmful)}.")
+    for name, members in (importance.groups or {}).items():
+        yield Text(f"{printable(name, 48)} is {listed(members, 10)} together.")
+    doubted = defaultdict(list)
+    for row in shown[shown["low"].gt(0) | shown["high"].lt(0)].to_dict("records"):
+        if row["verdict"] in ("unclear", "negligible"):
+            doubted[words.why_not(source, row)].append(row["feature"])
+    for why, names in doubted.items():
+        yield Text(f"{listed(names, _ROWS)}. {why}")
+    yield _line(f"The value is the {importance.unit}.", "dim")
+
+
+def _ranking(table: pd.DataFrame, column: str, screen: ConsoleOptions) -> Table:
+    shares, texts = words.as_shares(table).head(_ROWS), words.share_texts(table)
+    names = [Text(printable(name, 48)) for name in table["feature"].head(_ROWS)]
+    interval = "95% interval" if shares["high"].notna().any() else ""
+    headings = column, "share", interval, "", "verdict", "value"
+    drawn = _table(headings, _WORDS, _NUMBER, _NUMBER, _BAR, _WHOLE, _NUMBER)
+    room = screen.max_width - _FIXED - max(name.cell_len for name in names)
+    step = shares[["importance", "high"]].max(axis=None) / min(max(room, 6), 20)
+    for name, (share, *ends), part, row in zip(
+        names, texts, shares.itertuples(), table.itertuples(), strict=False
+    ):
+        style = _VERDICTS.get(row.verdict, "dim")
+        drawn.add_row(
+            name,
+            Text(share),
+            Text(" to ".join(ends)),
+            Text(_bar(part.importance, part.high, step, screen.ascii_only), style),
+            Text(row.verdict, style),
+            Text(rounded(row.importance, row.low, row.high)[0], "dim"),
+        )
+    return drawn
+
+
+def _bar(value: float, high: float, step: float, plain: bool) -> str:
+    """Solid up to the importance, and a line from there to the interval's upper end."""
+    solid, reach = (round(x / step) if x > 0 else 0 for x in (value, high))
+    block, line = "#-" if plain else "█─"
+    return (block * solid).ljust(reach, line)
+
+
+def _recipe_parts(source: Source) -> Iterator[RenderableType]:
+    if (found := recipe_shares(source)) is None:
+        return
+    shares, fits = found
+    table = _table([nouns(source)[1], *TITLES.values()], _WORDS, *[_NUMBER] * len(TITLES))
+    for name, row in leading_shares(shares, _ROWS).iterrows():
+        table.add_row(Text(printable(name, 48)), *(f"{share:.1%}" for share in row))
+    table.add_row(
+        "its forest's R²",
+        *(Text(f"{f.score:.3f} {f.grade}", COLOURS[f.grade]) for f in fits.values()),
+    )
+    yield Text()
+    yield Text("Tunny's measures: shares that sum to 1", "bold")
+    yield table
+
+
+def _effect_parts(result: Anova) -> Iterator[RenderableType]:
+    table = _table(["term", "effect", "95% interval", "p", ""], _WORDS, *[_NUMBER] * 3, _WORDS)
+    is_open = open_terms(result.table, _TERMS)
+    for row in map(in_words, result.table[is_open].itertuples()):
+        cells = printable(row["term"], 48), row["effect"], row["interval"], row["p"], row["about"]
+        table.add_row(*map(_line, cells), style="" if row["stands_out"] else "dim")
+    yield Text()
+    yield _line(result.title, "bold")
+    yield table
+    if hidden := (~is_open).sum():
+        yield Text(f"... and {hidden:,} more in the report and in --json.")
+
+
+def _advice_parts(advice: Advice) -> Iterator[RenderableType]:
+    yield _line(advice.title, "bold")
+    yield _line(advice.about)
+    table = _table(["parameter", "action", "next", "why"], _WORDS, _WHOLE, _WORDS, _WORDS)
+    for row in advice.summary().itertuples():
+        cells = printable(row.parameter, 48), row.action, printable(row.next, 48), row.reason
+        table.add_row(*map(_line, cells), style=_ACTIONS[row.action])
+    yield table
+    remarks = advice.remarks()
+    if len(advice.directions) == 1 and len(remarks) > len(advice.notes):
+        names, ((_, _, *values),) = trial_rows(advice, trial_table(advice, advice.best))
+        settings = [f"{name} = {value}" for name, value in zip(names[2:], values, strict=True)]
+        remarks[0] += f" It has {listed(settings, 12, str)}."
+    yield from map(_line, remarks)

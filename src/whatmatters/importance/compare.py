@@ -1,9 +1,9 @@
-"""The measures of importance side by side."""
+"""The table of the measures of importance, and all of them side by side."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
@@ -16,24 +16,15 @@ from whatmatters.importance.impurity import as_trees, impurity_importance
 from whatmatters.importance.permutation import permutation_importance, usual_importance
 from whatmatters.importance.shap import shap, some_shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.results.importance import Comparison, Measure
+from whatmatters.results.importance import Comparison, Importance, Measure, shares
 from whatmatters.source import Source
 
 MeasureName = Literal[
     "permutation", "grouped", "conditional", "drop_column", "variance", "shap", "impurity"
 ]
-Measured = tuple[pd.Series, Any, str]  # values by feature, their result, and their unit
+Groups = dict[str, list[str]]
 
 _SHAP_STEPS, _COMPILED_SHAP_STEPS = 1 << 25, 1 << 30
-
-
-@dataclass(frozen=True)
-class _Request:
-    source: Source
-    names: list[str]
-    fewer: Source  # for the measures that shuffle again
-    shap_rows: int | None
-    for_shap: Source
 
 
 def compare(
@@ -64,7 +55,7 @@ def compare(
         One row a feature and one column a measure, each in its own units, sorted by the first.
         ``"grouped"`` is the permutation importance of the feature's whole automatic group.
     """
-    wanted = list(_MEASURES) if measures is None else as_list(measures)
+    wanted = list(METHODS) if measures is None else as_list(measures)
     return compared(source, features, wanted, max_rows, shap_rows, for_shap=source)
 
 
@@ -79,26 +70,28 @@ def compared(
     """`compare`, with SHAP values that may come from another model of the same rows."""
     for name in wanted:
         choose(name, MeasureName, "measures")
-    fewer, notes = source, []
+    names, notes = [source.features[j] for j in source.select(features)], []
     n_held_out = source.fit.n_rows if source.fit else 0
     if max_rows is not None and whole_number(max_rows, "max_rows", 2) < n_held_out:
-        fewer = source.sampled(max_rows)
         notes.append(f"Shuffling with the group or given the rest used {max_rows:,} random rows.")
-    request = _Request(
-        source, [source.features[j] for j in source.select(features)], fewer, shap_rows, for_shap
-    )
+    else:
+        max_rows = None
     columns, about = {}, {}
     for name in wanted:
-        measure, title, question, is_share = _MEASURES[name]
+        rank, title, question = METHODS[name]
+        used, n_rows = (for_shap, shap_rows) if name == "shap" else (source, max_rows)
         try:
-            values, result, unit = measure(request)
+            result = rank(used, features=names, max_rows=n_rows)
         except Unavailable as error:  # each method knows best what it needs
             notes.append(f"Without {name}: {error}")
             continue
-        columns[name] = values.reindex(request.names)
-        about[name] = Measure(title, question, unit, is_share, result.fit)
-        if name == "shap" and result.rows is not None:
-            notes.append(f"SHAP is the mean over {len(result.rows):,} random rows.")
+        column, unit = "importance", result.unit.replace("predictions' ", "")
+        if name == "impurity":  # whose own unit says little beside the other measures
+            column, unit = "share", "share of the gain"
+        columns[name] = result.table.set_index("feature")[column].reindex(names)
+        about[name] = Measure(title, question, unit, name in ("variance", "impurity"), result.fit)
+        if name == "shap" and (count := n_rows or len(some_shap(used).labels)) < len(used.data):
+            notes.append(f"SHAP is the mean over {count:,} random rows.")
     if not columns:
         raise Unavailable(" ".join(notes))
     table = pd.DataFrame(columns).sort_values(next(iter(columns)), ascending=False, kind="stable")
@@ -134,67 +127,78 @@ def whose(used: Source, source: Source) -> tuple[str, ...]:
     return own or (f"This comes from the main model. {used.engine.reason}",)
 
 
-def _of(result: Any, unit: str | None = None, column: str = "importance") -> Measured:
-    """A result's values, averaged over its outputs where it has several."""
-    return result.table.groupby("feature")[column].mean(), result, unit or result.unit
+def _permutation(source: Source, groups: Groups | None = None, **_: Any) -> Importance:
+    return permutation_importance(source, groups=groups) if groups else usual_importance(source)
 
 
-def _grouped(request: _Request) -> Measured:
-    values, every = _of(usual_importance(request.source))[0], all_groups(request.source).groups
-    groups = {name: held for name, held in every.items() if set(held) & set(request.names)}
-    if not groups:
+def _grouped(source: Source, features: list[str], max_rows: int | None) -> Importance:
+    """Each feature has the importance of its whole automatic group."""
+    values = usual_importance(source).table.set_index("feature")["importance"].copy()
+    every = all_groups(source).groups
+    if not (groups := {name: held for name, held in every.items() if set(held) & set(features)}):
         raise Unavailable("No features go together closely enough to form a group.")
-    jointly = permutation_importance(request.fewer, features=groups, groups=groups)
-    together, result, unit = _of(jointly)
-    for name, members in groups.items():
-        values[members] = together[name]
-    return values, result, unit
+    result = permutation_importance(_fewer(source, max_rows), features=groups, groups=groups)
+    for row in result.table.itertuples():
+        values[groups[row.feature]] = row.importance
+    return replace(result, table=values.reset_index())
 
 
-def _variance(request: _Request) -> Measured:
-    result = variance_importance(request.source)
-    column = "total" if result.table["total"].notna().any() else "main"
-    return _of(result, f"{column} share of the variance", column)
+def _conditional(source: Source, max_rows: int | None = None, **options: Any) -> Importance:
+    return permutation_importance(_fewer(source, max_rows), conditional=True, **options)
 
 
-def _shap(request: _Request) -> Measured:
-    source, n_rows = request.for_shap, request.shap_rows
-    result = some_shap(source) if n_rows is None else shap(source, max_rows=n_rows)
-    return _of(result, "mean absolute SHAP value")
+def _fewer(source: Source, max_rows: int | None) -> Source:
+    return source if max_rows is None else source.sampled(max_rows)
 
 
-# How to get each, its title, its question, and whether its values are shares.
-_MEASURES: dict[str, tuple[Callable[[_Request], Measured], str, str, bool]] = {
-    "permutation": (
-        lambda r: _of(usual_importance(r.source)),
-        "Shuffled alone",
-        "How much does the model rely on it?",
-        False,
-    ),
-    "grouped": (_grouped, "With its group", "And on it together with its close relatives?", False),
-    "conditional": (
-        lambda r: _of(permutation_importance(r.fewer, features=r.names, conditional=True)),
-        "Given the rest",
-        "What does it add to the other features?",
-        False,
-    ),
-    "drop_column": (
-        lambda r: _of(drop_column_importance(r.source, features=r.names)),
-        "Dropped",
-        "How much worse is a model fitted without it?",
-        False,
-    ),
-    "variance": (
-        _variance,
-        "Variance",
-        "How much of the predictions' variation involves it?",
-        True,
-    ),
-    "shap": (_shap, "SHAP", "How far does it move a typical prediction?", False),
-    "impurity": (
-        lambda r: _of(impurity_importance(r.source), "share of the gain", "share"),
-        "Impurity",
-        "How much did it help in training? This flatters noise.",
-        True,
-    ),
+def _drop_column(source: Source, max_rows: int | None = None, **options: Any) -> Importance:
+    return drop_column_importance(source, **options)
+
+
+def _variance(source: Source, **_: Any) -> Importance:
+    """Total shares, or main ones where there are no others; the mean over the outputs."""
+    found = variance_importance(source)
+    means = found.table.drop(columns="output").groupby("feature", sort=False).mean()
+    part = "total" if means["total"].notna().any() else "main"
+    table = means.rename(columns={part: "importance", f"{part}_low": "low", f"{part}_high": "high"})
+    table = table[["importance", "low", "high"]].assign(share=shares(means[part].to_numpy()))
+    return Importance(
+        table=table.join(means[["main", "total"]]).reset_index(),
+        fit=found.fit,
+        notes=(f"{found.title}.", *found.notes),
+        measure="Variance importance",
+        unit=f"{part} share of the predictions' variance",
+    )
+
+
+def _shap(
+    source: Source, groups: Groups | None = None, max_rows: int | None = None, **_: Any
+) -> Importance:
+    options: Any = {"max_rows": max_rows, "groups": groups, "keep_values": False}
+    found = some_shap(source) if max_rows is None else shap(source, **options)
+    measure, unit = "SHAP importance", "mean absolute SHAP value"
+    return Importance(
+        table=found.table, fit=found.fit, notes=found.notes, measure=measure, unit=unit
+    )
+
+
+def _impurity(source: Source, groups: Groups | None = None, **_: Any) -> Importance:
+    result = impurity_importance(source)
+    if not groups:
+        return result
+    owners = {feature: name for name, held in groups.items() for feature in held}
+    rows = result.table.groupby(result.table["feature"].replace(owners), sort=False)
+    return replace(result, table=rows[["importance", "share"]].sum().reset_index())  # gains add up
+
+
+# Each measure's function, title and question. A function takes a source and any of `features`,
+# `groups` and `max_rows`, and ignores those that would not make it cheaper or do not apply.
+METHODS: dict[str, tuple[Callable[..., Importance], str, str]] = {
+    "permutation": (_permutation, "Shuffled alone", "How much does the model rely on it?"),
+    "grouped": (_grouped, "With its group", "And on it together with its close relatives?"),
+    "conditional": (_conditional, "Given the rest", "What does it add to the other features?"),
+    "drop_column": (_drop_column, "Dropped", "How much worse is a model fitted without it?"),
+    "variance": (_variance, "Variance", "How much of the predictions' variation involves it?"),
+    "shap": (_shap, "SHAP", "How far does it move a typical prediction?"),
+    "impurity": (_impurity, "Impurity", "How much did it help in training? This flatters noise."),
 }

@@ -43,7 +43,8 @@ def ranking_part(
     table = ranked.table
     view: View = {"nouns": nouns(source), "fit": ranked.fit and words.fit_detail(ranked.fit)}
     if not has_skill(source):
-        return Part("", "importance.html", view | {"unranked": sorted(source.features)})
+        view |= {"unranked": sorted(source.features), "why": words.nothing_ranked(source)}
+        return Part("", "importance.html", view)
     n_open = words.n_open(table)
     rows = _rows(source, ranked, traces, panels, key, max(_LISTED, n_open))
     established = table["verdict"].isin(words.ESTABLISHED)

@@ -55,6 +55,12 @@ def fit_detail(fit: Fit) -> str:
     )
 
 
+def nothing_ranked(source: Source) -> str:
+    """For a model that has no skill."""
+    why = f"there are too few {nouns(source)[0]}, or the outcome is too noisy"
+    return f"Nothing is ranked: {why}, to tell what matters."
+
+
 def as_shares(table: pd.DataFrame) -> pd.DataFrame:
     """importance, low and high over the sum of the positive importances, up to 1 in size."""
     total = table["importance"].clip(lower=0).sum()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
@@ -34,10 +34,10 @@ from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
-from whatmatters.reporting.page import render_report, target_names, write_report
+from whatmatters.reporting.page import render_report, target_names
 from whatmatters.results.base import Fit
 from whatmatters.results.models import ModelComparison
-from whatmatters.results.report import Report, card
+from whatmatters.results.report import Report, card, deliver
 from whatmatters.source import Source
 from whatmatters.sources.model import model_source
 from whatmatters.statistics.floor import LOGARITHMIC
@@ -417,6 +417,4 @@ def report(
     if not source:
         raise ValueError("There is nothing to report. Pass at least one {name: explanation}.")
     named = {name: one if isinstance(one, str) else source_of(one) for name, one in source.items()}
-    if path is None:
-        return Report(render_report(named, title, ranked=headline(measure, groups)))
-    return write_report(named, path, title, ranked=headline(measure, groups))
+    return deliver(partial(render_report, named, title, headline(measure, groups)), path)

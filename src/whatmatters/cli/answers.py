@@ -27,8 +27,7 @@ from whatmatters.explanation import source_of
 from whatmatters.io.studies import open_source
 from whatmatters.io.tables import TableFile, read_table
 from whatmatters.progress import say
-from whatmatters.reporting.design import planned_effects
-from whatmatters.reporting.recipe import recipe_shares
+from whatmatters.reporting.first_screen import planned_effects, recipe_shares
 from whatmatters.results.advice import Advice
 from whatmatters.results.base import Fit
 from whatmatters.screening.dependence import ROWS

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 import typer
@@ -46,7 +46,8 @@ def _run(options: Options) -> None:
     from whatmatters.cli.answers import advice_on, answer, prepare, to_json
     from whatmatters.cli.terminal import show, show_advice
     from whatmatters.diagnostics.headline import headline
-    from whatmatters.reporting.page import write_report
+    from whatmatters.reporting.page import render_report
+    from whatmatters.results.report import deliver
 
     out = sys.stdout
     # Whatever a model's library prints must not land among the results.
@@ -61,7 +62,7 @@ def _run(options: Options) -> None:
             show(answers, ranked, out)
         if report:
             progress.say("Drawing the report ...")
-            write_report(answers, report, options.title(data), ranked=ranked, advice=advice)
+            deliver(partial(render_report, answers, options.title(data), ranked, advice), report)
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
         print(to_json(answers, ranked, advice), file=out)

@@ -18,8 +18,14 @@ from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Headline
 from whatmatters.reporting import words
 from whatmatters.reporting.decision import trial_rows, trial_table
-from whatmatters.reporting.design import in_words, open_terms, planned_effects
-from whatmatters.reporting.recipe import TITLES, leading_shares, recipe_shares
+from whatmatters.reporting.first_screen import (
+    TITLES,
+    leading_shares,
+    open_terms,
+    planned_effects,
+    recipe_shares,
+    term_words,
+)
 from whatmatters.results.advice import Advice
 from whatmatters.results.effects import Anova
 from whatmatters.results.importance import Importance
@@ -194,7 +200,7 @@ def _recipe_parts(source: Source) -> Iterator[RenderableType]:
 def _effect_parts(result: Anova) -> Iterator[RenderableType]:
     table = _table(["term", "effect", "95% interval", "p", ""], _WORDS, *[_NUMBER] * 3, _WORDS)
     is_open = open_terms(result.table, _TERMS)
-    for row in map(in_words, result.table[is_open].itertuples()):
+    for row in map(term_words, result.table[is_open].itertuples()):
         cells = printable(row["term"], 48), row["effect"], row["interval"], row["p"], row["about"]
         table.add_row(*map(_line, cells), style="" if row["stands_out"] else "dim")
     yield Text()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,36 +13,20 @@ from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.findings import findings
 from whatmatters.plots.layout import Panel, Ruler, line_of
 from whatmatters.reporting import words
-from whatmatters.reporting.charts import View
-from whatmatters.reporting.effects import figures_of
+from whatmatters.reporting.charts import View, figures_of
 from whatmatters.reporting.page import target_names
-from whatmatters.reporting.parts import Chapter, Part, render
-from whatmatters.reporting.summary import CURVES, effect_source, has_grid, predicted
-from whatmatters.reporting.tables import Cell
-from whatmatters.reporting.traces import POINTS, lay_grids
+from whatmatters.reporting.parts import Cell, Chapter, Part, render
+from whatmatters.reporting.traces import COLORS, CURVES, POINTS, effect_source, has_grid, lay_grids
+from whatmatters.reporting.words import predicted
 from whatmatters.results.models import ModelComparison, ModelEffects
-from whatmatters.results.report import Report, check_path, write_whole
 from whatmatters.source import Source
 from whatmatters.text import listed, number, printable, quoted, with_range
 
 _OPEN, _LISTED = 8, 100  # features, or differences
-_COLOURS = 9
 
 
-def write_models(
-    sources: Mapping[str, Source],
-    result: ModelComparison,
-    path: str | os.PathLike[str] | None,
-    title: str | None,
-) -> Path | Report:
-    if path is None:
-        return Report(_render(sources, result, title))
-    write_whole(file := check_path(path), _render(sources, result, title))
-    return file
-
-
-def _render(sources: Mapping[str, Source], result: ModelComparison, title: str | None) -> str:
-    colors = {name: k % _COLOURS for k, name in enumerate(sources)}
+def render_models(sources: Mapping[str, Source], result: ModelComparison, title: str | None) -> str:
+    colors = {name: k % COLORS for k, name in enumerate(sources)}
     for source in sources.values():
         source.check_unchanged()
     parts = [

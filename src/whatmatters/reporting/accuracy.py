@@ -13,8 +13,7 @@ from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.predictions import Predictions, judged_predictions
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
-from whatmatters.reporting.parts import Part
-from whatmatters.reporting.tables import Cell
+from whatmatters.reporting.parts import Cell, Part
 from whatmatters.source import Source
 from whatmatters.text import percent, value_text
 

@@ -79,6 +79,12 @@ def shared_ruler(panels: Iterable[Panel]) -> Ruler:
     return Ruler(max(bands.low, lines.low - room), min(bands.high, lines.high + room))
 
 
+def figures_of(panels: Sequence[Panel], as_percent: bool) -> list[View]:
+    """Charts that share a scale."""
+    ruler = shared_ruler(panels)
+    return [{"chart": chart(panel, ruler, as_percent)} for panel in panels]
+
+
 def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
     """Drawn on a scale of its own, with the stretch of the shared scale that this takes up."""
     axis, lines = panel.axis, panel.lines

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.reporting.parts import Part
-from whatmatters.reporting.tables import Cell
+from whatmatters.reporting.parts import Cell, Part
 from whatmatters.reporting.trials import outcomes
 from whatmatters.results.advice import Advice, in_words
 from whatmatters.text import number, value_text

@@ -1,4 +1,4 @@
-"""The parts of the page that show curves: the effects, the classes, and other views of them."""
+"""The sections that show curves: the effects, other views of them, and each class in words."""
 
 from __future__ import annotations
 
@@ -7,84 +7,63 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from whatmatters.data.curves import Curve
 from whatmatters.diagnostics.evidence import nouns
-from whatmatters.diagnostics.pairs import STRONG, pairs
-from whatmatters.effects.contrasts import typical
-from whatmatters.plots.layout import Line, Panel, line_of
-from whatmatters.reporting.charts import View, as_frame, chart, shared_ruler
-from whatmatters.reporting.parts import Part
-from whatmatters.reporting.summary import CURVES, predicted, rows_used
-from whatmatters.reporting.traces import Trace, Traces
-from whatmatters.reporting.words import contrast_words
+from whatmatters.diagnostics.made_up import bins_of
+from whatmatters.effects.conditional_expectation import conditional_expectation
+from whatmatters.effects.contrasts import Contrast, contrast
+from whatmatters.effects.grids import conditional, nearest
+from whatmatters.effects.partial_dependence import dependence_at
+from whatmatters.effects.question import ask
+from whatmatters.plots.layout import Line, Panel
+from whatmatters.reporting.charts import as_frame, figures_of
+from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.traces import (
+    CURVES,
+    POINTS,
+    Trace,
+    Traces,
+    as_given,
+    effect_source,
+    lay_grids,
+    output_lines,
+)
+from whatmatters.reporting.words import amounts, contrast_words, predicted, rows_used
 from whatmatters.source import Source
 from whatmatters.text import listed, printable, value_text, value_texts
 
-_COLORS = 9
+_SINGLE_ROWS = 20
+_SINGLE_LEVELS = 4
+_ROWS_A_POINT = 25
+_LOGIT_ROWS = 1000
+_CLASSES = 100
+_SURE = 4.0  # standard errors, which chance hardly reaches in a hundred tries
+_FEW = 5  # rows
+_COLUMNS = ["class", "basis", "feature", "value", "rather_than", "chance", "other_chance"]
+_COLUMNS += ["change", "low", "high", "made_up"]
 
 
-def output_lines(
-    curve: Curve, drawn: Any, outputs: Sequence[Any], bounds: tuple[float, float]
-) -> list[Line]:
-    """A line for each drawn output. Each keeps its colour, while there are colours enough."""
-    return [
-        line_of(curve, 0, k, outputs[k], k if len(outputs) <= _COLORS else rank, bounds)
-        for rank, k in enumerate(drawn)
-    ]
-
-
-def effect_panels(traces: Traces) -> dict[str, Panel]:
-    panels = {}
-    for name, trace in traces.of.items():
-        lines = output_lines(trace.curve, trace.outputs, traces.outputs, traces.bounds)
-        marked = [
-            replace(line, made_up=trace.made_up | trace.absent.get(k, False))
-            for k, line in zip(trace.outputs, lines, strict=True)
-        ]
-        panels[name] = Panel(trace.curve.axis, marked, trace.keys)
-    return panels
-
-
-def sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
-    """What the feature does, as far as its curve shows that."""
-    name, table = trace.curve.axis.name, pairs(source)
-    strong = table[table["share"] >= STRONG][["feature", "other"]].values.tolist()
-    other = next((printable(pair[pair[0] == name], 40) for pair in strong if name in pair), "")
-    if found := trace.contrast:
-        cause, result = contrast_words(trace.curve, found, source.is_classifier)
-        said = f"If {cause}, the {predicted(source, outputs[found.output])} is {result}."
-        return said + f" That depends on {other}." * bool(other) + " †" * trace.leaves_data(found)
-    if other:
-        return f"Its effect depends on {other}, and has no clear direction on average."
-    if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
-        return "On average its usual values give the same prediction."
-    return "It counts, but the direction of its average effect is not certain."
-
-
-def effects_part(
-    source: Source,
-    traces: Traces,
-    panels: Mapping[str, Panel],
-    verdicts: Mapping[str, str],
-    key: int,
-) -> Part:
+def effects_part(source: Source, traces: Traces, verdicts: Mapping[str, str], key: int) -> Part:
     """Every feature's curve. Those that are established come first, and the rest are folded."""
-    ruler, figures = shared_ruler(list(panels.values())), []
-    for place, (name, panel) in enumerate(panels.items()):
-        verdict = verdicts.get(name, "")
-        figure = {
+    panels = [trace.panel for trace in traces.of.values()]
+    figures = figures_of(panels, source.is_classifier)
+    for place, (name, trace) in enumerate(traces.of.items()):
+        figures[place] |= {
             "id": f"curve-{key}-{place}",
-            "chart": chart(panel, ruler, source.is_classifier),
-            "tag": "" if verdict in ("matters", "used") else verdict,
-            "notes": _notes(source, traces.of[name], traces.outputs),
+            "tag": "" if verdicts[name] in ("matters", "used") else verdicts[name],
+            "notes": _notes(source, trace, traces.outputs),
         }
-        figures.append(figure)
     n_open = min(CURVES, max(3, sum(not figure["tag"] for figure in figures)))
     n_open = len(figures) if len(figures) <= CURVES else -(-n_open // 3) * 3
     rows, column = nouns(source)
+    each = (
+        "predicted probability of each class"
+        if source.is_classifier
+        else "prediction of each target"
+    )
     view = {
-        "what": what_is_drawn(source, traces.outputs),
+        "what": predicted(source, traces.outputs[0]) if len(traces.outputs) == 1 else each,
         "column": column,
         "rows": rows,
         "used": rows_used(source, traces.n_rows),
@@ -94,22 +73,10 @@ def effects_part(
         "folded": figures[n_open:],
         "left_off": len(source.features) - len(figures),
         "banded": any(trace.curve.margin is not None for trace in traces.of.values()),
-        "made_up": any(np.any(one.made_up) for p in panels.values() for one in p.lines),
-        "some_outputs": len(traces.outputs) > len(next(iter(panels.values())).lines),
+        "made_up": any(line.marked.any() for panel in panels for line in panel.lines),
+        "some_outputs": len(traces.outputs) > len(panels[0].lines),
     }
-    return Part(
-        "Effects", "effects.html", view, as_frame(p.table("output") for p in panels.values())
-    )
-
-
-def what_is_drawn(source: Source, outputs: Sequence[Any]) -> str:
-    if len(outputs) == 1:
-        return predicted(source, outputs[0])
-    return (
-        "predicted probability of each class"
-        if source.is_classifier
-        else "prediction of each target"
-    )
+    return Part("Effects", "effects.html", view, as_frame(p.table("output") for p in panels))
 
 
 def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
@@ -130,6 +97,188 @@ def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
     return notes
 
 
-def figures_of(panels: Sequence[Panel], as_percent: bool) -> list[View]:
-    ruler = shared_ruler(panels)
-    return [{"chart": chart(panel, ruler, as_percent)} for panel in panels]
+def other_views(source: Source, traces: Traces, names: Sequence[str]) -> list[Part | None]:
+    views = (_row_by_row, _against_rows, _as_logits)
+    return [view(source, traces, names) for view in views] if names else []
+
+
+def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Part:
+    """Individual conditional expectation."""
+    every, panels, tables = effect_source(source).data.in_memory(), [], []
+    order = np.random.default_rng(source.seed).permutation(len(every))
+    for name in names:
+        trace, j = traces.of[name], source.features.index(name)
+        axis, k = trace.curve.axis, trace.outputs[0]
+        points = axis.commonest(_SINGLE_LEVELS if axis.kind == "level" else len(axis))
+        axis = axis.at(points)
+        used = every.column(j).notna().to_numpy() | (j not in conditional(source))
+        table = every.take(np.sort(order[used[order]][:_SINGLE_ROWS])).table
+        index = np.arange(len(axis))[None, None]
+        lines = source.engine.swapped(
+            table, table.points({j: axis.values}), index, [[j]], "response"
+        )
+        mean = Line("average", 0, trace.curve.effect[0, k, points])
+        panels.append(Panel(axis, [mean], trace.panel.keys, lines[k, 0]))
+        single = [Line(f"row {i}", 0, line) for i, line in enumerate(lines[k, 0], 1)]
+        tables.append(Panel(axis, [mean, *single]).table("line"))
+    view = {"kind": "rows", "count": min(_SINGLE_ROWS, len(every))}
+    return _view_part("Row by row", "rows", source, traces, panels, tables, view)
+
+
+def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Part:
+    """Partial dependence and the conditional expectation, on a grid with rows at every point."""
+    plain, panels = as_given(effect_source(source)), []
+    size, alone = POINTS, {name: traces.of[name].curve for name in names}
+    if len(plain.data) < POINTS * _ROWS_A_POINT:
+        size = max(5, len(plain.data) // _ROWS_A_POINT)
+        alone = dependence_at(plain, lay_grids(plain, names, size)[0]).curves
+    found = conditional_expectation(plain, list(names), grid=size).curves
+    for name in names:
+        trace, axis = traces.of[name], alone[name].axis
+        k, whole = trace.outputs[0], found[name].axis
+        drawn = np.isin(whole.keys, axis.keys) | (whole.missing & axis.missing.any())
+        lines = [
+            Line("changed alone", 0, alone[name].effect[0, k]),
+            Line("as it comes", 1, found[name].effect[0, k, drawn]),
+        ]
+        panels.append(Panel(axis, lines, trace.panel.keys))
+    tables = [panel.table("line") for panel in panels]
+    heading = "Changed alone, or as it comes"
+    return _view_part(
+        heading, "conditional", source, traces, panels, tables, {"kind": "conditional"}
+    )
+
+
+def _as_logits(source: Source, traces: Traces, names: Sequence[str]) -> Part | None:
+    if not source.engine.predictor.has_probabilities:
+        return None
+    rows = effect_source(source).sampled(source.engine.affordable_rows(_LOGIT_ROWS))
+    axes = {source.features.index(name): traces.of[name].curve.axis for name in names}
+    question = replace(ask(rows, list(names), 2, "logit"), axes=axes)
+    curves, scale = dependence_at(rows, question).curves, question.scale
+    panels = []
+    for name, curve in curves.items():
+        lines = output_lines(curve, traces.of[name].outputs, scale.outputs, scale.bounds)
+        panels.append(Panel(curve.axis, lines, traces.of[name].panel.keys))
+    view = {
+        "kind": "logit",
+        "unit": scale.unit,
+        "notes": scale.notes,
+        "figures": figures_of(panels, as_percent=False),
+    }
+    table = as_frame(panel.table("output") for panel in panels)
+    return Part("", "views.html", view, table, "logit", folded="On the logit scale")
+
+
+def _view_part(
+    heading: str,
+    stem: str,
+    source: Source,
+    traces: Traces,
+    panels: Sequence[Panel],
+    tables: Sequence[dict[str, object]],
+    view: dict[str, object],
+) -> Part:
+    """Charts of one output each, which is named where there are several."""
+    figures = figures_of(panels, source.is_classifier)
+    for figure, table in zip(figures, tables, strict=True):
+        output = traces.outputs[traces.of[figure["chart"]["name"]].outputs[0]]
+        figure["notes"] = [f"The {predicted(source, output)}."] * (len(traces.outputs) > 1)
+        table["output"] = [output] * len(table["effect"])  # type: ignore[arg-type]
+    view = view | {"figures": figures, "nouns": nouns(source)}
+    return Part("", "views.html", view, as_frame(tables), stem, folded=heading)
+
+
+def classes_part(source: Source, traces: Traces, names: Sequence[str]) -> Part | None:
+    """A sentence on each class, and how far each of the features in `names` raises its chance."""
+    if len(traces.outputs) < 2 or not source.is_classifier or not names:
+        return None
+    chosen, labels = [traces.of[name] for name in names], traces.outputs[:_CLASSES]
+    found = [
+        [_raising(contrast(trace.curve, k, len(names))) for trace in chosen]
+        for k in range(len(labels))
+    ]
+    largest = max((one.change for row in found for one in row if one), default=1)
+    common, sentences, rows, records = _where_common(source, chosen), [], [], []
+    for k, (label, row) in enumerate(zip(labels, found, strict=True)):
+        clear = [(trace, one) for trace, one in zip(chosen, row, strict=True) if one]
+        best = max(clear, key=lambda pair: pair[1].change - pair[1].margin, default=None)
+        # Where the curves say nothing of real rows, the rows speak for themselves.
+        where = common.get(k) if best is None or best[0].leaves_data(best[1]) else None
+        sentences.append((label, _class_sentence(*best) if best else "", where))
+        rows += [[label, *(_class_cell(one, largest) for one in row)]] * bool(clear)
+        records += [(label, "model", *_record(*pair)) for pair in clear]
+        if where:
+            name, values, inside, outside = where
+            records.append((label, "data", name, values, "the rest", inside, outside))
+    view = {
+        "sentences": sentences,
+        "columns": ["", *names],
+        "rows": rows,
+        "hidden": len(traces.outputs) - len(labels),
+        "nouns": nouns(source),
+        "made_up": any(text.endswith("†") for _, text, _ in sentences),
+    }
+    table = pd.DataFrame(
+        [dict(zip(_COLUMNS, one, strict=False)) for one in records], columns=_COLUMNS
+    )
+    return Part("Class by class", "classes.html", view, table, link="Classes")
+
+
+def _where_common(
+    source: Source, traces: Sequence[Trace]
+) -> dict[int, tuple[str, str, float, float]]:
+    """Where each class stands out: a feature, its values, its rate there and elsewhere."""
+    rows, (target, *others) = effect_source(source).data.in_memory(), source.targets
+    if rows.y is None or others or target.classes is None:
+        return {}
+    is_class = np.equal.outer(np.arange(len(target.classes)), rows.y[0])
+    rates = is_class.mean(axis=1)
+    common, best = {}, np.full(len(rates), _SURE)
+    for axis in (trace.curve.axis for trace in traces):
+        column = rows.column(source.features.index(axis.name))
+        bins = bins_of(axis, 4)[nearest(axis, column)]
+        for inside in (bins == one for one in np.unique(bins_of(axis, 4)[:-1])):
+            if not _FEW <= (count := inside.sum()) <= len(rows) - _FEW:
+                continue
+            there, rest = is_class[:, inside].mean(axis=1), is_class[:, ~inside].mean(axis=1)
+            variance = rates * (1 - rates) * (1 / count + 1 / (len(rows) - count))
+            z = (there - rest) / np.sqrt(np.where(variance > 0, variance, np.inf))
+            for k in np.flatnonzero((z > best) & (there * count >= _FEW)):
+                best[k], common[int(k)] = (
+                    z[k],
+                    (axis.name, _span(column[inside]), there[k], rest[k]),
+                )
+    return common
+
+
+def _span(values: pd.Series) -> str:
+    ends = [values.iloc[0]] if values.nunique() < 2 else [values.min(), values.max()]
+    return " to ".join(value_texts(ends))
+
+
+def _raising(one: Contrast | None) -> Contrast | None:
+    """The same contrast, in the direction that raises the chance."""
+    if one is None or one.change > 0:
+        return one
+    return replace(one, to=one.start, start=one.to, change=-one.change)
+
+
+def _class_sentence(trace: Trace, one: Contrast) -> str:
+    cause, result = contrast_words(trace.curve, one, as_percent=True)
+    return f"is likelier if {cause}: {result}.{' †' * trace.leaves_data(one)}"
+
+
+def _class_cell(one: Contrast | None, largest: float) -> Cell:
+    if one is None:
+        return Cell("")
+    (text,) = amounts([one.change], max(one.change, 0.1), one.margin, as_percent=True)
+    return Cell(text, depth=100 * one.change / largest)
+
+
+def _record(trace: Trace, one: Contrast) -> tuple[object, ...]:
+    curve, pair = trace.curve, [one.to, one.start]
+    ends = (one.change - one.margin, one.change + one.margin) if one.margin else (None, None)
+    chances = curve.effect[0, one.output, pair]
+    values = curve.axis.values[pair]
+    return curve.axis.name, *values, *chances, one.change, *ends, trace.leaves_data(one)

@@ -1,24 +1,40 @@
-"""The first screen: the fit, the main findings, and a line for each feature."""
+"""The first screen: the fit, a line for each feature, signed effects, and Tunny's measures."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.diagnostics.evidence import has_skill, nouns
-from whatmatters.plots.layout import Panel, Ruler
+from whatmatters.diagnostics.headline import Measure, headline
+from whatmatters.diagnostics.pairs import STRONG, pairs
+from whatmatters.effects.anova import anova, is_planned
+from whatmatters.effects.contrasts import typical
+from whatmatters.errors import Unavailable
+from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import View, shared_ruler, spark
-from whatmatters.reporting.effects import sentence
 from whatmatters.reporting.parts import Part
-from whatmatters.reporting.traces import MOST, Traces
+from whatmatters.reporting.traces import MOST, Trace, Traces
+from whatmatters.results.base import Fit
+from whatmatters.results.effects import BLOCKS, LACK_OF_FIT, Anova
 from whatmatters.results.importance import Importance
-from whatmatters.source import Source
-from whatmatters.text import listed, rounded
+from whatmatters.source import Source, remembered
+from whatmatters.statistics.verdicts import LEVEL
+from whatmatters.text import listed, number, printable, rounded, value_texts
 
 _LISTED = 100  # features that get a line; the exact figures go on to MOST
+_OPEN_TERMS = 6  # terms
+TITLES: dict[Measure, str] = {
+    "permutation": "Permutation",
+    "impurity": "Impurity (MDI)",
+    "variance": "RF-ANOVA",
+    "shap": "SHAP",
+}
+_RECIPE_ROWS = 30
 
 
 def no_result(reason: str) -> Part:
@@ -36,9 +52,7 @@ def fit_part(source: Source, ranked: Importance, found: pd.DataFrame) -> Part:
     return Part("", "fit.html", view)
 
 
-def ranking_part(
-    source: Source, ranked: Importance, traces: Traces | None, panels: Mapping[str, Panel], key: int
-) -> Part:
+def ranking_part(source: Source, ranked: Importance, traces: Traces | None, key: int) -> Part:
     """The ranked features, each with its share, its interval and what it does."""
     table = ranked.table
     view: View = {"nouns": nouns(source), "fit": ranked.fit and words.fit_detail(ranked.fit)}
@@ -46,7 +60,7 @@ def ranking_part(
         view |= {"unranked": sorted(source.features), "why": words.nothing_ranked(source)}
         return Part("", "importance.html", view)
     n_open = words.n_open(table)
-    rows = _rows(source, ranked, traces, panels, key, max(_LISTED, n_open))
+    rows = _rows(source, ranked, traces, key, max(_LISTED, n_open))
     established = table["verdict"].isin(words.ESTABLISHED)
     is_usual = ranked.measure == ("Permutation importance" if ranked.fit else "Variance importance")
     is_scaled = source.origin.transform and source.default_loss.scale == "raw"
@@ -74,21 +88,16 @@ def ranking_part(
 
 
 def _rows(
-    source: Source,
-    ranked: Importance,
-    traces: Traces | None,
-    panels: Mapping[str, Panel],
-    key: int,
-    count: int,
+    source: Source, ranked: Importance, traces: Traces | None, key: int, count: int
 ) -> list[View]:
     table, groups = ranked.table, ranked.groups or {}
     shares = words.as_shares(table)
     shares = shares.apply(lambda column: column.fillna(shares["importance"]))
     # One wild interval must not flatten all the bars.
     top = shares["importance"].abs().max()
-    bars = Ruler.around(
-        np.append(shares.clip(min(shares["importance"].min(), -top / 8), 2 * top), 0)
-    )
+    least = min(shares["importance"].min(), -top / 8)
+    bars = Ruler.around(np.append(shares.clip(least, 2 * top), 0))
+    panels = {name: trace.panel for name, trace in traces.of.items()} if traces else {}
     heights = shared_ruler(list(panels.values())) if panels else Ruler(0, 0)
     places = {name: place for place, name in enumerate(panels)}
     rows = table.head(count).to_dict("records")
@@ -102,7 +111,7 @@ def _rows(
             row["sentence"] += f" A group of {listed(groups[name])}."
         elif traces and name in panels:
             row |= {"spark": spark(panels[name], heights), "link": f"curve-{key}-{places[name]}"}
-            row["sentence"] = row["sentence"] or sentence(source, traces.of[name], traces.outputs)
+            row["sentence"] = row["sentence"] or _sentence(source, traces.of[name], traces.outputs)
         if row["verdict"] == "provisional":
             row["sentence"] = f"{words.PROVISIONAL} {row['sentence']}"
     return rows
@@ -112,3 +121,107 @@ def _exact(row: View) -> list[str]:
     value, *ends = (rounded(row[end], np.nan, np.nan)[0] for end in ("importance", "low", "high"))
     interval = " to ".join(ends) if row["low"] < row["high"] else ""
     return [row["feature"], value, interval, row["verdict"]]
+
+
+def _sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
+    """What the feature does, as far as its curve shows that."""
+    name, table = trace.curve.axis.name, pairs(source)
+    strong = table[table["share"] >= STRONG][["feature", "other"]].values.tolist()
+    other = next((printable(pair[pair[0] == name], 40) for pair in strong if name in pair), "")
+    if found := trace.contrast:
+        cause, result = words.contrast_words(trace.curve, found, source.is_classifier)
+        said = f"If {cause}, the {words.predicted(source, outputs[found.output])} is {result}."
+        return said + f" That depends on {other}." * bool(other) + " †" * trace.leaves_data(found)
+    if other:
+        return f"Its effect depends on {other}, and has no clear direction on average."
+    if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
+        return "On average its usual values give the same prediction."
+    return "It counts, but the direction of its average effect is not certain."
+
+
+@remembered
+def planned_effects(source: Source) -> Anova | None:
+    """None unless the table is a designed experiment."""
+    try:
+        return anova(source) if is_planned(source) else None
+    except Unavailable:
+        return None
+
+
+def term_words(term: Any) -> View:
+    """One row of the analysis of variance. A term with several directions has no one effect."""
+    effect, low, high = rounded(term.effect, term.low, term.high)
+    about = []
+    if pd.notna(term.to_level):
+        about.append(" to ".join(value_texts([term.from_level, term.to_level])))
+    if term.aliases:
+        about.append(f"aliased with {listed(term.aliases, 3, str)}")
+    return {
+        "term": term.term,
+        "effect": "+" * (term.effect > 0) + effect if pd.notna(term.effect) else "",
+        "interval": f"{low} to {high}" if pd.notna(term.effect) else "",
+        "p": "<0.001" if term.p_value < 0.001 else number(term.p_value, 2),
+        "about": "; ".join(about),
+        "is_term": term.term not in (BLOCKS, LACK_OF_FIT),
+        "stands_out": term.p_value < LEVEL,
+    }
+
+
+def open_terms(table: pd.DataFrame, least: int) -> pd.Series:
+    """The first few, all that stand out, and any whose effect is larger than one of those."""
+    size = table["effect"].abs()
+    is_open = (table.index < least) | (table["p_value"] < LEVEL)
+    is_open |= size > size[is_open].min()
+    return is_open | ((~is_open).sum() <= 2)
+
+
+def signed_effects(source: Source) -> Part | None:
+    if (result := planned_effects(source)) is None:
+        return None
+    table = result.table
+    ends = table[["effect", "low", "high"]].to_numpy(float)
+    ruler = Ruler.around(np.append(ends, 0))
+    rows = [term_words(term) for term in table.itertuples()]
+    for row, values in zip(rows, ends, strict=True):
+        row["bar"] = ruler.at([0, *values]).tolist() if row["effect"] else None
+        row["verdict"] = "matters" if row["stands_out"] else "unclear"
+    is_open = open_terms(table, _OPEN_TERMS)
+    view = {
+        "open": [row for row, shown in zip(rows, is_open, strict=True) if shown],
+        "folded": [row for row, shown in zip(rows, is_open, strict=True) if not shown],
+        "notes": result.notes,
+    }
+    return Part(result.title, "design.html", view, table, "signed-effects", "Signed effects")
+
+
+@remembered
+def recipe_shares(source: Source) -> tuple[pd.DataFrame, dict[Measure, Fit]] | None:
+    """A column of shares for each measure, by feature, and their fits. None without a recipe."""
+    if not source.origin.is_recipe:
+        return None
+    results = {name: headline(name)(source) for name in TITLES}
+    columns = {name: one.table.set_index("feature")["share"] for name, one in results.items()}
+    shares = pd.DataFrame(columns).sort_values(list(TITLES), ascending=False, kind="stable")
+    return shares, {name: one.fit for name, one in results.items() if one.fit}
+
+
+def leading_shares(shares: pd.DataFrame, count: int) -> pd.DataFrame:
+    """The largest by any measure, and the rest in one row, so that each column still sums to 1."""
+    if len(shares) <= count + 1:
+        return shares
+    kept = shares.max(axis=1).rank(ascending=False, method="first") <= count
+    rest = shares[~kept].sum().to_frame(f"the other {(~kept).sum():,}").T
+    return pd.concat([shares[kept], rest])
+
+
+def recipe(source: Source) -> Part | None:
+    if (found := recipe_shares(source)) is None:
+        return None
+    shares, fits = found
+    view = {"titles": TITLES, "fits": fits, "shares": leading_shares(shares, _RECIPE_ROWS)}
+    table = shares.rename_axis("feature").melt(
+        ignore_index=False, var_name="measure", value_name="share"
+    )
+    table["r_squared"] = table["measure"].map(lambda name: fits[name].score)
+    table["grade"] = table["measure"].map(lambda name: fits[name].grade)
+    return Part("Tunny's measures", "recipe.html", view, table.reset_index(), "tunny")

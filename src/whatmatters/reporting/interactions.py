@@ -15,12 +15,10 @@ from whatmatters.diagnostics.pairs import WEAK, pairs
 from whatmatters.effects.contrasts import chosen_margin, typical
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.plots.layout import Line, Panel, Ruler
-from whatmatters.reporting.effects import figures_of
-from whatmatters.reporting.parts import Part
-from whatmatters.reporting.summary import effect_source, predicted
-from whatmatters.reporting.tables import Cell
-from whatmatters.reporting.traces import Traces, as_given
-from whatmatters.reporting.words import amounts, labels, short_texts
+from whatmatters.reporting.charts import figures_of
+from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.traces import Traces, as_given, effect_source
+from whatmatters.reporting.words import amounts, labels, predicted, short_texts
 from whatmatters.source import Source
 from whatmatters.text import printable
 
@@ -87,7 +85,7 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     across, output = across.at(kept), traces.outputs[k]
     columns, as_percent = labels(across), source.is_classifier
     lines = [Line(label, j, effect[:, j], made_up=~held[:, j]) for j, label in enumerate(columns)]
-    panel = Panel(down, lines, traces.of[down.name].keys)
+    panel = Panel(down, lines, traces.of[down.name].panel.keys)
     points = _outline(down, effect, [] if corners is None else corners[0].tolist())
     texts = short_texts(effect[points], as_percent)
     depths = Ruler.around(effect).at(effect[points])

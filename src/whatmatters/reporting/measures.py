@@ -13,9 +13,8 @@ from whatmatters.importance.shap import some_shap
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
 from whatmatters.reporting.accuracy import significant
-from whatmatters.reporting.parts import Part
-from whatmatters.reporting.summary import predicted, rows_used
-from whatmatters.reporting.tables import Cell
+from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.words import predicted, rows_used
 from whatmatters.source import Source
 from whatmatters.text import percent, rounded, value_texts
 
@@ -23,11 +22,6 @@ _COMPARED_ROWS = 3000
 _NARROW = 300  # features; beyond, measures that cost every feature are left out
 _FEATURES = 12
 _DOTS = 300  # in one strip
-
-
-def measure_parts(source: Source) -> list[Part | None]:
-    # A recipe's measures have a part of their own.
-    return [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
 
 
 def side_by_side(source: Source) -> Part:

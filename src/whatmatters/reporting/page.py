@@ -2,77 +2,86 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from whatmatters.diagnostics.evidence import has_skill, nouns
+import numpy as np
+import pandas as pd
+
+from whatmatters.advice import advise
+from whatmatters.diagnostics.evidence import has_skill, nouns, ranking
 from whatmatters.diagnostics.findings import findings
-from whatmatters.diagnostics.headline import Headline, headline
-from whatmatters.reporting import first_screen, measures, study
-from whatmatters.reporting.classes import classes_part
-from whatmatters.reporting.effects import effect_panels, effects_part
+from whatmatters.diagnostics.headline import Headline
+from whatmatters.errors import TooFewRows, Unavailable
+from whatmatters.reporting import first_screen
+from whatmatters.reporting.accuracy import predicted_against_actual
+from whatmatters.reporting.decision import best_trial, decision
+from whatmatters.reporting.effects import classes_part, effects_part, other_views
+from whatmatters.reporting.front import front
 from whatmatters.reporting.interactions import interaction_parts
-from whatmatters.reporting.parts import Chapter, Part, render
-from whatmatters.reporting.summary import CURVES
-from whatmatters.reporting.traces import trace_all
-from whatmatters.reporting.views import other_views
+from whatmatters.reporting.measures import side_by_side, swarm
+from whatmatters.reporting.parts import Cell, Chapter, Part, render
+from whatmatters.reporting.traces import CURVES, trace_all
+from whatmatters.reporting.trials import best_trials, failures
 from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
 from whatmatters.results.importance import Importance
-from whatmatters.results.report import check_path, write_whole
-from whatmatters.source import Source
+from whatmatters.source import Source, remembered
 from whatmatters.text import listed, printable
 
 Parts = list[Part | None]
 
 _FINDINGS = 3  # on the first screen
 _OTHER_VIEWS = 6  # features
-
-
-def write_report(
-    named: Mapping[str, Source | str],
-    path: str | os.PathLike[str],
-    title: str | None,
-    **options: Any,
-) -> Path:
-    """`render_report` into a file, whose path is checked before the work starts."""
-    file = check_path(path)
-    write_whole(file, render_report(named, title, **options))
-    return file
+_HEAT_ROWS = 30
 
 
 def render_report(
     named: Mapping[str, Source | str],
     title: str | None,
-    *,
-    ranked: Headline | None = None,
+    ranked: Headline,
     advice: Advice | None = None,
 ) -> str:
-    """A page on each source, or on the reason why a target has none."""
-    ranked, several = ranked or headline(), len(named) > 1
+    """A page on each source, or on the reason why a target has none.
+
+    Without `advice`, that on each study is worked out here.
+    """
     sources = {name: one for name, one in named.items() if isinstance(one, Source)}
-    rankings, detailed = [], []
+    advised = {name: advice or _advice(one, sources.values()) for name, one in sources.items()}
+    studies = [one for one in dict.fromkeys([advice, *advised.values()]) if one]
+    rankings, detailed, several = [], [], len(named) > 1
     for key, (name, one) in enumerate(named.items(), 1):
         label = str(name) if several else ""
         if isinstance(one, str):
-            rankings.append(Chapter([first_screen.no_result(one)], name, label, label))
+            rankings.append(Chapter([first_screen.no_result(one)], name, label))
             continue
-        first, rest = _parts(one, ranked(one), advice, key)
-        rankings.append(Chapter(first, name, label, label))
-        detailed.append(Chapter(rest, name, *[label and f"{label}, in detail"] * 2))
+        first, rest = _parts(one, ranked(one), advised[name], key)
+        rankings.append(Chapter(first, name, label))
+        detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
-    chapters = [
-        Chapter(study.opening(sources, advice), subject),
-        *rankings,
-        Chapter(study.across_targets(sources, advice, ranked), subject),
-        *detailed,
-    ]
+    opening = [part for one in studies for part in (decision(one), best_trial(one))]
+    across = [_overview(sources, ranked)] if len(sources) > 1 else []
+    across += [part for one in studies for part in (front(one), *failures(one))]
+    chapters = [Chapter(opening, subject), *rankings, Chapter(across, subject), *detailed]
     heading = f"What matters for {listed(list(named), 3) if several else printable(subject, 200)}"
     title = title or next((one.study.name for one in sources.values() if one.study), None)
     return render(heading, chapters, title)
+
+
+def _advice(source: Source, every: Iterable[Source]) -> Advice | None:
+    """Targets of one study share its advice, although a file is read anew for each."""
+    if (study := source.study) is None:
+        return None
+    named_alike = [(one, one.study) for one in every if one.study and one.study.name == study.name]
+    return _advise(next(one for one, its in named_alike if its.trials.equals(study.trials)))
+
+
+@remembered
+def _advise(source: Source) -> Advice | None:
+    try:
+        return advise(source.study)
+    except (TooFewRows, Unavailable):
+        return None
 
 
 def target_names(source: Source) -> str:
@@ -94,36 +103,71 @@ def _parts(
     }
     order = sorted(verdicts, key=lambda name: verdicts[name] not in ESTABLISHED)
     traces = trace_all(source, order) if has_skill(source) else None
-    panels = effect_panels(traces) if traces else {}
-    before = study.before_ranking(source)
-    ranking = first_screen.ranking_part(source, ranked, traces, panels, key)
-    first: Parts = [
-        first_screen.fit_part(source, ranked, main),
-        *before,
-        replace(ranking, heading="Importance") if any(before) else ranking,
-    ]
+    before = [first_screen.signed_effects(source), first_screen.recipe(source)]
+    shares = first_screen.ranking_part(source, ranked, traces, key)
+    shares = replace(shares, heading="Importance") if any(before) else shares
     rest: Parts = []
     if more := found.drop(main.index).to_dict("records"):
-        rest.append(
-            Part(
-                "More findings" if len(main) else "Findings",
-                "findings.html",
-                {"found": more},
-                found,
-            )
-        )
+        heading = "More findings" if len(main) else "Findings"
+        rest.append(Part(heading, "findings.html", {"found": more}, found))
     if traces:
-        leaders = [name for name in panels if verdicts[name] in ESTABLISHED][:CURVES]
+        leaders = [name for name in traces.of if verdicts[name] in ESTABLISHED][:CURVES]
         rest += [
-            effects_part(source, traces, panels, verdicts, key),
+            effects_part(source, traces, verdicts, key),
             *other_views(source, traces, leaders[:_OTHER_VIEWS]),
             classes_part(source, traces, leaders),
             *interaction_parts(source, traces),
         ]
     if traces and any(verdict != "unused" for verdict in verdicts.values()):
-        rest += measures.measure_parts(source)
-    rest += study.in_detail(source, target_names(source), advice)
+        # A recipe's measures are on the first screen.
+        rest += [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
+    rest += [_best_trials(source, advice), predicted_against_actual(source)]
+    first = [first_screen.fit_part(source, ranked, main), *before, shares]
     return first, [*rest, _settings(source, ranked)]
+
+
+def _best_trials(source: Source, advice: Advice | None) -> Part | None:
+    """For a target that is one of a study's objectives."""
+    if advice is None:
+        return None
+    name, study = target_names(source), advice.study
+    directions = dict(zip(study.objectives, study.directions, strict=True)) | advice.directions
+    if name not in directions:
+        return None
+    order = ranking(source)["feature"] if has_skill(source) else source.features
+    return best_trials(study, name, directions[name], [p for p in order if p in study.parameters])
+
+
+def _overview(sources: Mapping[str, Source], ranked: Headline) -> Part | None:
+    """Each feature's share of the importance, for each target."""
+    tables = {
+        name: ranked(s).table.set_index("feature") for name, s in sources.items() if has_skill(s)
+    }
+    if not tables:
+        return None
+    shares = pd.DataFrame({name: table["share"] for name, table in tables.items()})
+    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False, kind="stable").index]
+    top = shares.head(_HEAT_ROWS)
+    texts = top.map(lambda share: "–" if pd.isna(share) else f"{share:.0%}")
+    rows = [
+        [feature]
+        + [
+            Cell(
+                texts.at[feature, name],
+                depth=100 * np.nan_to_num(top.at[feature, name]),
+                faint=table["verdict"].get(feature) not in ESTABLISHED,
+            )
+            for name, table in tables.items()
+        ]
+        for feature in top.index
+    ]
+    is_study = any(source.study for source in sources.values())
+    return Part(
+        "Parameters by objective" if is_study else "Features by target",
+        "shares.html",
+        {"columns": ["", *tables], "rows": rows, "hidden": len(shares) - len(top)},
+        shares.rename_axis("feature").reset_index(allow_duplicates=True),
+    )
 
 
 def _settings(source: Source, ranked: Importance) -> Part:

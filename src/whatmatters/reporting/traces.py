@@ -7,27 +7,31 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Sample
-from whatmatters.diagnostics.evidence import leading
+from whatmatters.diagnostics.evidence import leading, some_columns
 from whatmatters.diagnostics.made_up import absent_class, made_up_points
 from whatmatters.effects.contrasts import Contrast, contrast, typical
 from whatmatters.effects.grids import nearest
 from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import Question, ask
 from whatmatters.engines.base import Engine
-from whatmatters.reporting.summary import CURVES, effect_source, has_grid
-from whatmatters.source import Source
+from whatmatters.plots.layout import Line, Panel, line_of
+from whatmatters.source import Source, remembered
 
 MOST = 1000  # curves on a page
 POINTS = 30
-LINES = 3  # outputs in one chart
+_LINES = 3  # outputs in one chart
 _LEVELS = 12
 _VALUES, _FEWEST = 3000, 8  # in all the curves after the leading ones; points in one of them
 _PARTNERS = 8
+COLORS = 9  # in the style sheet
+CURVES = 12  # leading features, which get the most care
+_EFFECT_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +39,12 @@ class Trace:
     """A feature's curve, at the points that are drawn."""
 
     curve: Curve
+    panel: Panel
     outputs: Ints  # those drawn, which move most; first that of the contrast
     contrast: Contrast | None
     made_up: Bools  # for each point
     partner: str  # whose values those points do not go with
     absent: dict[int, Bools]  # outputs with a chance at levels where no row has that class
-    keys: Floats  # the rows' own values
     is_cut: bool  # rare levels or far values are left off
 
     def leaves_data(self, found: Contrast) -> bool:
@@ -54,7 +58,6 @@ class Traces:
 
     of: dict[str, Trace]
     outputs: tuple[Any, ...]
-    bounds: tuple[float, float]
     n_rows: int  # behind the leading curves
     n_rows_later: int
 
@@ -67,7 +70,7 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     rows, first, later = wide.data.in_memory(), names[:CURVES], names[CURVES:]
     question, cut = lay_grids(wide, first, POINTS)
     curves, few = dict(dependence_at(wide, question).curves), wide
-    n_lines = min(LINES, len(question.scale.outputs))
+    n_lines = min(_LINES, len(question.scale.outputs))
     n_lines = n_lines if len(later) * n_lines * _FEWEST <= _VALUES else 1
     if later:
         size = int(np.clip(_VALUES // (len(later) * n_lines), _FEWEST, POINTS))
@@ -83,19 +86,29 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
     marks = made_up_points(wide, rows, {n: curve.axis for n, curve in curves.items()}, partners)
     traces, outputs = {}, question.scale.outputs
     for name, curve in curves.items():
-        column, drawn = rows.column(source.features.index(name)), liveliest(curve)[:LINES]
+        column, drawn = rows.column(source.features.index(name)), _liveliest(curve)[:_LINES]
         found = next(filter(None, (contrast(curve, int(k), len(outputs)) for k in drawn)), None)
         drawn = np.roll(drawn, -list(drawn).index(found.output)) if found else drawn
-        traces[name] = Trace(
-            curve,
-            drawn if name in first else drawn[:n_lines],
-            found,
-            *marks[name],
-            _absent(source, rows, curve, outputs),
-            as_numbers(column, curve.axis.kind),
-            name in cut,
-        )
-    return Traces(traces, outputs, question.scale.bounds, len(rows), len(few.data))
+        drawn = drawn if name in first else drawn[:n_lines]
+        (made_up, partner), absent = marks[name], _absent(source, rows, curve, outputs)
+        lines = output_lines(curve, drawn, outputs, question.scale.bounds)
+        lines = [
+            replace(line, made_up=made_up | absent.get(k, False))
+            for k, line in zip(drawn, lines, strict=True)
+        ]
+        panel = Panel(curve.axis, lines, as_numbers(column, curve.axis.kind))
+        traces[name] = Trace(curve, panel, drawn, found, made_up, partner, absent, name in cut)
+    return Traces(traces, outputs, len(rows), len(few.data))
+
+
+def output_lines(
+    curve: Curve, drawn: Any, outputs: Sequence[Any], bounds: tuple[float, float]
+) -> list[Line]:
+    """A line for each drawn output. Each keeps its colour, while there are colours enough."""
+    return [
+        line_of(curve, 0, k, outputs[k], k if len(outputs) <= COLORS else rank, bounds)
+        for rank, k in enumerate(drawn)
+    ]
 
 
 def lay_grids(
@@ -118,7 +131,7 @@ def _worth_drawing(axis: Axis, n_levels: int) -> Ints:
     return np.flatnonzero(near | axis.missing & (axis.n_rows >= min(5, int(axis.n_rows.max()))))
 
 
-def liveliest(curve: Curve) -> Ints:
+def _liveliest(curve: Curve) -> Ints:
     """The outputs, from the one that the feature moves most."""
     return np.argsort(-np.ptp(curve.effect[0][:, typical(curve.axis)], axis=1), kind="stable")
 
@@ -148,3 +161,15 @@ def _absent(
         for k, name in enumerate(outputs)
     }
     return {k: levels for k, levels in found.items() if levels.any()}
+
+
+@remembered
+def effect_source(source: Source) -> Source:
+    """The rows over which effects are averaged."""
+    return source.sampled(source.engine.affordable_rows(_EFFECT_ROWS))
+
+
+def has_grid(source: Source, name: str) -> bool:
+    """False for cells such as lists, which a model may use but no axis can show."""
+    (column,) = some_columns(source, [name])
+    return column.dtype != object or all(map(pd.api.types.is_hashable, column))

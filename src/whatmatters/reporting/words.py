@@ -14,7 +14,16 @@ from whatmatters.effects.contrasts import Contrast
 from whatmatters.results.base import Fit
 from whatmatters.source import Source
 from whatmatters.statistics import verdicts
-from whatmatters.text import number, percent, printable, rounded, value_texts, with_commas
+from whatmatters.text import (
+    number,
+    percent,
+    printable,
+    quoted,
+    rounded,
+    value_text,
+    value_texts,
+    with_commas,
+)
 
 ESTABLISHED = (*verdicts.ESTABLISHED, "used")
 _OPEN = 6  # rows of a ranking
@@ -155,3 +164,21 @@ def exact_texts(values: Any, as_percent: bool) -> np.ndarray:
     digits = int(np.clip(np.log10(np.abs(finite).max() / span) + 4, 4, 12)) if span else 4
     texts = [percent(v, digits - 1) if as_percent else number(v, digits) for v in values.flat]
     return np.reshape([*map(with_commas, texts)], values.shape)
+
+
+def rows_used(source: Source, count: int) -> str:
+    """'all 300 rows', or '500 random rows of 2,000'."""
+    rows, every = nouns(source)[0], len(source.data)
+    return f"{count:,} random {rows} of {every:,}" if count < every else f"all {every:,} {rows}"
+
+
+def predicted(source: Source, output: Any) -> str:
+    """What a curve's height is."""
+    predictor = source.engine.predictor
+    if not predictor.is_classifier:
+        return f"predicted {value_text(output)}"
+    what = "predicted probability" if predictor.has_probabilities else "predicted share"
+    target, *others = predictor.targets
+    if others or target.name == "y":
+        return f"{what} of class {quoted(output)}"
+    return f"{what} of {value_text(target.name)} = {value_text(output)}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 import textwrap
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import pandas as pd
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
 from whatmatters.plots.rankings import plot_advice
-from whatmatters.results.base import Result
+from whatmatters.results.base import Result, notebook_html
 from whatmatters.text import listed, number, printable, quoted, writable
 
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
@@ -114,25 +113,14 @@ class Advice(Result):
         lines = [printable(self.title)]
         for row, reason in zip(left.itertuples(index=False), cells["reason"], strict=True):
             start = "".join(f"{cell:{width}}  " for cell, width in zip(row, widths, strict=True))
-            indent = " " * len(start)
-            lines.append(
-                textwrap.fill(
-                    reason,
-                    max(100, len(start) + 45),
-                    initial_indent=start,
-                    subsequent_indent=indent,
-                )
-            )
+            indents: Any = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+            lines.append(textwrap.fill(reason, max(100, len(start) + 45), **indents))
         return writable("\n".join([*lines, *map(printable, self.remarks())]))
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None):
             body = self.summary().to_html(index=False)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.remarks())
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{html.escape(self.title)}</b></p>{body}{notes}</div>"
-        )
+        return notebook_html(self.title, body, self.remarks())
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each parameter's next range within the present one, and return the axes."""

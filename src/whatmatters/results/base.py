@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -60,6 +60,16 @@ class Fit(Stored):
     def __repr__(self) -> str:
         dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
         return f"<Fit: {self}{f'. Left out: {dropped}' * bool(dropped)}>"
+
+
+def notebook_html(heading: str, body: str, notes: Iterable[str] = ()) -> str:
+    """How a result shows in a notebook. Only `body` is HTML already."""
+    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    # The classes stop notebooks from reading a name with $ in it as mathematics.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>{html.escape(heading)}</b></p>{body}{paragraphs}</div>"
+    )
 
 
 def _cell(value: float) -> str:
@@ -128,12 +138,7 @@ class Result(Stored, ABC):
 
     def _repr_html_(self) -> str:
         body = self.table.head(_SHOWN).to_html(index=False, float_format=_cell)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._footnotes())
-        # The classes stop notebooks from reading a name with $ in it as mathematics.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{html.escape(self._heading())}</b></p>{body}{notes}</div>"
-        )
+        return notebook_html(self._heading(), body, self._footnotes())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import html
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from whatmatters.plots.rankings import plot_findings
-from whatmatters.results.base import Result
+from whatmatters.results.base import Result, notebook_html
 from whatmatters.text import printable, writable
 
 
@@ -48,8 +47,7 @@ class Findings(Result):
         return writable("\n".join([printable(self._heading()), *wrapped]))
 
     def _repr_html_(self) -> str:
-        paragraphs = (f"<p>{html.escape(p)}</p>" for p in [self._heading(), *self._paragraphs()])
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(paragraphs)}</div>'
+        return notebook_html(self._heading(), "", self._paragraphs())
 
     def plot(self, ax: Any = None) -> Any:
         """List the findings, each with its severity's colour, and return the axes."""

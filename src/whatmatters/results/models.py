@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.plots.rankings import plot_dots
 from whatmatters.results.base import Fit, Ranking
 from whatmatters.results.effects import Effects
-from whatmatters.results.report import Report
+from whatmatters.results.report import Report, deliver
 from whatmatters.text import listed, printable, quoted, with_range
 
 _TOLD = 3  # differences that get a sentence
@@ -50,7 +51,7 @@ class ModelComparison(Ranking):
     _differences: pd.DataFrame
     # A pickle has no models to ask, so it holds their default answers, or why there were none.
     _curves: Callable[..., ModelEffects] | ModelEffects | str
-    _page: Callable[..., Path | Report] | Report | str
+    _page: Callable[..., str] | Report | str
 
     def _stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {}
@@ -94,9 +95,8 @@ class ModelComparison(Ranking):
     ) -> Path | Report:
         """Write one HTML page on the models or, with no path, show it in a notebook."""
         if callable(self._page):
-            return self._page(self, path, title)
-        page = _as_stored(self._page, title is None)
-        return page if path is None else page._write(path)
+            return deliver(partial(self._page, self, title), path)
+        return deliver(lambda: _as_stored(self._page, title is None).html, path)
 
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw a dot and an interval for each model under the `top` features; return the axes."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import html
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from whatmatters.results.base import notebook_html
 from whatmatters.stored import Stored
 
 _HTML = b"<!doctype html>"
@@ -23,10 +25,6 @@ class Report(Stored):
     """
 
     html: str
-
-    def _write(self, path: str | os.PathLike[str]) -> Path:
-        write_whole(file := check_path(path), self.html)
-        return file
 
     def __repr__(self) -> str:
         return "<Report: a notebook shows it here; report('report.html') writes it to a file>"
@@ -44,10 +42,24 @@ class Report(Stored):
 
 def card(summary: str) -> str:
     """What stands for an explanation, which must show at once."""
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(summary)}</b></p>'
-        "<p><code>.report()</code> shows here what matters, and how.</p></div>"
-    )
+    return notebook_html(summary, "<p><code>.report()</code> shows here what matters, and how.</p>")
+
+
+def deliver(render: Callable[[], str], path: str | os.PathLike[str] | None) -> Path | Report:
+    """The page for a notebook, or else in a file, whose path is checked before the work starts.
+
+    The file ends up with the whole page, or stays as it was.
+    """
+    if path is None:
+        return Report(render())
+    file = check_path(path)
+    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_text(render(), "utf-8")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    return file
 
 
 def check_path(path: str | os.PathLike[str]) -> Path:
@@ -69,13 +81,3 @@ def check_path(path: str | os.PathLike[str]) -> Path:
 def _is_page(file: Path) -> bool:
     with file.open("rb") as stream:
         return file.suffix.lower() in (".html", ".htm") or stream.read(len(_HTML)) in (b"", _HTML)
-
-
-def write_whole(file: Path, text: str) -> None:
-    """Afterwards the file holds all of `text`, or is as it was."""
-    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_text(text, "utf-8")
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

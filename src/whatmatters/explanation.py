@@ -22,9 +22,8 @@ from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.effects.partial_dependence import partial_dependence
-from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.choose import EngineName
-from whatmatters.engines.threads import count_threads
+from whatmatters.engines.threads import count_threads, one_blas_thread
 from whatmatters.importance.compare import compare
 from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import feature_groups

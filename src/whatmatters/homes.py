@@ -50,7 +50,7 @@ _GONE = (
 # A comparison in format 2 holds whole explanations, and so names these private classes too.
 _MOVED = {
     "dependence.noise": "statistics.noise",
-    "engines.witness": "engines.fingerprint",
+    "engines.witness": "engines.predict",
     "preparation.selection": "screening.selection",
     "sources.cross.drift": "screening.series",
     "sources.dependent": "sources.surrogate",

@@ -18,11 +18,11 @@ from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_records
 from whatmatters.engines.base import Engine
-from whatmatters.engines.blas import one_blas_thread
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.predict import PredictEngine
+from whatmatters.engines.threads import one_blas_thread
 from whatmatters.engines.view import View
-from whatmatters.engines.widened import with_every_class
+from whatmatters.engines.wrapped import with_every_class
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.fitting import FitArguments, clone, fit_clone, seeded_clone

@@ -8,6 +8,7 @@ import pytest
 
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
+from whatmatters.engines.base import TotalsRequest
 from whatmatters.engines.check import verify
 from whatmatters.engines.predict import PredictEngine
 from whatmatters.engines.trees import TreesEngine, swapping
@@ -203,39 +204,39 @@ def test_totals_equal_the_definition(shape, weighted):
     rng = np.random.default_rng(1)
     model, X, points = random_model(rng, **SHAPES[shape]), rows(rng, 520), rows(rng, 40)
     weight = rng.random(len(X)) if weighted else None
-    engine, given = engines(model)[0], (as_table(X), weight, as_table(points))
+    engine, request = engines(model)[0], TotalsRequest(as_table(X), weight, as_table(points), "raw")
 
     def expected(groups, points=points):
         values = by_definition(model, X, points, np.arange(len(points))[None, None], groups)
         return pytest.approx((np.ones(len(X)) if weight is None else weight) @ values, abs=1e-9)
 
     for groups in [[j] for j in range(7)], [[0, 4], [2]]:
-        assert engine.totals(*given, groups, "raw") == expected(groups)
+        assert engine.totals(request.of(groups)) == expected(groups)
+        rests = [[k for k in range(7) if k not in group] for group in groups[::-1]]
+        assert engine.totals(request.of(groups[::-1], rest=True)) == expected(rests)
     rests = [[k for k in range(7) if k != j] for j in (4, 0, 2, 6)]
-    assert engine.rest_totals(*given, [4, 0, 2, 6], "raw") == expected(rests)
+    assert engine.totals(request.of([[4], [0], [2], [6]], rest=True)) == expected(rests)
 
     pairs, at = [(0, 1), (4, 2), (6, 0), (1, 4)], rng.integers(40, size=(2, 25))
-    got = engine.pair_totals(*given, pairs, at, "raw")
+    got = engine.totals(request.of_pairs(pairs, at))
     for i, (j, k) in enumerate(pairs):
         places = points[at[0]]
         places[:, k] = points[at[1], k]
         assert got[:, [i]] == expected([(j, k)], places)
+
+    got = engine.totals(replace(request, groups=[[0, 4], [1, 2]], pairs=[(1, 0)], at=at))
+    places = points[at[0]]
+    places[:, [0, 4]] = points[at[1]][:, [0, 4]]
+    assert got == expected([(0, 1, 2, 4)], places)
 
 
 def test_totals_through_a_link_agree_on_both_engines():
     rng = np.random.default_rng(2)
     model, given = random_model(rng, 5, 10), (as_table(rows(rng, 90)), None, as_table(rows(rng, 9)))
     pairs, at = list(itertools.combinations(range(3), 2)), rng.integers(9, size=(2, 7))
-    trees, predict = (
-        np.concatenate(
-            [
-                e.pair_totals(*given, pairs, at, "response"),
-                e.rest_totals(*given, [0, 1, 2], "response"),
-            ],
-            2,
-        )
-        for e in engines(model)
-    )
+    request = TotalsRequest(*given, "response")
+    both = request.of_pairs(pairs, at), request.of([[0], [1], [2]], rest=True)
+    trees, predict = (np.concatenate(list(map(e.totals, both)), 2) for e in engines(model))
     np.testing.assert_allclose(trees, predict, atol=1e-10)
 
 

@@ -18,6 +18,7 @@ from sklearn.svm import SVR
 import whatmatters as wm
 from tests import zoo
 from tests.walk import case_of
+from whatmatters.engines.base import TotalsRequest
 from whatmatters.engines.stages import engine as stages
 from whatmatters.models.readers import chains, linear
 from whatmatters.models.readers.by_levels import by_levels
@@ -82,15 +83,10 @@ def test_every_kind_of_swap_gives_the_models_own_answers(name):
         itself = fast.swapped(rows, rows, np.arange(30)[None, :, None], groups, scale)[..., 0]
         assert (itself == fast.predict(rows, scale)[:, None]).all()
     weight, at = rng.random(30), rng.integers(12, size=(2, 5))
-    for method, given in (
-        ("totals", [groups]),
-        ("pair_totals", [[(0, 2), (3, 1)], at]),
-        ("rest_totals", [[1, 2]]),
-    ):
-        ours, theirs = (
-            getattr(e, method)(rows, weight, points, *given, "raw") for e in (fast, plain)
-        )
-        assert_close(ours, theirs, name)
+    request = TotalsRequest(rows, weight, points, "raw")
+    rests = request.of([[1], [2]], rest=True)
+    for asked in request.of(groups), request.of_pairs([(0, 2), (3, 1)], at), rests:
+        assert_close(fast.totals(asked), plain.totals(asked), name)
 
 
 @pytest.mark.parametrize("name", ADDITIVE)
@@ -231,7 +227,7 @@ def test_a_misread_weight_is_caught(monkeypatch):
 
     monkeypatch.setattr(linear, "layer", layer)
     ex = wm.explain(LogisticRegression().fit(X, Y > 0), X)
-    assert ex.engine == "predict" and "differ from the model's own" in ex.engine_reason
+    assert ex.engine == "predict" and "differs from the model's own" in ex.engine_reason
 
 
 def test_a_subclass_is_called():

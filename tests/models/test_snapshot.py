@@ -22,6 +22,7 @@ import whatmatters as wm
 from tests import zoo
 from whatmatters.data.table import as_table
 from whatmatters.engines import threads
+from whatmatters.engines.base import TotalsRequest
 from whatmatters.models.adapters.snapshot import ModelSnapshot
 
 X = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (300, 3)), columns=["signal", "a", "b"])
@@ -156,9 +157,9 @@ def test_a_step_that_works_in_place_leaves_the_rows_alone():
 @pytest.mark.parametrize("make", [forest, one_column, SGDRegressor, lambda: forest(Own)])
 def test_an_engine_pickles_after_use(make):
     engine, table = wm.explain(make().fit(X, Y), X)._source.engine, as_table(X)
-    given = table, None, table, [[0], [2]], "response"
-    expected = engine.totals(*given)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(engine)).totals(*given), expected)
+    request = TotalsRequest(table, None, table, "response").of([[0], [2]])
+    expected = engine.totals(request)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(engine)).totals(request), expected)
 
 
 @pytest.mark.parametrize("engine", ["trees", "predict"])

@@ -13,7 +13,7 @@ from whatmatters.advice.evidence import gather
 from whatmatters.advice.front import along_front
 from whatmatters.advice.optima import plausible_optima
 from whatmatters.advice.trials import Directions, read_trials
-from whatmatters.engines.blas import one_blas_thread
+from whatmatters.engines.threads import one_blas_thread
 from whatmatters.io.studies import read_study
 from whatmatters.results.advice import Advice
 

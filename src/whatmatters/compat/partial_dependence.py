@@ -19,7 +19,7 @@ from whatmatters.arrays import Array, Floats
 from whatmatters.compat.recursion import misleads_recursion, recursion, takes_recursion
 from whatmatters.data.table import Table, as_table
 from whatmatters.data.truth import as_sample
-from whatmatters.engines.base import Engine
+from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.engines.choose import choose_engine
 from whatmatters.engines.threads import count_threads
 from whatmatters.models.adapters.adapt import as_predictor
@@ -184,7 +184,9 @@ def _brute(
 
     found = {}
     if kind == "average":
-        totals = engine.totals(table, sample.weight, points, [columns], scale)[:, 0]
+        totals = engine.totals(TotalsRequest(table, sample.weight, points, scale).of([columns]))[
+            :, 0
+        ]
     else:
         index = np.arange(len(points))[None, None]
         found["individual"] = engine.swapped(table, points, index, [columns], scale)[:, 0]

@@ -12,7 +12,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine, Groups
 from whatmatters.engines.stages import StagesEngine
-from whatmatters.engines.stages.members import ForestRunner
+from whatmatters.engines.stages.forests import ForestRunner
 from whatmatters.models.links import apply
 from whatmatters.models.trees import TreeModel
 

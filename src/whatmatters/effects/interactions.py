@@ -14,7 +14,7 @@ from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.columns import as_codes, as_numbers, kind_of
 from whatmatters.data.sample import Sample
 from whatmatters.effects.scales import Scale, ScaleName, make_scale
-from whatmatters.engines.base import Engine
+from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.engines.threads import spans
 from whatmatters.results.effects import Interactions
 from whatmatters.source import Source
@@ -146,8 +146,8 @@ class _Dependence:
 
     def __init__(self, engine: Engine, sample: Sample, scale: Scale) -> None:
         self.engine, self.scale = engine, scale
-        self.rows = (sample.table, sample.weight, sample.table)
-        self.how = (scale.source, scale.transform)
+        table = sample.table
+        self.request = TotalsRequest(table, sample.weight, table, scale.source, scale.transform)
         self.total = sample.weights.sum()
         self.share = sample.weights / self.total
         predictions = scale.convert(engine.predict(sample.table, scale.source))
@@ -159,14 +159,16 @@ class _Dependence:
         return means - (means @ self.share)[..., None]
 
     def on_columns(self, columns: Sequence[int]) -> Floats:
-        return self._centered(self.engine.totals(*self.rows, [[j] for j in columns], *self.how))
+        return self._centered(self.engine.totals(self.request.of([[j] for j in columns])))
 
     def on_rest(self, columns: Sequence[int]) -> Floats:
-        return self._centered(self.engine.rest_totals(*self.rows, columns, *self.how))
+        return self._centered(
+            self.engine.totals(self.request.of([[j] for j in columns], rest=True))
+        )
 
     def on_pairs(self, pairs: Sequence[tuple[int, int]]) -> Floats:
         at = np.tile(np.arange(len(self.share)), (2, 1))
-        return self._centered(self.engine.pair_totals(*self.rows, pairs, at, *self.how))
+        return self._centered(self.engine.totals(self.request.of_pairs(pairs, at)))
 
     def power(self, values: Floats) -> Floats:
         """The mean square, which is 0 where it is only rounding: h2 would be noise over noise."""

@@ -15,7 +15,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
 from whatmatters.effects.question import Question, ask, check_size
 from whatmatters.effects.scales import ScaleName
-from whatmatters.engines.base import Engine
+from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.results.effects import JointEffects
 from whatmatters.source import Source
 
@@ -92,6 +92,7 @@ def _measure(
     """The rows' weight, and each pair's sums with the rows' counts beneath."""
     axes, scale = question.axes, question.scale
     points = question.points(sample.table, list(axes))
+    request = TotalsRequest(sample.table, sample.weight, points, scale.source, scale.transform)
     # Shifted by one, so that rows with no point fall in a margin that is then cut off.
     near = {j: nearest(axis, sample.column(j)) + 1 for j, axis in axes.items()}
     batches, sums = defaultdict(list), {}
@@ -100,9 +101,7 @@ def _measure(
     for batch in batches.values():
         mesh = [max(len(axes[j]) for j in side) for side in zip(*batch, strict=True)]
         at = np.indices(mesh).reshape(2, -1)
-        totals = engine.pair_totals(
-            sample.table, sample.weight, points, batch, at, scale.source, scale.transform
-        ).reshape(-1, len(batch), *mesh)
+        totals = engine.totals(request.of_pairs(batch, at)).reshape(-1, len(batch), *mesh)
         for p, (j, k) in enumerate(batch):
             height, width = len(axes[j]), len(axes[k])
             counts = np.bincount(near[j] * (width + 1) + near[k], None, (height + 1) * (width + 1))

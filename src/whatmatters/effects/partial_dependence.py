@@ -10,7 +10,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid
 from whatmatters.effects.question import Question, ask, trace
 from whatmatters.effects.scales import ScaleName
-from whatmatters.engines.base import Engine
+from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.results.effects import Effects
 from whatmatters.source import Source
 
@@ -61,10 +61,8 @@ def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Fl
     scale = question.scale
     sums: dict[int, Floats] = {}
     for columns, points in question.batches(sample.table):
-        groups = [[j] for j in columns]
-        totals = engine.totals(
-            sample.table, sample.weight, points, groups, scale.source, scale.transform
-        )
+        request = TotalsRequest(sample.table, sample.weight, points, scale.source, scale.transform)
+        totals = engine.totals(request.of([[j] for j in columns]))
         totals = np.concatenate([totals, np.full_like(totals[:1], sample.weights.sum())])
         sums |= {j: totals[:, g, : len(question.axes[j])] for g, j in enumerate(columns)}
     return sums

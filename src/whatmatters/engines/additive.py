@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,9 +11,9 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
+from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, check_donors
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import run, tiles
 from whatmatters.models.feeding import DWARFS
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
@@ -63,12 +63,9 @@ class AdditiveEngine(Engine):
         given, sums = own if donors is table else self.model.terms(donors), self.model.sums(own)
         base = apply(link, sums)
         index = np.broadcast_to(index, (len(groups), len(table), index.shape[2]))
-        height = min(len(table), max(1, _BLOCK_CELLS // (len(sums) * index.shape[2])))
-        width = max(1, _BLOCK_CELLS // (len(sums) * index.shape[2] * height))
 
-        def work(job: tuple[int, int]) -> T:
-            chosen = slice(job[0], min(job[0] + width, len(groups)))
-            rows = slice(job[1], min(job[1] + height, len(table)))
+        def work(job: tuple[slice, slice]) -> T:
+            chosen, rows = job
             values = np.zeros((len(sums), *index[chosen, rows].shape))
             for g, (group, givers) in enumerate(zip(groups[chosen], index[chosen], strict=True)):
                 for j in group:
@@ -76,50 +73,28 @@ class AdditiveEngine(Engine):
             values += sums[:, None, rows, None]
             return fold(Block(rows, chosen, base[:, rows], apply(link, values)))
 
-        jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, len(table), height)]
+        jobs = tiles(len(groups), len(table), _BLOCK_CELLS // (len(sums) * index.shape[2]))
         return run(work, jobs, self.n_threads, "Going through the rows")
 
-    def totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        groups: Groups,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if transform is not None or not self.has_paths(scale):
-            return super().totals(table, weight, points, groups, scale, transform)
-        rests, given = self._apart(table, weight, points, groups)
-        return rests + np.stack([given[:, list(group)].sum(axis=1) for group in groups], axis=1)
-
-    def pair_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        pairs: Sequence[tuple[int, int]],
-        at: Ints,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if transform is not None or not self.has_paths(scale):
-            return super().pair_totals(table, weight, points, pairs, at, scale, transform)
-        rests, given = self._apart(table, weight, points, pairs)
-        return rests + np.stack([given[:, j, at[0]] + given[:, k, at[1]] for j, k in pairs], axis=1)
-
-    def _apart(
-        self, table: Table, weight: Floats | None, points: Table, groups: Groups
-    ) -> tuple[Floats, Floats]:
-        """The rows' totals without each group, (sums, groups, 1), and with each point's terms."""
-        weight = np.ones(len(table)) if weight is None else weight
-        own, base = self.model.terms(table) @ weight, weight.sum() * self.model.base
+    def totals(self, request: TotalsRequest) -> Floats:
+        if request.transform is not None or not self.has_paths(request.scale):
+            return super().totals(request)
+        groups, weight, at = list(map(list, request.groups)), request.weights, request.at
+        if request.rest:
+            every = range(len(request.table.names))
+            groups = [[j for j in every if j not in group] for group in groups]
+        terms = weight.sum() * self.model.terms(request.points)
+        given = [terms[:, group].sum(axis=1) for group in groups]
+        if request.pairs:
+            given = [given[g][:, at[0]] + given[h][:, at[1]] for g, h in request.pairs]
+            groups = [groups[g] + groups[h] for g, h in request.pairs]
+        own, base = self.model.terms(request.table) @ weight, weight.sum() * self.model.base
         whole, rests = base + own.sum(axis=1), []
-        for group in map(list, groups):
+        for group in groups:
             rests.append(whole - own[:, group].sum(axis=1))
             if (np.abs(whole) > DWARFS * np.abs(rests[-1])).any():
                 rests[-1] = base + np.delete(own, group, axis=1).sum(axis=1)
-        return np.stack(rests, axis=1)[..., None], weight.sum() * self.model.terms(points)
+        return np.stack(rests, axis=1)[..., None] + np.stack(given, axis=1)
 
     def has_paths(self, scale: str) -> bool:
         return self.model.links[scale] is None

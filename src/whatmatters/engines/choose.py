@@ -5,10 +5,8 @@ from typing import Literal
 from whatmatters.arguments import choose
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
-from whatmatters.engines.check import verify
-from whatmatters.engines.fingerprint import ModelFingerprint
-from whatmatters.engines.predict import PredictEngine
-from whatmatters.engines.stages.check import checked_stages
+from whatmatters.engines.check import checked_stages, verify
+from whatmatters.engines.predict import ModelFingerprint, PredictEngine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers.read import read_trees

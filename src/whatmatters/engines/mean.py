@@ -12,7 +12,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform
+from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, Transform
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 
 T = TypeVar("T")
@@ -73,45 +73,10 @@ class MeanEngine(Engine):
         # Both are summed in the members' order, so that an unaffected value equals its base.
         return np.asarray(sum(bases)) / len(bases), np.divide(values, len(bases), out=values)
 
-    def _summed(self, name: str, *given: Any) -> Floats:
-        """One of the totals. Without a transform, which comes last, it is the members' mean."""
-        if given[-1] is not None:
-            return getattr(super(), name)(*given)
-        return self._mean(lambda member: getattr(member, name)(*given))
-
-    def totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        groups: Groups,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        return self._summed("totals", table, weight, points, groups, scale, transform)
-
-    def pair_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        pairs: Sequence[tuple[int, int]],
-        at: Ints,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        return self._summed("pair_totals", table, weight, points, pairs, at, scale, transform)
-
-    def rest_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        columns: Sequence[int],
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        return self._summed("rest_totals", table, weight, points, columns, scale, transform)
+    def totals(self, request: TotalsRequest) -> Floats:
+        if request.transform is not None:
+            return super().totals(request)
+        return self._mean(lambda member: member.totals(request))
 
     def has_paths(self, scale: str) -> bool:
         return all(member.has_paths(scale) for member in self.members)
@@ -139,8 +104,8 @@ class _MeanShap:
         for run in table.runs(max(1, PIECE_CELLS // (len(table.names) * len(self.base)))):
             sums: list[Any] = [None] * len(ShapValues._fields)
             for member in self.members:
-                for k, parts in enumerate(zip(*member(run), strict=True)):
-                    if parts[0] is not None:
-                        share = np.concatenate(parts) / len(self.members)
+                for k, array in enumerate(ShapValues.joined(member(run))):
+                    if array is not None:
+                        share = array / len(self.members)
                         sums[k] = share if sums[k] is None else sums[k] + share
             yield ShapValues(*sums)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from typing import TypeVar
@@ -12,9 +12,9 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform
+from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, Transform
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
-from whatmatters.engines.wrapped import WrappedEngine, WrappedShap, total_weight
+from whatmatters.engines.wrapped import WrappedEngine, WrappedShap
 from whatmatters.models.adapters.functions import is_clearly_closer
 from whatmatters.models.links import Link, above, apply, chain, sigmoid
 from whatmatters.text import commanded, option
@@ -69,60 +69,13 @@ class OffsetEngine(WrappedEngine):
 
         return self.inner.swap(table, donors, index, groups, "raw", shifted)
 
-    def _total(self, table: Table, weight: Floats | None) -> float:
-        return float(np.average(self._shift(table), weights=weight)) * total_weight(table, weight)
-
-    def totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        groups: Groups,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if not self._adds(scale, transform):
-            return super().totals(table, weight, points, groups, scale, transform)
-        return self.inner.totals(table, weight, points, groups, "raw") + self._total(table, weight)
-
-    def pair_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        pairs: Sequence[tuple[int, int]],
-        at: Ints,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if not self._adds(scale, transform):
-            return super().pair_totals(table, weight, points, pairs, at, scale, transform)
-        sums = self.inner.pair_totals(table, weight, points, pairs, at, "raw")
-        return sums + self._total(table, weight)
-
-    def rest_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        columns: Sequence[int],
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        """The offset is among the rest, and so comes from the point."""
-        if self._adds(scale, transform):
-            sums = self.inner.rest_totals(table, weight, points, columns, "raw")
-            return sums + total_weight(table, weight) * self._shift(points)
-        weights = np.ones(len(table)) if weight is None else weight
-
-        def fold(block: Block) -> tuple[slice, slice, Floats]:
-            return block.groups, block.rows, apply(transform, block.values) @ weights
-
-        sums = np.empty((len(self.predictor.outputs(scale)), len(columns), len(points)))
-        index, groups = np.arange(len(table))[None, None], [[j] for j in columns]
-        for chosen, rows, part in self.swap(points, table, index, groups, scale, fold):
-            sums[:, chosen, rows] = part
-        return sums
+    def totals(self, request: TotalsRequest) -> Floats:
+        if not self._adds(request.scale, request.transform):
+            return super().totals(request)
+        sums = self.inner.totals(replace(request, scale="raw"))
+        if request.rest:  # the offset is among the rest, and so comes from the point
+            return sums + request.weights.sum() * self._shift(request.points)
+        return sums + request.weights @ self._shift(request.table)
 
     def has_paths(self, scale: str) -> bool:
         return self._adds(scale, None) and self.inner.has_paths("raw")

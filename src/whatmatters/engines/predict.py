@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -13,7 +15,7 @@ from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, check_donors
-from whatmatters.engines.fingerprint import ModelFingerprint
+from whatmatters.engines.threads import tiles
 from whatmatters.kernels.jit import plain
 from whatmatters.kernels.swap.changes import list_changes
 from whatmatters.models.feeding import Swaps
@@ -23,13 +25,17 @@ from whatmatters.models.trees import TreeModel
 T = TypeVar("T")
 
 _CALL_CELLS = 1 << 20  # rows x features in one call of the model
+_FINGERPRINT_ROWS = 64
+_CHANGED = (
+    "The model has changed since explain() was called: it no longer predicts the same for the "
+    "same rows. Call explain() again, or explain a copy of the model."
+)
 
 
 class PredictEngine(Engine):
-    """Calls the model from one thread, since it may have its own or may not bear ours."""
+    """Calls the model from one thread, since it may have its own or may not be thread-safe."""
 
     name, calls_model = "predict", True
-    _fingerprint: ModelFingerprint | None = None
 
     def __init__(
         self,
@@ -40,11 +46,7 @@ class PredictEngine(Engine):
         trees: TreeModel | None = None,
     ) -> None:
         super().__init__(predictor, reason, n_threads)
-        self._fingerprint, self._trees = fingerprint, trees
-
-    @property
-    def trees(self) -> TreeModel | None:
-        return self._trees
+        self._fingerprint, self.trees = fingerprint, trees
 
     def predict(self, table: Table, scale: str) -> Floats:
         if self._fingerprint is not None:
@@ -89,19 +91,16 @@ def ask_where_changed(
     """The swaps of the rows from `first`, whose answers are `base`, in calls of `size` rows."""
     n_rows, n_donors = base.shape[1], index.shape[2]
     index = np.broadcast_to(index, (len(groups), n_rows, n_donors))
-    height = min(n_rows, max(1, size // n_donors))
-    width = max(1, size // (height * n_donors))
-    jobs = [(g, i) for g in range(0, len(groups), width) for i in range(0, n_rows, height)]
+    jobs = tiles(len(groups), n_rows, size // n_donors)
     codes: list[Ints] = []
-    for g, i in progress.track(jobs, len(jobs), "Asking the model"):
-        chosen, rows = slice(g, min(g + width, len(groups))), slice(i, min(i + height, n_rows))
-        if i == 0:
+    for chosen, rows in progress.track(jobs, len(jobs), "Asking the model"):
+        if rows.start == 0:
             codes = [codes_of(group) for group in groups[chosen]]
-        places = np.empty((len(codes), rows.stop - i, n_donors), np.int64)
+        places = np.empty((len(codes), rows.stop - rows.start, n_donors), np.int64)
         pairs, stops = np.empty((2, places.size + 1), np.int64), [0]
         for code, own, place in zip(codes, index[chosen, rows], places, strict=True):
             givers = plain(own, np.int64)
-            stops.append(list_changes(code, givers, first + i, stops[-1], pairs, place))
+            stops.append(list_changes(code, givers, first + rows.start, stops[-1], pairs, place))
         answers = base[:, rows]
         if stops[-1]:
             takers, givers = pairs[:, : stops[-1]]
@@ -126,3 +125,40 @@ def value_codes(pool: Table, group: Sequence[int]) -> Ints:
             return np.arange(len(pool))
         codes = pd.factorize(codes * (len(pool) + 1) + column)[0] if codes.any() else column
     return codes
+
+
+class ModelFingerprint:
+    """A few rows and their predictions, which show if a model that we could not copy changes."""
+
+    def __init__(self, predictor: Predictor, table: Table) -> None:
+        self._scales = predictor.scales
+        size = min(_FINGERPRINT_ROWS, len(table))
+        self._rows = table.take(np.linspace(0, len(table) - 1, size, dtype=int))
+        self._said: dict[str, Floats] = {}
+        # A model that refuses the rows says so when a method needs them.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            self._said = predictor.answers(self._copy().native)
+
+    def check(self, scale: str) -> None:
+        """Raise if the model now gives other answers, unless it never gives the same twice."""
+        if scale not in self._said:
+            return
+        try:
+            now = self._ask(scale)
+        except Exception as error:
+            raise RuntimeError(f"{_CHANGED} It now fails with {error!r}.") from error
+        if not _same(now, self._said[scale]) and all(
+            _same(now, self._ask(scale)) for _ in range(3)
+        ):
+            raise RuntimeError(_CHANGED)
+
+    def _copy(self) -> Table:
+        return self._rows.take(np.arange(len(self._rows)))  # in case the model writes to its input
+
+    def _ask(self, scale: str) -> Floats:
+        return self._scales[scale](self._copy().native)
+
+
+def _same(a: Floats, b: Floats) -> bool:
+    """Equal, except for the rounding of a sum taken in another order."""
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)

@@ -4,14 +4,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import cached_property
 from itertools import product
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 from whatmatters import progress
 from whatmatters.data.sample import PIECES_AT_ONCE
-from whatmatters.engines.blas import one_blas_thread
 from whatmatters.models.calls import configured
 from whatmatters.text import setting
 
@@ -38,9 +39,9 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def tiles(n_groups: int, n_rows: int, height: int, room: int) -> list[tuple[slice, slice]]:
-    """Runs of groups and of up to `height` rows, with about `room` pairs of the two in each."""
-    height = min(n_rows, max(1, height))
+def tiles(n_groups: int, n_rows: int, room: int, height: int = 0) -> list[tuple[slice, slice]]:
+    """Runs of groups and of rows, with about `room` pairs in each, and at most `height` rows."""
+    height = min(n_rows, max(1, height or room))
     return list(product(spans(n_groups, room // height), spans(n_rows, height)))
 
 
@@ -58,16 +59,16 @@ def run(
     Few jobs run ahead, so memory and Ctrl-C stay quick. A job may run jobs of its own, on its
     share of the threads.
     """
-    n_threads = min(n_threads, _job.share or n_threads)
+    n_threads = min(n_threads, _worker.share or n_threads)
     at_once = min(n_threads, len(jobs), most or n_threads)
-    steps = _unless_stopped(jobs, _job.stop)
+    steps = _unless_stopped(jobs, _worker.stop)
     results = (
         map(work, steps) if at_once < 2 else _ahead(work, steps, at_once, n_threads // at_once)
     )
     return progress.track(results, len(jobs), label)
 
 
-class _Job(threading.local):
+class _Worker(threading.local):
     """What a thread knows of the run that started it."""
 
     share = 0
@@ -77,7 +78,7 @@ class _Job(threading.local):
         self.share, self.stop = share, stop
 
 
-_job = _Job()
+_worker = _Worker()
 
 
 def _unless_stopped(jobs: Sequence[S], stop: threading.Event | None) -> Iterator[S]:
@@ -90,7 +91,7 @@ def _unless_stopped(jobs: Sequence[S], stop: threading.Event | None) -> Iterator
 def _ahead(work: Callable[[S], T], jobs: Iterator[S], at_once: int, share: int) -> Iterator[T]:
     # A pool for each call: one that outlived it would not survive a fork.
     stop, work = threading.Event(), configured(work)
-    pool = ThreadPoolExecutor(at_once, initializer=_job.begin, initargs=(share, stop))
+    pool = ThreadPoolExecutor(at_once, initializer=_worker.begin, initargs=(share, stop))
     running: deque[Future[T]] = deque()
     with one_blas_thread:
         try:
@@ -103,3 +104,34 @@ def _ahead(work: Callable[[S], T], jobs: Iterator[S], at_once: int, share: int) 
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
+
+
+class _OneThread:
+    """Holds NumPy's and SciPy's linear algebra to one thread, or theirs spin on the cores we need.
+
+    The setting is the whole process's, so the first to enter makes it and the last undoes it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._entered = threading.Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> Any:
+        import scipy.linalg  # noqa: F401  # only loaded libraries are found
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._entered:
+                self._limit = self._libraries.limit(limits=1)
+            self._entered += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._entered -= 1
+            if not self._entered:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneThread()

@@ -61,6 +61,10 @@ class Terms:
         """As a link, whose outputs are the first axis."""
         return (np.tensordot(self.matrix, sums, (0, 0)).T + self.bias).T
 
+    def of_totals(self, totals: Floats, weight: float) -> Floats:
+        """The link's totals over rows of this total `weight`, from those of its inputs."""
+        return Terms(self.matrix, weight * self.bias)(totals)
+
 
 @dataclass(frozen=True, eq=False)
 class Feed:

@@ -11,8 +11,7 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
-from whatmatters.engines.blas import one_blas_thread
-from whatmatters.engines.threads import run
+from whatmatters.engines.threads import one_blas_thread, run
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import Learner
 from whatmatters.source import Fold

@@ -1,1 +1,1 @@
-"""SHAP values from an engine: exact on sums of trees, and by coalitions elsewhere."""
+"""What is asked for SHAP values, and their exact computation on sums of trees."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -44,6 +44,24 @@ class ShapValues(NamedTuple):
         diagonal[:] = 0
         diagonal[:] = values - np.einsum("ijlk->ijk", indices)
         return cls(values, indices)
+
+    @classmethod
+    def joined(cls, blocks: Iterable[ShapValues], axis: int = 0) -> ShapValues:
+        """Blocks end to end: along the rows, or with `axis` -1, along the outputs."""
+        fields = zip(*blocks, strict=True)
+        arrays: list[Any] = [None if a[0] is None else np.concatenate(a, axis) for a in fields]
+        return cls(*arrays)
+
+    def shared_out(self, shares: Floats) -> ShapValues:
+        """From players to columns, given each player's `shares` (players, columns)."""
+        values, errors = (
+            None if a is None else np.tensordot(a, shares, (1, 0)).swapaxes(1, 2)
+            for a in (self.values, self.errors)
+        )
+        pairs = self.pairs
+        if pairs is not None:
+            pairs = np.einsum("ijkl,ja,kb->iabl", pairs, shares, shares, optimize=True)
+        return ShapValues(values, pairs, errors)  # type: ignore[arg-type]
 
     def with_room(self, n_rows: int) -> ShapValues:
         """Zeros like these arrays, for so many rows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from itertools import pairwise, product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,7 @@ from whatmatters.kernels.shap.path import OneRow, add_path, add_symmetric, is_sy
 from whatmatters.kernels.shap.plan import ShapSums, ShapTrees, TiledRows, as_rows, lay_out, new_sums
 from whatmatters.kernels.shap.tables import add_tabled, tables_pay
 from whatmatters.kernels.simd.lanes import TILE
-from whatmatters.models.trees import equal_shares
-
-if TYPE_CHECKING:
-    from whatmatters.engines.base import Engine
+from whatmatters.models.trees import TreeModel, equal_shares
 
 # Work is counted in visits of one row to one split.
 _JOB = 1 << 22  # enough to hide a job's overhead
@@ -44,10 +41,12 @@ class _Way(NamedTuple):
 class TreeShap:
     """A model's trees, laid out once. Players are the columns that its splits read."""
 
-    def __init__(self, engine: Engine, request: ShapRequest) -> None:
-        background, scale, pairs = request.background, request.scale, request.pairs
-        self.model = model = engine.need_trees("SHAP")
-        self.n_threads, self.pairs, self.background = engine.n_threads, pairs, background
+    def __init__(
+        self, model: TreeModel, request: ShapRequest, base: Floats | None, n_threads: int
+    ) -> None:
+        """`base` is the background's mean prediction, if there is a background."""
+        self.model, self.n_threads = model, n_threads
+        self.pairs, self.background = request.pairs, request.background
         leaders, self.teams = request.leaders, None
         source = model.source if leaders is None else leaders[model.source]
         if model.credit:  # columns that act as one input play as one, and share its value
@@ -56,9 +55,7 @@ class TreeShap:
             number = {team: k for k, team in enumerate(dict.fromkeys(teams))}
             source, self.teams = np.array([number[team] for team in teams]), list(number)
         self.plan, means, self.inputs, self.columns = lay_out(model.trees, source)
-        self.base = model.trees.base + means / model.trees.divisor
-        if background is not None:
-            self.base = engine.predict(background, scale).mean(axis=1)
+        self.base = model.trees.base + means / model.trees.divisor if base is None else base
 
     def __call__(self, table: Table) -> Iterator[ShapValues]:
         """Values for consecutive runs of the rows."""
@@ -79,9 +76,8 @@ class TreeShap:
         for piece in table.runs(size):
             inputs = self._encode(piece)
             blocks = np.array_split(inputs, -(-len(inputs) // way.block))
-            explain = functools.partial(
-                self._explain, way, self._cut(len(blocks[0]), way), n_features
-            )
+            plans = self._cut(len(blocks[0]), way)
+            explain = functools.partial(self._explain, way, plans, n_features)
             # A few blocks share the threads better when their trees are divided.
             most = None if len(blocks) > _MANY_BLOCKS else 1
             yield from threads.run(explain, blocks, self.n_threads, "SHAP", most)
@@ -152,11 +148,8 @@ class TreeShap:
         """From the kernels' cells to all of the user's columns."""
         if self.teams is None:
             return self._by_player(sums, n_rows, n_features)
-        values, pairs, _ = self._by_player(sums, n_rows, len(self.teams))
-        shares = equal_shares(self.teams, n_features)
-        if pairs is not None:
-            pairs = np.einsum("ijkl,ja,kb->iabl", pairs, shares, shares, optimize=True)
-        return ShapValues(np.tensordot(values, shares, (1, 0)).swapaxes(1, 2), pairs)
+        by_team = self._by_player(sums, n_rows, len(self.teams))
+        return by_team.shared_out(equal_shares(self.teams, n_features))
 
     def _by_player(self, sums: ShapSums, n_rows: int, n_features: int) -> ShapValues:
         n_others = 1 if self.background is None else len(self.background)

@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
-from whatmatters.engines.fingerprint import ModelFingerprint
-from whatmatters.engines.shap.coalitions import CoalitionShap
+from whatmatters.engines.base import (
+    Block,
+    ByTable,
+    CoalitionShap,
+    Engine,
+    Groups,
+    TotalsRequest,
+    check_donors,
+)
+from whatmatters.engines.predict import ModelFingerprint
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest
-from whatmatters.engines.stages.ensembles import JoinedRunner, LinkedRunner
-from whatmatters.engines.stages.members import CalledRunner, ForestRunner
-from whatmatters.engines.stages.pool import Job, Pool, in_parts
-from whatmatters.engines.stages.runner import SUMS, FedRunner, Runner, breadth, feeds
-from whatmatters.engines.stages.statistics import StatisticsRunner
-from whatmatters.engines.stages.sums import LinearRunner, UnitsRunner
-from whatmatters.engines.stages.tables import TablesRunner
+from whatmatters.engines.stages.forests import ForestRunner, StatisticsRunner
+from whatmatters.engines.stages.runner import (
+    SUMS,
+    CalledRunner,
+    FedRunner,
+    JoinedRunner,
+    LinkedRunner,
+    RowPool,
+    Runner,
+    SwapJob,
+    breadth,
+    feeds,
+    in_parts,
+)
+from whatmatters.engines.stages.sums import LinearRunner, TablesRunner, UnitsRunner
 from whatmatters.engines.threads import run, tiles
-from whatmatters.engines.wrapped import total_weight
 from whatmatters.models import chain
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
@@ -56,23 +70,12 @@ class StagesEngine(Engine):
         every = dict.fromkeys(each for runner in self.runners.values() for each in runner.all())
         self.fed = [runner for runner in every if isinstance(runner, FedRunner)]
         self.feeds = list(dict.fromkeys(feed for runner in self.fed for feed in feeds(runner.feed)))
-        self.calls_model = any(isinstance(runner, CalledRunner) for runner in self.fed) or any(
-            feed.is_opaque for feed in self.feeds
-        )
+        calls_steps = any(feed.is_opaque for feed in self.feeds)
+        self.calls_model = calls_steps or any(isinstance(each, CalledRunner) for each in self.fed)
         self._room = max(256, _POOL_CELLS // max(map(breadth, self.feeds)))
-        self._pools: WeakKeyDictionary[Table, tuple[ref[Table], Pool]] = WeakKeyDictionary()
+        self._pools: ByTable[tuple[ref[Table], RowPool]] = ByTable()
+        self.trees = self._trees()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pools": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _pools=WeakKeyDictionary())
-
-    @property
-    def trees(self) -> TreeModel | None:
-        return self._trees
-
-    @cached_property
     def _trees(self) -> TreeModel | None:
         """Where the whole model is one CatBoost model, through links."""
         only, links = self.fed[0], {}
@@ -84,11 +87,11 @@ class StagesEngine(Engine):
             links[scale] = runner.link if isinstance(runner, LinkedRunner) else None
         return replace(model, links=links)
 
-    def _pool(self, table: Table, donors: Table | None = None) -> Pool:
+    def _pool(self, table: Table, donors: Table | None = None) -> RowPool:
         """The rows' latest pool serves again, if it has these donors or none are needed."""
         latest = self._pools.get(table)
         if latest is None or (donors is not None and latest[0]() is not donors):
-            pool = Pool(table, None if donors is table else donors)
+            pool = RowPool(table, None if donors is table else donors)
             latest = self._pools[table] = ref(donors or table), pool
         return latest[1]
 
@@ -116,95 +119,46 @@ class StagesEngine(Engine):
         check_donors(index, donors)
         runner, offset = self._runner(scale), 0 if donors is table else len(table)
         if offset + len(donors) <= self._room:
-            job = Job(self._pool(table, donors), slice(0, len(table)), index + offset, groups)
+            job = SwapJob(self._pool(table, donors), slice(0, len(table)), index + offset, groups)
             yield from self._swap(runner, job, 0, fold)
             return
         for first, job in in_parts(table, donors, index, groups, self._room):
             yield from self._swap(runner, job, first, fold)
 
     def _swap(
-        self, runner: Runner, whole: Job, first: int, fold: Callable[[Block], T]
+        self, runner: Runner, whole: SwapJob, first: int, fold: Callable[[Block], T]
     ) -> Iterator[T]:
         """One pool's swaps. Its rows start at `first` among the caller's."""
         pool, (n_groups, n_rows, n_donors) = whole.pool, whole.shape
         base, last = runner.sums(pool), runner if isinstance(runner, LinkedRunner) else None
         cells = n_donors * max(len(each.sums(pool)) for each in runner.all())
-        # The user's own code may be in a link, and may not bear threads.
+        # The user's own code may be in a link, and may not be thread-safe.
         n_threads = 1 if self.predictor.may_change and self.calls_model else self.n_threads
 
-        def work(values: Floats, job: Job, group: int, part: tuple[slice, slice]) -> T:
+        def work(values: Floats, job: SwapJob, group: int, part: tuple[slice, slice]) -> T:
             some, span = part
             rows = job.only(rows=span).rows
             block = np.ascontiguousarray(values[:, some, span])
             chosen = slice(group + some.start, group + some.stop)
             block = last.linked(block, pool, rows) if last else block
-            return fold(
-                Block(slice(first + rows.start, first + rows.stop), chosen, base[:, rows], block)
-            )
+            among_all = slice(first + rows.start, first + rows.stop)
+            return fold(Block(among_all, chosen, base[:, rows], block))
 
-        height = min(max(_JOB_ROWS, _JOB_CELLS // (cells * n_groups)), _JOB_CELLS // cells)
-        for chosen, rows in tiles(n_groups, n_rows, height, _JOB_CELLS // cells):
+        room = _JOB_CELLS // cells
+        height = min(max(_JOB_ROWS, room // n_groups), room)
+        for chosen, rows in tiles(n_groups, n_rows, room, height):
             job = whole.only(chosen, rows)
             values = (last.inner if last else runner).swapped(job)
-            parts = tiles(*job.shape[:2], _BLOCK_CELLS // cells, _BLOCK_CELLS // cells)
+            parts = tiles(*job.shape[:2], _BLOCK_CELLS // cells)
             each = partial(work, values, job, chosen.start)
             yield from run(each, parts, n_threads, "Going through the rows")
 
-    def _closed(
-        self,
-        name: str,
-        table: Table,
-        weight: Floats | None,
-        *given: Any,
-        scale: str,
-        transform: Transform,
-    ) -> Floats:
-        """Some kind of totals: in closed form where the score is a sum of parts that have one."""
-        runner = self._runner(scale)
-        if transform is not None or not runner.has_totals:
-            return getattr(super(), name)(table, weight, *given, scale, transform)
-        return runner.totals(
-            lambda engine: getattr(engine, name)(table, weight, *given, SUMS),
-            total_weight(table, weight),
-        )
-
-    def totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        groups: Groups,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        return self._closed(
-            "totals", table, weight, points, groups, scale=scale, transform=transform
-        )
-
-    def pair_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        pairs: Sequence[tuple[int, int]],
-        at: Ints,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        given = table, weight, points, pairs, at
-        return self._closed("pair_totals", *given, scale=scale, transform=transform)
-
-    def rest_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        columns: Sequence[int],
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        given = table, weight, points, columns
-        return self._closed("rest_totals", *given, scale=scale, transform=transform)
+    def totals(self, request: TotalsRequest) -> Floats:
+        """In closed form, where the score is a sum of parts that have one."""
+        runner = self._runner(request.scale)
+        if request.transform is not None or not runner.has_totals:
+            return super().totals(request)
+        return runner.totals(replace(request, scale=SUMS))
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:
         runner = self._runner(request.scale)

@@ -1,8 +1,8 @@
-"""Heads that start from sums of one term for each input, of which a swap replaces a few."""
+"""Heads that start from sums of terms, of which a swap replaces a few."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,20 +14,20 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import Table
 from whatmatters.engines.additive import AdditiveEngine, AdditiveModel
-from whatmatters.engines.base import Engine
-from whatmatters.engines.shap.protocol import Explainer, ShapRequest
-from whatmatters.engines.stages.pool import Job, Pool
-from whatmatters.engines.stages.runner import SUMS, FedRunner, breadth
+from whatmatters.engines.base import Engine, TotalsRequest
+from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
+from whatmatters.engines.stages.runner import SUMS, FedRunner, RowPool, SwapJob, breadth
 from whatmatters.engines.threads import run, spans
 from whatmatters.kernels.jit import plain
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.kernels.swap.terms import DECAY, read_out, swap_terms
-from whatmatters.models.chain import MIXED, Feed, Linear, Terms, Units
-from whatmatters.models.feeding import Inputs, as_floats, take, without
+from whatmatters.models.chain import MIXED, Feed, Linear, Tables, Terms, Units
+from whatmatters.models.feeding import Inputs, Swaps, as_floats, take, without
 from whatmatters.models.predictor import Predictor
 
 _BLOCK_CELLS = 1 << 17  # rows x units that stay in the cache
 _GIVEN_CELLS = 1 << 21  # donors' values x units
+_CALL_ROWS = 1 << 15
 
 
 class LinearRunner(FedRunner):
@@ -41,7 +41,7 @@ class LinearRunner(FedRunner):
     def evaluate(self, rows: Any) -> Floats:
         return self._of(as_floats(rows)) + self.head.terms.bias[:, None]
 
-    def _sums(self, pool: Pool) -> Floats:
+    def _sums(self, pool: RowPool) -> Floats:
         return self._of(pool.numbers(self.feed)[: pool.n_rows]) + self.head.terms.bias[:, None]
 
     def _of(self, x: Any, inputs: Any = slice(None)) -> Floats:
@@ -50,7 +50,7 @@ class LinearRunner(FedRunner):
         terms = (x @ matrix).T if sparse.issparse(x) else np.einsum("ki,ri->kr", matrix.T.copy(), x)
         return plain(terms, float)
 
-    def moved(self, job: Job, inputs: list[Ints]) -> Floats:
+    def moved(self, job: SwapJob, inputs: list[Ints]) -> Floats:
         x, sums = job.pool.numbers(self.feed), plain(self.sums(job.pool)[:, job.rows], float)
         own, out = x[job.rows], np.empty((len(sums), *job.shape))
         by_column = x.tocsc() if sparse.issparse(x) else x
@@ -71,8 +71,8 @@ class LinearRunner(FedRunner):
         model = AdditiveModel(terms, self.head.terms.bias, {SUMS: None})
         return AdditiveEngine(self.predictor, model, "", self.n_threads)
 
-    def totals(self, ask: Callable[[Engine], Floats], weight: float) -> Floats:
-        return ask(self._additive)
+    def totals(self, request: TotalsRequest) -> Floats:
+        return self._additive.totals(request)
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:
         return self._additive.shap(request, n_features)
@@ -107,7 +107,7 @@ class UnitsRunner(FedRunner):
     def evaluate(self, rows: Any) -> Floats:
         return self._evaluate(as_floats(rows))
 
-    def _sums(self, pool: Pool) -> Floats:
+    def _sums(self, pool: RowPool) -> Floats:
         return self._evaluate(pool.numbers(self.feed)[: pool.n_rows])
 
     def _evaluate(self, x: Any) -> Floats:
@@ -120,7 +120,7 @@ class UnitsRunner(FedRunner):
         blocks = spans(x.shape[0], self.height)
         return np.hstack(list(run(work, blocks, self.n_threads, "Predicting")))
 
-    def moved(self, job: Job, inputs: list[Ints]) -> Floats:
+    def moved(self, job: SwapJob, inputs: list[Ints]) -> Floats:
         x, base = job.pool.numbers(self.feed), self.sums(job.pool)
         codes = [job.pool.codes(group) for group in job.groups]
         out, n_values = np.empty((self.width, *job.shape)), _GIVEN_CELLS // len(self.terms.bias)
@@ -168,3 +168,86 @@ def _distinct(codes: Ints, donors: Ints, rows: slice) -> tuple[Ints, Ints, Ints]
     givers = np.empty(theirs.max() + 1, np.intp)
     givers[theirs] = donors.ravel()
     return givers, theirs.reshape(donors.shape), places[donors.size :]
+
+
+class TablesRunner(FedRunner):
+    """A sum of tables, each of one input or two: a swap looks again in its own tables alone."""
+
+    head: Tables
+
+    def __init__(self, head: Tables, n_threads: int) -> None:
+        super().__init__(head, n_threads)
+        self.has_shap = MIXED not in head.feed.by_column
+
+    def evaluate(self, rows: Any) -> Floats:
+        sums = self.head.bias[:, None].repeat(len(rows), axis=1)
+        for inputs, table in self.head.tables:
+            sums += _entries(table, [rows[:, i] for i in inputs])
+        return sums
+
+    def moved(self, job: SwapJob, inputs: list[Ints]) -> Floats:
+        codes, sums = job.pool.native(self.feed).T.copy(), self.sums(job.pool)
+
+        def ask(swaps: Swaps) -> Floats:
+            change = np.zeros((self.width, len(swaps.takers)))
+            for group, some in swaps.runs():
+                takers, moving = swaps.takers[some], self.feed.inputs(group)
+                assert moving is not None
+                given = {i: codes[i].take(swaps.givers[some]) for i in moving.tolist()}
+                for own, table in self.head.tables:
+                    if not given.keys().isdisjoint(own):
+                        before = [codes[i].take(takers) for i in own]
+                        after = [given.get(i, old) for i, old in zip(own, before, strict=True)]
+                        change[:, some] += _entries(table, after) - _entries(table, before)
+            return sums.take(swaps.takers, axis=1) + change
+
+        return self.where_changed(job, ask, _CALL_ROWS)
+
+    def shap(self, request: ShapRequest, n_features: int) -> Explainer:
+        assert request.background is not None
+        return _TablesShap(self, request.background, request.pairs)
+
+
+def _entries(table: Floats, codes: list[Ints]) -> Floats:
+    flat = codes[0] if len(codes) == 1 else codes[0] * table.shape[2] + codes[1]
+    return table.reshape(len(table), -1).take(flat, axis=1)
+
+
+class _TablesShap:
+    """A table of two inputs is a game of two players, whose values are those of its two orders."""
+
+    def __init__(self, runner: TablesRunner, background: Table, pairs: bool) -> None:
+        self.head, self.pairs = runner.head, pairs
+        codes = Inputs(background).native(self.head.feed).T
+        self.means, self.alone = [], []  # with neither input known; with each alone
+        for inputs, table in self.head.tables:
+            self.means.append(_entries(table, [codes[i] for i in inputs]).mean(axis=1)[:, None])
+            sizes = zip(inputs, table.shape[1:], strict=True)
+            often = [np.bincount(codes[i], minlength=n) / len(background) for i, n in sizes]
+            self.alone.append((table @ often[1], often[0] @ table) if len(often) == 2 else ())
+        self.base = self.head.bias + np.sum(self.means, axis=0)[:, 0]
+
+    def __call__(self, table: Table) -> Iterator[ShapValues]:
+        p, width, feed = len(table.names), len(self.base), self.head.feed
+        for piece in table.runs(max(1, PIECE_CELLS // (width * p ** (1 + self.pairs)))):
+            codes = Inputs(piece).native(feed).T
+            values = np.zeros((p, width, len(piece)))
+            pairs = np.zeros((p, p, width, len(piece) * self.pairs))
+            for (inputs, scores), mean, alone in zip(
+                self.head.tables, self.means, self.alone, strict=True
+            ):
+                columns = feed.source[list(inputs)]
+                both = _entries(scores, [codes[i] for i in inputs]) - mean
+                if columns[0] == columns[-1]:
+                    values[columns[0]] += both
+                    continue
+                own = [each[:, codes[i]] - mean for each, i in zip(alone, inputs, strict=True)]
+                together = both - own[0] - own[1]
+                values[columns] += np.array(own) + together / 2
+                if self.pairs:
+                    pairs[columns, columns[::-1]] += together
+            by_row = values.transpose(2, 0, 1)
+            if self.pairs:
+                yield ShapValues.with_pairs(by_row, pairs.transpose(3, 0, 1, 2).copy())
+            else:
+                yield ShapValues(by_row)

@@ -9,8 +9,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.threads import run
-from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
-from whatmatters.engines.trees.spots import Spots
+from whatmatters.engines.trees.packing import KeyedRows, PackedForest, Spots, sets
 from whatmatters.kernels import totals
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.kernels.swap.sweep import SweepPlan
@@ -23,7 +22,12 @@ class Counter:
     """Sums over `rows` with groups of columns set to `points`."""
 
     def __init__(
-        self, forest: Forest, rows: KeyedRows, points: KeyedRows, groups: Groups, n_threads: int
+        self,
+        forest: PackedForest,
+        rows: KeyedRows,
+        points: KeyedRows,
+        groups: Groups,
+        n_threads: int,
     ) -> None:
         self._forest, self._rows, self._points, self._n_threads = forest, rows, points, n_threads
         self._group_of, self._numbers = forest.number(groups)
@@ -32,9 +36,8 @@ class Counter:
         def job(trees: tuple[int, int]) -> list[Floats]:
             return work(self._forest.plan(*trees, self._group_of))
 
-        for parts in run(
-            job, list(self._forest.chunks(_JOB_NODES)), self._n_threads, "Reading the trees"
-        ):
+        jobs = list(self._forest.chunks(_JOB_NODES))
+        for parts in run(job, jobs, self._n_threads, "Reading the trees"):
             for total, part in zip(sums, parts, strict=True):
                 total += part
 
@@ -50,18 +53,10 @@ class Counter:
         counts = totals.Counts(np.zeros(len(sizes)), np.zeros(len(plan.rules)), np.zeros(n_pairs))
         weights = np.empty(0) if rows.weight is None else np.r_[rows.weight, np.zeros(64)]
         scratch = *self._scratch(plan), sets(self._forest.largest)
+        given = self._forest.trees, plan, self._group_of, rows.keys, weights
         for start in range(0, rows.size, _CALL_ROWS):
             span = start, min(start + _CALL_ROWS, rows.size)
-            totals.take_census(
-                self._forest.trees,
-                plan,
-                self._group_of,
-                rows.keys,
-                weights,
-                *span,
-                counts,
-                *scratch,
-            )
+            totals.take_census(*given, *span, counts, *scratch)
         return counts
 
     def _steps(self, spots: Spots) -> Floats:
@@ -79,9 +74,8 @@ class Counter:
 
         def work(plan: SweepPlan) -> list[Floats]:
             steps, counts = self._steps(spots), self._census(plan, with_pairs=False)
-            totals.add_singles(
-                self._forest.trees, plan, counts, spots.runs(self._forest, plan), steps
-            )
+            runs = spots.runs(self._forest, plan)
+            totals.add_singles(self._forest.trees, plan, counts, runs, steps)
             return [steps]
 
         self._over_trees(work, steps := self._steps(spots))
@@ -102,15 +96,8 @@ class Counter:
             runs = spots.runs(forest, plan)
             totals.add_singles(forest.trees, plan, counts, runs, steps)
             sizes = np.zeros(shape[:2], np.int64)
-            totals.list_boxes(
-                forest.trees,
-                plan,
-                counts,
-                pair_of,
-                sizes,
-                np.empty((0, 2), np.int32),
-                np.empty((0, 4)),
-            )
+            no_room = np.empty((0, 2), np.int32), np.empty((0, 4))  # so the boxes are only counted
+            totals.list_boxes(forest.trees, plan, counts, pair_of, sizes, *no_room)
             ends = (sizes.cumsum() - sizes.ravel()).reshape(sizes.shape)
             boxes = np.empty((sizes.sum(), 2), np.int32), np.empty((sizes.sum(), 4))
             totals.list_boxes(forest.trees, plan, counts, pair_of, ends, *boxes)
@@ -138,17 +125,8 @@ class Counter:
 
         def work(plan: SweepPlan) -> list[Floats]:
             sums, runs = np.zeros(shape), spots.runs(forest, plan)
-            totals.add_rests(
-                forest.trees,
-                plan,
-                self._group_of,
-                points.keys,
-                points.size,
-                runs,
-                below,
-                sums,
-                *self._scratch(plan),
-            )
+            given = forest.trees, plan, self._group_of, points.keys, points.size
+            totals.add_rests(*given, runs, below, sums, *self._scratch(plan))
             return [sums]
 
         self._over_trees(work, total := np.zeros(shape))

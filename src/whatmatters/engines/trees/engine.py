@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
-from whatmatters.engines.base import Block, Engine, Groups, Transform, check_donors
+from whatmatters.engines.base import (
+    Block,
+    ByTable,
+    Engine,
+    Groups,
+    TotalsRequest,
+    Transform,
+    check_donors,
+)
 from whatmatters.engines.threads import run, spans, tiles
 from whatmatters.engines.trees.counting import Counter
-from whatmatters.engines.trees.crossing import Crosser, crossing_pays, predicts_quickest
-from whatmatters.engines.trees.packing import Forest, KeyedRows
-from whatmatters.engines.trees.swappers import Swapper
-from whatmatters.engines.trees.swapping import batches, can_trace, swapper
+from whatmatters.engines.trees.packing import KeyedRows, PackedForest
+from whatmatters.engines.trees.swappers import Crosser, Swapper
+from whatmatters.engines.trees.swapping import (
+    batches,
+    can_trace,
+    crossing_pays,
+    predicts_quickest,
+    swapper,
+)
 from whatmatters.kernels.simd.vectors import ROWS
+from whatmatters.models.links import apply
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -32,29 +46,25 @@ _ENCODE_CELLS = 1 << 22  # encoded at once, so that sparse rows are never all de
 class TreesEngine(Engine):
     name, calls_model = "trees", False
     takes_pieces_together = True
+    trees: TreeModel
 
     def __init__(self, predictor: Predictor, model: TreeModel, reason: str, n_threads: int) -> None:
         super().__init__(predictor, reason, n_threads)
-        self._model = model
-        self._forest: Forest | None = None
-        self._keys: WeakKeyDictionary[Table, Ints] = WeakKeyDictionary()
-        self._sums: WeakKeyDictionary[Table, Floats] = WeakKeyDictionary()
-        self._inputs: WeakKeyDictionary[Table, ref[Floats]] = WeakKeyDictionary()
+        self.trees = model
+        self._forest: PackedForest | None = None
+        self._keys: ByTable[Ints] = ByTable()
+        self._sums: ByTable[Floats] = ByTable()
+        self._inputs: ByTable[ref[Floats]] = ByTable()
         self._encoding = threading.Lock()  # a Pipeline's steps are called by one thread at a time
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_keys": None, "_sums": None, "_inputs": None, "_encoding": None}
+        return {**vars(self), "_encoding": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _keys=WeakKeyDictionary(), _sums=WeakKeyDictionary())
-        self._inputs, self._encoding = WeakKeyDictionary(), threading.Lock()
-
-    @property
-    def trees(self) -> TreeModel:
-        return self._model
+        vars(self).update(state, _encoding=threading.Lock())
 
     def inputs(self, table: Table) -> Floats:
-        """Steps are slow to run again, so these serve while anyone holds them, and keys stay."""
+        """A Pipeline's steps are slow, so the result is reused for as long as a caller holds it."""
         if (known := self._inputs.get(table)) is None or (encoded := known()) is None:
             encoded = self._encode(table)
             self._keep(table, [encoded])
@@ -63,8 +73,8 @@ class TreesEngine(Engine):
 
     def _encode(self, table: Table) -> Floats:
         with self._encoding:
-            encoded = self._model.encode(table.native)
-            self._forest = self._forest or Forest(self._model, encoded.dtype)
+            encoded = self.trees.encode(table.native)
+            self._forest = self._forest or PackedForest(self.trees, encoded.dtype)
         return encoded
 
     def _keep(self, table: Table, parts: Iterable[Floats]) -> None:
@@ -79,20 +89,19 @@ class TreesEngine(Engine):
             first += len(encoded)
         self._keys[table] = keys
 
-    def _load(self, table: Table, weight: Floats | None = None) -> tuple[Forest, KeyedRows]:
-        size = max(32, _ENCODE_CELLS // max(1, len(self._model.source)))
+    def _load(self, table: Table, weight: Floats | None = None) -> tuple[PackedForest, KeyedRows]:
+        size = max(32, _ENCODE_CELLS // max(1, len(self.trees.source)))
         self._keep(table, map(self._encode, table.runs(size)))
         assert self._forest is not None
         return self._forest, KeyedRows(self._keys[table], len(table), weight)
 
-    def forest(self, table: Table) -> Forest:
+    def forest(self, table: Table) -> PackedForest:
         """The trees as they are packed for rows like these."""
         return self._load(table)[0]
 
     def link(self, sums: Floats, scale: str) -> Floats:
         """The sums of the trees on a scale."""
-        link = self._model.links[scale]
-        return sums if link is None else link(sums)
+        return apply(self.trees.links[scale], sums)
 
     def predict(self, table: Table, scale: str) -> Floats:
         return self.link(self.sums(table), scale)
@@ -126,9 +135,8 @@ class TreesEngine(Engine):
         (forest, rows), given = self._load(table), self._load(donors)[1]
         check_donors(index, donors)
         if crossing_pays(forest, index, groups):
-            yield from self._cross(
-                table, Crosser(forest, rows, given, index[0, 0]), groups, scale, fold
-            )
+            crosser = Crosser(forest, rows, given, index[0, 0])
+            yield from self._cross(table, crosser, groups, scale, fold)
             return
         own = np.empty((len(forest.base), rows.size))
 
@@ -160,69 +168,23 @@ class TreesEngine(Engine):
             values = self.link(way.sums(rows, groups[chosen]), scale)
             return fold(Block(rows, chosen, base[:, rows], values))
 
-        height = min(ROWS, max(32, _CROSSED_CELLS // (len(sums) * way.n_donors)))
-        jobs = tiles(len(groups), len(table), height, _CROSSED_CELLS // (len(sums) * way.n_donors))
+        room = _CROSSED_CELLS // (len(sums) * way.n_donors)
+        jobs = tiles(len(groups), len(table), room, min(ROWS, max(32, room)))
         return run(work, jobs, self.n_threads, "Going through the trees")
 
-    def _counter(
-        self, table: Table, weight: Floats | None, points: Table, groups: Groups
-    ) -> Counter:
-        forest, rows = self._load(table, weight)
-        return Counter(forest, rows, self._load(points)[1], groups, self.n_threads)
-
-    def _adds(self, scale: str, transform: Transform) -> bool:
-        return transform is None and self._model.links[scale] is None
-
-    def totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        groups: Groups,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        columns = [j for group in groups for j in group]
-        if self._adds(scale, transform) and len(set(columns)) == len(columns):
-            return self._counter(table, weight, points, groups).singles()
-        return super().totals(table, weight, points, groups, scale, transform)
-
-    def pair_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        pairs: Sequence[tuple[int, int]],
-        at: Ints,
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if (
-            transform is None
-            and self._adds(scale, transform)
-            and len(set(map(frozenset, pairs))) == len(pairs)
-        ):
-            columns, positions = np.unique(pairs, return_inverse=True)
-            counter = self._counter(table, weight, points, columns[:, None].tolist())
-            return counter.pairs(positions.reshape(-1, 2).tolist(), at)
-        return super().pair_totals(table, weight, points, pairs, at, scale, transform)
-
-    def rest_totals(
-        self,
-        table: Table,
-        weight: Floats | None,
-        points: Table,
-        columns: Sequence[int],
-        scale: str,
-        transform: Transform = None,
-    ) -> Floats:
-        if not self._adds(scale, transform):
-            return super().rest_totals(table, weight, points, columns, scale, transform)
-        changes = self._counter(table, weight, points, [[j] for j in columns]).rests()
-        total = len(table) if weight is None else weight.sum()
-        return changes + total * self.predict(points, scale)[:, None]
+    def totals(self, request: TotalsRequest) -> Floats:
+        """By counting, on a scale that adds, unless groups overlap or a pair comes twice."""
+        columns, pairs = [j for group in request.groups for j in group], request.pairs
+        repeats = len(set(columns)) < len(columns) or len(set(map(frozenset, pairs))) < len(pairs)
+        if repeats or request.transform is not None or not self.has_paths(request.scale):
+            return super().totals(request)
+        (forest, rows), points = self._load(request.table, request.weight), request.points
+        counter = Counter(forest, rows, self._load(points)[1], request.groups, self.n_threads)
+        if request.rest:
+            return counter.rests() + rows.total * self.sums(points)[:, None]
+        return counter.pairs(pairs, request.at) if pairs else counter.singles()
 
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
-        if not self._adds(scale, transform):
+        if transform is not None or not self.has_paths(scale):
             return super().pair_rows(n_features, scale)
         return int(np.clip(5e7 / max(1, n_features * (n_features - 1) // 2), 1000, 100_000))

@@ -1,10 +1,10 @@
-"""A tree model in the kernels' format, and tables as its keys."""
+"""A tree model in the kernels' format, and rows and points as its keys."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,16 +12,21 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.engines.trees.levels import Symmetric
-from whatmatters.kernels import pack
+from whatmatters.engines.threads import by_column
+from whatmatters.kernels import pack, totals
 from whatmatters.kernels.jit import aligned, plain
+from whatmatters.kernels.pack import INPUT, LOW, WIDTH, Packed
 from whatmatters.kernels.simd.vectors import ROWS, WORDS
-from whatmatters.kernels.swap import sweep
+from whatmatters.kernels.swap import sweep, symmetric
+from whatmatters.kernels.swap.sweep import SweepPlan
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 MAX_NODES = 1 << 28
 _HALVED = 1 << 11  # nodes in a tree, past which tracing never pays
 _MAX_THRESHOLDS = 1 << 24  # the whole numbers that float32 holds
+_MAX_RANKS = 1 << 12  # of one input: a block of rows keeps a number for each
+# (input, its unsigned keys) -> codes that rise with the keys, and a number above them all
+Coder = Callable[[int, Ints], tuple[Ints, int]]
 
 
 def sets(n_sets: int) -> Ints:
@@ -47,7 +52,7 @@ class KeyedRows:
         return float(self.size if self.weight is None else self.weight.sum())
 
 
-class Forest:
+class PackedForest:
     """The kernels read `trees`. `scaling` is the worth of 1 in its values, and the divisor."""
 
     def __init__(self, model: TreeModel, dtype: Any) -> None:
@@ -228,3 +233,134 @@ def _with_values(
         output, values = output[leaf] + column.astype(np.int32), values[leaf, column]
     fixed = np.rint(np.multiply(values, 1 / unit, out=values), out=values).astype(np.int64)
     return trees._replace(entry=entry, output=output, value=fixed, scalar=scalar)
+
+
+class Symmetric:
+    """Trees that ask one question a level, with rows ranked among their thresholds.
+
+    `questions` is as `find_levels` leaves it.
+    """
+
+    def __init__(self, trees: Packed, n_outputs: int, questions: Ints) -> None:
+        asked, n_inputs = questions >= 0, len(trees.categorical)
+        nodes = trees.nodes[questions[asked]]
+        inputs, widths = nodes[:, INPUT].astype(np.int64), nodes[:, WIDTH].view(np.uint32)
+        self._low = np.zeros(n_inputs, np.int32)
+        self._low[inputs] = nodes[:, LOW]
+        self.gaps_agree = bool((self._low[inputs] == nodes[:, LOW]).all())
+        cuts, place = np.unique(inputs << 32 | widths, return_inverse=True)
+        self._cuts = cuts.astype(np.uint32)
+        self._first = np.searchsorted(cuts >> 32, np.arange(n_inputs + 1))
+        self.n_ranks = int(np.diff(self._first).max()) + 1
+
+        value = np.zeros((n_outputs, len(trees.entry) - 1), np.int64)
+        value[trees.output, np.repeat(np.arange(value.shape[1]), np.diff(trees.entry))] = (
+            trees.value
+        )
+        self.levels = symmetric.RankedLevels(
+            start=np.r_[0, asked.sum(axis=1).cumsum()],
+            input=inputs,
+            rank=(place - self._first[inputs]).astype(np.int32),
+            tree=np.nonzero(asked)[0].copy(),
+            order=np.argsort(place, kind="stable"),
+            first_leaf=(trees.start[:-1] + np.arange(len(questions))) // 2,
+            value=value,
+        )
+
+    @classmethod
+    def of(cls, trees: Packed, n_outputs: int) -> Symmetric | None:
+        """None unless the trees are symmetric and numeric, and each adds to every output."""
+        sizes = np.diff(trees.start)
+        if (sizes & (sizes + 1)).any() or sizes.max(initial=1) == 1:
+            return None
+        if len(trees.levels) or (trees.scalar and n_outputs > 1):
+            return None
+        questions = np.full((len(sizes), symmetric.MAX_DEPTH), -1, np.int64)
+        if not symmetric.find_levels(trees, questions, np.empty(sizes.max(), np.int64)):
+            return None
+        found = cls(trees, n_outputs, questions)
+        return found if found.gaps_agree and found.n_ranks <= _MAX_RANKS else None
+
+    def ranks(self, keys: Ints, n_rows: int) -> Ints:
+        ranks = np.zeros_like(keys)
+        for j in np.flatnonzero(np.diff(self._first)):
+            cuts = self._cuts[self._first[j] : self._first[j + 1]]
+            ranks[j, :n_rows] = cuts.searchsorted((keys[j, :n_rows] - self._low[j]).view(np.uint32))
+        return ranks
+
+
+def _by_key(_: int, keys: Ints) -> tuple[Ints, int]:
+    return keys, 1 << 32
+
+
+class Spots:
+    """Each group's distinct points, or *spots*, sorted so that a rule holds on a few runs of them.
+
+    `points` is (inputs, points). Points with the same codes share a spot.
+    """
+
+    def __init__(
+        self, points: Ints, group_of: Ints, code: Coder = _by_key, n_threads: int = 1
+    ) -> None:
+        unsigned, n_points = points.view(np.uint32), points.shape[1]
+        self.group_of = group_of
+        self.sizes = np.zeros(group_of.max() + 1, np.int32)
+        self.of_point = np.zeros((len(self.sizes), n_points), np.int32)
+        inputs = np.argsort(group_of, kind="stable")
+        bounds = np.searchsorted(group_of[inputs], np.arange(len(self.sizes) + 1)).tolist()
+
+        def place(group: int) -> Ints:
+            first, *others = inputs[bounds[group] : bounds[group + 1]].tolist()
+            codes, limit = code(first, unsigned[first])
+            for j in others:
+                more, count = code(j, unsigned[j])
+                if limit * count >> 62:
+                    limit = len(_close_up(codes, limit, codes := np.empty(n_points, np.int32)))
+                codes, limit = more.astype(np.int64) * limit + codes, limit * count
+            return _close_up(codes, limit, self.of_point[group])
+
+        found = by_column(place, range(1, len(self.sizes)), n_points, n_threads)
+        self.sizes[1:] = [len(some) for some in found]
+        self.width = int(self.sizes.max()) + 1
+        examples = np.zeros((len(self.sizes), self.width + 64), np.intp)  # read 32 at a time
+        for row, some in zip(examples[1:], found, strict=True):
+            row[: len(some)] = some
+        self.keys = np.take_along_axis(points, examples[group_of], axis=1)
+
+    def runs(self, forest: PackedForest, plan: SweepPlan) -> totals.Runs:
+        n_nodes = len(plan.steps) + len(plan.leaves)
+        room = 4 * n_nodes + 4 * self.width
+        while True:
+            runs = totals.Runs(np.empty((n_nodes, 2), np.int32), np.empty(room, np.int32))
+            if totals.find_runs(forest.trees, plan, self.group_of, self.keys, self.sizes, runs):
+                return runs
+            room *= 4
+
+
+def _close_up(codes: Ints, limit: int, out: Ints) -> Ints:
+    """Write each code's place among those that occur; return a point for each of those."""
+    if codes.dtype == np.int32 and limit <= 16 * len(codes):
+        examples = np.full(limit, -1, np.int32)
+        return examples[: pack.close_up(codes, examples, np.empty(limit, np.int32), out)]
+    order = codes.argsort()
+    rising, new = codes[order], np.ones(len(codes), bool)
+    np.not_equal(rising[1:], rising[:-1], out=new[1:])
+    out[order] = new.cumsum() - 1
+    return order[new]
+
+
+def by_splits(forest: PackedForest, splits: Ints) -> Coder:
+    """Keys that none of these nodes tells apart get one code. A missing value has its own."""
+    inputs, low, width, _ = forest.trees.nodes[splits].T.astype(np.int64)
+    every = np.arange(len(forest.used)) << 32
+    cuts = np.sort(np.r_[inputs << 32 | (low + width) & 0xFFFFFFFF, every, every + 0xFFFFFFFF])
+    by_input = np.split(cuts.astype(np.uint32), np.searchsorted(cuts, every[1:]))
+    scratch = np.empty(256, np.int64)
+
+    def code(j: int, keys: Ints) -> tuple[Ints, int]:
+        if forest.trees.categorical[j]:
+            return keys.view(np.int32), int(keys.max()) + 1
+        pack.to_ranks(keys, by_input[j], ranks := np.empty(len(keys), np.int32), scratch)
+        return ranks, len(by_input[j])
+
+    return code

@@ -10,17 +10,29 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
-from whatmatters.engines.trees.levels import Symmetric
-from whatmatters.engines.trees.packing import Forest, KeyedRows, sets
-from whatmatters.engines.trees.spots import Spots
-from whatmatters.kernels.jit import aligned
+from whatmatters.engines.base import Groups
+from whatmatters.engines.trees.packing import (
+    KeyedRows,
+    PackedForest,
+    Spots,
+    Symmetric,
+    by_splits,
+    sets,
+)
+from whatmatters.kernels.jit import aligned, plain
+from whatmatters.kernels.simd.registers import STRIP
 from whatmatters.kernels.simd.vectors import ROWS
-from whatmatters.kernels.swap import landings, sweep, symmetric, walk
+from whatmatters.kernels.swap import crossing, landings, sweep, symmetric, trace, walk
 
 BLOCK_VALUES = 1 << 18  # handed on at once: few calls, and links and losses stay in the cache
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C
 
 Sweeps = list[tuple[sweep.SweepPlan, landings.Routes]]
+_CHUNK_NODES = 1 << 16  # of one program, whose sets should stay near the processor
+_MAX_KEYS = 1 << 22  # outputs x groups x spots
+_JOINT_SPOTS = 256  # of several inputs, along which a rule breaks into ever more runs
+
+Tracing = tuple[Spots, list[trace.Program]]
 
 
 def lanes_for(n_donors: int) -> tuple[int, int]:
@@ -28,7 +40,7 @@ def lanes_for(n_donors: int) -> tuple[int, int]:
     return -(-n_donors // 32), 8 if n_donors <= 8 else 16 if n_donors <= 16 else 32
 
 
-def _landings(forest: Forest, sweeps: Sweeps) -> landings.Landings:
+def _landings(forest: PackedForest, sweeps: Sweeps) -> landings.Landings:
     n_splits = max((len(plan.splits) for plan, _ in sweeps), default=0)
     room = ROWS * (forest.largest // 2 + 2)
     lists = (aligned(room, dtype, clear=False) for dtype in (np.int16, np.int16, np.int64))
@@ -42,7 +54,7 @@ class Swapper(ABC):
 
     def __init__(
         self,
-        forest: Forest,
+        forest: PackedForest,
         rows: KeyedRows,
         donors: KeyedRows,
         index: Ints,
@@ -226,3 +238,126 @@ class PointSweeper(Swapper):
         landings.collect_points(
             own, room[0], numbers, spots, forest.scaling, forest.base, out, line
         )
+
+
+def prepare(
+    forest: PackedForest, rows: KeyedRows, donors: KeyedRows, group_of: Ints, budget: float
+) -> Tracing | None:
+    """None if that takes more than `budget` events for each node."""
+    plans = [forest.plan(*trees, group_of) for trees in forest.chunks(_CHUNK_NODES)]
+    points = rows.cells if donors.keys is rows.keys else np.hstack([rows.cells, donors.cells])
+    splits = np.concatenate([plan.splits for plan in plans])
+    spots = Spots(points, group_of, by_splits(forest, splits))
+    joint = spots.sizes[np.bincount(group_of) > 1].max(initial=0)
+    if joint > _JOINT_SPOTS or len(forest.base) * len(spots.sizes) * spots.width > _MAX_KEYS:
+        return None
+    programs = []
+    for plan in plans:
+        n_nodes = len(plan.steps) + len(plan.leaves)
+        # To leave the sums at a spot costs about as much as four events.
+        room = int(budget * n_nodes) - 4 * len(forest.base) * int(spots.sizes.sum())
+        if room <= 0 or (program := _program(forest, plan, spots, room)) is None:
+            return None
+        programs.append(program)
+    return spots, programs
+
+
+def _program(
+    forest: PackedForest, plan: sweep.SweepPlan, spots: Spots, room: int
+) -> trace.Program | None:
+    n_nodes, n_groups = len(plan.steps) + len(plan.leaves), len(spots.sizes)
+    most = 2 * len(plan.rules) + n_nodes + 1  # a split has no more groups above it than a leaf
+    narrowings, events = np.empty((most, 4), np.int32), np.empty((room, 4), np.int32)
+    program = trace.Program(
+        plan.splits,
+        np.empty((0, 3), np.int32),
+        np.zeros(n_groups + 1, np.int32),
+        np.empty((0, 3), np.int32),
+        np.zeros(len(forest.base) * n_groups * spots.width + 1, np.int32),
+        np.zeros(len(forest.base), np.int64),
+        1 + len(plan.splits) + n_nodes,
+        spots.width,
+        forest.low_bits,
+    )
+    scratch = np.empty((forest.largest, 4), np.int64), np.empty((most, 3), np.int32)
+    given = forest.trees, plan, spots.group_of, spots.sizes, spots.runs(forest, plan)
+    n_narrowings, n_events = trace.list_steps(
+        *given, program, narrowings, events, (*scratch, np.empty(n_groups, np.int64))
+    )
+    if n_events < 0:
+        return None
+    return program._replace(
+        narrowings=_sorted(narrowings[:n_narrowings], program.first_narrowing),
+        events=_sorted(events[:n_events], program.first_event),
+    )
+
+
+def _sorted(listed: Ints, first: Ints) -> Ints:
+    trace.sort_steps(listed, first, out := np.empty((len(listed), 3), np.int32))
+    return out
+
+
+class Tracer(Swapper):
+    """For small trees, with AVX-512. A group is traced only when collected, to save room."""
+
+    def _set_up(self, prepared: Tracing) -> None:
+        self.spots, self.programs = prepared
+        same = self.donors.keys is self.rows.keys
+        self.index, self.first_donor = plain(self.index, np.intp), 0 if same else self.rows.size
+
+    def _make_room(self) -> tuple[Any, ...]:
+        size = len(self.forest.base) * self.height * self.index.shape[2]
+        change = aligned(min(size * len(self.numbers), max(size, BLOCK_VALUES)), np.int64)
+        by_set = [sets(p.shared + int(np.diff(p.first_narrowing).max())) for p in self.programs]
+        return change, by_set, aligned((self.spots.width, 2, STRIP), np.int32, clear=False)
+
+    def _add(self, first: int, n_rows: int, own: Ints, change: Ints, *scratch: Any) -> None:
+        trees, keys = self.forest.trees, self.rows.keys
+        for program, by_set in zip(self.programs, scratch[0], strict=True):
+            trace.add_own(trees, program, keys, first, n_rows, by_set, scratch[1], own)
+
+    def _collect(self, first: int, own: Ints, numbers: Ints, out: Floats, *room: Any) -> None:
+        spots, firsts, (change, sets_of, curves) = self.spots, (first, self.first_donor), room
+        change = change[: out.size].reshape(out.shape)
+        for program, by_set in zip(self.programs, sets_of, strict=True):
+            given = numbers, spots.sizes, spots.of_point, firsts, self.index
+            trace.add_changes(program, *given, by_set, curves, change)
+        trace.settle(own, change, self.forest.scaling, self.forest.base, out)
+
+
+class Crosser:
+    """Swaps groups that overlap, where all the rows have the same donors. Threads may share one."""
+
+    def __init__(
+        self, forest: PackedForest, rows: KeyedRows, donors: KeyedRows, chosen: Ints
+    ) -> None:
+        self.forest, self.rows, self.n_donors = forest, rows, len(chosen)
+        self.ungrouped = np.zeros(len(forest.used), np.int32)
+        self.plan = forest.plan(0, len(forest.trees.start) - 1, self.ungrouped)
+        self.hands = []  # a few donors at a time: where they are, and which go left at each split
+        for first in range(0, len(chosen), crossing.DONORS):
+            hand = chosen[first : first + crossing.DONORS]
+            keys = forest.new_keys(len(hand))
+            keys[:, : len(hand)] = donors.keys[:, hand]
+            left = self._split(keys, 0)[sweep.LEFT :: 3, 0].copy()
+            self.hands.append((slice(first, first + len(hand)), left))
+
+    def _split(self, keys: Ints, first: int) -> Ints:
+        by_split = sets(3 * len(self.plan.splits))
+        sweep.split_all(self.forest.trees, self.plan, self.ungrouped, keys, first, by_split)
+        return by_split
+
+    def sums(self, rows: slice, groups: Groups) -> Floats:
+        """(outputs, groups, rows, donors), for up to `ROWS` rows."""
+        forest, n_rows = self.forest, rows.stop - rows.start
+        trees = forest.trees, self.plan, forest.largest, self._split(self.rows.keys, rows.start)
+        out = np.empty((len(forest.base), len(groups), n_rows, self.n_donors))
+        for g, group in enumerate(groups):
+            swapped = np.zeros(len(self.ungrouped), bool)
+            if len(group):
+                swapped[1:] = np.isin(forest.source, group)
+            for hand, left in self.hands:
+                fixed = aligned((len(forest.base), hand.stop - hand.start, ROWS), np.int64)
+                crossing.cross(*trees, left, swapped, n_rows, fixed.shape[1], fixed.view(float))
+                out[:, g, :, hand] = forest.sums(fixed[..., :n_rows]).swapaxes(1, 2)
+        return out

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from whatmatters.arrays import Ints
 from whatmatters.engines.base import Groups
-from whatmatters.engines.trees.packing import Forest, KeyedRows
+from whatmatters.engines.trees.packing import KeyedRows, PackedForest
 from whatmatters.engines.trees.swappers import (
     Jumper,
     NextSweeper,
@@ -18,10 +18,11 @@ from whatmatters.engines.trees.swappers import (
     Swapper,
     Sweeper,
     Sweeps,
+    Tracer,
     Walker,
     lanes_for,
+    prepare,
 )
-from whatmatters.engines.trees.tracing import Tracer, prepare
 from whatmatters.kernels.simd.llvm import supports
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.kernels.swap import landings
@@ -29,9 +30,11 @@ from whatmatters.kernels.swap import landings
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
 _TRACED_NODES = 1 << 19  # each thread keeps a set of rows for each
+_CROSSED_NODES = 512  # in a tree on average; past it, few of a block's rows share a leaf
+_ALL_CROSSED_NODES = 1 << 18  # each distinct split keeps a block's rows
 
 
-def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
+def batches(forest: PackedForest, groups: Groups, n_donors: int) -> Iterator[slice]:
     """Runs of groups that share no column, and are few enough to be swapped in one pass."""
     passes, lanes = lanes_for(n_donors)
     fitting = _BATCH_BYTES // (8 * passes * lanes * len(forest.base) * ROWS)
@@ -49,7 +52,7 @@ def batches(forest: Forest, groups: Groups, n_donors: int) -> Iterator[slice]:
 
 
 def swapper(
-    forest: Forest, rows: KeyedRows, donors: KeyedRows, index: Ints, groups: Groups
+    forest: PackedForest, rows: KeyedRows, donors: KeyedRows, index: Ints, groups: Groups
 ) -> Swapper:
     """The quickest way to swap some disjoint groups, for this model and these donors."""
     group_of, numbers = forest.number(groups)
@@ -90,13 +93,13 @@ def _are_next(index: Ints, n_rows: int) -> bool:
     return np.array_equal(index[0], sliding_window_view(following, index.shape[2]))
 
 
-def can_trace(forest: Forest) -> bool:
+def can_trace(forest: PackedForest) -> bool:
     small = 0 < len(forest.trees.nodes) <= _TRACED_NODES
     return small and forest.low_bits > 0 and supports("avx512bw")
 
 
 def _tracing_budget(
-    forest: Forest, n_rows: int, donors: tuple[int, ...], n_groups: int, can_sweep: bool
+    forest: PackedForest, n_rows: int, donors: tuple[int, ...], n_groups: int, can_sweep: bool
 ) -> float:
     """The events for each node at which tracing costs what another way does; 0 if it will not pay.
 
@@ -118,13 +121,13 @@ def _tracing_budget(
     return 1.3 * budget if budget > (depth / 2 if n_groups else 0.7) else 0
 
 
-def _size(forest: Forest) -> tuple[float, float]:
+def _size(forest: PackedForest) -> tuple[float, float]:
     """The nodes and the depth of an average tree."""
     nodes = len(forest.trees.nodes) / max(1, len(forest.trees.start) - 1)
     return nodes, math.log2(1 + nodes)
 
 
-def _sweep_pays(forest: Forest, n_rows: int, height: int, swapping: bool) -> bool:
+def _sweep_pays(forest: PackedForest, n_rows: int, height: int, swapping: bool) -> bool:
     """By the measured cycles for each tree: the sweep's follow its size, the walk's its depth."""
     if not forest.trees.scalar or forest.largest > landings.MAX_NODES:
         return False
@@ -133,7 +136,7 @@ def _sweep_pays(forest: Forest, n_rows: int, height: int, swapping: bool) -> boo
     return nodes * depth * (25 + 10 * math.ceil(n_rows / height)) < walking
 
 
-def _prepare(forest: Forest, group_of: Ints) -> Sweeps | None:
+def _prepare(forest: PackedForest, group_of: Ints) -> Sweeps | None:
     """Plans and routes, unless a tree is too deep for them."""
     climb, last = np.empty((forest.largest, 3), np.int64), np.zeros(group_of.max() + 1, np.int32)
     sweeps = []
@@ -149,3 +152,20 @@ def _prepare(forest: Forest, group_of: Ints) -> Sweeps | None:
             return None
         sweeps.append((plan, routes))
     return sweeps
+
+
+def crossing_pays(forest: PackedForest, index: Ints, groups: Groups) -> bool:
+    """Other ways take a pass through the trees for each group that overlaps the one before."""
+    if index.shape[:2] != (1, 1) or index.shape[2] < 4 or not _is_small(forest, _CROSSED_NODES):
+        return False
+    return sum(map(len, groups)) > 2 * len(set().union(*groups))
+
+
+def predicts_quickest(forest: PackedForest, n_rows: int) -> bool:
+    """With no group, every leaf is added over its rows, which beats listing them in tiny trees."""
+    return n_rows >= ROWS and _is_small(forest, _CROSSED_NODES // 8)
+
+
+def _is_small(forest: PackedForest, n_nodes: int) -> bool:
+    most = min(_ALL_CROSSED_NODES, n_nodes * (len(forest.trees.start) - 1))
+    return bool(forest.trees.scalar) and 0 < len(forest.trees.nodes) <= most

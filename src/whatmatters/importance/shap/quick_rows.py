@@ -16,7 +16,7 @@ from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import DenseTable, PandasTable, Table, as_table
 from whatmatters.engines.base import Engine
-from whatmatters.engines.folded import FoldedEngine
+from whatmatters.engines.view import FoldedEngine
 from whatmatters.importance.shap.other_rows import conform
 from whatmatters.models.trees import TreeModel
 

@@ -21,7 +21,7 @@ from whatmatters.data.truth import as_offset, as_sample, as_weights, beside
 from whatmatters.engines.choose import EngineName, choose_engine
 from whatmatters.engines.mean import MeanEngine
 from whatmatters.engines.view import View
-from whatmatters.engines.widened import with_every_class
+from whatmatters.engines.wrapped import with_every_class
 from whatmatters.models.adapters.columns import takes_column
 from whatmatters.models.fitting import after_columns, names_column, offset_name, seeded_clone
 from whatmatters.models.kinds import stages, transform

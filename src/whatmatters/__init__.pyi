@@ -1,12 +1,14 @@
 from . import optuna as optuna
 from . import sklearn as sklearn
 from .advice import advise as advise
+from .api import analyze as analyze
+from .api import compare_models as compare_models
+from .api import cross_explain as cross_explain
+from .api import explain as explain
 from .data.study import Study as Study
 from .errors import TooFewRows as TooFewRows
 from .errors import Unavailable as Unavailable
 from .explanation import Explanation as Explanation
-from .explanation import analyze as analyze
-from .explanation import explain as explain
 from .explanation import report as report
 from .io.studies import read_study as read_study
 from .io.tables import TableFile as TableFile
@@ -28,8 +30,6 @@ from .results.models import ModelComparison as ModelComparison
 from .results.models import ModelEffects as ModelEffects
 from .results.report import Report as Report
 from .results.shap import Shap as Shap
-from .several import compare_models as compare_models
-from .several import cross_explain as cross_explain
 from .stored import restore as restore
 
 __version__: str

@@ -1,17 +1,14 @@
-"""The two ways in, and the object that they give."""
+"""What the user holds: a source, with each method bound to it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import numpy as np
-
-from whatmatters.arguments import Features, Task, Transform, choose
 from whatmatters.diagnostics.cross_checks import cross_checks
 from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Measure, headline
@@ -22,15 +19,13 @@ from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.effects.partial_dependence import partial_dependence
-from whatmatters.engines.choose import EngineName
-from whatmatters.engines.threads import count_threads, one_blas_thread
+from whatmatters.engines.threads import one_blas_thread
 from whatmatters.importance.compare import compare
-from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import feature_groups
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping
-from whatmatters.importance.noise_probe import noise_probe
 from whatmatters.importance.permutation import permutation_importance
+from whatmatters.importance.refitting import drop_column_importance, noise_probe
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
 from whatmatters.reporting.page import render_report, target_names
@@ -38,14 +33,9 @@ from whatmatters.results.base import Fit
 from whatmatters.results.models import ModelComparison
 from whatmatters.results.report import Report, card, deliver
 from whatmatters.source import Source
-from whatmatters.sources.model import model_source
-from whatmatters.statistics.floor import LOGARITHMIC
-from whatmatters.text import option
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-Recipe = Literal["tunny"]
 
 
 def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Explanation, P], T]:
@@ -62,7 +52,7 @@ def _bound(method: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[
         if source.dummies is not None:
             _name_features(source, call.arguments)
             args, kwargs = call.args[1:], call.kwargs  # type: ignore[assignment]
-        if source.calls_users_model:
+        if not source.origin.is_surrogate and source.engine.calls_model:  # which may need BLAS
             return method(source, *args, **kwargs)
         with one_blas_thread:
             return method(source, *args, **kwargs)
@@ -172,202 +162,6 @@ def source_of(explanation: Explanation) -> Source:
     """Its source, once that is known to be as it was."""
     explanation._source.check_unchanged()
     return explanation._source
-
-
-def _seed(random_state: Any) -> int:
-    try:
-        return int(np.random.default_rng(random_state).integers(1 << 31))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_state must be a whole number from 0, or None; got {random_state!r}."
-        ) from None
-
-
-def explain(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    train: tuple[Any, ...] | None = None,
-    loss: Any = None,
-    offset: Any = None,
-    positive: Any = None,
-    feature_names: Sequence[str] | None = None,
-    dummies: bool = True,
-    task: Task | None = None,
-    classes: Sequence[Any] | None = None,
-    sample_weight: Any = None,
-    cluster: Any = None,
-    time: Any = None,
-    engine: EngineName = "auto",
-    n_jobs: int | None = -1,
-    random_state: Any = 0,
-) -> Explanation:
-    """Prepare to explain a fitted model on some rows.
-
-    Parameters
-    ----------
-    model : estimator, Pipeline, Booster, PyTorch module, statsmodels result or function
-        It is never changed, and always receives the kind of object and the dtypes of `X`.
-    X : array, tensor, sparse matrix, or pandas, polars, Arrow or Dask frame
-        Rows that the model was not fitted on. The features are its own columns; an array's are
-        named ``x0``, ``x1``, ... A Series or list of texts is one feature.
-    y : array-like, optional
-        The true values, which permutation importance and the fit need.
-    train : (X, y), optional
-        The training rows, for the methods that refit or that look for memorising, and for SHAP's
-        background. Where `offset` is no column, theirs is a third item.
-    loss : str, scorer or callable, optional
-        What the fit, the verdicts, the findings and the report are measured in; the choices are
-        those of `permutation_importance`. By default it suits the model's objective.
-    offset : array-like or str, optional
-        One number a row, or the column that holds it, which is added to the raw score before the
-        link: ``base_margin``, ``init_score``, ``baseline``, or the logarithm of an exposure.
-    positive : label, optional
-        Which of two classes is the output, for curves, SHAP and metrics such as recall. By
-        default the model's second.
-    feature_names : list of str, optional
-        Names for an array's columns.
-    dummies : bool, default True
-        Take dummy columns, such as ``kind_p`` and ``kind_q``, as the one feature ``kind``.
-    task : {"regression", "classification"}, optional
-        For a function or a Booster that leaves it open.
-    classes : list, optional
-        The labels of a function's or a Booster's classes, in the order of its probabilities.
-    sample_weight : array-like, optional
-        Each row's weight in losses and averages. A row of weight 0 is as good as absent.
-    cluster : array-like, str or False, optional
-        Labels for rows that belong together, or the column that holds them. Intervals then count
-        clusters, not rows. By default they are sought in X and y; False says that there are none.
-    time : str or array-like, optional
-        The column that puts the rows in time, one time a row, or ``"rows"`` for their own order.
-        Intervals then count blocks of the series. By default a column of dates or years is
-        sought, and an order that only suggests a series makes some verdicts ``provisional``.
-    engine : {"auto", "trees", "predict"}
-        By default the model's trees or weights are read wherever that reproduces its predictions.
-        ``"predict"`` always calls the model, which is slower.
-    n_jobs : int, default -1
-        Threads; -1 is one a core. The numbers do not depend on it.
-    random_state : int, default 0
-        Seeds the shuffles and every draw of rows.
-
-    Examples
-    --------
-    >>> import numpy as np, whatmatters as wm
-    >>> X = np.random.default_rng(0).normal(size=(200, 2))
-    >>> wm.explain(lambda X: 2 * X[:, 0], X, 2 * X[:, 0]).fit.grade
-    'good'
-    """
-    source = model_source(
-        model,
-        X,
-        y,
-        train=train,
-        loss=loss,
-        offset=offset,
-        positive=positive,
-        feature_names=feature_names,
-        dummies=dummies,
-        task=task,
-        classes=classes,
-        sample_weight=sample_weight,
-        cluster=cluster,
-        time=time,
-        engine=engine,
-        n_threads=count_threads(n_jobs),
-        seed=_seed(random_state),
-    )
-    return Explanation(source)
-
-
-def analyze(
-    data: Any,
-    target: str | None = None,
-    *,
-    features: Features = None,
-    task: Task | None = None,
-    loss: Any = None,
-    positive: Any = None,
-    recipe: Recipe | None = None,
-    cluster: Any = None,
-    time: Any = None,
-    transform: Transform = "auto",
-    keep_outliers: bool = False,
-    feasible_only: bool = False,
-    n_jobs: int | None = -1,
-    random_state: Any = 0,
-) -> Explanation:
-    """Prepare to explain a table or a study, by fitting a surrogate model to it.
-
-    Losses come from rows that each of five models has not seen. Effects, variance and SHAP use
-    one more model, fitted to all the rows. A designed experiment, or a table of under 100 rows
-    whose target is a number, gets least squares and its exact tests where they serve.
-
-    Parameters
-    ----------
-    data : frame, Study, optuna.Study or path
-        A table or a study, in memory or in a file.
-    target : str, optional
-        The column or objective to explain. It may be left out where there is one objective.
-    features : list of str, optional
-        By default every other column, except identifiers, free text and constants.
-    task : {"regression", "classification"}, optional
-        Guessed from the target by default.
-    loss : str, scorer or callable, optional
-        What the fit, the verdicts, the findings and the report are measured in; the choices are
-        those of `permutation_importance`. It judges the surrogate, and does not train it.
-    positive : label, optional
-        Which of two classes is the output. By default the last in sorted order.
-    recipe : {"tunny"}, optional
-        Follow Tunny Dashboard's procedures instead.
-    cluster : array-like, str or False, optional
-        Labels for rows that belong together, or the column that holds them. By default, rows that
-        share a unit or nearly repeat are found; False says that the rows are independent.
-    time : str or array-like, optional
-        As for `explain`. A series is held out in blocks, and its drift is not taken for an effect.
-    transform : {"auto", "log", "rank", None}
-        The scale on which the target is fitted and judged. By default a long-tailed one gets the
-        logarithm or the ranks. Curves are always in the target's own units.
-    keep_outliers : bool, default False
-        Keep values that look like typing errors or codes, such as -999. By default they are
-        set aside.
-    feasible_only : bool, default False
-        Leave out a study's trials that break a constraint.
-    n_jobs : int, default -1
-        Threads; -1 is one a core. The numbers do not depend on it.
-    random_state : int, default 0
-        Seeds the folds, the shuffles and every draw of rows. A table under 100 rows ignores it.
-    """
-    # Imported here, so that `explain` does not wait for them.
-    from whatmatters.screening.intake import take_in
-    from whatmatters.screening.screen import screen
-    from whatmatters.sources.classical import table_source
-    from whatmatters.sources.tunny import tunny_source
-
-    choose(recipe, Recipe | None, "recipe")
-    choose(transform, Transform, "transform")
-    n_threads, seed = count_threads(n_jobs), _seed(random_state)
-    is_amount = isinstance(loss, str) and loss in LOGARITHMIC
-    task = task or ("regression" if is_amount else None)  # counts from 0 to 3 look like classes
-    selection = take_in(data, target, features, task, cluster, time, feasible_only, seed)
-    selection.positive = positive
-    if recipe == "tunny":
-        if time is not None:
-            raise ValueError(f"Tunny's recipe knows no series. Leave out {option('time')}.")
-        if loss is not None or transform not in ("auto", None):
-            name = option("transform" if loss is None else "loss")
-            raise ValueError(f"Tunny's recipe has its own loss and scale. Leave out {name}.")
-        return Explanation(tunny_source(selection, n_threads, seed))
-    # A named loss is one of the target as it is. One of ratios still gains from a logarithmic fit.
-    if loss is not None and not is_amount and transform == "auto":
-        transform = None
-    screening = screen(
-        selection, transform=transform, keep_outliers=keep_outliers, has_own_loss=loss is not None
-    )
-    source = table_source(screening, n_threads, seed, small_seed=_seed(0))
-    if loss is not None:
-        source.judge_by(loss)
-    return Explanation(source)
 
 
 def report(

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from optuna.importance import BaseImportanceEvaluator
 
+from whatmatters.api import analyze
 from whatmatters.arguments import choose, find
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows
-from whatmatters.explanation import analyze
 from whatmatters.importance.variance.region import Over
 from whatmatters.io.studies import read_study
 from whatmatters.screening.selection import MIN_ROWS

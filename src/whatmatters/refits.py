@@ -1,4 +1,4 @@
-"""Fitting a model again on other columns."""
+"""A model with its held-out rows, and fitting it again on other columns."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import numpy as np
 
 from whatmatters import progress
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.data.truth import as_records
@@ -30,9 +30,6 @@ from whatmatters.models.kinds import kind, stages
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.texts import after_texts
 from whatmatters.statistics.losses import as_labels
-
-if TYPE_CHECKING:
-    from whatmatters.source import Source
 
 T = TypeVar("T")
 
@@ -77,6 +74,21 @@ class Learner(ABC):
     def widened(self, n_added: int) -> Learner:
         """A learner for tables with more columns."""
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """A model, and rows that it has not seen."""
+
+    engine: Engine
+    data: Dataset
+    learner: Learner | None = None  # how to fit it again, where its training rows are known
+
+    def map(
+        self, work: Callable[[Engine, Sample], T], *, shuffle: int | None = None
+    ) -> Iterator[T]:
+        """`work` on each piece of the rows. It may run elsewhere, so it returns sums that merge."""
+        return self.data.map(work, self.engine, shuffle=shuffle)
 
 
 class _NoEstimator(Unavailable, TypeError):
@@ -197,17 +209,6 @@ def _refers_to_columns(model: Any) -> bool:
         for key, value in model.get_params(deep=False).items()
         if key not in ("class_weight", "random_state")
     )
-
-
-def learners(source: Source, what: str) -> list[Learner]:
-    """One for each fold."""
-    source.need_truth(what)
-    if not (found := [fold.learner.prepared(what) for fold in source.folds if fold.learner]):
-        raise Unavailable(
-            f"{what} refits the model, so it needs the training rows. "
-            "Pass train=(X_train, y_train) to explain()."
-        )
-    return found
 
 
 def refit_all(

@@ -1,56 +1,44 @@
-"""Where an explanation's models come from: all that a method needs to know of them."""
+"""What every method works on: rows, the models that stand for them, and what is known of both."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
-from functools import cached_property, singledispatch, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from whatmatters.arguments import Features, select
+from whatmatters.arrays import Ints
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
+from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.other_rows import broken_columns
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.floor import LOGARITHMIC, floored
 from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss
-from whatmatters.statistics.recalibration import recalibrated
+from whatmatters.statistics.ranking import Ndcg
+from whatmatters.statistics.recalibration import has_right_level, recalibrated
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.skill import skill
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study
-    from whatmatters.refits import Learner
+    from whatmatters.designs.sheet import Sheet
 
-P = ParamSpec("P")
 T = TypeVar("T")
-R = TypeVar("R", covariant=True)
 
-# Left out of a pickle: one may hold closures, and the other is large.
-_PASSING = ("default_loss", "judged_rows")
-
-
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """A model, and rows that it has not seen."""
-
-    engine: Engine
-    data: Dataset
-    learner: Learner | None = None  # how to fit it again, where its training rows are known
-
-    def map(
-        self, work: Callable[[Engine, Sample], T], *, shuffle: int | None = None
-    ) -> Iterator[T]:
-        """`work` on each piece of the rows. It may run elsewhere, so it returns sums that merge."""
-        return self.data.map(work, self.engine, shuffle=shuffle)
+# Left out of a pickle: a loss may hold closures, and the predictions are large.
+_NOT_PICKLED = ("default_loss", "judged_rows")
 
 
 @dataclass(frozen=True)
@@ -60,7 +48,6 @@ class Origin:
     model: str  # in words, as is the next
     judged_on: str
     is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
-    held_out: bool = True  # False where the rows were found among the training rows
     cross_fitted: bool = False  # the folds' models share most of their training rows
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
     is_recipe: bool = False  # Tunny's, in which each measure has a forest of its own
@@ -68,101 +55,92 @@ class Origin:
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Source(ABC):
-    """Rows, one model of them all, and folds to judge by. Models are fitted when first needed."""
+class Screened(Protocol):
+    """What the screening found of the rows. For a given model it is worked out on first use."""
 
-    data: Dataset
-    targets: tuple[Target, ...]
-    origin: Origin
-    train: Sample | None = None  # other rows, on which the one model was fitted
-    loss: Any = None  # the loss where a call names none; None takes the usual one
-    dummies: Dummies | None = None  # the user's columns that count as one feature
-    dependence: Dependence = Dependence()  # noqa: RUF009  # it is frozen
-    study: Study | None = None  # the declared space and directions, where there are any
-    original_rows: OriginalRows = None  # type: ignore[assignment]  # by default that of `data`
-    dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
-    left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
-    notes: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()  # what making the source brought to light
-    n_threads: int = 1
-    seed: int = 0
+    @property
+    def dependence(self) -> Dependence: ...
 
-    def __post_init__(self) -> None:
-        self.original_rows = self.original_rows or OriginalRows.of(self.data)
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _PASSING}
 
-    @abstractmethod
-    def _make_engine(self) -> Engine: ...
-
-    @abstractmethod
-    def _make_folds(self) -> Iterable[Fold]: ...
+class Models:
+    """A source's models. Ours are fitted only when they are first needed."""
 
     @cached_property
     def engine(self) -> Engine:
-        """The one model, for effects, variance and SHAP."""
-        return self._make_engine()
+        """One model of all the rows, for effects, variance and SHAP."""
+        raise NotImplementedError
 
     @cached_property
     def folds(self) -> tuple[Fold, ...]:
         """For losses."""
-        return tuple(self._make_folds())
+        raise NotImplementedError
+
+    @cached_property
+    def replicates(self) -> Replicates | None:
+        """What tells the one model's own uncertainty; None where it is taken as given."""
+        return None
 
     @property
     def scored(self) -> tuple[Fold, ...]:
-        """The folds, as far as a score without an interval needs them."""
+        """The predictions that the fit is measured on."""
         return self.folds
-
-    @property
-    def replicates(self) -> Replicates | None:
-        """What tells the one model's own uncertainty; None where the model is taken as given."""
-        if not self.origin.cross_fitted:
-            return None
-        return Replicates.jackknife([fold.engine for fold in self.folds])
-
-    @property
-    def shap_folds(self) -> Sequence[Fold]:
-        """Folds whose models explain their own rows for SHAP, in place of the one model."""
-        return ()
 
     @property
     def rivals(self) -> Sequence[Engine]:
         """Models of other kinds, where the rows leave much of the declared space to guesswork."""
         return ()
 
-    @cached_property
-    def judged_rows(self) -> HeldOutPredictions:
-        return HeldOutPredictions([(fold.engine, fold.data) for fold in self.scored], self.seed)
+    def fit(self, source: Source) -> Fit | None:
+        score, kind = skill(source.judged_rows, source.default_loss)
+        n_rows = source.judged_rows.each_row_once.n_rows
+        return Fit(score, n_rows, source.is_classifier, source.dropped, kind)
 
-    @cached_property
-    def default_loss(self) -> Loss:
-        """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
-        predictor = self.scored[0].engine.predictor
-        loss = as_loss(self.loss, predictor, self.scored[0].data)
-        if self.loss is None and predictor.has_probabilities and not self.origin.is_surrogate:
-            return recalibrated(loss, self.judged_rows)
-        return self.made_finite(loss)
+    def stand_in(self, source: Source, measure: str) -> Source | None:
+        """The source with other models, if these cannot give that measure of importance."""
+        return None
 
-    def made_finite(self, loss: Loss, folds: Sequence[Fold] = ()) -> Loss:
-        """A surrogate's predictions below 0 are our doing. Those of the user's model are not."""
-        if self.origin.is_surrogate and loss.name in LOGARITHMIC and not self.is_classifier:
-            return floored(loss, [(f.engine, f.data) for f in folds or self.scored], self.seed)
-        return loss
 
-    @cached_property
-    def fit(self) -> Fit | None:
-        """How well the folds' models predict their rows; None without y."""
-        if not self.data.has_truth:
-            return None
-        score, kind = skill(self.judged_rows, self.default_loss)
-        return Fit(score, self.judged_rows.n_rows, self.is_classifier, self.dropped, kind)
+class Fitted(Models):
+    def __init__(
+        self, engine: Engine, folds: tuple[Fold, ...] = (), replicates: Replicates | None = None
+    ) -> None:
+        self.engine, self.folds, self.replicates = engine, folds, replicates
 
-    @property
-    def calls_users_model(self) -> bool:
-        """Whether the work is mostly that of a model that we did not make and cannot read."""
-        return False
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Source:
+    """A record that never changes. Whatever is costly is worked out on first use, and kept."""
+
+    data: Dataset
+    targets: tuple[Target, ...]
+    models: Models
+    screening: Screened
+    origin: Origin
+    original_rows: OriginalRows
+    sheet: Sheet | None = None  # a small table's analysis by least squares, which has exact tests
+    train: Sample | None = None  # other rows, on which the one model was fitted
+    loss: Any = None  # the loss where a call names none; None takes the usual one
+    dummies: Dummies | None = None  # the user's columns that count as one feature
+    study: Study | None = None  # the declared space and directions, where there are any
+    # By position, if a fold's rows are too few or too alike to be shuffled among themselves.
+    donor_units: Ints | None = None
+    dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
+    left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
+    notes: tuple[str, ...] = ()
+    # Raises if the user has since changed rows that were too large to copy.
+    check_unchanged: Callable[[], None] = _nothing
+    n_threads: int = 1
+    seed: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -171,6 +149,89 @@ class Source(ABC):
     @property
     def is_classifier(self) -> bool:
         return self.targets[0].classes is not None
+
+    @property
+    def engine(self) -> Engine:
+        return self.models.engine
+
+    @property
+    def replicates(self) -> Replicates | None:
+        return self.models.replicates
+
+    @property
+    def dependence(self) -> Dependence:
+        return self.screening.dependence
+
+    @property
+    def held_out(self) -> bool:
+        """False if the rows were found to be among the model's training rows."""
+        return all(finding.kind != "training_rows" for finding in self.screening.findings)
+
+    @property
+    def judged_on(self) -> str:
+        return self.origin.judged_on if self.held_out else "rows that it was trained on"
+
+    @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        """The models' folds, with the clusters that the screening found."""
+        return tuple(map(self._with_clusters, self.models.folds))
+
+    def _with_clusters(self, fold: Fold) -> Fold:
+        rows = fold.data
+        if self.dependence.counted is None or not isinstance(rows, Sample):
+            return fold
+        cluster = self.dependence.of(rows).counted if rows.cluster is None else rows.cluster
+        return replace(fold, data=replace(rows, cluster=cluster))
+
+    @cached_property
+    def judged_rows(self) -> HeldOutPredictions:
+        return HeldOutPredictions([(f.engine, f.data) for f in self.models.scored], self.seed)
+
+    @cached_property
+    def broken_columns(self) -> dict[str, float]:
+        """Those that the model relies on and that differ from `train`, with the share that does."""
+        if self.train is None:
+            return {}
+        return broken_columns(self.engine, self.data, self.train, self.seed)
+
+    @cached_property
+    def default_loss(self) -> Loss:
+        """`loss`, ready for use. The usual one forgives probabilities their level and slope."""
+        loss, engine = self.as_loss(self.loss), self.models.scored[0].engine
+        if (
+            self.loss is None
+            and engine.predictor.has_probabilities
+            and not self.origin.is_surrogate
+        ):
+            corrected = recalibrated(loss, self.judged_rows.each_row_once)
+            return loss if corrected is loss or self._is_spoilt() else corrected
+        return loss
+
+    def _is_spoilt(self) -> bool:
+        """Whether a broken column distorts the probabilities, which a correction would hide."""
+        if self.train is None or not self.broken_columns:
+            return False
+        return has_right_level(self.engine, self.train, self.seed)
+
+    def as_loss(self, loss: Any) -> Loss:
+        """From what the user calls it."""
+        fold = self.models.scored[0]
+        chosen = as_loss(loss, fold.engine.predictor, fold.data)
+        if isinstance(chosen, Ndcg):  # it raises without queries, which clusters of ours are not
+            chosen.within(self.data.draw(2, 0).cluster)
+        # A surrogate's predictions below 0 are our doing. Those of the user's model are not.
+        if self.origin.is_surrogate and chosen.name in LOGARITHMIC and not self.is_classifier:
+            return floored(chosen, self.judged_rows.parts, self.seed)
+        return chosen
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        """How well the models predict their held-out rows; None without y."""
+        return self.models.fit(self) if self.data.has_truth else None
+
+    def need_truth(self, what: str) -> None:
+        if not self.data.has_truth:
+            raise Unavailable(f"{what} needs the true values. Pass y to explain().")
 
     def select(self, features: Features) -> list[int]:
         return select(self.named(features), self.features)
@@ -188,73 +249,47 @@ class Source(ABC):
         """`work` on the one model and each piece of the rows."""
         return self.data.map(work, self.engine)
 
-    def judge_by(self, loss: Any) -> None:
-        """Take another loss, in place of whatever was worked out while the source was chosen."""
-        self.loss = loss
-        for name in "default_loss", "fit":
-            vars(self).pop(name, None)
-        self.default_loss.within(self.data.draw(2, 0).cluster)  # so that a mistake shows at once
+    def stand_in(self, measure: str) -> Source:
+        """The source whose models give that measure of importance; usually this one."""
+        known = vars(self).setdefault("_stand_ins", {})
+        if measure not in known:
+            known[measure] = self.models.stand_in(self, measure)
+        return known[measure] or self
 
-    def need_truth(self, what: str) -> None:
-        if not self.data.has_truth:
-            raise Unavailable(f"{what} needs the true values. Pass y to explain().")
+    def with_loss(self, loss: Any, **changes: Any) -> Source:
+        other = replace(self, loss=loss, **changes)
+        other.default_loss  # noqa: B018  # so that a mistake shows at once
+        return other
 
-    def check_unchanged(self) -> None:  # noqa: B027
-        """Raise if the user has since changed something that is too large to have been copied."""
+    def with_models(self, models: Models, fit: Fit | None = None, **changes: Any) -> Source:
+        """The same facts about other models, which are measured in the usual way.
 
-    def with_models(self, engine: Engine, folds: Sequence[Fold], **changes: Any) -> Fitted:
-        """The same facts about other models, on which every method works in its usual way."""
-        facts = {fact.name: getattr(self, fact.name) for fact in fields(Source)}
-        return Fitted(whole=engine, held_out=tuple(folds), **(facts | changes))
+        Given a `fit`, their results carry that in place of their own.
+        """
+        usual: Any = {"sheet": None, "origin": replace(self.origin, is_recipe=False)}
+        other = replace(self, models=models, check_unchanged=_nothing, **usual | changes)
+        if fit is not None:
+            vars(other)["fit"] = fit
+        return other
+
+    def with_folds(self, folds: Iterable[Fold], **changes: Any) -> Source:
+        """The same models, fit and loss on other rows."""
+        models = Fitted(self.engine, tuple(folds), self.replicates)
+        return self.with_models(models, self.fit, loss=self.fit and self.default_loss, **changes)
 
     def sampled(self, n_rows: int) -> Source:
-        """The same models and fit, on at most `n_rows` rows."""
+        """On at most `n_rows` random rows, each of which stays in its own folds."""
         if len(self.data) <= n_rows:
             return self
-        each = n_rows // len(self.folds)
-        folds = [Fold(fold.engine, fold.data.draw(each, self.seed)) for fold in self.folds]
-        fewer = self.with_models(self.engine, folds, data=self.data.draw(n_rows, self.seed))
-        fewer.fit, fewer.drawn_from = self.fit, self
-        if self.fit is not None:
-            fewer.default_loss = self.default_loss
-        return fewer
+        rows = self.data.draw(n_rows, self.seed)
 
+        def among(data: Dataset) -> Sample:
+            if not isinstance(data, Sample):  # then there is one fold, with all the rows
+                return rows
+            return data.take(np.flatnonzero(np.isin(data.positions, rows.positions)))
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Fitted(Source):
-    """Models that are already fitted."""
-
-    whole: Engine
-    held_out: tuple[Fold, ...]
-    drawn_from: Source | None = None  # the same models on more rows
-
-    @property
-    def replicates(self) -> Replicates | None:
-        return super().replicates if self.drawn_from is None else self.drawn_from.replicates
-
-    @property
-    def calls_users_model(self) -> bool:
-        return self.whole.calls_model and not self.origin.is_surrogate
-
-    def _make_engine(self) -> Engine:
-        return self.whole
-
-    def _make_folds(self) -> Iterable[Fold]:
-        return self.held_out
-
-
-class Method(Protocol[P, R]):
-    """A question to a source. A kind of source may register a way of its own to answer it."""
-
-    def __call__(self, source: Source, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    def register(self, kind: type[Source]) -> Callable[[T], T]: ...
-
-    def dispatch(self, kind: type[Source]) -> Callable[..., R]: ...
-
-
-def method(usual: Callable[Concatenate[Source, P], T]) -> Method[P, T]:
-    return cast(Method[P, T], singledispatch(usual))
+        folds = (Fold(fold.engine, among(fold.data)) for fold in self.folds)
+        return self.with_folds((fold for fold in folds if len(fold.data)), data=rows)
 
 
 def remembered(compute: Callable[[Source], T]) -> Callable[[Source], T]:

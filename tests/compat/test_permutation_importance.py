@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import whatmatters as wm
-from whatmatters.importance.permutation import shuffles
+from whatmatters.importance import shuffles
 from whatmatters.sklearn import permutation_importance
 
 # scikit-learn's own tests, collected here and pointed at the drop-in.

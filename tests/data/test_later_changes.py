@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 
 import whatmatters as wm
-from whatmatters.sources import snapshot
+from whatmatters.sources import given as snapshot
 
 CELLS = np.random.default_rng(0).uniform(1, 9, (300, 3))
 MODEL = RandomForestRegressor(3, random_state=0).fit(CELLS, 3 * CELLS[:, 0])

@@ -7,7 +7,8 @@ import pytest
 import whatmatters as wm
 from whatmatters.data.table import as_table
 from whatmatters.engines.additive import AdditiveEngine, AdditiveModel
-from whatmatters.source import Fold
+from whatmatters.refits import Fold
+from whatmatters.source import Fitted
 
 X = np.random.default_rng(0).normal(size=(700, 3))
 WEIGHT = np.random.default_rng(1).random(700)
@@ -39,6 +40,6 @@ def test_it_equals_the_predict_engine(method, options, link):
     source = plain._source
     parts = AdditiveModel(terms, np.array([1.0, 2.0]), {"raw": link, "response": link})
     engine = AdditiveEngine(source.engine.predictor, parts, "", 2)
-    fast = wm.Explanation(source.with_models(engine, [Fold(engine, source.data)]))
+    fast = wm.Explanation(source.with_models(Fitted(engine, (Fold(engine, source.data),))))
     ours, theirs = (getattr(ex, method)(**options).to_frame() for ex in (fast, plain))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-9)

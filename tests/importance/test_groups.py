@@ -8,7 +8,7 @@ from scipy import sparse
 import whatmatters as wm
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
-from whatmatters.importance.permutation.donors import alike, nearest
+from whatmatters.importance.donors import alike, nearest
 from whatmatters.statistics.association import association
 
 

@@ -15,10 +15,13 @@ import whatmatters as wm
 from benchmarks import calibration
 from whatmatters.data import sample
 from whatmatters.engines import predict
-from whatmatters.importance.permutation import shuffles
+from whatmatters.importance import shuffles
+from whatmatters.refits import Fold
 from whatmatters.sklearn import permutation_importance as drop_in
+from whatmatters.source import Fitted
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.moments import paired
+from whatmatters.statistics.replicates import Replicates
 from whatmatters.statistics.verdicts import Estimate, holm, of_model
 
 RNG = np.random.default_rng(0)
@@ -161,10 +164,11 @@ def test_a_rare_flag_is_marked():
 
 
 def folds(function, y):
-    parts = [wm.explain(function, X[k::5], y[k::5])._source.folds[0] for k in range(5)]
     whole = wm.explain(function, X, y)._source
+    parts = [Fold(whole.engine, whole.data.take(np.arange(k, len(X), 5))) for k in range(5)]
+    models = Fitted(whole.engine, tuple(parts), Replicates.jackknife([whole.engine] * 5))
     origin = replace(whole.origin, cross_fitted=True)
-    return wm.Explanation(whole.with_models(whole.engine, parts, origin=origin))
+    return wm.Explanation(whole.with_models(models, origin=origin))
 
 
 def test_across_folds_a_slight_but_certain_effect_matters_as_it_does_for_one_model():

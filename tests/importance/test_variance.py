@@ -15,7 +15,6 @@ import whatmatters as wm
 from benchmarks import sobol
 from whatmatters.data.distribution import Distribution
 from whatmatters.optuna import ImportanceEvaluator
-from whatmatters.sources.tunny import source as tunny
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -287,7 +286,7 @@ def test_tunnys_anova_is_that_of_each_tree_by_brute_force():
     X = np.random.default_rng(0).integers(0, 5, (120, 3))
     frame = pd.DataFrame(X, columns=list("abc")).assign(y=X[:, 0] * X[:, 1] + X[:, 2])
     ex = wm.analyze(frame, "y", recipe="tunny")
-    forest = ex._source.forest(tunny._VARIANCE)
+    forest = ex._source.stand_in("variance")
     model = forest.engine.trees
     trees, axis = model.trees, np.arange(0.25, 4, 0.5)  # thresholds are multiples of a half
     grid = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1).reshape(-1, 3)

@@ -10,7 +10,6 @@ import whatmatters as wm
 from benchmarks import inert, sobol
 from whatmatters.errors import TooFewRows
 from whatmatters.reporting.measures import side_by_side
-from whatmatters.sources.tunny import source as tunny
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -222,7 +221,7 @@ def test_each_method_of_the_recipe_has_its_own_trees_and_cap():
     ex = wm.analyze(design(2100), "y", recipe="tunny")
     found = {}
     for method in ("permutation", "impurity", "variance", "shap"):
-        own = ex._source.forest(getattr(tunny, f"_{method.upper()}"))
+        own = ex._source.stand_in(method)
         found[method] = (
             len(own.engine.trees.trees.output),
             len(own.data),
@@ -237,7 +236,7 @@ def test_each_method_of_the_recipe_has_its_own_trees_and_cap():
 
 
 def test_the_recipe_trains_and_judges_on_all_of_three_rows():
-    own = wm.analyze(design(3), "y", recipe="tunny")._source.forest(tunny._SHAP)
+    own = wm.analyze(design(3), "y", recipe="tunny")._source.stand_in("shap")
     assert len(own.data) == own.fit.n_rows == 3
 
 

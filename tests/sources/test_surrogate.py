@@ -318,7 +318,7 @@ def test_the_trees_engine_reproduces_the_boosted_model(n_classes):
     frame = mixed(1100).assign(shop=lambda f: (f["y"] * 3).round().astype(str))
     if n_classes:
         frame["y"] = pd.qcut(frame["y"], n_classes, labels=list("wxyz")[:n_classes])
-    whole = analyze(frame)._source.boosted
+    whole = analyze(frame)._source.stand_in("impurity")
     assert whole.engine.name == "trees"
     for scale, ask in whole.engine.predictor.scales.items():
         table = whole.data.table

@@ -27,7 +27,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import whatmatters as wm
 from tests.terms.common import CAT, TEST, TRAIN, XGB, X, kinds, ranking
-from whatmatters.sources.seen.fitted_on import was_fitted_on
+from whatmatters.screening.seen import was_fitted_on
 from whatmatters.statistics.relations import related
 
 y = X["a"] + np.random.default_rng(5).normal(size=len(X))
@@ -65,7 +65,7 @@ POINTS = [
 
 
 def is_noticed(model, rows, truth):
-    return was_fitted_on(wm.explain(model, rows, truth)._source.scored[0], 0)
+    return was_fitted_on(wm.explain(model, rows, truth)._source.models.scored[0], 0)
 
 
 @pytest.mark.parametrize("engine", ["auto", "predict"])

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,10 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: b
         except TooFewRows as error:
             answers[target] = source = str(error)
         if not isinstance(source, str):
-            source.notes = tuple(dict.fromkeys(filter(None, (data.assumed, *source.notes))))
+            notes = tuple(dict.fromkeys(filter(None, (data.assumed, *source.notes))))
+            answers[target] = source = (
+                source if notes == source.notes else replace(source, notes=notes)
+            )
             ranked(source)  # both are remembered, and an error comes before any output
             findings(source)
     if not has_advice and all(isinstance(one, str) for one in answers.values()):
@@ -150,8 +154,7 @@ def _plan(table: TableFile, options: Options) -> Tasks:
         data = frame.drop(columns=[name for name in left_out if name not in (cluster, time)])
         times = data.pop(time) if time in left_out and time != cluster else options.time
         source = _analysis(options, data, target, features=features, cluster=cluster, time=times)
-        source.left_out = left_out | source.left_out
-        return source
+        return replace(source, left_out=left_out | source.left_out)
 
     return {target: partial(start, target) for target in targets}
 
@@ -176,8 +179,7 @@ def _study_plan(study: Study, options: Options) -> Tasks:
         source = _analysis(
             options, study, target, features=named or features, cluster=cluster, time=options.time
         )
-        source.left_out = source.left_out | dict.fromkeys(drop, "named in --drop")
-        return source
+        return replace(source, left_out=source.left_out | dict.fromkeys(drop, "named in --drop"))
 
     return {target: partial(start, target) for target in targets or study.objectives}
 

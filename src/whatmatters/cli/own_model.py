@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,11 @@ def _explain(
         **options.shared,
     )
     source = source_of(explanation)
-    source.notes += tuple(notes)
-    source.dropped = {"missing target": len(frame) - len(known)} if len(known) < len(frame) else {}
-    source.left_out = {name: "not in the model" for name in frame if name not in (*used, target)}
+    dropped = {"missing target": len(frame) - len(known)} if len(known) < len(frame) else {}
+    left_out = {name: "not in the model" for name in frame if name not in (*used, target)}
     if offset and offset not in used:
-        source.left_out[offset] = "the offset"
+        left_out[offset] = "the offset"
+    source = replace(source, notes=(*source.notes, *notes), dropped=dropped, left_out=left_out)
     _ = source.fit  # the first prediction of every row, while a failure is still the model's
     return source
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -109,7 +108,9 @@ def _plain_loss(named: Mapping[str, Source]) -> str:
     like = next(iter(named.values()))
     if not like.is_classifier:
         return "concordance" if like.targets[0].censored else "squared_error"
-    chances = all(source.scored[0].engine.predictor.has_probabilities for source in named.values())
+    chances = all(
+        source.models.scored[0].engine.predictor.has_probabilities for source in named.values()
+    )
     return "brier" if chances else "error_rate"
 
 
@@ -117,7 +118,7 @@ def _judge_alike(named: Mapping[str, Source]) -> bool:
     def reading(source: Source) -> tuple[Any, ...]:
         loss = source.default_loss
         loss = loss.plain if isinstance(loss, Recalibrated) else loss
-        power = source.scored[0].engine.predictor.objective.power
+        power = source.models.scored[0].engine.predictor.objective.power
         own = source.loss if callable(source.loss) else None  # functions may share a name
         return loss.unit, loss.quantiles, own, power * (loss.name == "tweedie_deviance")
 
@@ -128,11 +129,7 @@ def _judge_alike(named: Mapping[str, Source]) -> bool:
 def _judging(name: str, source: Source, loss: Any, seed: int) -> Source:
     if loss is None and source.seed == seed:
         return source
-    source.folds  # noqa: B018  # fitted once, for the copy too
-    source = copy(source)
-    source.seed = seed
     try:
-        source.judge_by(source.loss if loss is None else loss)
+        return source.with_loss(source.loss if loss is None else loss, seed=seed)
     except ValueError as error:
         raise ValueError(f"The loss does not suit {quoted(name)}: {error}") from error
-    return source

@@ -14,7 +14,7 @@ from scipy.special import stdtr, stdtrit
 from whatmatters.arrays import Floats
 from whatmatters.comparing.influence import Influence, has_influence, influence_of
 from whatmatters.importance.model_variance import effect_sizes
-from whatmatters.importance.permutation.shuffles import batches
+from whatmatters.importance.shuffles import batches
 from whatmatters.source import Source
 from whatmatters.statistics.moments import of_rises
 from whatmatters.statistics.recalibration import Recalibrated

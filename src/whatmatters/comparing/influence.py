@@ -10,10 +10,10 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine, Groups
-from whatmatters.importance.permutation import count_repeats, permutation_importance
-from whatmatters.importance.permutation.shuffles import Shuffle
-from whatmatters.source import Fitted, Source
-from whatmatters.sources.cross import CrossSource
+from whatmatters.importance.donors import with_donors
+from whatmatters.importance.permutation import count_repeats
+from whatmatters.importance.shuffles import Shuffle
+from whatmatters.source import Source
 from whatmatters.statistics.moments import Moments, Tally
 from whatmatters.statistics.scorers import Scorer
 
@@ -31,15 +31,14 @@ class Influence:
 
 def has_influence(source: Source) -> bool:
     """Whether its importance is a mean over shuffled rows, and those are in memory."""
-    way = permutation_importance.dispatch(type(source))
-    is_usual = way is permutation_importance.dispatch(Fitted) or isinstance(source, CrossSource)
+    is_usual = source.sheet is None
     is_whitened = source.origin.is_surrogate and source.dependence.noise is not None
     return is_usual and not is_whitened and isinstance(source.data, Sample)
 
 
 def influence_of(source: Source, groups: Groups) -> Influence:
     """From the same donors as `permutation_importance` has."""
-    folds = (source.with_donors if isinstance(source, CrossSource) else source).folds
+    folds = with_donors(source).folds
     count = count_repeats(N_REPEATS, max(len(fold.data) for fold in folds), False)
     shuffle, n_rows = _Watched(source.default_loss, groups, count), len(source.original_rows.labels)
     whole = shuffle.measure(folds, source.seed)

@@ -148,7 +148,7 @@ def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Part:
             target_names(source),
             f"{fit.measure} {number(fit.score)}",
             f"{len(source.features):,}",
-            source.origin.judged_on,
+            source.judged_on,
         ]
         for (name, source), fit in zip(sources.items(), result.fits.values(), strict=True)
     ]

@@ -20,7 +20,7 @@ from whatmatters.data.table import as_table
 from whatmatters.data.truth import as_sample
 from whatmatters.engines.base import Block, Engine
 from whatmatters.engines.choose import choose_engine
-from whatmatters.importance.permutation.shuffles import batches
+from whatmatters.importance.shuffles import batches
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.statistics.catalogue import as_scorer
 from whatmatters.statistics.losses import Loss, RowLoss, checked

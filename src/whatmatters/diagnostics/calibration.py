@@ -6,15 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from whatmatters.diagnostics.extrapolation import broken
 from whatmatters.results.findings import Finding
 from whatmatters.source import Source
-from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import mean
 from whatmatters.statistics.recalibration import Recalibrated, corrections
 from whatmatters.text import listed, number, option, percent, quoted, value_texts
 
-_ROWS = 5000
 _ERRORS = 4  # standard errors between the means
 _FAR = 0.25  # of the target's standard deviation, or of its mean under a deviance
 _OF_MEANS = (None, "poisson_deviance", "gamma_deviance", "tweedie_deviance")
@@ -24,24 +21,11 @@ def miscalibrated(source: Source, suspects: Sequence[str] = ()) -> Iterator[Find
     """`suspects` are columns that have changed since training, and so are the likely cause."""
     if source.fit is None or source.origin.is_surrogate:
         return
-    predictor = source.scored[0].engine.predictor
+    predictor = source.models.scored[0].engine.predictor
     if predictor.has_probabilities:
         yield from _probabilities(source, suspects)
     elif not predictor.is_classifier and predictor.objective.loss in _OF_MEANS:
         yield from _means(source, suspects)
-
-
-def is_spoilt(source: Source) -> bool:
-    """Whether a broken column, and not the way of training, is what distorts the probabilities."""
-    if not broken(source) or source.train is None:
-        return False
-    train = source.train.draw(_ROWS, source.seed)
-    own = (
-        corrections(HeldOutPredictions([(source.engine, train)], source.seed))
-        if train.has_truth
-        else ()
-    )
-    return not any(one.is_of_level for one in own if one)
 
 
 def _mend(suspects: Sequence[str]) -> str:
@@ -89,7 +73,7 @@ def _means(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
     true, predicted = mean(y, weight), mean(prediction, weight)
     size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
     # Sparse counts spread far more widely than their mean.
-    if source.scored[0].engine.predictor.objective.loss:
+    if source.models.scored[0].engine.predictor.objective.loss:
         size = np.minimum(size, np.abs(true))
     scatter = mean((y - prediction - (true - predicted)[:, None]) ** 2, weight)
     error = np.sqrt(scatter * (weight @ weight)) / weight.sum()

@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Bools
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
-from whatmatters.data.table import Table
 from whatmatters.diagnostics.evidence import (
     TOO_FEW,
     leading,
     ranking,
     some_columns,
-    some_rows,
     weighty_groups,
 )
-from whatmatters.importance.shap.other_rows import conform
 from whatmatters.results.findings import Finding
 from whatmatters.screening.trials import crowd
-from whatmatters.source import Source, remembered
+from whatmatters.source import Source
 from whatmatters.text import listed, percent, printable, quoted
 
 _CHECKED = 32  # leading features
 _UNSEEN, _IMPOSSIBLE = 0.05, 0.3  # of the rows
 _ENOUGH_TRIALS = 20
-_MOVED = 0.25  # of a column's values
 _CHANCE = 2  # standard errors
-_RELIED = 0.1  # of the predictions' variance
-_ROWS = 1000
 
 
 def causes(source: Source, is_off: bool, is_poor: bool) -> list[Finding]:
@@ -42,7 +34,9 @@ def causes(source: Source, is_off: bool, is_poor: bool) -> list[Finding]:
     """
     found = [*_unseen(source)]
     still = [*_out_of_reach(source, found)]
-    grave = found * (is_poor or (is_off and bool(broken(source)))) + still * (is_off or is_poor)
+    grave = found * (is_poor or (is_off and bool(source.broken_columns))) + still * (
+        is_off or is_poor
+    )
     return [f._replace(severity="high") if f in grave else f for f in found + still]
 
 
@@ -50,41 +44,11 @@ def extrapolation(source: Source) -> list[Finding]:
     return [*_impossible(source), *_crowded(source)]
 
 
-@remembered
-def broken(source: Source) -> dict[str, float]:
-    """Columns that the model relies on, with the share of their values that moved since training.
-
-    A change of unit, a default in place of a measurement, or renamed levels look like this.
-    """
-    if source.train is None:
-        return {}
-    new, old = (rows.draw(_ROWS, source.seed) for rows in (some_rows(source), source.train))
-    limit = _MOVED + _CHANCE * (1 / len(new) + 1 / len(old)) ** 0.5
-    shares = np.array([_share_moved(new.column(j), old.column(j)) for j in range(len(new.names))])
-    moved = [j for j in np.argsort(-shares, kind="stable")[:_CHECKED].tolist() if shares[j] > limit]
-    if not moved:
-        return {}
-    relied = _relied_on(source, new.table, old.table, moved)
-    return {source.features[j]: shares[j] for j in compress(moved, relied)}
-
-
-def _relied_on(source: Source, rows: Table, given: Table, columns: list[int]) -> Bools:
-    """Whether the predictions would be much different if each column were as in training."""
-    try:
-        donors = conform(given, rows, "train")
-    except ValueError:  # even a column's type or categories have changed
-        return np.ones(len(columns), bool)
-    index = np.random.default_rng(source.seed).integers(len(donors), size=(1, len(rows), 1))
-    after = source.engine.swapped(rows, donors, index, [[j] for j in columns], "response")[..., 0]
-    change = np.square(after - source.engine.predict(rows, "response")[:, None]).mean(axis=2)
-    return change.sum(axis=0) > _RELIED * source.engine.predict(given, "response").var(axis=1).sum()
-
-
 def _unseen(source: Source) -> Iterator[Finding]:
     """Rows unlike those that the model was trained on."""
     if (train := source.train) is None:
         return
-    moved = broken(source)
+    moved = source.broken_columns
     names = [name for name in leading(source, _CHECKED) if name not in moved]
     shares = {
         name: _share_unseen(column, train.column(source.features.index(name)))
@@ -168,16 +132,6 @@ def _crowded(source: Source) -> Iterator[Finding]:
             f"The trials are concentrated: {printable('; '.join(list(crowds.values())[:2]), 300)}.",
             "The fit holds where the trials are. Add random trials before trusting it elsewhere.",
         )
-
-
-def _share_moved(column: pd.Series, train: pd.Series) -> float:
-    """By how much the shares of rows in some range differ at most (Kuiper's distance)."""
-    both = pd.concat([train, column], ignore_index=True)
-    # Rare levels count as one, since texts and names are new in any new rows.
-    codes = np.where(both.isna(), 0, common_codes(both) + 2)
-    parts = np.split(codes, [len(train)])
-    gap = np.subtract(*(np.bincount(part, None, codes.max() + 1) / len(part) for part in parts))
-    return float(np.ptp(gap.cumsum()) if is_ordered(both) else gap.clip(0).sum())
 
 
 def _share_unseen(column: pd.Series, train: pd.Series) -> float:

@@ -62,7 +62,7 @@ def findings(source: Source) -> Findings:
     """
     leak = list(_leaks(source))
     ranking(source)  # first, since it can bring findings to light
-    told = {finding.kind for finding in source.findings}  # the source knows the cause
+    told = {finding.kind for finding in source.screening.findings}  # the source knows the cause
     off, low_fit = list(miscalibrated(source)), list(_low_fit(source))
     changed = causes(source, bool(off), bool(low_fit))
     suspects = [name for one in changed if one.severity == "high" for name in one.features]
@@ -70,7 +70,7 @@ def findings(source: Source) -> Findings:
         *order_in_doubt(source, ranking(source)),
         *leak,
         *changed,
-        *source.findings,
+        *source.screening.findings,
         *failures(source),
         *(miscalibrated(source, suspects) if suspects else off),
         *(usual for usual in (*low_fit, *_few_rows(source)) if usual.kind not in told),

@@ -16,7 +16,7 @@ from whatmatters.diagnostics.evidence import ranking
 from whatmatters.errors import Unavailable
 from whatmatters.importance.compare import METHODS, Groups, quick_for_shap, tries_coalitions, whose
 from whatmatters.importance.judging import Grouping, choose_groups
-from whatmatters.importance.noise_probe import noise_probe
+from whatmatters.importance.refitting import noise_probe
 from whatmatters.results.importance import Importance, shares
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, option, quoted

@@ -10,10 +10,10 @@ import pandas as pd
 
 from whatmatters.arguments import Features, as_list, choose, whole_number
 from whatmatters.errors import Unavailable
-from whatmatters.importance.drop_column import drop_column_importance
 from whatmatters.importance.groups import all_groups
-from whatmatters.importance.impurity import as_trees, impurity_importance
+from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.permutation import permutation_importance, usual_importance
+from whatmatters.importance.refitting import drop_column_importance
 from whatmatters.importance.shap import shap, some_shap
 from whatmatters.importance.variance import variance_importance
 from whatmatters.results.importance import Comparison, Importance, Measure, shares
@@ -114,7 +114,7 @@ def quick_for_shap(source: Source) -> Source:
     if (min(n_rows, 100) ** 2 * n_rows) << len(source.features) <= most:
         return source
     try:
-        return as_trees(source)
+        return source.stand_in("impurity")
     except Unavailable:  # so few rows that their own values are quick enough
         return source
 

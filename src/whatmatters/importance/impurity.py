@@ -14,8 +14,9 @@ from whatmatters.engines.leaves import leaf_sums
 from whatmatters.engines.mean import members_of
 from whatmatters.importance.signal import signal
 from whatmatters.models.trees import TreeModel, equal_shares
+from whatmatters.refits import Fold
 from whatmatters.results.importance import Importance, ranking, shares
-from whatmatters.source import Fold, Source, method
+from whatmatters.source import Source
 
 _WHAT = "Impurity importance"
 
@@ -57,7 +58,7 @@ def impurity_importance(
     0      x0         1.0    1.0     100.0
     1      x1         0.0    0.0       0.0
     """
-    source = as_trees(source)
+    source = source.stand_in("impurity")
     names, engines = source.features, members_of(source.engine)
     engine, *others = [one for one in engines if one.trees is not None] or engines
     if debiased:
@@ -82,12 +83,6 @@ def impurity_importance(
         measure=f"Debiased {_WHAT.lower()}" if debiased else _WHAT,
         unit="gain on held-out rows" if debiased else "mean gain of a tree",
     )[features]
-
-
-@method
-def as_trees(source: Source) -> Source:
-    """The source whose splits are counted. A surrogate that has none offers trees of its own."""
-    return source
 
 
 class _Splits:

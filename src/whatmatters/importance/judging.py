@@ -16,11 +16,9 @@ from whatmatters.importance.tested_rows import p_of_changes
 from whatmatters.results.findings import Finding
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.screening.dependence import ROWS, in_words
-from whatmatters.source import Fold, Source
-from whatmatters.statistics.catalogue import as_loss
+from whatmatters.source import Source
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.moments import Moments
-from whatmatters.statistics.ranking import Ndcg
 from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.statistics.relations import related
 from whatmatters.statistics.verdicts import (
@@ -70,14 +68,8 @@ def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[
     return {name: js for name, js in chosen.items() if name in asked or wanted.intersection(js)}
 
 
-def choose_loss(source: Source, loss: Any, folds: Sequence[Fold] = ()) -> Loss:
-    if loss is None and not folds:
-        return source.default_loss
-    fold = (folds or source.folds)[0]
-    chosen = as_loss(source.loss if loss is None else loss, fold.engine.predictor, fold.data)
-    if isinstance(chosen, Ndcg):  # clusters that we found are no queries
-        chosen.within(source.data.draw(2, 0).cluster)
-    return source.made_finite(chosen, folds)
+def choose_loss(source: Source, loss: Any) -> Loss:
+    return source.default_loss if loss is None else source.as_loss(loss)
 
 
 def with_verdicts(
@@ -105,7 +97,7 @@ def judged(
 ) -> tuple[dict[str, Array], list[str]]:
     """The columns that judge the moments, and notes on them."""
     origin, dependence, notes = source.origin, source.dependence, list[str]()
-    is_void = not origin.held_out and source.train is not None
+    is_void = not source.held_out and source.train is not None
 
     def reading(moments: Moments, is_series: bool) -> dict[str, Array]:
         if not origin.cross_fitted:
@@ -129,7 +121,7 @@ def judged(
     found["few_rows"] = rests_on_few(source, moments)
     if is_void:
         notes.append("The model has seen these rows, so no effect is established.")
-    elif not origin.held_out:
+    elif not source.held_out:
         asked = np.isin(found["verdict"], ESTABLISHED)
         found["verdict"][_memorised(source, groups, asked, moments.mean)] = "unclear"
         notes.append(
@@ -205,7 +197,10 @@ def described(
     table: pd.DataFrame,
     notes: Sequence[str],
 ) -> Importance:
-    told = [*order_in_doubt(source, table), *(f for f in source.findings if f.kind in _TOLD)]
+    told = [
+        *order_in_doubt(source, table),
+        *(f for f in source.screening.findings if f.kind in _TOLD),
+    ]
     notes = [*notes, *(f"{finding.message} {finding.advice}" for finding in told)]
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(

@@ -16,7 +16,7 @@ _CELLS = 1 << 22  # held at once
 
 def model_variance(source: Source, groups: Groups, loss: Loss) -> ModelVariance:
     """By the jackknife. A model that is taken as given has none."""
-    if (replicates := source.replicates) is None or not source.origin.cross_fitted:
+    if (replicates := source.replicates) is None:
         return ModelVariance()
     sizes, spread = effect_sizes(source, groups, loss)
     noise = spread * (replicates.factor / replicates.quantile) ** 2

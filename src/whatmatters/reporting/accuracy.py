@@ -40,7 +40,7 @@ def predicted_against_actual(source: Source) -> Part | None:
         "n_rows": len(found.weight),
         "of": source.fit.n_rows,
         "noun": nouns(source)[0],
-        "held_out": source.origin.held_out,
+        "held_out": source.held_out,
         "only": target.name if others and source.is_classifier else None,
     }
     return Part("Predicted against actual", "accuracy.html", view, table, "predictions", "Accuracy")

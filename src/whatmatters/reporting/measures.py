@@ -8,7 +8,6 @@ import pandas as pd
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
 from whatmatters.diagnostics.evidence import leading, nouns
 from whatmatters.importance.compare import compared, quick_for_shap, whose
-from whatmatters.importance.impurity import as_trees
 from whatmatters.importance.shap import some_shap
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
@@ -41,7 +40,7 @@ def side_by_side(source: Source) -> Part:
     if source.study and source.study.distributions:
         models["variance"] = ("Over the declared space, and not only where the trials lie.",)
     if "impurity" in result.measures:
-        models["impurity"] = whose(as_trees(source), source)
+        models["impurity"] = whose(source.stand_in("impurity"), source)
     values, relative = result.table.set_index("feature"), result.relative().clip(0)
     texts = values.map(lambda value: rounded(value, np.nan, np.nan)[0])
     for name, measure in result.measures.items():

@@ -175,7 +175,7 @@ def _settings(source: Source, ranked: Importance) -> Part:
     view = {
         "settings": {
             "Model": source.origin.model,
-            "Judged on": source.origin.judged_on,
+            "Judged on": source.judged_on,
             "Data": f"{len(source.data):,} {rows}, {len(source.features):,} {column}s",
             "Engine": f"{source.engine.name}. {source.engine.reason}",
             "Internal seed": str(source.seed),

@@ -21,7 +21,7 @@ from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import Question, ask
 from whatmatters.engines.base import Engine
 from whatmatters.plots.layout import Line, Panel, line_of
-from whatmatters.source import Source, remembered
+from whatmatters.source import Fitted, Source, remembered
 
 MOST = 1000  # curves on a page
 POINTS = 30
@@ -138,10 +138,7 @@ def _liveliest(curve: Curve) -> Ints:
 
 def as_given(source: Source, engine: Engine | None = None) -> Source:
     """One model on the same rows, for curves that need no band."""
-    origin = replace(source.origin, cross_fitted=False)
-    bare = source.with_models(engine or source.engine, (), origin=origin)
-    bare.fit = None
-    return bare
+    return source.with_models(Fitted(engine or source.engine), source.fit)
 
 
 def _mean_prediction(source: Source) -> Floats:

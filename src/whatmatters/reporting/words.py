@@ -44,7 +44,7 @@ def fit_sentence(source: Source, fit: Fit | None) -> str:
             f"No true values came with these {len(source.data):,} {rows}, so the model's "
             "accuracy is unknown. This page shows what its predictions respond to."
         )
-    where = f"on {fit.n_rows:,} {'held-out' if source.origin.held_out else 'already seen'} {rows}"
+    where = f"on {fit.n_rows:,} {'held-out' if source.held_out else 'already seen'} {rows}"
     if not fit.score > 0:
         return f"The model does not beat {fit.skill.rival} {where}."
     gain = (
@@ -99,7 +99,7 @@ def why_not(source: Source, row: Any) -> str:
         return _VERDICTS.get(verdict, _VERDICTS["unclear"])
     if "p_value" not in row:  # a measure with no test of its own
         why = "shuffling does not show that it helps to predict"
-    elif not source.origin.held_out:
+    elif not source.held_out:
         why = "the model has seen these rows, and may only remember them"
     else:
         many = f" among {len(source.features):,} {column}s" * (len(source.features) > 1)

@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype, is_hashable
 from whatmatters.arguments import Task
 from whatmatters.arrays import Bools, Floats
 from whatmatters.data.columns import as_numbers, is_number, is_time
+from whatmatters.data.study import Study
 from whatmatters.data.target import Target
 
 MAX_CLASSES = 200
@@ -142,3 +143,12 @@ def looks_logarithmic(column: pd.Series) -> bool:
         return False
     low, high = float(column.min()), float(column.max())
     return 0 < 100 * low <= high and column.median() < high / 8
+
+
+def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:
+    declared = {} if study is None else study.distributions
+    return [
+        j
+        for j, (name, column) in enumerate(frame.items())
+        if (declared[name].log if name in declared else looks_logarithmic(column))
+    ]

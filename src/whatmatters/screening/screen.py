@@ -49,9 +49,10 @@ class Screening:
     @property
     def facts(self) -> dict[str, Any]:
         """What a source keeps of all this."""
-        names = "dependence", "study", "dummies", "original_rows", "dropped", "left_out", "notes"
-        known = {name: getattr(self, name) for name in (*names, "findings")}
-        return known | {"data": self.rows, "targets": (self.target,)}
+        names = "study", "dummies", "dropped", "left_out", "notes"
+        known = {name: getattr(self, name) for name in names}
+        known["original_rows"] = self.original_rows or OriginalRows.of(self.rows)
+        return known | {"data": self.rows, "targets": (self.target,), "screening": self}
 
     def need_rows(self, n_rows: int = MIN_ROWS) -> None:
         check_size(len(self.rows), n_rows, self.target.name, self.dropped, self.study)

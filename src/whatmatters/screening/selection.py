@@ -51,17 +51,6 @@ class Selection:
     def rows(self) -> Ints:
         return np.flatnonzero(self.kept)
 
-    @property
-    def facts(self) -> dict[str, Any]:
-        """What a source keeps of all this."""
-        record = {"dropped": self.dropped, "left_out": self.left_out, "notes": tuple(self.notes)}
-        return {
-            "study": self.study,
-            "findings": tuple(self.findings),
-            "original_rows": self.original_rows,
-            **record,
-        }
-
     def drop(self, rows: Any, reason: str) -> None:
         """Leave out the marked rows. Each counts under the first reason that applies to it."""
         marked = np.asarray(rows, bool) & self.kept

@@ -1,3 +1,1 @@
-"""The kinds of source: a file or a folder each."""
-
-from whatmatters.sources import best  # noqa: F401 (it registers itself)
+"""From a model, an estimator, a table or a study to a `Source`."""

@@ -1,23 +1,45 @@
-"""The rows that come with a model, parted into its own columns and what stands beside them."""
+"""The rows that come with a model: its own columns, what stands beside them, and a snapshot."""
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from whatmatters.arguments import find
+from whatmatters.arguments import Task, find
 from whatmatters.data.partitions import is_partitioned, preview
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.data.table import Table, as_table
+from whatmatters.engines.choose import EngineName
+from whatmatters.engines.threads import run, spans
 from whatmatters.screening.dependence import ROWS, Declared, as_order
-from whatmatters.sources.snapshot import RowSnapshot
-from whatmatters.text import listed
+from whatmatters.text import listed, quoted
 
 Takes = Callable[[str, Sequence[str]], bool | None]  # a column, among some; None if nothing says
+_RUN = 1 << 14  # rows of an array that stay in the cache while their columns are read
+
+
+class Options(NamedTuple):
+    """The arguments that `explain` and `cross_explain` share."""
+
+    loss: Any
+    offset: Any
+    positive: Any
+    feature_names: Sequence[str] | None
+    dummies: bool
+    task: Task | None
+    classes: Sequence[Any] | None
+    sample_weight: Any
+    cluster: Any
+    time: Any
+    engine: EngineName
+    n_threads: int
+    seed: int
 
 
 @dataclass(eq=False)
@@ -38,17 +60,14 @@ class Given:
         return self.declared.take(rows.positions)._replace(cluster=rows.cluster)
 
 
-def given_rows(
-    takes: Takes,
-    X: Any,
-    y: Any,
-    names: Any,
-    offset: Any,
-    cluster: Any,
-    time: Any,
-    snapshot: RowSnapshot,
-) -> Given:
+def given_rows(takes: Takes, X: Any, y: Any, options: Options, snapshot: RowSnapshot) -> Given:
     """`offset`, `cluster` and `time` may name a column: a feature only if the model `takes` it."""
+    names, offset, cluster, time = (
+        options.feature_names,
+        options.offset,
+        options.cluster,
+        options.time,
+    )
     is_independent, cluster = cluster is False, None if cluster is False else cluster
     if is_partitioned(X):
         dask, table = preview(X)
@@ -128,3 +147,42 @@ def _named(table: Table, names: Any) -> Table:
             "feature_names is for arrays and pandas frames. Rename X's columns instead."
         )
     return type(table)(table.native, names)
+
+
+class RowSnapshot:
+    """Small tables are copied. Large ones are not, so their checksums are kept instead."""
+
+    def __init__(self, n_threads: int) -> None:
+        self._n_threads = n_threads
+        self._watched: dict[str, tuple[Table, dict[str, tuple[int, ...]]]] = {}
+
+    def __reduce__(self) -> Any:
+        return RowSnapshot, (self._n_threads,)  # a pickle has rows of its own
+
+    def of(self, table: Table, argument: str) -> Table:
+        if len(table) * len(table.names) <= PIECE_CELLS:
+            return table.copy(deep=True)
+        table = table.copy(deep=False)
+        self._watched[argument] = table, self._checksums(table)
+        return table
+
+    def check(self) -> None:
+        for argument, (table, before) in self._watched.items():
+            now = self._checksums(table)
+            if changed := [name for name in before if now.get(name) != before[name]]:
+                where = f", in the column {quoted(changed[0])}" * (changed[0] in table.names)
+                raise RuntimeError(
+                    f"{argument} has changed since explain() was called{where}. It was too large "
+                    "to copy. Call explain() again, or give it a copy."
+                )
+
+    def _checksums(self, table: Table) -> dict[str, tuple[int, ...]]:
+        arrays = table.shared_arrays()
+
+        def of(rows: slice) -> list[int]:
+            parts: Any = (np.ascontiguousarray(array[rows]) for array in arrays.values())
+            return list(map(zlib.crc32, parts))
+
+        runs = spans(max(map(len, arrays.values()), default=0), _RUN)
+        by_run = run(of, runs, self._n_threads, "Checking the rows")
+        return dict(zip(arrays, zip(*by_run, strict=True), strict=False))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from whatmatters.arguments import Task
+import numpy as np
+
 from whatmatters.arrays import from_tensor
 from whatmatters.data.dummies import find_dummies
 from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.truth import as_offset, as_sample, is_survival, target_names
-from whatmatters.diagnostics.calibration import is_spoilt
-from whatmatters.engines.base import Engine
-from whatmatters.engines.choose import EngineName, choose_engine, with_unchecked_trees
+from whatmatters.engines.choose import choose_engine, with_unchecked_trees
 from whatmatters.engines.offset import check_added
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
@@ -24,87 +22,57 @@ from whatmatters.models.adapters.columns import takes_column
 from whatmatters.models.adapters.networks import as_network
 from whatmatters.models.objective import RISK
 from whatmatters.models.predictor import Predictor
-from whatmatters.refits import EstimatorLearner
+from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.results.findings import Finding
-from whatmatters.screening.dependence import Declared, find_dependence
-from whatmatters.source import Fitted, Fold, Origin
-from whatmatters.sources.given import Given, given_rows, training_rows
-from whatmatters.sources.seen.fitted_on import was_fitted_on
-from whatmatters.sources.snapshot import RowSnapshot
+from whatmatters.screening.dependence import Declared, Dependence, find_dependence
+from whatmatters.screening.seen import was_fitted_on
+from whatmatters.source import Fitted, Origin, Source
+from whatmatters.sources.given import Given, Options, RowSnapshot, given_rows, training_rows
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
-from whatmatters.statistics.losses import Loss
-from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.text import percent
 
 _COMPARED_ROWS = 5000
-_SEEN, _UNSEEN = "rows that it was trained on", "the rows given, taken to be new to the model"
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class ModelSource(Fitted):
-    """One model, judged on the rows that came with it."""
+@dataclass(frozen=True, eq=False)
+class _ScreenedLater:
+    """The rows are screened only when a loss is asked for, so that curves and SHAP do not wait."""
 
-    snapshot: RowSnapshot
-    declared: Declared | None  # unless the user's clusters say it all
-    readable: Engine  # with the trees even under engine="predict", lest a verdict depend on that
-
-    @property
-    def scored(self) -> tuple[Fold, ...]:
-        return self.held_out
-
-    def _make_folds(self) -> Iterable[Fold]:
-        """The rows are examined only now, so that curves and SHAP do not wait for that."""
-        (fold,) = self.held_out
-        if self.train is None and was_fitted_on(Fold(self.readable, self.data), self.seed):
-            self.origin = replace(self.origin, judged_on=_SEEN, held_out=False)
-            self.findings += (_training_rows(None),)
-        if self.declared is not None and isinstance(self.data, Sample) and self.data.has_truth:
-            self.dependence = found = find_dependence(self.data, self.is_classifier, self.declared)
-            self.findings += found.findings
-            if found.counted is not None:
-                fold = replace(fold, data=replace(self.data, cluster=found.counted))
-        return (fold,)
+    fold: Fold  # with the trees even under engine="predict", lest a verdict depend on that
+    declared: Declared | None  # None if there is nothing to seek
+    share_seen: float | None  # of the rows among the training rows, where those were given
+    seed: int
 
     @cached_property
-    def default_loss(self) -> Loss:
-        """A correction would hide the harm that a broken column does."""
-        loss = super().default_loss
-        return loss.plain if isinstance(loss, Recalibrated) and is_spoilt(self) else loss
+    def dependence(self) -> Dependence:
+        if self.declared is None:
+            return Dependence()
+        is_classifier = self.fold.engine.predictor.is_classifier
+        return find_dependence(self.fold.data.in_memory(), is_classifier, self.declared)
 
-    def check_unchanged(self) -> None:
-        self.snapshot.check()
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        share = self.share_seen
+        are_seen = was_fitted_on(self.fold, self.seed) if share is None else share > 0
+        return (*[_training_rows(share)] * are_seen, *self.dependence.findings)
 
 
-def model_source(
-    model: Any,
-    X: Any,
-    y: Any,
-    *,
-    train: Any,
-    task: Task | None,
-    classes: Sequence[Any] | None,
-    sample_weight: Any,
-    cluster: Any,
-    time: Any = None,
-    loss: Any = None,
-    offset: Any = None,
-    positive: Any = None,
-    feature_names: Sequence[str] | None = None,
-    dummies: bool = True,
-    engine: EngineName,
-    n_threads: int,
-    seed: int,
-) -> ModelSource:
-    """The arguments are those of `explain`."""
-    model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot(n_threads)
-    rows = given_rows(
-        partial(takes_column, model), X, y, feature_names, offset, cluster, time, snapshot
+def model_source(model: Any, X: Any, y: Any, train: Any, options: Options) -> Source:
+    offset, weight, n_threads, seed = (
+        options.offset,
+        options.sample_weight,
+        options.n_threads,
+        options.seed,
     )
+    model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot(n_threads)
+    rows = given_rows(partial(takes_column, model), X, y, options, snapshot)
     old = None if train is None else training_rows(train, rows, snapshot)
-    predictor, is_flipped = predictor_for(model, rows, task, classes, loss, positive)
-    inner = choose_engine(predictor, rows.table, engine, n_threads if rows.dask is None else 1)
+    predictor, is_flipped = predictor_for(model, rows, options)
+    inner = choose_engine(
+        predictor, rows.table, options.engine, n_threads if rows.dask is None else 1
+    )
 
-    sets = find_dummies(rows.table, *[old.table] if old else ()) if dummies else None
+    sets = find_dummies(rows.table, *[old.table] if old else ()) if options.dummies else None
     if sets and rows.dask is not None:
         rows.dask, sets = fold_partitions(rows.dask, sets, rows.table)
     view = View(offset is not None, is_flipped, sets)
@@ -119,9 +87,9 @@ def model_source(
         features = features.with_offset(
             None if offset is None else as_offset(features, rows.offset)
         )
-        every = as_sample(features, rows.y, targets, sample_weight, rows.cluster)
+        every = as_sample(features, rows.y, targets, weight, rows.cluster)
     else:
-        given = rows.y, targets, sample_weight, rows.cluster, rows.offset
+        given = rows.y, targets, weight, rows.cluster, rows.offset
         every = Partitions(rows.dask, features, *given)
     data, learner, seen = every.weighed(), None, 0.0
     if old is not None:
@@ -134,35 +102,46 @@ def model_source(
 
     if view.has_offset and data.has_truth:
         check_added(chosen, data.draw(_COMPARED_ROWS, seed))
-    loss = checked_loss(loss, chosen.predictor, data, has_queries=rows.cluster is not None)
+    seeks = isinstance(data, Sample) and data.has_truth and rows.cluster is None
+    declared = rows.declared_of(data.in_memory()) if seeks else None
     name = getattr(model, "__name__", type(model).__name__)
-    return ModelSource(
-        data=data,
-        targets=targets,
-        origin=Origin(name, _SEEN if seen else _UNSEEN, held_out=not seen),
+    return Source(
+        models=Fitted(chosen, (Fold(chosen, data, learner),)),
+        screening=_ScreenedLater(
+            Fold(readable, data), declared, None if old is None else seen, seed
+        ),
+        origin=Origin(name, "the rows given, taken to be new to the model"),
         train=train,
-        loss=loss,
-        dummies=sets,
-        original_rows=OriginalRows.keeping(every, data, rows.beside),
-        dropped=weightless(every, data),
         notes=() if sets is None else (sets.note,),
-        findings=(_training_rows(seen),) if seen else (),
-        whole=chosen,
-        held_out=(Fold(chosen, data, learner),),
-        snapshot=snapshot,
-        declared=rows.declared_of(data)
-        if isinstance(data, Sample) and rows.cluster is None
-        else None,
-        readable=readable,
-        n_threads=n_threads,
-        seed=seed,
+        dummies=sets,
+        check_unchanged=snapshot.check,
+        **facts(chosen.predictor, every, data, rows, options),
     )
 
 
-def predictor_for(
-    model: Any, rows: Given, task: Task | None, classes: Any, loss: Any, positive: Any
-) -> tuple[Predictor, bool]:
+def facts(
+    predictor: Predictor, every: Dataset, kept: Dataset, rows: Given, options: Options
+) -> dict[str, Any]:
+    """The fields of a source that follow from the rows, of which those `kept` have a weight."""
+    loss, has_queries = options.loss, rows.cluster is not None
+    if loss is None:
+        loss = suitable_loss(predictor, kept, has_queries)
+    else:  # tried now, so that a mistake shows at once
+        as_loss(loss, predictor, kept).within(np.zeros(1, int) if has_queries else None)
+    return {
+        "data": kept,
+        "targets": predictor.targets,
+        "loss": loss,
+        "original_rows": OriginalRows.keeping(every, kept, rows.beside),
+        "dropped": {"weight 0": len(every) - len(kept)} if len(kept) < len(every) else {},
+        "n_threads": options.n_threads,
+        "seed": options.seed,
+    }
+
+
+def predictor_for(model: Any, rows: Given, options: Options) -> tuple[Predictor, bool]:
     """The model as it sees itself, and whether `positive` is the class that it puts first."""
+    task, classes, loss, positive = options.task, options.classes, options.loss, options.positive
     labels = some_labels(rows.y) if is_partitioned(rows.y) else rows.y
     found = as_predictor(
         model, rows.table, names=target_names(rows.y), task=task, classes=classes, y=labels
@@ -181,18 +160,6 @@ def predictor_for(
         return found, False
     is_flipped = target.with_positive(positive).classes != target.classes
     return replace(found, targets=(replace(target, positive_is_named=True),)), is_flipped
-
-
-def checked_loss(loss: Any, predictor: Predictor, data: Dataset, has_queries: bool) -> Any:
-    """The user's loss, tried so that a mistake shows at once, or else what suits the model."""
-    if loss is None:
-        return suitable_loss(predictor, data, has_queries)
-    as_loss(loss, predictor, data).within([0] if has_queries else None)  # type: ignore[arg-type]
-    return loss
-
-
-def weightless(every: Dataset, kept: Dataset) -> dict[str, int]:
-    return {"weight 0": len(every) - len(kept)} if len(kept) < len(every) else {}
 
 
 def _with_offset(train: Sample, offset: Any) -> Sample:

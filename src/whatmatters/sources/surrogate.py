@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from whatmatters.arrays import Floats
-from whatmatters.data.study import Study
+from whatmatters.arrays import Floats, Ints
 from whatmatters.engines.base import Engine
-from whatmatters.importance.impurity import as_trees
-from whatmatters.screening.columns import looks_logarithmic
+from whatmatters.refits import Fold
+from whatmatters.screening.columns import logged_columns
 from whatmatters.screening.dependence import Dependence
 from whatmatters.screening.screen import Screening
 from whatmatters.screening.trials import crowds, where_trials_lie
-from whatmatters.source import Fold, Origin, Source
+from whatmatters.source import Fitted, Models, Origin, Source
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting
@@ -30,71 +28,61 @@ from whatmatters.surrogate.model import Problem
 _RARE = 0.05  # of the rows
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class SurrogateSource(Source):
+@dataclass(eq=False)
+class Surrogates(Models):
     """The kind of model that predicts best: one for each fold, and one for all the rows."""
 
+    kinds: CrossFit
     screening: Screening
-    models: CrossFit
-
-    def _make_engine(self) -> Engine:
-        return self.models.whole(self.models.winner)
-
-    def _make_folds(self) -> Iterable[Fold]:
-        for fold in self.models.folds(self.models.winner):
-            if self.dependence.suspected is not None:
-                rows = fold.data.in_memory()
-                fold = replace(fold, data=replace(rows, cluster=self.dependence.of(rows).counted))
-            yield fold
-
-    @property
-    def rivals(self) -> Sequence[Engine]:
-        if self.study is None or not crowds(self.study, self.data.in_memory().table.native):
-            return ()
-        winner, tried = self.models.winner, self.models.models
-        return [
-            models[0].engine(self.n_threads)
-            for kind, models in tried.items()
-            if models and kind not in (winner, Additive)  # which denies every interaction
-        ]
-
-    @property
-    def replicates(self) -> Replicates:
-        return self._jackknife
 
     @cached_property
-    def _jackknife(self) -> Replicates:
+    def engine(self) -> Engine:
+        return self.kinds.whole(self.kinds.winner)
+
+    @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        return self.kinds.folds(self.kinds.winner)
+
+    @cached_property
+    def replicates(self) -> Replicates:
         judged = [(fold.engine, fold.data.in_memory()) for fold in self.folds]
         y = np.concatenate([rows.target for _, rows in judged])
         fold = np.repeat(np.arange(len(judged)), [len(rows) for _, rows in judged])
         trains = [np.flatnonzero(fold != k) for k in range(len(judged))]
         found = Replicates.jackknife([engine for engine, _ in judged])
-        return found.with_level(y, trains, judged).of_blocks(self.dependence.are_blocks)
+        return found.with_level(y, trains, judged).of_blocks(self.screening.dependence.are_blocks)
 
-    @cached_property
-    def boosted(self) -> Source:
-        """The same with boosted trees, whichever kind won."""
-        if self.models.winner is not Boosting:
-            return self.trees_beside(self)
+    @property
+    def rivals(self) -> Sequence[Engine]:
+        study = self.screening.study
+        if study is None or not crowds(study, self.screening.rows.table.native):
+            return ()
+        winner, tried = self.kinds.winner, self.kinds.models
+        return [
+            models[0].engine(self.kinds.n_threads)
+            for kind, models in tried.items()
+            if models and kind not in (winner, Additive)  # which denies every interaction
+        ]
+
+    def stand_in(self, source: Source, measure: str) -> Source | None:
+        if measure != "impurity":
+            return None
+        if self.kinds.winner is not Boosting:
+            return self.trees_beside(source)
         note = "This comes from the surrogate, gradient-boosted trees."
-        trees = self.with_models(self.engine, self.folds, notes=(*self.notes, note))
-        trees.fit = self.fit
-        return trees
+        models = Fitted(self.engine, self.folds, self.replicates)
+        return source.with_models(models, source.fit, notes=(*source.notes, note))
 
     def trees_beside(self, main: Source) -> Source:
         """Boosted trees for the measures that `main`'s model cannot give, or only slowly."""
-        trees = self.with_models(self.models.whole(Boosting), self.models.folds(Boosting))
-        note = f"This comes from boosted trees, fitted beside the main model, with a {trees.fit}."
-        trees.fit, trees.notes = main.fit, (*main.notes, note)
-        return trees
+        engine, folds = self.kinds.whole(Boosting), self.kinds.folds(Boosting)
+        trees = Fitted(engine, folds, Replicates.jackknife([fold.engine for fold in folds]))
+        fit = main.with_models(trees).fit
+        note = f"This comes from boosted trees, fitted beside the main model, with a {fit}."
+        return main.with_models(trees, main.fit, notes=(*main.notes, note))
 
 
-@as_trees.register(SurrogateSource)
-def _as_trees(source: SurrogateSource) -> Source:
-    return source.boosted
-
-
-def surrogate_source(screening: Screening, n_threads: int, seed: int) -> SurrogateSource:
+def surrogate_source(screening: Screening, n_threads: int, seed: int) -> Source:
     target, rows, study, notes = screening.target, screening.rows, screening.study, screening.notes
     frame, dependence, is_classifier = rows.table.native, screening.dependence, bool(target.classes)
     score = standard_score(rows.target, is_classifier)
@@ -124,15 +112,28 @@ def surrogate_source(screening: Screening, n_threads: int, seed: int) -> Surroga
         cross_fitted=True,
         transform=screening.scale.name if screening.scale else None,
     )
-    return SurrogateSource(
-        screening=screening,
+    screening = replace(screening, notes=notes, dependence=dependence)
+    return Source(
+        models=Surrogates(CrossFit(problem, sample, fold, n_threads), screening),
         origin=origin,
-        models=CrossFit(problem, sample, fold, n_threads),
         loss=_usual_loss(problem, rows.target, dependence),
         n_threads=n_threads,
         seed=seed,
-        **replace(screening, notes=notes, dependence=dependence).facts,
+        **screening.facts,
     )
+
+
+def fitted_again(source: Source, rows: Ints, reason: str) -> Source:
+    """With a surrogate of only some of its rows. The others are dropped for that `reason`."""
+    screening = source.screening
+    assert isinstance(screening, Screening)
+    kept = screening.rows.take(rows)
+    dropped = source.dropped | {reason: len(source.data) - len(rows)}
+    plain = Dependence(kept.cluster, position=kept.position)
+    screening = replace(screening, rows=kept, dropped=dropped, dependence=plain, scale=None)
+    screening.need_rows()
+    local = surrogate_source(screening, source.n_threads, source.seed)
+    return source.with_models(local.models, local.fit)
 
 
 def _usual_loss(problem: Problem, y: Floats, dependence: Dependence) -> Any:
@@ -145,12 +146,3 @@ def _usual_loss(problem: Problem, y: Floats, dependence: Dependence) -> Any:
         if is_rare and len(problem.target.outputs) == 1 and not dependence.are_blocks
         else None
     )
-
-
-def logged_columns(frame: pd.DataFrame, study: Study | None) -> list[int]:
-    declared = {} if study is None else study.distributions
-    return [
-        j
-        for j, (name, column) in enumerate(frame.items())
-        if (declared[name].log if name in declared else looks_logarithmic(column))
-    ]

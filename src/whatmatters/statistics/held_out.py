@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Dataset, Sample, drawn
@@ -29,11 +30,29 @@ class HeldOutPredictions:
     def n_rows(self) -> int:
         return sum(len(rows) for _, rows in self.parts)
 
+    @property
+    def each_row_once(self) -> HeldOutPredictions:
+        """Under repeated splits, each row only in the first part that holds it."""
+        return self._without_repeats or self
+
+    @cached_property
+    def _without_repeats(self) -> HeldOutPredictions | None:
+        if len(self.parts) == 1:
+            return None
+        positions = [rows.in_memory().positions for _, rows in self.parts]
+        is_repeat = pd.Index(np.concatenate(positions)).duplicated()
+        if not is_repeat.any():
+            return None
+        marks = np.split(~is_repeat, np.cumsum([*map(len, positions)])[:-1])
+        each = zip(self.parts, map(np.flatnonzero, marks), strict=True)
+        parts = [(engine, rows.take(new)) for (engine, rows), new in each if len(new)]
+        return HeldOutPredictions(parts, self.seed)
+
     @cached_property
     def _pieces(self) -> list[tuple[Floats, tuple[Floats, ...]]]:
         width = len(self.parts[0][0].predictor.outputs("response"))
         share = max(1000, _CELLS // max(10, width)) / self.n_rows
-        return each_piece(self.parts, partial(_look, share, self.seed), self.seed)
+        return each_piece(self.parts, partial(_summary, share, self.seed), self.seed)
 
     def some(self) -> list[Floats]:
         """The rows' truth, weight and prediction; of a random part, if they are many."""
@@ -70,7 +89,7 @@ def each_piece(parts: Parts, work: Any, seed: int) -> list[Any]:
     ]
 
 
-def _look(
+def _summary(
     share: float, seed: int, engine: Engine, piece: Sample
 ) -> tuple[Floats, tuple[Floats, ...]]:
     """(4, outputs): weight, mean truth, its squares about that, squared error. And some rows."""

@@ -14,6 +14,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from whatmatters.arrays import Floats
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Engine
 from whatmatters.models import links
 from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss, RowLoss, mean
@@ -94,6 +96,12 @@ def corrections(judged_rows: HeldOutPredictions) -> tuple[Correction | None, ...
     weight = weight * weight.sum() / (weight @ weight or 1)  # its sum is the effective count
     by_target = zip(y, np.split(chance, np.cumsum(widths)[:-1]), strict=True)
     return tuple(_correction(*pair, weight) for pair in by_target)
+
+
+def has_right_level(engine: Engine, train: Sample, seed: int) -> bool:
+    """Whether nothing shows that a model misses the classes' rates on its own training rows."""
+    rows = HeldOutPredictions([(engine, train.draw(5000, seed))], seed)
+    return not (train.has_truth and any(one.is_of_level for one in corrections(rows) if one))
 
 
 def _correction(y: Floats, chance: Floats, weight: Floats) -> Correction | None:

@@ -13,8 +13,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.threads import one_blas_thread, run
 from whatmatters.models.predictor import Predictor
-from whatmatters.refits import Learner
-from whatmatters.source import Fold
+from whatmatters.refits import Fold, Learner
 from whatmatters.statistics.losses import log_loss
 from whatmatters.surrogate.additive import Additive
 from whatmatters.surrogate.boosting import Boosting

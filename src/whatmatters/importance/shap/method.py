@@ -18,7 +18,7 @@ from whatmatters.importance.shap.other_rows import as_features, as_rows
 from whatmatters.importance.shap.sizes import breakdown_of, mean_sizes
 from whatmatters.importance.shap.values import ShapQuestion, kept_question
 from whatmatters.results.shap import Shap
-from whatmatters.source import Source, method, remembered
+from whatmatters.source import Source, remembered
 from whatmatters.text import commanded
 
 ShapMethod = Literal["auto", "path", "interventional"]
@@ -28,7 +28,6 @@ _METHODS, _SCALES = get_args(ShapMethod), get_args(ShapScale)
 _SOME_ROWS = 500
 
 
-@method
 def shap(
     source: Source,
     rows: Any = None,
@@ -95,6 +94,7 @@ def shap(
         raise ValueError(
             "interactions=True gives values for each row, so it needs keep_values=True."
         )
+    source = source.stand_in("shap")
     options = method, scale, bool(interactions), n_repeats
     if rows is not None and background is None and groups is None:
         question = kept_question(source, options)

@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.arguments import select
 from whatmatters.data.table import (
-    DenseTable,
-    PandasTable,
     Table,
     TextTable,
     as_table,
-    bare,
-    frame_of,
 )
-from whatmatters.screening.columns import typed
+from whatmatters.screening.other_rows import conform
 from whatmatters.source import Source
 
 
@@ -53,90 +48,3 @@ def as_features(source: Source, rows: Any, argument: str) -> Table:
             raise ValueError(f"{argument} has no column {lacking[0]!r}. It needs all of X's.")
         given = dummies.fold(given, argument)
     return conform(given, source.data.like, argument, source.origin.is_surrogate)
-
-
-def conform(given: Table, like: Table, argument: str, is_raw: bool = False) -> Table:
-    """The rows in X's kind of table, with its columns and their categories.
-
-    `is_raw` says that X's columns were typed from a table's cells, as these must then be.
-    """
-    columns = _match(given, like, argument)
-    is_alike = type(given.native) is type(like.native) and columns == list(range(len(given.names)))
-    if isinstance(like, PandasTable):
-        arrays = [_fitted(given, k, like, j, argument, is_raw) for j, k in enumerate(columns)]
-        return PandasTable(frame_of(arrays, like.native.columns), like.names)
-    if is_alike and getattr(given.native, "schema", 0) == getattr(like.native, "schema", 0):
-        return type(like)(given.native, like.names)
-    if isinstance(like, DenseTable) and like.native.dtype.kind in "iub":  # which hold no fractions
-        cells = np.column_stack([given.values(k) for k in columns])
-        if cells.dtype.kind == "f":
-            return DenseTable(cells, like.names)
-    return like.points({j: given.column(k) for j, k in enumerate(columns)}).with_offset(None)
-
-
-def _match(given: Table, like: Table, argument: str) -> list[int]:
-    """Where each of X's columns is: by name where both have names, and else by position."""
-    if given.names == like.names:
-        return select(None, given.names)
-    if hasattr(given.native, "columns"):
-        own = as_table(like.native).names  # which `feature_names` may have replaced
-        is_named = hasattr(like.native, "columns") or own != like.names
-        for wanted in own, like.names:
-            if set(wanted) <= set(given.names):
-                return select(wanted, given.names)
-        is_numbered = given.names == tuple(map(str, range(len(given.names))))
-        if is_named and not is_numbered:
-            lacking = next(name for name in like.names if name not in given.names)
-            raise ValueError(f"{argument} has no column {lacking!r}. It needs all of X's.")
-    if len(given.names) != len(like.names):
-        raise ValueError(
-            f"{argument} has {len(given.names):,} columns, but X has {len(like.names):,}."
-        )
-    return select(None, given.names)
-
-
-def _fitted(given: Table, k: int, like: Table, j: int, argument: str, is_raw: bool) -> Any:
-    """Column k in the type of X's column j. A number that this would change stays as it is."""
-    dtype, array = like.dtype(j), given.array(k)
-    if array.dtype == dtype and not isinstance(dtype, pd.CategoricalDtype):
-        return array
-    if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and array.dtype.kind == "f":
-        return _narrowed(np.asarray(array, float), dtype)
-    if isinstance(dtype, pd.CategoricalDtype):
-        if isinstance(array, pd.Categorical) and array.categories.equals(dtype.categories):
-            return array
-        return _as_levels(given.column(k), dtype, like.names[j], argument)
-    column = typed(given.column(k)) if is_raw else given.column(k)
-    try:
-        if dtype.kind not in "iufb":
-            return bare(column.astype(dtype).mask(column.isna()).array)
-        numbers = pd.to_numeric(column).to_numpy(float, na_value=np.nan)
-        if column.dtype.kind in "mM" or column.count() < given.column(k).count():
-            raise ValueError("no numbers")
-        return (
-            _narrowed(numbers, dtype) if isinstance(dtype, np.dtype) else column.astype(dtype).array
-        )
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{like.names[j]!r} has the type {dtype} in X, which cannot hold "
-            f"{given.column(k).tolist()[:8]} of {argument}. Give values of that type."
-        ) from error
-
-
-def _narrowed(numbers: Any, dtype: Any) -> Any:
-    with np.errstate(invalid="ignore", over="ignore"):
-        cast = numbers.astype(dtype)
-    return cast if np.array_equal(cast, numbers, equal_nan=True) else numbers
-
-
-def _as_levels(column: pd.Series, dtype: Any, name: str, argument: str) -> Any:
-    """With X's own codes, since some models read the codes and not the labels."""
-    values = column.to_numpy(object)
-    codes = dtype.categories.get_indexer(values)
-    if (unknown := (codes < 0) & ~pd.isna(values)).any():
-        raise ValueError(
-            f"{argument} has the level {values[unknown][0]!r} in {name!r}, which cannot hold it: "
-            f"its categories in X are {dtype.categories.tolist()[:8]}. Give one of those, or a "
-            "missing value."
-        )
-    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)

@@ -17,8 +17,8 @@ from whatmatters.data.sample import PIECE_CELLS
 from whatmatters.data.table import DenseTable, PandasTable, Table, as_table
 from whatmatters.engines.base import Engine
 from whatmatters.engines.view import FoldedEngine
-from whatmatters.importance.shap.other_rows import conform
 from whatmatters.models.trees import TreeModel
+from whatmatters.screening.other_rows import conform
 
 _ROWS = 64
 _MODERATE = 1e38  # so that it fits in float32

@@ -16,7 +16,7 @@ from whatmatters.data.sample import Dataset, Sample
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.importance.segments import Segments
-from whatmatters.importance.shap.values import Players, ShapQuestion
+from whatmatters.importance.shap.values import Players, ShapQuestion, shap_folds
 from whatmatters.kernels.tally import add_powers
 from whatmatters.results.importance import Breakdown, ranking
 from whatmatters.source import Source
@@ -158,5 +158,5 @@ def _model_errors(
         return np.add.reduceat(sizes, counts.cumsum() - counts) / counts[:, None]
 
     each = np.array([*map(means, replicates.engines)])
-    whole = each.mean(axis=0) if source.shap_folds else means(question.engine)
+    whole = each.mean(axis=0) if shap_folds(source) else means(question.engine)
     return (each - whole) * replicates.factor / len(each) ** 0.5

@@ -21,10 +21,12 @@ from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 from whatmatters.engines.wrapped import WrappedShap
 from whatmatters.errors import Unavailable
 from whatmatters.importance.judging import Grouping, choose_groups
-from whatmatters.importance.shap.other_rows import as_features, conform
+from whatmatters.importance.shap.other_rows import as_features
 from whatmatters.importance.shap.quick_rows import quick_rows
 from whatmatters.models import links
+from whatmatters.refits import Fold
 from whatmatters.results.shap import About
+from whatmatters.screening.other_rows import conform
 from whatmatters.source import Source, remembered
 from whatmatters.text import commanded, quoted
 
@@ -69,7 +71,7 @@ class ShapQuestion:
             raise ValueError('method="path" takes no background. Use method="interventional".')
         source.check_unchanged()
         self.engine, self.fit, self.seed = source.engine, source.fit, source.seed
-        self.folds, self.is_new = () if is_new else source.shap_folds, is_new
+        self.folds, self.is_new = () if is_new else shap_folds(source), is_new
         if method == "auto":
             has_paths = background is None and self.engine.has_paths(scale)
             method = "path" if has_paths else "interventional"
@@ -89,7 +91,7 @@ class ShapQuestion:
         request = ShapRequest(donors, scale, interactions, n_repeats, 1, source.seed, leaders)
         self.players, self.names = Players(request, len(like.names), player), tuple(members)
         predictor = self.engine.predictor
-        one = source.shap_folds[0].engine if source.shap_folds else self.engine
+        one = shap_folds(source)[0].engine if shap_folds(source) else self.engine
         self.about = About(
             method=method,
             scale=scale,
@@ -154,6 +156,12 @@ class ShapQuestion:
                         whole[rows] += (own.T * share[rows]).T
         assert total is not None
         return total, base
+
+
+def shap_folds(source: Source) -> tuple[Fold, ...]:
+    """Under `cross_explain`, each fold's model explains its own rows, in place of their mean."""
+    is_cross = source.origin.cross_fitted and not source.origin.is_surrogate
+    return source.folds if is_cross else ()
 
 
 def kept_question(source: Source, options: tuple[Any, ...]) -> ShapQuestion:

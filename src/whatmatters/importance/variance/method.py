@@ -12,10 +12,18 @@ from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Floats
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
-from whatmatters.importance.variance.region import Direction, Levels, Over, Region, find_region
+from whatmatters.importance.tunny import forest_anova
+from whatmatters.importance.variance.region import (
+    Direction,
+    Levels,
+    Over,
+    Region,
+    find_region,
+    near_the_best,
+)
 from whatmatters.importance.variance.sobol import Changes, on_grid, uniform
 from whatmatters.results.importance import VarianceImportance
-from whatmatters.source import Source, method
+from whatmatters.source import Source
 from whatmatters.statistics.replicates import Replicates, jackknife_factor, spread
 
 MAX_FEATURES, MAX_PAIRED, MAX_CELLS = 10_000, 500, 1 << 24
@@ -23,7 +31,6 @@ MAX_FEATURES, MAX_PAIRED, MAX_CELLS = 10_000, 500, 1 << 24
 _FEW_POINTS = 128  # enough to order the features, and to see how far the folds' models differ
 
 
-@method
 def variance_importance(
     source: Source,
     *,
@@ -75,11 +82,19 @@ def variance_importance(
     >>> ex.variance_importance().to_frame()["main"].round(1).tolist()
     [0.8, 0.2]
     """
+    if source.origin.is_recipe:
+        if over or pairs or direction or n_points:
+            raise ValueError(
+                'recipe="tunny" gives only main effects over the observed ranges. '
+                "Leave out the options, or the recipe."
+            )
+        return forest_anova(source.stand_in("variance"))[features]
+    source, refitted = _near_the_best(source, direction) if over == "best" else (source, ())
     if over is None:
         over = "space" if source.study and source.study.distributions else "data"
     n_points = _count_points(source, n_points, pairs)
     region = find_region(source, over, direction)
-    rivals = source.rivals if over == "space" else ()
+    rivals = source.models.rivals if over == "space" else ()
     shares, margin = _estimate(source, rivals, region, n_points, pairs)
     notes = region.notes
     if not pairs and not shares.any():
@@ -88,8 +103,21 @@ def variance_importance(
         notes += ("The model does no better than a constant, so do not trust these shares.",)
     names, outputs = source.features, source.engine.predictor.outputs("response")
     return VarianceImportance.of(
-        names, outputs, shares, margin, pairs, over=over, fit=source.fit, notes=notes
+        names, outputs, shares, margin, pairs, over=over, fit=source.fit, notes=(*notes, *refitted)
     )[features]
+
+
+def _near_the_best(source: Source, direction: Direction | None) -> tuple[Source, tuple[str, ...]]:
+    """With a surrogate that the far worse rows do not distract, and a note on that."""
+    if not source.origin.is_surrogate or source.sheet is not None:
+        return source, ()
+    from whatmatters.sources.surrogate import fitted_again  # which `explain` need not wait for
+
+    near = near_the_best(source, direction)
+    if near.all() or not np.ptp(source.data.in_memory().target[near]):
+        return source, ()
+    note = f"The surrogate was fitted again without the far worse rows ({(~near).sum():,})."
+    return fitted_again(source, np.flatnonzero(near), "far worse than the best"), (note,)
 
 
 def _estimate(

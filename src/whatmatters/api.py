@@ -15,7 +15,7 @@ from whatmatters.importance.permutation import n_established
 from whatmatters.results.models import ModelComparison
 from whatmatters.sources.given import Options
 from whatmatters.sources.model import model_source
-from whatmatters.statistics.floor import LOGARITHMIC
+from whatmatters.statistics.recalibration import LOGARITHMIC
 from whatmatters.text import option
 
 _MAX_MODELS = 30

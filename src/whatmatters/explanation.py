@@ -14,11 +14,9 @@ from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Measure, headline
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
 from whatmatters.effects.anova import anova
-from whatmatters.effects.conditional_expectation import conditional_expectation
-from whatmatters.effects.ice import ice
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
-from whatmatters.effects.partial_dependence import partial_dependence
+from whatmatters.effects.partial_dependence import conditional_expectation, ice, partial_dependence
 from whatmatters.engines.threads import one_blas_thread
 from whatmatters.importance.compare import compare
 from whatmatters.importance.groups import feature_groups

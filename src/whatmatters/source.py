@@ -23,13 +23,11 @@ from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
 from whatmatters.screening.other_rows import broken_columns
 from whatmatters.statistics.catalogue import as_loss
-from whatmatters.statistics.floor import LOGARITHMIC, floored
-from whatmatters.statistics.held_out import HeldOutPredictions
+from whatmatters.statistics.held_out import HeldOutPredictions, skill
 from whatmatters.statistics.losses import Loss
-from whatmatters.statistics.ranking import Ndcg
-from whatmatters.statistics.recalibration import has_right_level, recalibrated
+from whatmatters.statistics.metrics import Ndcg
+from whatmatters.statistics.recalibration import LOGARITHMIC, floored, has_right_level, recalibrated
 from whatmatters.statistics.replicates import Replicates
-from whatmatters.statistics.skill import skill
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study

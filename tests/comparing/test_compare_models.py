@@ -12,8 +12,8 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 import whatmatters as wm
-from whatmatters.statistics.moments import of_rises
-from whatmatters.statistics.verdicts import Estimate
+from whatmatters.statistics.intervals import Estimate
+from whatmatters.statistics.moments import of_means
 
 
 def rows(seed, n_rows=300):
@@ -66,7 +66,7 @@ def test_a_paired_interval_is_that_of_the_rows_own_differences():
     each = rises[0] - rises[1]  # by recipient and donor
     mean = each.sum() / 110
     in_both_roles = (each.sum(axis=0) + each.sum(axis=1)) / 10 - mean
-    plain = of_rises(in_both_roles[None], np.arange(11), 0, 1, np.ones(1, bool))
+    plain = of_means(in_both_roles[:, None], np.ones(11), np.arange(11))
     models = {slope: wm.explain(line(slope, 1, 0), few, truth) for slope in (2, 1.5)}
     found = difference(wm.compare_models(models))[["difference", "low", "high"]]
     assert found.tolist() == pytest.approx([mean, *np.ravel(Estimate.of(plain).interval())])

@@ -4,7 +4,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import whatmatters as wm
-from whatmatters.diagnostics.pairs import WEAK, pairs
+from whatmatters.diagnostics.evidence import WEAK, pairs
 
 
 def related_counts(n_rows=3000):

@@ -20,9 +20,9 @@ from whatmatters.refits import Fold
 from whatmatters.sklearn import permutation_importance as drop_in
 from whatmatters.source import Fitted
 from whatmatters.statistics.catalogue import as_loss
+from whatmatters.statistics.intervals import Estimate, holm, of_model
 from whatmatters.statistics.moments import paired
 from whatmatters.statistics.replicates import Replicates
-from whatmatters.statistics.verdicts import Estimate, holm, of_model
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))

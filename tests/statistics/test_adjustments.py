@@ -7,14 +7,14 @@ from sklearn.linear_model import Ridge
 
 import whatmatters as wm
 from benchmarks import real_rows, surrogate
-from whatmatters.statistics.moments import of_rises
+from whatmatters.statistics.intervals import Estimate
+from whatmatters.statistics.moments import of_means
 from whatmatters.statistics.regression import Regression
-from whatmatters.statistics.verdicts import Estimate
 
 
 def test_more_skew_than_the_sample_shows_covers_a_long_tail():
     rises, truth = np.random.default_rng(0).lognormal(0, 1.5, (20_000, 30)), np.exp(1.5**2 / 2)
-    moments = of_rises(rises, np.arange(30), 0, 1, np.ones(len(rises), bool))
+    moments = of_means(rises.T, np.ones(30), np.arange(30))
     low, high = Estimate.of(moments).interval()
     assert np.mean((low <= truth) & (truth <= high)) > 0.95
 

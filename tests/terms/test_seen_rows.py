@@ -28,7 +28,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import whatmatters as wm
 from tests.terms.common import CAT, TEST, TRAIN, XGB, X, kinds, ranking
 from whatmatters.screening.seen import was_fitted_on
-from whatmatters.statistics.relations import related
+from whatmatters.statistics.association import related
 
 y = X["a"] + np.random.default_rng(5).normal(size=len(X))
 

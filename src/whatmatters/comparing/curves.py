@@ -13,7 +13,7 @@ from whatmatters.arrays import Floats
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.effects.grids import Grid
 from whatmatters.effects.partial_dependence import partial_dependence
-from whatmatters.effects.scales import ScaleName
+from whatmatters.effects.question import ScaleName
 from whatmatters.results.effects import Effects
 from whatmatters.results.models import ModelEffects
 from whatmatters.source import Source

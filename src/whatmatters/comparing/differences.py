@@ -13,12 +13,12 @@ from scipy.special import stdtr, stdtrit
 
 from whatmatters.arrays import Floats
 from whatmatters.comparing.influence import Influence, has_influence, influence_of
-from whatmatters.importance.model_variance import effect_sizes
+from whatmatters.importance.judging import effect_sizes
 from whatmatters.importance.shuffles import batches
 from whatmatters.source import Source
-from whatmatters.statistics.moments import of_rises
+from whatmatters.statistics.intervals import LEVEL, Estimate, holm
+from whatmatters.statistics.moments import of_means
 from whatmatters.statistics.recalibration import Recalibrated
-from whatmatters.statistics.verdicts import LEVEL, Estimate, holm
 from whatmatters.surrogate.folds import joined_groups
 
 COLUMNS = ["feature", "model", "other", "difference", "low", "high", "differs", "paired"]
@@ -104,9 +104,7 @@ def _paired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any] | 
         return None
     first, second = one.estimates(names)[0], other.estimates(names)[0]
     influences = (a.values[one.places(names)] - b.values[other.places(names)])[:, rows] * len(rows)
-    found = Estimate.of(
-        of_rises(influences, unit, 0, np.abs(influences).max(), np.ones(len(names), bool))
-    )
+    found = Estimate.of(of_means(influences.T, np.ones(len(rows)), unit))
     training = _Z * _of_training(one, other, names, found.error)
     slack = np.abs(first * one.slack - second * other.slack)
     below, above = (np.hypot(end - found.mean, training) + slack for end in found.interval())

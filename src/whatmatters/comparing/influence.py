@@ -14,8 +14,8 @@ from whatmatters.importance.donors import with_donors
 from whatmatters.importance.permutation import count_repeats
 from whatmatters.importance.shuffles import Shuffle
 from whatmatters.source import Source
+from whatmatters.statistics.metrics import Scorer
 from whatmatters.statistics.moments import Moments, Tally
-from whatmatters.statistics.scorers import Scorer
 
 N_REPEATS = 10
 

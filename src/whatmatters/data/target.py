@@ -1,9 +1,15 @@
 """What is predicted."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from whatmatters.arguments import spelling
+from whatmatters.arrays import Floats
 from whatmatters.text import choices, option
 
 MAX_CLASSES = 2000
@@ -36,6 +42,12 @@ class Target:
             return (self.name,)
         return self.classes[1:] if len(self.classes) == 2 else self.classes
 
+    def ideal(self, y: Floats) -> Floats:
+        """The perfect response for these true values, (outputs, rows): y, or its classes' flags."""
+        if self.classes is None:
+            return np.atleast_2d(y)
+        return 1.0 * (y == np.arange(len(self.classes))[-len(self.outputs) :, None])
+
     def with_positive(self, label: Any) -> Self:
         """With that one of two classes second, where it is the output. None changes nothing."""
         if label is None:
@@ -60,3 +72,8 @@ class Target:
 
 def _spellings(label: Any) -> set[str]:
     return {spelling(label), f"{label:g}" if isinstance(label, int | float) else spelling(label)}
+
+
+def ideal(targets: Sequence[Target], y: Floats) -> Floats:
+    """The perfect response of a model of these targets."""
+    return np.concatenate([target.ideal(own) for target, own in zip(targets, y, strict=True)])

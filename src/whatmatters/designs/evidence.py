@@ -12,7 +12,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.designs.model import Error, Model, pseudo_standard_error
 from whatmatters.designs.search import Weights, best_addition, extend, wary_p_value
 from whatmatters.designs.terms import Component, Term, factors_in, order
-from whatmatters.statistics.verdicts import LEVEL
+from whatmatters.statistics.intervals import LEVEL
 
 # The 5% is split between the main effects and all else, so that looking for curvature and
 # interactions costs a linear truth next to no power.

@@ -11,7 +11,7 @@ from scipy.special import fdtrc, stdtrit
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.designs.terms import TINY, DesignTerms, Term
-from whatmatters.statistics.verdicts import LEVEL
+from whatmatters.statistics.intervals import LEVEL
 
 EXACT = 1e-12  # of the target's variance; an error under this is the arithmetic's own
 _FEW_DF, _LENTH_EFFECTS = 2, 7

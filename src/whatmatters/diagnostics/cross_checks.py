@@ -10,8 +10,8 @@ from whatmatters.arrays import Floats
 from whatmatters.data.columns import as_codes, as_numbers, is_ordered
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
-from whatmatters.data.target import Target
-from whatmatters.importance.signal import signal
+from whatmatters.data.target import Target, ideal
+from whatmatters.importance.impurity import signal
 from whatmatters.results.importance import CrossChecks
 from whatmatters.source import Source
 from whatmatters.surrogate.coding import Coding
@@ -65,12 +65,7 @@ def cross_checks(source: Source, *, features: Features = None) -> CrossChecks:
         )
     sample = source.data.draw(_CELLS // len(names), source.seed)
     assert sample.y is not None
-    outputs, truths = [], []
-    for target, y in zip(targets, sample.y, strict=True):
-        for output in target.outputs:
-            outputs.append(output)
-            truths.append(y if target.classes is None else y == target.classes.index(output))
-    truth = np.array(truths, float).T
+    outputs, truth = [o for target in targets for o in target.outputs], ideal(targets, sample.y).T
     if not source.origin.is_surrogate:
         truth = signal(source.engine, sample, truth.T).T
 

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
+from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
+from whatmatters.effects.interactions import unadded_shares
+from whatmatters.effects.question import OutputScale, make_scale
 from whatmatters.importance.groups import all_groups, feature_groups
 from whatmatters.importance.permutation import usual_importance
 from whatmatters.importance.variance import variance_importance
 from whatmatters.results import importance
 from whatmatters.results.importance import FeatureGroups
 from whatmatters.source import Source, remembered
-from whatmatters.statistics.verdicts import ESTABLISHED
+from whatmatters.statistics.held_out import gather
+from whatmatters.statistics.intervals import ESTABLISHED
 
 TOO_FEW = 30  # rows
 GROUPED = 300  # leading features among which groups are sought
 _ROWS = 5000  # read by the checks on the data
+WEAK, STRONG = 0.01, 0.05  # of the prediction's variance
+_PAIRED = 6  # leading features whose interactions are measured
+_PAIR_ROWS = 500  # the cost is the square of this
 
 
 @remembered
@@ -86,3 +96,59 @@ def weighty_groups(source: Source) -> list[tuple[list[str], float, float]]:
         if (rows["verdict"] != "unused").any()
     ]
     return sorted(groups, key=lambda group: -group[2])
+
+
+@remembered
+def pairs(source: Source) -> pd.DataFrame:
+    """feature, other, output and share (of the prediction's variance), the strongest first.
+
+    Friedman's H also counts two things that are no interaction, and these are taken out. Where
+    features go together, trees that have learnt an exact sum stop adding up in the corners that
+    hold no data. And a sum on one scale is none on another.
+    """
+    names, table = leading(source, _PAIRED), ranking(source)
+    if source.fit is not None:  # an interaction with noise is noise
+        real = set(table["feature"][table["low"] > 0])
+        names = [name for name in names if name in real]
+    if len(names) < 2:
+        return pd.DataFrame(columns=["feature", "other", "output", "share"])
+    named = np.array(list(combinations(names, 2)), object)
+    columns = [(source.features.index(a), source.features.index(b)) for a, b in named]
+    rows = source.data.draw(source.engine.affordable_rows(_PAIR_ROWS), source.seed)
+    raw = make_scale(source, "raw")
+    which, share, left = unadded_shares(source, rows, columns, raw)
+    if len(strong := np.flatnonzero(share >= WEAK)) and (other := _other_scale(source, rows)):
+        there = unadded_shares(source, rows, [columns[p] for p in strong], other)[2]
+        left[strong] = np.minimum(left[strong], there)
+    share = np.where(left < share / 2, left, share)  # a little is always fitted by chance
+    outputs = [raw.outputs[k] for k in which]
+    found = {"feature": named[:, 0], "other": named[:, 1], "output": outputs, "share": share}
+    return pd.DataFrame(found).sort_values("share", ascending=False, kind="stable")
+
+
+def _other_scale(source: Source, rows: Sample) -> OutputScale | None:
+    """The scale besides the raw one on which the effects might add up, if there is one."""
+    engine = source.engine
+    scale = make_scale(source, "logit" if engine.predictor.has_probabilities else "response")
+    if scale.transform is None:
+        one, raw = (engine.predict(rows.table, name) for name in (scale.source, "raw"))
+        return None if np.array_equal(one, raw) else scale
+    return scale
+
+
+class Predictions(NamedTuple):
+    truth: Floats  # (targets, rows); a class is its position
+    predicted: Floats  # (outputs, rows), on the response's scale
+    weight: Floats
+
+
+def judged_predictions(source: Source, n_rows: int) -> Predictions:
+    """Of about `n_rows` random rows, each by the model that is judged on it."""
+    whole = sum(len(fold.data) for fold in source.models.scored)
+    parts = [
+        (fold.engine, fold.data.draw(max(1, len(fold.data) * n_rows // whole), source.seed))
+        for fold in source.models.scored
+    ]
+    truth, weight, _, predicted = gather(parts, "response", source.seed)
+    counts = weight > 0
+    return Predictions(truth[:, counts], predicted[:, counts], weight[counts])

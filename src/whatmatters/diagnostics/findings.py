@@ -9,35 +9,32 @@ import pandas as pd
 
 from whatmatters.arrays import Array
 from whatmatters.data.sample import Sample
-from whatmatters.diagnostics import leaks
 from whatmatters.diagnostics.calibration import miscalibrated
 from whatmatters.diagnostics.evidence import (
     GROUPED,
+    STRONG,
     TOO_FEW,
     has_skill,
     leading,
     nouns,
+    pairs,
     ranking,
     related,
-    some_columns,
-    some_rows,
     weighty_groups,
 )
 from whatmatters.diagnostics.extrapolation import causes, extrapolation
 from whatmatters.diagnostics.failures import failures
-from whatmatters.diagnostics.pairs import pairs
+from whatmatters.diagnostics.leaks import leaks
 from whatmatters.importance.judging import order_in_doubt
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.results.findings import Finding, Findings
 from whatmatters.source import Source, remembered
-from whatmatters.statistics.verdicts import ESTABLISHED
+from whatmatters.statistics.intervals import ESTABLISHED
 from whatmatters.text import by_option, listed, number, quoted
 
-_SUSPECTS = 8  # leading features that are checked for a leak
 _ENOUGH_ROWS, _ENOUGH_IN_CLASS, _ENOUGH_CLUSTERS = 100, 10, 20
 _NEAR_EXACT = 0.95  # an R² beyond which more rows have little left to show
 _MEMORISED = 0.05  # of the largest importance on the training rows
-_STRONG = 0.05  # of the prediction's variance
 _TWINS = 0.95  # an association beyond which an interaction rests only on made-up rows
 _SEVERITIES = ("high", "medium", "low")
 _SPELT_OUT = 5  # members of a group
@@ -60,8 +57,7 @@ def findings(source: Source) -> Findings:
         With the columns kind, features (a list), severity (``"high"``, ``"medium"`` or
         ``"low"``), message and advice, the most serious first.
     """
-    leak = list(_leaks(source))
-    ranking(source)  # first, since it can bring findings to light
+    leak = list(leaks(source))
     told = {finding.kind for finding in source.screening.findings}  # the source knows the cause
     off, low_fit = list(miscalibrated(source)), list(_low_fit(source))
     changed = causes(source, bool(off), bool(low_fit))
@@ -90,46 +86,6 @@ def findings(source: Source) -> Findings:
         fit=source.fit,
         notes=(wide,) * (len(source.features) > GROUPED),
     )
-
-
-def _leaks(source: Source) -> Iterator[Finding]:
-    # A study's parameters and a plan's factors are set before the outcome, so they cannot leak it.
-    was_set = source.study or source.origin.complete_design
-    if source.fit is None or was_set or len(source.data) < leaks.MIN_ROWS:
-        return
-    names, truth = leading(source, _SUSPECTS), some_rows(source).y
-    assert truth is not None
-    columns, told = some_columns(source, names), set[str]()
-    for target, y in zip(source.targets, truth, strict=True):
-        if not names or np.ptp(y) == 0:
-            continue
-        alone = leaks.give_away(columns, y, target.classes is not None)
-        terms = [] if target.classes else leaks.formula(columns, y)
-        suspects = [names[j] for j in sorted({*alone, *terms})]
-        if told.issuperset(suspects):
-            continue
-        told.update(suspects)
-        if len(terms) > 1:
-            evidence = (
-                f"{quoted(target.name)} can be worked out exactly from "
-                f"{listed([names[j] for j in terms])} by simple arithmetic."
-            )
-        else:
-            evidence = (
-                f"{listed(suspects)} {'each ' * (len(suspects) > 1)}alone accounts for "
-                f"{min(alone.values(), default=1):.0%} of the variation in {quoted(target.name)}."
-            )
-        them = "them" if len(suspects) > 1 else "it"
-        # A saved model cannot do without an input.
-        drop = by_option("--drop", *suspects) if source.origin.is_surrogate else ""
-        yield Finding(
-            "leak",
-            suspects,
-            "high",
-            f"{evidence} That suggests a leak: the answer is among the inputs.",
-            f"Check whether you would know {them} before the outcome. If not, leave {them} out"
-            f"{drop} and run again; until then, do not act on the other features' ranks.",
-        )
 
 
 def _low_fit(source: Source) -> Iterator[Finding]:
@@ -182,7 +138,7 @@ def _few_rows(source: Source) -> Iterator[Finding]:
             )
             yield Finding("few_rows", [], "medium", message, f"Collect more such {rows}.")
     if source.fit is not None and n_rows >= _ENOUGH_ROWS:
-        top = ranking(source).head(_SUSPECTS)
+        top = ranking(source)
         if thin := top["feature"][top["few_rows"] & (top["share"] > 0.05)].tolist():
             yield Finding(
                 "few_rows",
@@ -301,12 +257,12 @@ def _family(name: str, parents: Mapping[str, Iterable[str]]) -> list[str]:
 def _interactions(source: Source) -> Iterator[Finding]:
     table = pairs(source)
     twins = related(source).table.query("association > @_TWINS").set_index("feature")["group"]
-    strong = table[table["share"] >= _STRONG].itertuples()
+    strong = table[table["share"] >= STRONG].itertuples()
     for pair in [p for p in strong if twins.get(p.feature, 0) != twins.get(p.other, 1)][:3]:
         yield Finding(
             "interaction",
             [pair.feature, pair.other],
-            "medium" if pair.share > 3 * _STRONG else "low",
+            "medium" if pair.share > 3 * STRONG else "low",
             f"In the model, the effect of {quoted(pair.feature)} depends on {quoted(pair.other)}: "
             f"their interplay is about {min(pair.share, 1):.0%} of the predictions' variation.",
             "Look at the two together, since each one's own curve is an average of unlike cases.",

@@ -6,7 +6,7 @@ target can be read off with no model at all, from one feature or by arithmetic o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,59 @@ from whatmatters.data.columns import (
     kind_of,
     quantiles,
 )
+from whatmatters.diagnostics.evidence import TOO_FEW, leading, some_columns, some_rows
+from whatmatters.results.findings import Finding
 from whatmatters.screening.excerpt import is_evenly_spaced
+from whatmatters.source import Source
+from whatmatters.text import by_option, listed, quoted
 
-MIN_ROWS = 30
+_SUSPECTS = 8  # leading features that are checked
 _EXACT = 0.9999  # R² of a formula; measurements do not reach it
 _TERMS = 4  # a longer formula is a model
 # The strongest honest features that we know, such as a diamond's width for its log price and a
 # flipper's length for one species of penguin, reach 0.95 and 0.9.
 _ALONE = {"number": 0.97, "class": 0.95}
 _APART = 0.8  # enough for a class, if no other feature gets half as far
+
+
+def leaks(source: Source) -> Iterator[Finding]:
+    # A study's parameters and a plan's factors are set before the outcome, so they cannot leak it.
+    was_set = source.study or source.origin.complete_design
+    if source.fit is None or was_set or len(source.data) < TOO_FEW:
+        return
+    names, truth = leading(source, _SUSPECTS), some_rows(source).y
+    assert truth is not None
+    columns, told = some_columns(source, names), set[str]()
+    for target, y in zip(source.targets, truth, strict=True):
+        if not names or np.ptp(y) == 0:
+            continue
+        alone = give_away(columns, y, target.classes is not None)
+        terms = [] if target.classes else formula(columns, y)
+        suspects = [names[j] for j in sorted({*alone, *terms})]
+        if told.issuperset(suspects):
+            continue
+        told.update(suspects)
+        if len(terms) > 1:
+            evidence = (
+                f"{quoted(target.name)} can be worked out exactly from "
+                f"{listed([names[j] for j in terms])} by simple arithmetic."
+            )
+        else:
+            evidence = (
+                f"{listed(suspects)} {'each ' * (len(suspects) > 1)}alone accounts for "
+                f"{min(alone.values(), default=1):.0%} of the variation in {quoted(target.name)}."
+            )
+        them = "them" if len(suspects) > 1 else "it"
+        # A saved model cannot do without an input.
+        drop = by_option("--drop", *suspects) if source.origin.is_surrogate else ""
+        yield Finding(
+            "leak",
+            suspects,
+            "high",
+            f"{evidence} That suggests a leak: the answer is among the inputs.",
+            f"Check whether you would know {them} before the outcome. If not, leave {them} out"
+            f"{drop} and run again; until then, do not act on the other features' ranks.",
+        )
 
 
 def give_away(columns: Sequence[pd.Series], y: Floats, is_class: bool) -> dict[int, float]:
@@ -88,7 +132,7 @@ def _explained(terms: Floats, total: Floats) -> float:
     """R² of least squares on the complete rows."""
     rows = np.column_stack([terms, total])
     rows = rows[(np.abs(rows) < 1e100).all(axis=1)]
-    if len(rows) < MIN_ROWS:
+    if len(rows) < TOO_FEW:
         return 0.0
     rows -= rows.mean(axis=0)
     rows /= np.where(rows.any(axis=0), rows.std(axis=0), 1)

@@ -18,8 +18,7 @@ from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, gap_point, nearest, rising
-from whatmatters.effects.question import Question, ask, means, tally, trace
-from whatmatters.effects.scales import Scale, ScaleName
+from whatmatters.effects.question import OutputScale, Question, ScaleName, ask, means, tally, trace
 from whatmatters.engines.base import Block, Engine
 from whatmatters.kernels.pack import count_under
 from whatmatters.results.effects import Effects
@@ -104,7 +103,7 @@ def _measure(question: Question, engine: Engine, sample: Sample) -> dict[int, Fl
 
 
 def _fold(
-    scale: Scale, point: Ints, weight: Floats, size: int, block: Block
+    scale: OutputScale, point: Ints, weight: Floats, size: int, block: Block
 ) -> tuple[slice, Floats]:
     values, point = scale.convert(block.values), point[block.groups, block.rows]
     weight = (point >= 0) * weight[block.rows]

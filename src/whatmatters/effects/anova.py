@@ -17,8 +17,8 @@ from whatmatters.errors import Unavailable
 from whatmatters.results.base import Fit
 from whatmatters.results.effects import BLOCKS, COLUMNS, LACK_OF_FIT, Anova
 from whatmatters.source import Source
+from whatmatters.statistics.intervals import LEVEL
 from whatmatters.statistics.scales import TargetScale
-from whatmatters.statistics.verdicts import LEVEL
 from whatmatters.text import listed, number
 
 if TYPE_CHECKING:

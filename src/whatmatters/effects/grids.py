@@ -1,9 +1,10 @@
-"""Choosing the points at which a feature is set, and finding each row's place among them."""
+"""The points at which a feature is set, each row's place among them, and subgroups of the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -14,11 +15,12 @@ from whatmatters.arguments import find
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import Kind, as_numbers, is_number, is_time, kind_of
 from whatmatters.data.curves import Axis
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.threads import by_column
 from whatmatters.kernels.pack import count_under
 from whatmatters.source import Source
+from whatmatters.text import value_texts
 
 Grid = int | Mapping[str, Any] | None
 
@@ -26,6 +28,8 @@ MAX_POINTS = 100_000
 _MAX_LEVELS = 20_000
 _MIN_LEVELS = 100  # a small number of points is meant for the curves, not to hide levels
 _SPREAD = np.linspace(0.001, 0.999, 500)
+_MAX_SUBGROUPS = 1000
+_FEW_VALUES = 8  # a number with more is cut at its quartiles
 
 
 def make_axes(source: Source, columns: Sequence[int], grid: Grid, size: int) -> dict[int, Axis]:
@@ -210,3 +214,49 @@ def _is_plain(values: Any) -> bool:
 def _array(column: pd.Series) -> Any:
     plain = isinstance(column.dtype, np.dtype) and not is_time(column)
     return column.to_numpy() if plain else column.array
+
+
+@dataclass(frozen=True, eq=False)
+class Subgroups:
+    """The levels of a feature, or bins of its values. Gaps are the last subgroup."""
+
+    column: int
+    axis: Axis
+    labels: tuple[Any, ...]
+    cuts: Floats | None = None
+
+    def codes(self, sample: Sample) -> Ints:
+        """Each row's place among the labels."""
+        column = sample.column(self.column)
+        if self.cuts is None:
+            return nearest(self.axis, column)
+        keys = as_numbers(column, self.axis.kind)
+        return np.where(np.isnan(keys), len(self.labels) - 1, self.cuts.searchsorted(keys))
+
+    def split(self, sample: Sample) -> Iterator[tuple[int, Sample]]:
+        codes = self.codes(sample)
+        for code in np.unique(codes).tolist():
+            yield code, sample.take(np.flatnonzero(codes == code))
+
+
+def make_subgroups(sample: Dataset, by: str) -> Subgroups:
+    if np.ndim(by):
+        raise TypeError(f"by must be the name of one feature; got a {type(by).__name__}.")
+    j = find(by, sample.names)
+    column = sample.column(j)
+    axis = automatic(sample.names[j], column, _FEW_VALUES)
+    if len(axis) > _MAX_SUBGROUPS:
+        raise ValueError(
+            f"by={by!r} has more than {_MAX_SUBGROUPS:,} levels. Choose a feature with fewer."
+        )
+    if axis.spread is None:
+        return Subgroups(j, axis, tuple(axis.values))
+    keys = as_numbers(column, axis.kind)
+    order = np.argsort(keys)[: np.count_nonzero(keys == keys)]
+    rows = order[(len(order) - 1) * np.arange(1, 4) // 4]
+    # Ties can put a quartile at the very top, where it would cut nothing off.
+    rows = np.minimum(keys[order].searchsorted(keys[rows]), keys[order].argmax() - 1)
+    cuts, first = np.unique(keys[order[rows]], return_index=True)
+    ends = value_texts(column.iloc[order[rows[first]]])
+    inner = (f"({low}, {high}]" for low, high in pairwise(ends))
+    return Subgroups(j, axis, (f"≤ {ends[0]}", *inner, f"> {ends[-1]}", np.nan), cuts)

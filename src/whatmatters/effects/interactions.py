@@ -13,7 +13,7 @@ from whatmatters.arguments import Features, whole_number
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.columns import as_codes, as_numbers, kind_of
 from whatmatters.data.sample import Sample
-from whatmatters.effects.scales import Scale, ScaleName, make_scale
+from whatmatters.effects.question import OutputScale, ScaleName, make_scale
 from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.engines.threads import spans
 from whatmatters.results.effects import Interactions
@@ -70,7 +70,7 @@ def interactions(
     if len(sample) < len(whole):
         notes.append(f"Computed on a random sample of {len(sample):,} of the {len(whole):,} rows.")
 
-    dependence = _Dependence(engine, sample, chosen)
+    dependence = _Decomposition(engine, sample, chosen)
     single = dependence.on_columns(columns)
     if n_kept < len(columns):
         notes.append(f"Only the {n_kept} of {len(columns):,} features with the largest effects.")
@@ -101,14 +101,14 @@ def interactions(
 
 
 def unadded_shares(
-    source: Source, sample: Sample, pairs: Sequence[tuple[int, int]], scale: Scale
+    source: Source, sample: Sample, pairs: Sequence[tuple[int, int]], scale: OutputScale
 ) -> tuple[Ints, Floats, Floats]:
     """Each pair's strongest output, and two shares of the prediction's variance there.
 
     The first is H's numerator. The second is what is left of it once a curve in each feature alone
     has been fitted to it on these rows.
     """
-    dependence, columns = _Dependence(source.engine, sample, scale), sorted({*np.ravel(pairs)})
+    dependence, columns = _Decomposition(source.engine, sample, scale), sorted({*np.ravel(pairs)})
     single = dict(zip(columns, dependence.on_columns(columns).swapaxes(0, 1), strict=True))
     terms = dependence.on_pairs(pairs) - np.stack([single[j] + single[k] for j, k in pairs], 1)
     # Classes share a scale, so a rare one's wobble is set against the liveliest.
@@ -141,10 +141,10 @@ def _basis(column: pd.Series) -> Floats:
     return np.column_stack([*tents, ~known])
 
 
-class _Dependence:
+class _Decomposition:
     """Centred partial dependences at the rows' own values, each (outputs, sets, rows)."""
 
-    def __init__(self, engine: Engine, sample: Sample, scale: Scale) -> None:
+    def __init__(self, engine: Engine, sample: Sample, scale: OutputScale) -> None:
         self.engine, self.scale = engine, scale
         table = sample.table
         self.request = TotalsRequest(table, sample.weight, table, scale.source, scale.transform)
@@ -181,7 +181,7 @@ class _Dependence:
         return np.array([above / np.where(below > 0, below, np.inf), np.sqrt(above)])
 
 
-def _ranked(h: Floats, scale: Scale, **names: Array) -> pd.DataFrame:
+def _ranked(h: Floats, scale: OutputScale, **names: Array) -> pd.DataFrame:
     order = np.argsort(-h[1], axis=None, kind="stable")
     output, which = np.unravel_index(order, h[1].shape)
     columns: dict[str, Any] = {key: labels[which] for key, labels in names.items()}

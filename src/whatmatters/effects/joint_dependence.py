@@ -13,8 +13,7 @@ from whatmatters.arrays import Array
 from whatmatters.data.curves import Surface
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
-from whatmatters.effects.question import Question, ask, check_size
-from whatmatters.effects.scales import ScaleName
+from whatmatters.effects.question import Question, ScaleName, ask, check_size
 from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.results.effects import JointEffects
 from whatmatters.source import Source

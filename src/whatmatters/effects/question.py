@@ -1,4 +1,4 @@
-"""What the effects share: checked arguments, sums over the rows, and the result's wrapping."""
+"""What the effects share: a scale, checked arguments, sums over the rows, and the result."""
 
 from __future__ import annotations
 
@@ -6,25 +6,114 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from whatmatters.arguments import Features
+from whatmatters.arguments import Features, choose
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.data.table import Table
-from whatmatters.effects.grids import Grid, conditional, make_axes, nearest
-from whatmatters.effects.scales import Scale, ScaleName, make_scale
-from whatmatters.effects.subgroups import Subgroups, make_subgroups
+from whatmatters.effects.grids import (
+    Grid,
+    Subgroups,
+    conditional,
+    make_axes,
+    make_subgroups,
+    nearest,
+)
 from whatmatters.engines.base import Engine
+from whatmatters.engines.mean import members_of
 from whatmatters.results.effects import Effects
-from whatmatters.source import Source
+from whatmatters.source import Source, remembered
 from whatmatters.statistics.replicates import spread
 
+ScaleName = Literal["response", "logit", "raw"]
+
+_PROBE_ROWS = 256
 MAX_VALUES = 200_000_000  # in one result
 _BAND_ROWS = 600  # on which models are compared for a band
+
+
+@dataclass(frozen=True)
+class OutputScale:
+    """How to get a scale from an engine: ask for `source`, `transform`, average, `finish`."""
+
+    name: str
+    source: str
+    outputs: tuple[Any, ...]
+    unit: str  # what a chart calls it
+    transform: Callable[[Floats], Floats] | None = None
+    centered: tuple[slice, ...] = ()  # outputs that must sum to 0
+    notes: tuple[str, ...] = ()
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def finish(self, values: Floats) -> Floats:
+        """The linear last step, in place. It can wait until the rows are summed."""
+        for outputs in self.centered:
+            values[outputs] -= values[outputs].mean(axis=0)
+        return values
+
+    def convert(self, values: Floats) -> Floats:
+        """Single predictions on this scale, which may overwrite `values`."""
+        return self.finish(values if self.transform is None else self.transform(values))
+
+
+def make_scale(source: Source, name: str) -> OutputScale:
+    """Check that the model has the scale, and find the cheapest way to it."""
+    choose(name, ScaleName, "scale")
+    predictor = source.engine.predictor
+    if name == "logit":
+        if not predictor.has_probabilities:
+            raise ValueError(
+                "scale='logit' needs class probabilities, and this model gives none. "
+                "Use scale='response' or scale='raw'."
+            )
+        return _logit_scale(source)
+    unit = "prediction"
+    if name == "raw":
+        unit = "raw score"
+    elif predictor.is_classifier:
+        unit = "probability" if predictor.has_probabilities else "share of predictions"
+        return OutputScale(name, name, predictor.outputs(name), unit, bounds=(0, 1))
+    return OutputScale(name, name, predictor.outputs(name), unit)
+
+
+@remembered
+def _logit_scale(source: Source) -> OutputScale:
+    engine = members_of(source.engine)[0]  # a link holds for each model, and not for their mean
+    outputs = engine.predictor.outputs("response")
+    stops = np.cumsum([len(target.outputs) for target in engine.predictor.targets]).tolist()
+    targets = tuple(map(slice, [0, *stops], stops))
+    several = tuple(target for target in targets if target.stop - target.start > 1)
+    unit = "centred log-probability" if several else "log-odds"
+    probe = source.data.draw(_PROBE_ROWS, source.seed).table
+    chance, raw = engine.predict(probe, "response"), engine.predict(probe, "raw")
+    # Behind a logistic or softmax link the raw score is the logit: exact, and a plain sum.
+    if raw.shape == chance.shape and all(
+        np.allclose(_probabilities(raw[target]), chance[target], rtol=1e-4, atol=1e-30)
+        for target in targets
+    ):
+        return OutputScale("logit", "raw", outputs, unit, centered=several)
+    # A forest's 0 means "no tree voted for it", which is far from a smooth model's 1e-15.
+    floor = 1e-6 if np.isin(chance, (0, 1)).any() else 1e-15
+    note = f"Probabilities are clipped at {floor:g}, since 0 and 1 have no finite logit."
+    transform = partial(_logarithms, targets=targets, floor=floor)
+    return OutputScale("logit", "response", outputs, unit, transform, several, (note,))
+
+
+def _probabilities(raw: Floats) -> Floats:
+    scores = raw if len(raw) > 1 else np.concatenate([np.zeros_like(raw), raw])
+    return np.exp(raw - np.logaddexp.reduce(scores))
+
+
+def _logarithms(chance: Floats, targets: tuple[slice, ...], floor: float) -> Floats:
+    logs = np.log(np.maximum(chance, floor))
+    for target in targets:
+        if target.stop - target.start == 1:
+            logs[target] -= np.log(np.maximum(1 - chance[target], floor))
+    return logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +121,7 @@ class Question:
     """Which features to set to which points, and on what scale. It holds no model and no rows."""
 
     axes: dict[int, Axis]
-    scale: Scale
+    scale: OutputScale
     notes: tuple[str, ...]
     conditional: frozenset[int]  # columns that apply only to the rows that have a value
     is_relative: bool = False

@@ -16,18 +16,16 @@ from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine
 from whatmatters.errors import Unavailable
-from whatmatters.importance.judging import described, judged
-from whatmatters.importance.model_variance import model_variance
+from whatmatters.importance.judging import described, judged, model_variance
 from whatmatters.importance.segments import Segments
 from whatmatters.importance.shuffles import BATCH_CELLS, Shuffle, share_units
 from whatmatters.refits import Fold
 from whatmatters.results.importance import Breakdown, Importance
 from whatmatters.source import Source
-from whatmatters.statistics.differences import Estimates
+from whatmatters.statistics.intervals import ESTABLISHED, Estimate, Estimates, holm
 from whatmatters.statistics.losses import RowLoss
+from whatmatters.statistics.metrics import Ndcg
 from whatmatters.statistics.moments import Moments, Tally, merge, pooled
-from whatmatters.statistics.ranking import Ndcg
-from whatmatters.statistics.verdicts import ESTABLISHED, Estimate, holm
 from whatmatters.text import listed, quoted, value_texts
 
 _DRAWN_CELLS = 16 * PIECE_CELLS  # of rows that are not in memory

@@ -21,8 +21,8 @@ from whatmatters.importance.tested_rows import p_of_changes
 from whatmatters.models.links import apply
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source
+from whatmatters.statistics.intervals import LEVEL, NEGLIGIBLE, holm
 from whatmatters.statistics.losses import Loss, checked
-from whatmatters.statistics.verdicts import LEVEL, NEGLIGIBLE, holm
 
 if TYPE_CHECKING:
     from whatmatters.designs.sheet import Sheet

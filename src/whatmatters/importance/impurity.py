@@ -12,11 +12,11 @@ from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine
 from whatmatters.engines.leaves import leaf_sums
 from whatmatters.engines.mean import members_of
-from whatmatters.importance.signal import signal
 from whatmatters.models.trees import TreeModel, equal_shares
 from whatmatters.refits import Fold
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.source import Source
+from whatmatters.statistics.losses import mean
 
 _WHAT = "Impurity importance"
 
@@ -202,3 +202,25 @@ def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     assert sample.y is not None
     trees, truth = engine.need_trees(_WHAT).trees, signal(engine, sample, _truth(engine, sample.y))
     return leaf_sums(engine, trees, sample.table, truth, sample.weights, trees.value.shape[1])
+
+
+def signal(engine: Engine, sample: Sample, truth: Floats) -> Floats:
+    """`truth`, (sums, rows), without what censoring and the offset put there."""
+    objective, table, weight = engine.predictor.objective, sample.table, sample.weights
+    if objective.censored:
+        truth = _excess_events(truth[0], weight)[None] * (1 if objective.is_risk else -1)
+    if table.offset is None or not weight.any():
+        return truth
+    alike = table.take(np.zeros(len(table), int)).with_offset(table.offset)
+    expected = engine.predict(alike, "response")[0]
+    expected = expected - mean(expected, weight)
+    slope = mean(truth * expected, weight) / (mean(expected**2, weight) or np.inf)
+    return truth - slope[:, None] * expected
+
+
+def _excess_events(times: Floats, weight: Floats) -> Floats:
+    """Martingale residuals: a row's event, less the Nelson-Aalen hazard up to its time."""
+    event, when = ~np.signbit(times), np.unique_inverse(np.abs(times))[1]
+    at_risk = np.bincount(when, weight)[::-1].cumsum()[::-1]
+    hazard = np.bincount(when, weight * event) / np.where(at_risk > 0, at_risk, np.inf)
+    return event - hazard.cumsum()[when]

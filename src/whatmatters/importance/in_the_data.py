@@ -21,19 +21,13 @@ from whatmatters.data.sample import Sample
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Groups
-from whatmatters.importance.judging import as_independent, rests_on_few
-from whatmatters.importance.model_variance import model_variance
+from whatmatters.importance.judging import as_independent, model_variance, rests_on_few
 from whatmatters.importance.shuffles import Shuffle, batches
 from whatmatters.importance.tested_rows import as_series, may_drift, regression_on, tested_rows
 from whatmatters.refits import Fold
 from whatmatters.screening.dependence import Dependence
 from whatmatters.source import Source
-from whatmatters.statistics.losses import EPSILON, Loss, RowLoss
-from whatmatters.statistics.metrics import Metric
-from whatmatters.statistics.moments import Moments, pooled
-from whatmatters.statistics.noise import places_in_runs
-from whatmatters.statistics.regression import Test
-from whatmatters.statistics.verdicts import (
+from whatmatters.statistics.intervals import (
     LEVEL,
     Estimate,
     Inference,
@@ -42,6 +36,11 @@ from whatmatters.statistics.verdicts import (
     judge,
     under_both,
 )
+from whatmatters.statistics.losses import EPSILON, Loss, RowLoss
+from whatmatters.statistics.metrics import Metric
+from whatmatters.statistics.moments import Moments, pooled
+from whatmatters.statistics.noise import places_in_runs
+from whatmatters.statistics.regression import Test
 
 _DONORS = 8
 _MISSED = 1.25  # times the variance of a fitted effect: its whole squared error, with the bias

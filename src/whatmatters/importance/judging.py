@@ -1,4 +1,4 @@
-"""What the measures that rest on a loss share: their groups of columns, and their result."""
+"""What the measures that rest on a loss share: their groups, their intervals and their result."""
 
 from __future__ import annotations
 
@@ -11,17 +11,15 @@ import pandas as pd
 
 from whatmatters.arguments import Features, as_list
 from whatmatters.arrays import Array, Bools, Floats
+from whatmatters.engines.base import Groups
 from whatmatters.importance.groups import all_groups
 from whatmatters.importance.tested_rows import p_of_changes
 from whatmatters.results.findings import Finding
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.screening.dependence import ROWS, in_words
 from whatmatters.source import Source
-from whatmatters.statistics.losses import Loss
-from whatmatters.statistics.moments import Moments
-from whatmatters.statistics.recalibration import Recalibrated
-from whatmatters.statistics.relations import related
-from whatmatters.statistics.verdicts import (
+from whatmatters.statistics.association import related
+from whatmatters.statistics.intervals import (
     ESTABLISHED,
     FEW,
     Estimate,
@@ -31,6 +29,9 @@ from whatmatters.statistics.verdicts import (
     of_model,
     under_both,
 )
+from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.moments import Moments
+from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.text import listed, option
 
 Grouping = Mapping[str, Iterable[str]] | Literal["auto"] | None
@@ -39,6 +40,8 @@ _TOLD = ("dependent_rows", "outliers")  # findings that changed the numbers
 _TESTED_ROWS = 20_000
 _COLUMNS = ["low", "high", "std", "p_value", "share", "verdict", "train_importance"]
 _COLUMNS += ["rank_low", "rank_high", "few_rows"]
+_PREDICTIONS = 10_000  # for each group, over all the models
+_HELD_CELLS = 1 << 22  # held at once
 
 
 def choose_groups(source: Source, features: Features, groups: Grouping) -> dict[str, list[int]]:
@@ -233,3 +236,39 @@ def order_in_doubt(source: Source, table: pd.DataFrame) -> list[Finding]:
         f"{option('cluster', False, '--independent')}."
     )
     return [Finding("dependent_rows", names, "high" if names else "low", message, advice)]
+
+
+def model_variance(source: Source, groups: Groups, loss: Loss) -> ModelVariance:
+    """By the jackknife. A model that is taken as given has none."""
+    if (replicates := source.replicates) is None:
+        return ModelVariance()
+    sizes, spread = effect_sizes(source, groups, loss)
+    noise = spread * (replicates.factor / replicates.quantile) ** 2
+    return ModelVariance(replicates.error(sizes), noise.clip(max=1))
+
+
+def effect_sizes(source: Source, groups: Groups, loss: Loss) -> tuple[Floats, Floats]:
+    """From how each replicate's predictions move under one shuffle of the same rows.
+
+    First each one's effect along their mean one, over the usual size: (replicates, groups).
+    Held-out importance grows in step with that. Then the part of the moves in which they differ.
+    """
+    assert source.replicates is not None
+    engines, scale = source.replicates.engines, "response" if loss.scale == "label" else loss.scale
+    size = engines[0].affordable_rows(_PREDICTIONS // max(5, len(engines)))
+    pool = source.folds[0].data if source.origin.is_surrogate else source.data
+    rows = pool.draw(size, source.seed).table
+    index = np.random.default_rng(source.seed).permutation(len(rows))[None, :, None]
+    bases = np.array([engine.predict(rows, scale) for engine in engines])
+    sizes, spread = np.ones((len(engines), len(groups))), np.ones(len(groups))
+    for first in range(0, len(groups), width := max(1, _HELD_CELLS // bases.size)):
+        some = slice(first, first + width)
+        moves = np.array([e.swapped(rows, rows, index, groups[some], scale) for e in engines])
+        moves = moves[..., 0] - bases[:, :, None]
+        moves /= np.abs(moves).max() or 1.0
+        shared = np.einsum("kogi,ogi->kg", moves, moves.mean(axis=0))
+        common, power = shared.mean(axis=0).clip(0), np.square(moves).sum(axis=(1, 3)).mean(axis=0)
+        # Against the mean effect alone, models that cancel out would each seem huge.
+        np.divide(shared, np.sqrt(common * power), out=sizes[:, some], where=common > 0)
+        np.divide(power - common, power, out=spread[some], where=power > 0)
+    return sizes, spread

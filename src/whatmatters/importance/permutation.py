@@ -23,18 +23,18 @@ from whatmatters.importance.judging import (
     as_importance,
     choose_groups,
     choose_loss,
+    model_variance,
     with_verdicts,
 )
-from whatmatters.importance.model_variance import model_variance
 from whatmatters.importance.segments import make_segments
 from whatmatters.importance.shuffles import POOLED_ROWS, Shuffle
 from whatmatters.importance.tunny import clipped_importance
 from whatmatters.refits import Fold
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
+from whatmatters.statistics.intervals import ESTABLISHED
 from whatmatters.statistics.losses import RowLoss
-from whatmatters.statistics.ranking import Ndcg
-from whatmatters.statistics.verdicts import ESTABLISHED
+from whatmatters.statistics.metrics import Ndcg
 from whatmatters.text import listed
 
 MAX_REPEATS = 50_000

@@ -14,7 +14,7 @@ from whatmatters.arguments import find
 from whatmatters.arrays import Bools, Ints
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.table import as_table
-from whatmatters.effects.subgroups import Subgroups, make_subgroups
+from whatmatters.effects.grids import Subgroups, make_subgroups
 from whatmatters.text import quoted
 
 MAX_SEGMENTS = 300  # every pair is compared

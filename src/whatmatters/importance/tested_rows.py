@@ -71,9 +71,6 @@ def p_of_changes(source: Source, groups: Groups) -> Floats:
 def _on_changes(source: Source) -> Regression:
     rows = source.data.in_memory()
     rows = rows.take(tested_rows(rows, as_series(source.dependence.of(rows))))
-    y, classes = rows.target, source.targets[0].classes
-    if classes is not None:
-        truth = 1.0 * (y == np.arange(len(classes))[:, None])[int(len(classes) == 2) :]
-    else:
-        truth = source.default_loss.ideal(y[None]) / (np.ptp(y) or 1)
+    truth = source.default_loss.ideal(rows.target[None])
+    truth = truth if source.is_classifier else truth / (np.ptp(rows.target) or 1)
     return regression_on(rows, truth, as_series(source.dependence.of(rows)))

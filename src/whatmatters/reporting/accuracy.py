@@ -9,8 +9,7 @@ import pandas as pd
 
 from whatmatters.arrays import Floats
 from whatmatters.data.target import Target
-from whatmatters.diagnostics.evidence import nouns
-from whatmatters.diagnostics.predictions import Predictions, judged_predictions
+from whatmatters.diagnostics.evidence import Predictions, judged_predictions, nouns
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
 from whatmatters.reporting.parts import Cell, Part

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.diagnostics.evidence import nouns
-from whatmatters.diagnostics.made_up import bins_of
-from whatmatters.effects.conditional_expectation import conditional_expectation
+from whatmatters.diagnostics.extrapolation import bins_of
 from whatmatters.effects.contrasts import Contrast, contrast
 from whatmatters.effects.grids import conditional, nearest
-from whatmatters.effects.partial_dependence import dependence_at
+from whatmatters.effects.partial_dependence import conditional_expectation, dependence_at
 from whatmatters.effects.question import ask
 from whatmatters.plots.layout import Line, Panel
 from whatmatters.reporting.charts import as_frame, figures_of

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.diagnostics.evidence import has_skill, nouns
+from whatmatters.diagnostics.evidence import STRONG, has_skill, nouns, pairs
 from whatmatters.diagnostics.headline import Measure, headline
-from whatmatters.diagnostics.pairs import STRONG, pairs
 from whatmatters.effects.anova import anova, is_planned
 from whatmatters.effects.contrasts import typical
 from whatmatters.errors import Unavailable
@@ -23,7 +22,7 @@ from whatmatters.results.base import Fit
 from whatmatters.results.effects import BLOCKS, LACK_OF_FIT, Anova
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
-from whatmatters.statistics.verdicts import LEVEL
+from whatmatters.statistics.intervals import LEVEL
 from whatmatters.text import listed, number, printable, rounded, value_texts
 
 _LISTED = 100  # features that get a line; the exact figures go on to MOST

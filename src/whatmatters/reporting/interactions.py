@@ -10,8 +10,7 @@ import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.curves import Axis, Surface
-from whatmatters.diagnostics.evidence import nouns
-from whatmatters.diagnostics.pairs import WEAK, pairs
+from whatmatters.diagnostics.evidence import WEAK, nouns, pairs
 from whatmatters.effects.contrasts import chosen_margin, typical
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.plots.layout import Line, Panel, Ruler

@@ -14,7 +14,7 @@ from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Sample
 from whatmatters.diagnostics.evidence import leading, some_columns
-from whatmatters.diagnostics.made_up import absent_class, made_up_points
+from whatmatters.diagnostics.extrapolation import absent_class, made_up_points
 from whatmatters.effects.contrasts import Contrast, contrast, typical
 from whatmatters.effects.grids import nearest
 from whatmatters.effects.partial_dependence import dependence_at

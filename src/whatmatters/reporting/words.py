@@ -13,7 +13,7 @@ from whatmatters.diagnostics.evidence import nouns
 from whatmatters.effects.contrasts import Contrast
 from whatmatters.results.base import Fit
 from whatmatters.source import Source
-from whatmatters.statistics import verdicts
+from whatmatters.statistics import intervals
 from whatmatters.text import (
     number,
     percent,
@@ -25,7 +25,7 @@ from whatmatters.text import (
     with_commas,
 )
 
-ESTABLISHED = (*verdicts.ESTABLISHED, "used")
+ESTABLISHED = (*intervals.ESTABLISHED, "used")
 _OPEN = 6  # rows of a ranking
 PROVISIONAL = "Provisional: it matters if the rows are independent, and not as a series."
 _VERDICTS = {

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from whatmatters.arguments import Features, select, whole_number
-from whatmatters.statistics.skill import BRIER_SKILL, R_SQUARED, Skill
+from whatmatters.statistics.held_out import BRIER_SKILL, R_SQUARED, Skill
 from whatmatters.stored import Stored
 from whatmatters.text import printable, writable
 

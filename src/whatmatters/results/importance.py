@@ -19,7 +19,7 @@ from whatmatters.plots.rankings import (
     plot_importance,
 )
 from whatmatters.results.base import Fit, Ranking, Result
-from whatmatters.statistics.differences import Estimates
+from whatmatters.statistics.intervals import Estimates
 from whatmatters.stored import Stored
 from whatmatters.text import listed, printable, value_texts, with_range
 

@@ -13,7 +13,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.results.findings import Finding
 from whatmatters.screening.selection import Selection
-from whatmatters.statistics.relations import related
+from whatmatters.statistics.association import related
 from whatmatters.text import listed, option, quoted, value_texts
 
 _FEW_VALUES = 12  # a column with fewer is a list of settings or grades

@@ -30,8 +30,8 @@ from whatmatters.screening.screen import MAX_RUNS, MIN_RUNS, Screening
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Models, Origin, Source
 from whatmatters.sources.surrogate import Surrogates, surrogate_source
+from whatmatters.statistics.held_out import R_SQUARED, skill
 from whatmatters.statistics.replicates import Replicates
-from whatmatters.statistics.skill import R_SQUARED, skill
 from whatmatters.text import commanded
 
 SMALL = 100  # rows; from here on, only a complete design gets the classical tests

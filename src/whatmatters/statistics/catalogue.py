@@ -16,9 +16,7 @@ from whatmatters.models.links import apply
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics import losses, metrics
 from whatmatters.statistics.losses import Loss, RowLoss, per_target, words
-from whatmatters.statistics.metrics import Metric, MetricFunction
-from whatmatters.statistics.ranking import Ndcg, discordance
-from whatmatters.statistics.scorers import Scorer
+from whatmatters.statistics.metrics import Metric, MetricFunction, Ndcg, Scorer, discordance
 from whatmatters.text import option, quoted
 
 _NUMBERS = {

@@ -47,10 +47,7 @@ class Loss(ABC):
 
     def ideal(self, y: Floats) -> Floats:
         """The perfect prediction of one target, (outputs, rows): itself, or its classes' flags."""
-        target = self.targets[0]
-        if target.classes is None:
-            return y
-        return 1.0 * (y == np.arange(len(target.classes))[-len(target.outputs) :, None])
+        return self.targets[0].ideal(y)
 
     def constant(self, y: Floats, weight: Floats) -> float:
         """The loss of a guess that ignores the features."""

@@ -7,14 +7,19 @@ pseudo-values average to the value, and get an interval as if they were the rows
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Array, Bools, Floats
+from whatmatters.arrays import Array, Bools, Floats, Ints
+from whatmatters.kernels import ranking
+from whatmatters.kernels.jit import plain
 from whatmatters.kernels.ranking import count_wins, rank_scores, rising_order
-from whatmatters.statistics.losses import Loss, RowLoss, class_rates, mean, quantile
+from whatmatters.statistics.losses import Loss, RowLoss, as_labels, class_rates, mean, quantile
+from whatmatters.text import option
 
 # (y, prediction, weight, by_row) -> (columns, rows) if by_row, else (columns, 1)
 MetricFunction = Callable[[Floats, Floats, Floats, bool], Floats]
@@ -23,6 +28,8 @@ Margins = Callable[[Array, Array, Array], Array]
 
 _STEP = 1e-30  # a step along the imaginary axis gives a derivative with no rounding
 MAX_LEVERAGE = 0.8
+N_BLOCKS = 20  # of rows, each left out in turn
+_PAIRS = 50_000  # of row and donor in the jackknife, unless one repeat has more
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,3 +224,139 @@ def _contest(
     return value[:, None], pseudo_values(
         value[:, None], influence, weight, _share_of_class(plus, weight)
     )
+
+
+def discordance(
+    y: Floats, prediction: Floats, weight: Floats, by_row: bool, *, censored: bool, sign: int
+) -> Floats:
+    """1 - Harrell's C: of the pairs whose order is known, the share that the scores get wrong.
+
+    With `censored`, a negative y is a time that the row outlived. `sign` is -1 for a risk.
+    """
+    event = ~np.signbit(y) if censored else np.ones(len(y), bool)
+    # A row that is censored at the time of an event has outlived it.
+    key = np.unique_inverse(2 * np.unique_inverse(np.abs(y) if censored else y)[1] + ~event)[1]
+    events, rows = np.bincount(key, weight * event), np.bincount(key, weight)
+    later = np.append(rows[:0:-1].cumsum()[::-1], 0)[key]
+    pairs = (events.cumsum() - events)[key] + event * later
+    if not (total := mean(pairs, weight)) > 0:
+        raise ValueError(
+            "Concordance needs two rows whose order is known: y is constant, or all censored."
+        )
+    scores = plain(sign * prediction[0], float)
+    wins = np.empty(scores.shape)
+    given = plain(key, np.int64), 1.0 * event, plain(weight, float), later
+    ranking.concordant(scores, np.argsort(scores), *given, wins)
+    value = mean(wins, weight)[:, None] / total
+    if not by_row:
+        return 1 - value
+    leverage = 2 * weight * pairs / (total * weight.sum())  # each pair has two ends
+    return 1 - pseudo_values(value, 2 * (wins - value * pairs) / total, weight, leverage)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ndcg(Metric):
+    """1 - the mean over the clusters of their normalised discounted cumulative gain."""
+
+    gains: tuple[float, ...] = ()  # of the grades 0, 1, 2, ...; by default the grade itself
+
+    def within(self, cluster: Ints | None) -> Loss:
+        if cluster is None:
+            raise ValueError(
+                f"{option('loss', 'ndcg')} ranks the rows of each query. "
+                f"Name them with {option('cluster')}."
+            )
+        query = plain(np.unique_inverse(cluster)[1], np.int64)
+        return replace(self, measure=partial(_lost_gain, query, self.gains))
+
+
+def _lost_gain(
+    query: Ints,
+    gains: tuple[float, ...],
+    y: Floats,
+    prediction: Floats,
+    weight: Floats,
+    by_row: bool,
+) -> Floats:
+    """A query weighs the mean of its rows' weights, and loses nothing if none is relevant."""
+    gain = _gain(y[0], gains)
+    size = np.bincount(query)
+    summed = np.append(0, 1 / np.log2(np.arange(size.max()) + 2)).cumsum()
+    scores = plain(-np.concatenate([gain[None], prediction[0]]), float)  # the ideal order first
+    found = np.empty(scores.shape)
+    ranking.discounts(scores, np.argsort(scores), query, summed, found)
+    ideal, *reached = (np.bincount(query, gain * column) for column in found)
+    lost = (ideal - np.array(reached)) / np.where(ideal > 0, ideal, np.inf)
+    share = weight / size[query]
+    value = mean(lost, 1.0 * np.bincount(query, share))[:, None]
+    if not by_row:
+        return value
+    return value + (lost - value)[:, query] * (weight.sum() / share.sum() / size[query])
+
+
+def _gain(grade: Floats, gains: tuple[float, ...]) -> Floats:
+    if grade.min() < 0:
+        raise ValueError(
+            f"{option('loss', 'ndcg')} needs grades of relevance from 0 up as the target."
+        )
+    if gains and (grade.max() >= len(gains) or (grade % 1).any()):
+        raise ValueError(
+            f"The model knows the whole grades 0 to {len(gains) - 1}, and the target holds others. "
+            f"Pass its own grades, or {option('loss', 'concordance')}."
+        )
+    return np.array(gains)[grade.astype(np.intp)] if gains else grade
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer(Loss):
+    """The metric inside what `make_scorer` returns."""
+
+    scorer: Any
+
+    def value(self, y: Floats, weight: Floats, prediction: Floats) -> Floats:
+        truth, options = as_labels(y, self.targets), dict(self.scorer._kwargs)
+        if (weight != 1).any():
+            if not self.scorer._accept_sample_weight():
+                raise ValueError(f"{self.name!r} takes no sample_weight. Choose another loss.")
+            options["sample_weight"] = weight
+        columns = map(self._answer, prediction.transpose(1, 0, 2))
+        scores = np.array([self.scorer._score_func(truth, c, **options) for c in columns], float)
+        return 1 - scores if self.scorer._sign > 0 else scores
+
+    def _answer(self, column: Floats) -> Array:
+        """One column as the model's own method would have given it to the scorer."""
+        classes = self.targets[0].classes
+        if classes is None or self.scale == "label":
+            return as_labels(column, self.targets)
+        if len(column) > 1:  # the metrics take the classes in sorted order
+            return column[np.argsort(classes) if len(self.targets) == 1 else slice(None)].T
+        positive = self.scorer._get_pos_label()
+        if (positive if positive in classes else max(classes)) == classes[0]:
+            return 1 - column[0] if self.scale == "response" else -column[0]
+        return column[0]
+
+    def rises(
+        self, y: Floats, weight: Floats, block: Ints, base: Floats, values: Floats, index: Ints
+    ) -> Floats:
+        """Pseudo-values of the rise, (rows, repeats), for one group's (outputs, rows, repeats).
+
+        A block is left out as recipients and as donors at once, so its pseudo-values hold both.
+        """
+        rise = self.value(y, weight, values.transpose(0, 2, 1))
+        rise -= self.value(y, weight, base[:, None])
+        if not rise.any():
+            return np.zeros(index.shape)
+        donor_block = block[index[:, : max(1, _PAIRS // len(block))]]
+        n_blocks = block.max() + 1
+        without = np.zeros(n_blocks)
+        for b in range(n_blocks if n_blocks > 2 else 0):
+            i, r = np.nonzero((block[:, None] != b) & (donor_block != b))
+            before, after = self.value(
+                y[:, i], weight[i], np.stack([base[:, i], values[:, i, r]], 1)
+            )
+            without[b] = after - before
+        # Each pair leaves with two blocks, which makes the usual factor too large by two.
+        donated = (donor_block != block[:, None]).any()
+        influence = (without.mean() - without) * (n_blocks - 1 - donated) / n_blocks
+        mass = np.bincount(block, weight) / weight.sum()
+        return rise + (influence / np.where(mass > 0, mass, np.inf))[block, None]

@@ -11,8 +11,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.sample import Sample
 from whatmatters.kernels.tally import add_powers, add_rises
 from whatmatters.statistics.losses import Loss, RowLoss, checked
-from whatmatters.statistics.metrics import Metric
-from whatmatters.statistics.scorers import N_BLOCKS, Scorer
+from whatmatters.statistics.metrics import N_BLOCKS, Metric, Scorer
 
 _NO_DONORS = np.empty((0, 0, 0), np.intp)
 
@@ -237,10 +236,12 @@ def paired(
     return tally.moments()
 
 
-def of_rises(rises: Floats, cluster: Ints, base: float, constant: float, changed: Bools) -> Moments:
-    """From one value for each group and row, whose means are the estimates."""
-    mean, unit, magnitude = rises.mean(axis=1), np.unique_inverse(cluster)[1], constant or 1.0
+def of_means(values: Floats, weight: Floats, cluster: Ints) -> Moments:
+    """For the means of (rows, groups)."""
+    unit = np.unique_inverse(cluster)[1]
+    mean, magnitude = weight @ values / (weight.sum() or 1), float(np.abs(values).max()) or 1.0
     powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
-    add_powers(rises / magnitude, np.ones((1, len(unit))), mean / magnitude, unit, scratch, powers)
-    size = len(unit), int(unit.max()) + 1
-    return Moments(*size, base, constant, mean, mean[:, None], powers, 0 * mean, changed, magnitude)
+    influences = np.multiply(values.T, weight / magnitude, order="C")
+    add_powers(influences, weight[None], mean / magnitude, unit, scratch, powers)
+    size = float(weight.sum()), int(np.count_nonzero(np.bincount(unit, weight)))
+    return Moments(*size, 0.0, 0.0, mean, mean[:, None], powers, 0 * mean, mean != 0, magnitude)

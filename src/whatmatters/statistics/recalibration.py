@@ -7,8 +7,10 @@ class and one slope, on the logarithms. So few numbers can be fitted on the rows
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -17,9 +19,10 @@ from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine
 from whatmatters.models import links
-from whatmatters.statistics.held_out import HeldOutPredictions
+from whatmatters.statistics.held_out import BRIER_SKILL, HeldOutPredictions, Parts, gather
 from whatmatters.statistics.losses import Loss, RowLoss, mean
-from whatmatters.statistics.skill import BRIER_SKILL
+from whatmatters.statistics.metrics import Metric
+from whatmatters.text import option
 
 _LEVEL = 0.001  # of the test that the probabilities are off at all
 _OFF_LEVEL = 0.02  # of Brier skill, lost to the mean alone
@@ -27,6 +30,9 @@ _OFF_SLOPE, _OFF_SHARE = 0.03, 0.25  # of Brier skill lost in all; of the skill 
 _MAX_CLASSES = 200
 _MAX_ERROR = 0.5  # beyond it, the importance itself is lost in its own error
 _PRIOR = 0.1  # keeps the numbers finite where the classes are separated or one is absent
+_GAMMA = ("gamma_deviance", "neg_mean_gamma_deviance")
+LOGARITHMIC = {*_GAMMA, "poisson_deviance", "neg_mean_poisson_deviance", "tweedie_deviance"}
+LOGARITHMIC |= {f"{prefix}squared_log_error" for prefix in ("", "neg_mean_", "neg_root_mean_")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,3 +172,47 @@ def _platt(logs: Floats, truth: Floats, weight: Floats) -> tuple[Floats, Floats,
             step /= 2
         numbers, (cost, chance) = numbers - step, trial
     return (numbers, curvature, chance) if first_cost - cost > needed else None
+
+
+def floored(loss: Loss, parts: Parts, seed: int) -> Loss:
+    """The same loss, of predictions that are raised to the lowest level that the rows bear out.
+
+    It is for losses that take a logarithm, since our own models can go below 0.
+    """
+    (y,), _, _, (prediction,) = gather(parts, "response", seed)
+    _check_truth(loss, y)
+    floor = _lowest_level(y, prediction)
+    if isinstance(loss, RowLoss):
+        return replace(loss, each=partial(_from_floor, loss.each, floor))
+    assert isinstance(loss, Metric)
+    return replace(loss, measure=partial(_from_floor, loss.measure, floor))
+
+
+def _check_truth(loss: Loss, y: Floats) -> None:
+    if (y < 0).any():
+        count, what, other = (y < 0).sum(), "below 0", "absolute_error"
+    elif loss.name in _GAMMA and not y.all():
+        count, what, other = (y == 0).sum(), "0", "tweedie_deviance"
+    else:
+        return
+    raise ValueError(
+        f"{loss.targets[0].name!r} is {what} in {count:,} of the rows, where the loss "
+        f"{loss.name!r} is not defined. Try {option('loss', other)}."
+    )
+
+
+def _lowest_level(y: Floats, prediction: Floats) -> float:
+    """The mean of y over the lowest predictions, as far up as those fall short of that mean.
+
+    A fixed small floor would let the few rows that reach it decide every importance.
+    """
+    order = np.argsort(prediction, kind="stable")
+    # One more row, of half the least value, keeps the mean of zeros above 0.
+    means = (y[order].cumsum() + y[y > 0].min() / 2) / np.arange(2, len(y) + 2)
+    return float(means[(prediction[order] < means).nonzero()[0].max(initial=0)])
+
+
+def _from_floor(
+    loss: Callable[..., Floats], floor: float, y: Floats, prediction: Floats, *rest: Any
+) -> Floats:
+    return loss(y, np.maximum(prediction, floor), *rest)

@@ -80,7 +80,7 @@ class Replicates:
         target, *others = predictor.targets
         if others or not predictor.has_probabilities or target.classes is None:
             return self
-        is_class = 1.0 * (y == np.arange(len(target.classes))[-len(target.outputs) :, None])
+        is_class = target.ideal(y)
         size = -(-_CHANCES // len(judged))
         chances = np.hstack([e.predict(rows.draw(size, 0).table, "response") for e, rows in judged])
         return replace(self, level=Level.of(is_class, trains, self.factor / self.quantile, chances))

@@ -14,9 +14,8 @@ from whatmatters.data.table import DenseTable, as_table
 from whatmatters.engines.shap.protocol import EncodedRows
 from whatmatters.importance.judging import Grouping, choose_groups
 from whatmatters.importance.segments import Segments, make_segments
-from whatmatters.importance.shap.other_rows import as_features, as_rows
 from whatmatters.importance.shap.sizes import breakdown_of, mean_sizes
-from whatmatters.importance.shap.values import ShapQuestion, kept_question
+from whatmatters.importance.shap.values import ShapQuestion, as_features, as_rows, kept_question
 from whatmatters.results.shap import Shap
 from whatmatters.source import Source, remembered
 from whatmatters.text import commanded

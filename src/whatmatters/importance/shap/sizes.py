@@ -11,23 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Floats
 from whatmatters.data.sample import Dataset, Sample
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import ShapValues
 from whatmatters.importance.segments import Segments
 from whatmatters.importance.shap.values import Players, ShapQuestion, shap_folds
-from whatmatters.kernels.tally import add_powers
 from whatmatters.results.importance import Breakdown, ranking
 from whatmatters.source import Source
-from whatmatters.statistics.differences import Estimates
-from whatmatters.statistics.moments import Moments, merge
-from whatmatters.statistics.verdicts import Estimate
+from whatmatters.statistics.intervals import Estimate, Estimates
+from whatmatters.statistics.moments import Moments, merge, of_means
 
 _PROBE_ROWS = 24  # of each segment, on which the replicates are compared
 
 
-class Part(NamedTuple):
+class _Sizes(NamedTuple):
     """What some rows add, by segment."""
 
     moments: dict[int, Moments]
@@ -63,7 +61,7 @@ def breakdown_of(
             data.map(work, question.engine, shuffle=source.seed if keeps_clusters else None)
         )
     else:
-        parts = [_part(_sizes(kept.values), data.in_memory(), by, base)]
+        parts = [_sums(_sizes(kept.values), data.in_memory(), by, base)]
     each, n_rows = defaultdict(list), defaultdict[int, int](int)
     for part in parts:
         for code, moments in part.moments.items():
@@ -91,28 +89,19 @@ def _all_sizes(players: Players, engine: Engine, sample: Sample) -> tuple[Floats
     return np.concatenate([_sizes(b.values) for b in explainer(sample.table)]), explainer.base
 
 
-def _explained(players: Players, by: Segments | None, engine: Engine, sample: Sample) -> Part:
+def _explained(players: Players, by: Segments | None, engine: Engine, sample: Sample) -> _Sizes:
     sizes, base = _all_sizes(players, engine, sample)
-    return _part(sizes, sample, by, base)
+    return _sums(sizes, sample, by, base)
 
 
-def _part(sizes: Floats, sample: Sample, by: Segments | None, base: Floats) -> Part:
-    part, weight = Part({}, {}, base), sample.weights
+def _sums(sizes: Floats, sample: Sample, by: Segments | None, base: Floats) -> _Sizes:
+    part, weight = _Sizes({}, {}, base), sample.weights
     for code, rows in [(0, np.arange(len(sample)))] if by is None else by.rows(sample):
         cluster = None if by is None else by.clusters(code, sample.cluster)
-        unit = np.arange(len(rows)) if cluster is None else np.unique_inverse(cluster[rows])[1]
-        part.moments[code] = _moments(sizes[rows], weight[rows], unit)
+        unit = rows if cluster is None else cluster[rows]
+        part.moments[code] = of_means(sizes[rows], weight[rows], unit)
         part.n_rows[code] = int(np.count_nonzero(weight[rows]))
     return part
-
-
-def _moments(sizes: Floats, weight: Floats, unit: Ints) -> Moments:
-    mean, magnitude = weight @ sizes / (weight.sum() or 1), float(sizes.max()) or 1.0
-    powers, scratch = np.empty((4, len(mean))), np.empty((2, unit.max() + 1))
-    influences = np.multiply(sizes.T, weight / magnitude, order="C")
-    add_powers(influences, weight[None], mean / magnitude, unit, scratch, powers)
-    size = float(weight.sum()), int(np.count_nonzero(np.bincount(unit, weight)))
-    return Moments(*size, 0.0, 0.0, mean, mean[:, None], powers, 0 * mean, mean > 0, magnitude)
 
 
 def _estimates(segments: Iterable[Moments]) -> Estimates:

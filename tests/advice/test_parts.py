@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from whatmatters.data.objectives import penalties
-from whatmatters.statistics.kriging import Kriging, gaussian, matern
+from whatmatters.statistics.kriging import Process, gaussian, matern
 from whatmatters.statistics.zones import find_zones
 
 RNG = np.random.default_rng(0)
@@ -74,7 +74,11 @@ def test_chance_seldom_makes_a_zone():
 @pytest.mark.parametrize("shape", [matern, gaussian])
 @pytest.mark.parametrize("own_mean", [False, True])
 def test_the_likelihoods_gradient_is_its_slope(shape, own_mean):
-    problem = RNG.random((25, 4)), 3 + RNG.normal(size=25), np.array([0, 1, 1, 2])
-    kind, settings = Kriging(shape, own_mean=own_mean), np.array([-1, 0.3, 0, -2])
-    slope = approx_fprime(settings, lambda x: kind.neg_log_likelihood(x, *problem)[0], 1e-6)
-    np.testing.assert_allclose(kind.neg_log_likelihood(settings, *problem)[1], slope, atol=1e-3)
+    problem = RNG.random((25, 4)), np.array([0, 1, 1, 2]), 3 + RNG.normal(size=25)
+    settings = np.array([-1, 0.3, 0, -2])
+
+    def objective(settings):
+        return Process(*problem, settings, shape, own_mean=own_mean).objective()
+
+    slope = approx_fprime(settings, lambda x: objective(x)[0], 1e-6)
+    np.testing.assert_allclose(objective(settings)[1], slope, atol=1e-3)

@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 import whatmatters as wm
 from whatmatters.errors import TooFewRows
 from whatmatters.screening.columns import guess_task
-from whatmatters.statistics.kriging import Kriging
+from whatmatters.statistics.kriging import Process
 
 
 def analyze(data, target="y", **options):
@@ -280,7 +280,7 @@ def test_the_process_is_scikit_learns_with_the_same_settings():
     y = np.sin(5 * u[:, 0]) + u[:, 1] + 0.05 * rng.normal(size=60)
     model = analyze(pd.DataFrame(u).assign(y=y))._source.engine.predictor.model
     kernel = Matern(model.length_scales * np.ptp(u, axis=0), nu=2.5)
-    noise = np.exp(model.settings[-1])
+    noise = np.exp(model.process.settings[-1])
     peer = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None, normalize_y=True)
     np.testing.assert_allclose(
         model.predict(pd.DataFrame(new))[0], peer.fit(u, y).predict(new), atol=1e-5
@@ -289,10 +289,10 @@ def test_the_process_is_scikit_learns_with_the_same_settings():
 
 def test_the_likelihoods_gradient_is_its_slope():
     rng = np.random.default_rng(0)
-    given = rng.random((30, 4)), rng.normal(size=30), np.array([0, 1, 1, 2])
+    given = rng.random((30, 4)), np.array([0, 1, 1, 2]), rng.normal(size=30)
     settings = np.array([-1, 0.3, 0.8, -2])
-    slope = approx_fprime(settings, lambda s: Kriging().neg_log_likelihood(s, *given)[0], 1e-6)
-    np.testing.assert_allclose(Kriging().neg_log_likelihood(settings, *given)[1], slope, rtol=1e-3)
+    slope = approx_fprime(settings, lambda s: Process(*given, s).objective()[0], 1e-6)
+    np.testing.assert_allclose(Process(*given, settings).objective()[1], slope, rtol=1e-3)
 
 
 def test_the_first_boosted_tree_splits_as_scikit_learns_does():

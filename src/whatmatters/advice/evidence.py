@@ -141,7 +141,7 @@ def _hazard(
     least = np.quantile(
         response.predict(trials.space.inputs(trials.points[among][-_MAX_TRIALS:])), 0.1
     )
-    response = replace(response, scale=response.scale.lowered(max(float(least) + 0.5, 0) / 2))
+    response = replace(response, centre=response.centre - max(float(least) + 0.5, 0) / 2)
     return Hazard(name, [z for z in zones if response.drives[z.column]], response, response.drives)
 
 

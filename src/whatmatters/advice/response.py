@@ -4,25 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from whatmatters.advice.process import ROUGH, SMOOTH, Process, TwoOutcomes
-from whatmatters.advice.scales import Scale, scales_for
 from whatmatters.advice.space import Space
 from whatmatters.arrays import Bools, Floats
-from whatmatters.statistics.kriging import Kriging
+from whatmatters.statistics.kriging import (
+    FIRST_LENGTHS,
+    TUNING_ROWS,
+    Kernel,
+    Process,
+    first_settings,
+    gaussian,
+    matern,
+)
+from whatmatters.statistics.scales import Logarithm, Standardised
 
 MIN_TRIALS = 10
 
-_TUNING_TRIALS = 200
+_LEAST_NOISE = 1e-11  # a simulation has none
 _MAX_STEPS = 60
 _EVIDENCE = 3.0  # in log likelihood, that a parameter must add, on top of the log of their number
 _BEYOND_DOUBT = 30.0
-# By the chance of an effect as large by luck: it is real; it may be; there is not even a hint.
+# P-values: below these an effect is real, or may be; above the last there is no hint of one.
 _REAL, _MAYBE, _NO_HINT = 0.001, 0.005, 0.1
-# The most that an inert parameter may hide, with a hint and with none, of the explained spread.
+# The largest effect that an inert parameter may hide, as a share of the explained standard
+# deviation: where there is a hint of an effect, and where there is none.
 _TINY, _SMALL = 0.2, 0.5
+_SURE = 0.02  # the least probability that a flag's model gives to either outcome
+_LUCK = 0.15  # the share of a flag's fit that an idle parameter may add, by parting a few trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,96 +41,140 @@ class Response:
     """A result's model. A parameter that neither `drives` it nor is `inert` is in doubt."""
 
     process: Process
-    scale: Scale
     drives: Bools
     inert: Bools
+    scale: Logarithm | None = None  # the process models the result on this scale, standardised
+    centre: float = 0
+    spread: float = 1
 
     def predict(self, inputs: Floats) -> Floats:
         if not self.drives.any():
             return np.zeros(len(inputs))
-        return self.scale.back(self.process.predict(inputs))
+        return self._in_units(self.process.predict(inputs))
 
     def draw(self, inputs: Floats, count: int, rng: np.random.Generator) -> Floats:
         if not self.drives.any():
             return np.zeros((count, len(inputs)))
-        return self.scale.back(self.process.draw(inputs, count, rng))
+        return self._in_units(self.process.draw(inputs, count, rng))
+
+    def _in_units(self, standardised: Floats) -> Floats:
+        values = self.centre + self.spread * standardised.clip(-99, 99)
+        return self.scale.inverse(values) if self.scale else values
+
+
+class _FlagProcess(Process):
+    """For a `y` of two values, where a normal likelihood would make too much of a few rare ones."""
+
+    @cached_property
+    def neg_log_likelihood(self) -> float:
+        """By the probability that the other trials give to each one's outcome."""
+        least = min(_SURE, np.mean(self.y == self.y.max()) / 2, np.mean(self.y == self.y.min()) / 2)
+        return -np.log(np.clip(1 - np.abs(self.errors) / np.ptp(self.y), least, 1 - least)).sum()
+
+    def test(self, terms: Floats) -> tuple[float, float]:
+        return 1.0, np.inf
 
 
 def fit(
     space: Space, points: Floats, y: Floats, *, is_flag: bool = False, is_detail: bool = False
 ) -> Response:
-    """Find the parameters, the scale and the kind of process. The trials are in random order.
+    """Choose the parameters, the scale and the kernel by likelihood, from trials in random order.
 
     A flag has two values. A detail is what is left beside a larger effect that is already known.
     """
-    inputs, some = space.inputs(points), slice(_TUNING_TRIALS)
-    scales = [Scale.linear(y)] if is_flag else scales_for(y)
+    inputs, some = space.inputs(points), slice(TUNING_ROWS)
     varies = np.array([len(np.unique(x[~np.isnan(x)])) > 1 for x in points.T])
-    empty = (TwoOutcomes if is_flag else Process)(
-        inputs[some], space.source, scales[0](y[some]), np.full(len(varies), np.inf)
+    # The mean is estimated, since that of an optimiser's trials is far better than the space's.
+    empty = (_FlagProcess if is_flag else Process)(
+        inputs[some],
+        space.process_inputs.source,
+        y[some],
+        first_settings(np.inf, len(varies)),
+        least_noise=_LEAST_NOISE,
+        own_mean=True,
     )
     if len(y) < MIN_TRIALS or not np.ptp(y[some]):
-        idle = varies & (len(y) >= MIN_TRIALS and not np.ptp(y))
-        return Response(empty, scales[0], empty.used, idle)
+        return Response(empty, empty.used, varies & (len(y) >= MIN_TRIALS and not np.ptp(y)))
+    scaled = {scale: Standardised.of(scale(y) if scale else y) for scale in _scales(y)}
 
-    def reshaped(process: Process, kinds: Sequence[Kriging]) -> tuple[Process, Scale]:
-        options = [
-            (replace(process.as_kind(kind), y=scale(y[some])).tuned(), scale)
-            for scale in scales
-            for kind in kinds
-        ]
-        return min(options, key=lambda o: o[0].neg_log_likelihood - o[1].log_slope(y[some]).sum())
+    def likeliest(process: Process, kernels: Sequence[Kernel]) -> tuple[Process, Logarithm | None]:
+        options = []
+        for scale, (values, _, spread) in scaled.items():
+            jacobian = np.sum((scale.log_slope(y) if scale else 0 * y)[some] - np.log(spread))
+            for kernel in kernels:
+                tuned = replace(_with_kernel(process, kernel), y=values[some]).tuned()
+                options.append((tuned.neg_log_likelihood - jacobian, tuned, scale))
+        return min(options, key=lambda option: option[0])[1:]
 
-    starts = [empty.with_length(varies, np.log(length)).tuned() for length in (0.4, 1.5)]
-    process, scale = reshaped(min(starts, key=lambda start: start.neg_log_likelihood), [ROUGH])
+    empty = replace(empty, y=next(iter(scaled.values())).values[some])
+    starts = [empty.with_length(varies, np.log(length)).tuned() for length in FIRST_LENGTHS]
+    process, scale = likeliest(min(starts, key=lambda start: start.neg_log_likelihood), [matern])
     # With few trials, a few parameters can fit anything.
     evidence = (_EVIDENCE + np.log(varies.sum() or 1)) * (1 + 2 / len(y))
-    process, scale = reshaped(_pruned(process, evidence), [ROUGH] if is_flag else [ROUGH, SMOOTH])
+    process = _pruned(process, evidence, _LUCK * is_flag)
+    process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
 
     terms = [_terms(space, j, places) for j, places in enumerate(points.T)]
     while True:  # a weak and simple effect is easier to see as an extra term, and in all the trials
-        whole = replace(process, inputs=inputs, y=scale(y))
-        chance, largest = np.ones(len(terms)), np.full(len(terms), np.inf)
+        whole = replace(process, inputs=inputs, y=scaled[scale].values)
+        p_value, largest = np.ones(len(terms)), np.full(len(terms), np.inf)
         for j in np.flatnonzero(varies & ~process.used):
-            chance[j], largest[j] = whole.test(terms[j])
-        if chance.min() > _REAL / len(terms):
+            p_value[j], largest[j] = whole.test(terms[j])
+        if p_value.min() > _REAL / len(terms):
             break
-        process, scale = reshaped(process.with_length(int(chance.argmin()), 0), [process.kind])
+        process, scale = likeliest(process.with_length(int(p_value.argmin()), 0), [process.kernel])
     spread = max(_spread(whole, space), is_detail)
-    inert = (chance > _MAYBE) & (largest < np.where(chance > _NO_HINT, _SMALL, _TINY) * spread)
+    inert = (p_value > _MAYBE) & (largest < np.where(p_value > _NO_HINT, _SMALL, _TINY) * spread)
     if whole.errors.std() > _TINY / 2 * spread:  # a rugged effect has no slope and no bend
         for j in np.flatnonzero(inert & ~space.is_choice):
             inert[j] = whole.test(_steps(points[:, j]))[0] > _REAL
-    return Response(whole, scale, space.with_parents(whole.used), inert)
+    return Response(whole, space.with_parents(whole.used), inert, scale, *scaled[scale][1:])
 
 
-def _pruned(process: Process, evidence: float) -> Process:
-    """Without the axes that add less than `evidence` to the likelihood."""
+def _scales(y: Floats) -> list[Logarithm | None]:
+    """Logarithms of the distance from just past either end, and none. The safest comes first.
+
+    On a log scale, terrible trials do not hide the shape of the good ones.
+    """
+    if len(values := np.unique(y)) < 3:
+        return [None]
+    low, near, middle, high = np.quantile(values, [0, 0.1, 0.5, 1])
+    origins = low - (middle - low) / 2, low - (near - low) / 2, low - (high - low) / 10
+    logs = [Logarithm(origin) for origin in origins if origin < low]
+    if (origin := high + (high - middle) / 2) > high:  # for a narrow well in a plain
+        logs.append(Logarithm(origin, -1))
+    return [*logs, None]
+
+
+def _with_kernel(process: Process, kernel: Kernel) -> Process:
+    """With settings from which that kernel can be tuned."""
+    if kernel is process.kernel:
+        return process
+    lengths = np.where(process.used, np.minimum(process.settings[:-1], 0.5), np.inf)
+    settings = np.append(lengths, max(process.settings[-1], -9))
+    return replace(process, kernel=kernel, settings=settings)
+
+
+def _pruned(process: Process, evidence: float, luck: float) -> Process:
+    """Backward elimination of the axes that add less than `evidence` to the log likelihood."""
+
+    def loss(simpler: Process) -> float:
+        return simpler.neg_log_likelihood - process.neg_log_likelihood
+
     empty, proven = process.without(process.used), set[int]()
     while doubtful := sorted(set(np.flatnonzero(process.used).tolist()) - proven):
-        loss = {
-            j: process.without(j).neg_log_likelihood - process.neg_log_likelihood for j in doubtful
-        }
-        weakest, idle = min(loss, key=loss.__getitem__), [j for j in doubtful if loss[j] < 0]
-        if len(idle) > 1:  # many can go at once, unless they stand in for each other
-            simpler = process.without(np.array(idle)).tuned()
-            if simpler.neg_log_likelihood < process.neg_log_likelihood + evidence:
-                process = simpler
-                continue
-        if loss[weakest] > _BEYOND_DOUBT:
+        losses = {j: loss(process.without(j)) for j in doubtful}
+        weakest, idle = min(losses, key=losses.__getitem__), [j for j in doubtful if losses[j] < 0]
+        # Many can go at once, unless they stand in for each other.
+        if len(idle) > 1 and loss(simpler := process.without(np.array(idle)).tuned()) < evidence:
+            process = simpler
+        elif losses[weakest] > _BEYOND_DOUBT:
             break
-        needed = evidence + process.luck * (empty.neg_log_likelihood - process.neg_log_likelihood)
-        if (
-            simpler := process.without(weakest).tuned()
-        ).neg_log_likelihood < process.neg_log_likelihood + needed:
+        elif loss(simpler := process.without(weakest).tuned()) < evidence + luck * loss(empty):
             process, proven = simpler, set()
         else:
             proven.add(weakest)
-    return (
-        process
-        if process.neg_log_likelihood + evidence * process.used.sum() < empty.neg_log_likelihood
-        else empty
-    )
+    return process if loss(empty) > evidence * process.used.sum() else empty
 
 
 def _spread(process: Process, space: Space) -> float:

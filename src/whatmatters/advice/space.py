@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.arrays import Bools, Floats
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Condition, Study, find_conditions
+from whatmatters.errors import Unavailable
 from whatmatters.screening.columns import looks_logarithmic, typed
+from whatmatters.surrogate.coding import Coding, ProcessInputs
 
 _WIDE_GAP, _NARROW_SPAN = 0.501, 0.55  # of a range; ten random trials seldom cover it so badly
 
@@ -91,6 +93,7 @@ class Space:
 
     axes: list[Axis]
     conditions: dict[str, Condition]  # parents first
+    process_inputs: ProcessInputs
 
     @classmethod
     def of(cls, study: Study) -> tuple[Space, Floats]:
@@ -110,13 +113,18 @@ class Space:
                 places.append(axis.place(column))
                 numbers = column.tolist() if axis.labels is None else []
                 axes.append(replace(axis, tried=dict(zip(places[-1], numbers, strict=False))))
+        if not axes:
+            raise Unavailable(f"The trials of {study.name!r} have no parameters to advise on.")
         conditions = dict(study.conditions)
         # A branch that never completes shows its parameters only in the other trials.
         done = study.inputs[study.endings == "complete"].count()
         if len(done) and done.any() and not done.all():
             known = study.inputs.loc[:, (done == 0) | study.inputs.notna().all()]
             conditions |= find_conditions(known)
-        return cls(axes, conditions), np.array(places, float).T
+        levels = {j: axis.labels for j, axis in enumerate(axes) if axis.labels is not None}
+        # A gap marks no input, lest a parameter that is not in use explain its parent's effect.
+        inputs = ProcessInputs(Coding(levels, list(levels), ()), np.array(places), mark_gaps=False)
+        return cls(axes, conditions, inputs), np.array(places).T
 
     @cached_property
     def names(self) -> list[str]:
@@ -126,23 +134,8 @@ class Space:
     def is_choice(self) -> Bools:
         return np.array([axis.labels is not None for axis in self.axes])
 
-    @cached_property
-    def source(self) -> Ints:
-        """The axis behind each column of `inputs`."""
-        sizes = [1 if axis.labels is None else len(axis.labels) for axis in self.axes]
-        return np.repeat(np.arange(len(sizes)), sizes)
-
     def inputs(self, points: Floats) -> Floats:
-        """What a model sees. An unused parameter sits in its middle, and so explains nothing."""
-        blocks = []
-        for axis, places in zip(self.axes, points.T[:, :, None], strict=True):
-            if axis.labels is None:
-                block = places - 0.5
-            else:
-                count = len(axis.labels)
-                block = ((places == np.arange(count)) - 1 / max(count, 1)) / np.sqrt(2)
-            blocks.append(np.where(np.isnan(places), 0, block))
-        return np.hstack(blocks)
+        return self.process_inputs(points.T)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Random points, with a place for every parameter, in use or not."""

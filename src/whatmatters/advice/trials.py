@@ -97,8 +97,6 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
     if not len(rows):
         raise TooFewRows(f"No trial of {study.name!r} has finished yet. Ask again when some have.")
     space, points = Space.of(study)
-    if not space.axes:
-        raise Unavailable(f"The trials of {study.name!r} have no parameters to advise on.")
     points, values, complete = points[rows], values[:, rows], complete[rows]
 
     directions, guessed = dict(asked), {}

@@ -32,7 +32,7 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
         return size * excerpt.errors(excerpt.features, np.arange(len(some)), values)[0]
 
     def neg_log_likelihood(scale: Logarithm) -> float:
-        return np.log(_size(errors(scale(y)))) + scale.sign * scale(y[some]).mean()
+        return np.log(_size(errors(scale(y)))) - scale.log_slope(y[some]).mean()
 
     plain = errors(y)
     if not is_table and _size(plain) < _ADDS_UP * _size(y):  # only the crowding makes it skewed

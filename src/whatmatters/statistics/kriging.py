@@ -1,22 +1,29 @@
-"""The algebra of a Gaussian process with a length scale for each column, on bare arrays.
-
-`settings` are the log length scales, then the log of the noise's variance over the signal's.
-`source` gives each input's column, since a column of categories is several inputs.
-"""
+"""A Gaussian process with a length scale for each column, on bare arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.special import fdtrc
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
+
+TUNING_ROWS = 200  # that are enough to tune the settings on
+EVALUATIONS = 40  # of the likelihood, in one tuning
+FIRST_LENGTHS = 0.4, 1.5  # to tune from, since a likelihood of few rows has several peaks
 
 _LOG_LENGTH = (np.log(0.02), np.log(1000))  # in units of a column's range
-_MOST_NOISE = 100
+_FIRST_NOISE, _MOST_NOISE = 0.01, 100
 _PRIOR_WIDTH = 3.0  # of the log length scales, about 0
+_CHUNK_CELLS = 1 << 15  # kernel values that stay in the cache
+_MARGIN = 1.25  # widens the draws, since the settings are uncertain too
+
+Kernel = Callable[[Floats], tuple[Floats, Floats]]
 
 
 def matern(distance: Floats) -> tuple[Floats, Floats]:
@@ -32,49 +39,73 @@ def gaussian(distance: Floats) -> tuple[Floats, Floats]:
     return correlation, correlation.copy()
 
 
-def stretch(settings: Floats, source: Ints) -> Floats:
-    """What to multiply the inputs by before taking `distances`."""
-    return np.sqrt(5) * np.exp(-settings[source])
+def first_settings(length: float, n_columns: int) -> Floats:
+    return np.log([length] * n_columns + [_FIRST_NOISE])
 
 
-def lifted(rows: Floats) -> Floats:
-    """With `lowered`, makes squared distances one matrix product."""
-    return np.column_stack([rows, np.einsum("ij,ij->i", rows, rows), np.ones(len(rows))])
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A process, given its values `y` at `inputs`. The signal's variance is the likeliest one.
 
+    `settings` are each column's log length scale, which is infinite for a column that is not used,
+    and then the log of the noise's variance over the signal's.
+    """
 
-def lowered(points: Floats) -> Floats:
-    return np.vstack([-2 * points.T, np.ones(len(points)), np.einsum("ij,ij->i", points, points)])
-
-
-def distances(rows: Floats, points: Floats) -> Floats:
-    return np.sqrt(np.abs(lifted(rows) @ lowered(points)))
-
-
-@dataclass(frozen=True)
-class Kriging:
-    """A kind of process. Its mean is 0, or with `own_mean` the constant that fits best."""
-
-    shape: Callable[[Floats], tuple[Floats, Floats]] = matern
+    inputs: Floats
+    source: Ints  # each input's column, since a column of categories is several inputs
+    y: Floats
+    settings: Floats
+    kernel: Kernel = matern
     least_noise: float = 1e-8
-    own_mean: bool = False
+    own_mean: bool = False  # whether the mean is estimated, or else 0
 
-    def factor(self, points: Floats, settings: Floats) -> tuple[Floats, Floats]:
-        """The covariance's lower Cholesky factor, and the shape's slope, for stretched points."""
-        distance, noise = distances(points, points), np.exp(settings[-1])
-        while True:
-            covariance, slope = self.shape(distance)
-            covariance.flat[:: len(points) + 1] += noise
-            factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-            if not failed or noise > _MOST_NOISE:
-                return factor, slope
-            noise *= 10  # it was lost in the rounding
+    @property
+    def used(self) -> Bools:
+        return np.isfinite(self.settings[:-1])
 
-    def neg_log_likelihood(
-        self, settings: Floats, inputs: Floats, y: Floats, source: Ints
-    ) -> tuple[float, Floats]:
-        """The negative log posterior, with the signal's variance at its best, and its gradient."""
-        points, log_lengths = inputs * stretch(settings, source), settings[:-1]
-        factor, slope = self.factor(points, settings)
+    def with_length(self, columns: Ints | Bools | int, log_length: float) -> Self:
+        settings = self.settings.copy()
+        settings[:-1][columns] = log_length
+        return replace(self, settings=settings)
+
+    def without(self, columns: Ints | Bools | int) -> Self:
+        return self.with_length(columns, np.inf)
+
+    def stretched(self, inputs: Floats) -> Floats:
+        """The inputs in the units in which the kernel takes their distances."""
+        return inputs * (np.sqrt(5) * np.exp(-self.settings[self.source]))
+
+    def tuned(self, starts: Sequence[Floats] = (), budget: int = EVALUATIONS) -> Process:
+        """With the likeliest settings found from its own, or from each of `starts`."""
+        from scipy.optimize import minimize
+
+        if not self.used.any():
+            return self
+        free = np.isfinite(self.settings)
+
+        def at(values: Floats) -> Process:
+            settings = self.settings.copy()
+            settings[free] = values
+            return replace(self, settings=settings)
+
+        def scaled(values: Floats) -> tuple[float, Floats]:
+            # The first step is the gradient itself, and would leap to the bounds.
+            value, gradient = at(values).objective()
+            return 4 * value / len(self.y), 4 * gradient[free] / len(self.y)
+
+        bounds = [_LOG_LENGTH] * self.used.sum() + [np.log([self.least_noise, _MOST_NOISE])]
+        options = {"maxfun": budget, "ftol": 3e-4}
+        ends = [
+            minimize(scaled, start[free], (), "L-BFGS-B", True, bounds=bounds, options=options)
+            for start in starts or [self.settings]
+        ]
+        return at(min(ends, key=lambda end: end.fun).x)
+
+    def objective(self) -> tuple[float, Floats]:
+        """The settings' negative log posterior, and its gradient."""
+        points, y = self.stretched(self.inputs), self.y
+        log_lengths = np.where(self.used, self.settings[:-1], 0)
+        factor, slope = self._factorise()
         half = lapack.dpotri(factor, lower=True)[0]
         inverse = half + half.T
         inverse.flat[:: len(y) + 1] /= 2
@@ -86,27 +117,92 @@ class Kriging:
         inverse -= np.outer(weights / variance, weights)  # now twice the slope in the covariance
         slope *= inverse
         by_input = slope.sum(axis=1) @ points**2 - np.einsum("ij,ij->j", points, slope @ points)
-        gradient = np.bincount(source, by_input / 3) + log_lengths / _PRIOR_WIDTH**2
+        gradient = np.bincount(self.source, by_input / 3) + log_lengths / _PRIOR_WIDTH**2
         return (
             value + (log_lengths**2).sum() / (2 * _PRIOR_WIDTH**2),
-            np.append(gradient, np.exp(settings[-1]) * inverse.trace() / 2),
+            np.append(gradient, np.exp(self.settings[-1]) * inverse.trace() / 2),
         )
 
-    def tune(
-        self, inputs: Floats, y: Floats, source: Ints, starts: Sequence[Floats], budget: int
-    ) -> Floats:
-        """The least surprising settings that `budget` evaluations find from each start."""
-        from scipy.optimize import minimize
+    @cached_property
+    def neg_log_likelihood(self) -> float:
+        """Up to a constant, and with the prior on the length scales."""
+        return self.objective()[0] if self.used.any() else len(self.y) / 2 * np.log(self.y.var())
 
-        def scaled(settings: Floats) -> tuple[float, Floats]:
-            # The first step is the gradient itself, and would leap to the bounds.
-            value, gradient = self.neg_log_likelihood(settings, inputs, y, source)
-            return 4 * value / len(y), 4 * gradient / len(y)
+    @cached_property
+    def coefficients(self) -> tuple[float, Floats]:
+        """A prediction is this mean, plus these weights times its correlations with the rows."""
+        factor = self._factorise()[0]  # not kept, since a surrogate needs nothing more of it
+        both = np.column_stack([np.ones(len(self.y)), self.y])
+        ones, y = cho_solve((factor, True), both, check_finite=False).T
+        mean = y.sum() / ones.sum() if self.own_mean else 0.0
+        return mean, y - mean * ones
 
-        bounds = [_LOG_LENGTH] * (len(starts[0]) - 1) + [np.log([self.least_noise, _MOST_NOISE])]
-        options = {"maxfun": budget, "ftol": 3e-4}
-        ends = [
-            minimize(scaled, x, (), "L-BFGS-B", True, bounds=bounds, options=options)
-            for x in starts
-        ]
-        return min(ends, key=lambda end: end.fun).x
+    def predict(self, inputs: Floats) -> Floats:
+        """The posterior mean."""
+        (mean, weights), own = self.coefficients, self.stretched(self.inputs)
+        n_chunks = 1 + len(inputs) * len(own) // _CHUNK_CELLS
+        chunks = _distances(self.stretched(inputs), own, n_chunks)
+        return mean + np.concatenate([self.kernel(chunk)[0] @ weights for chunk in chunks])
+
+    def draw(self, inputs: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """(count, points): functions from the posterior, without the noise."""
+        points, rest = self.stretched(inputs), self._residuals
+        cross = self._whiten(self.kernel(*_distances(self.stretched(self.inputs), points))[0])
+        covariance = self.kernel(*_distances(points, points))[0] - cross.T @ cross
+        # Pivoted, since points that nearly coincide leave the covariance singular.
+        factor, order, rank, _ = lapack.dpstrf(covariance, lower=True)
+        spread = np.empty((len(inputs), rank))
+        spread[order - 1] = np.tril(factor[:, :rank])
+        size = _MARGIN * np.sqrt(rest @ rest / rng.chisquare(len(rest) - 1, (count, 1)))
+        mean = self.coefficients[0] + rest @ cross
+        return mean + size * (rng.standard_normal((count, rank)) @ spread.T)
+
+    @cached_property
+    def errors(self) -> Floats:
+        """The leave-one-out errors."""
+        inverse = lapack.dtrtri(self._factor, lower=True)[0]
+        return self._residuals @ inverse / (inverse**2).sum(axis=0)
+
+    def test(self, terms: Floats) -> tuple[float, float]:
+        """For extra linear terms: an F test's p-value, and an upper bound on their effect."""
+        ones, rest, terms = self._whiten(np.ones(len(self.y))), self._residuals, self._whiten(terms)
+        terms -= np.outer(ones, ones @ terms) / (ones @ ones)
+        basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+        freedom = len(rest) - len(sizes) - self.used.sum() - 1
+        if freedom < 2 or sizes.min() < 1e-9 * sizes.max(initial=1):
+            return 1.0, np.inf
+        along = rest @ basis
+        variance = max(rest @ rest - along @ along, 1e-12 * (rest @ rest)) / freedom
+        largest = np.linalg.norm(along / sizes) + 2 * np.sqrt(variance) / sizes.min()
+        return fdtrc(len(sizes), freedom, (along**2).mean() / variance), largest
+
+    def _factorise(self) -> tuple[Floats, Floats]:
+        """The covariance's lower Cholesky factor, and the kernel's slope."""
+        points, noise = self.stretched(self.inputs), np.exp(self.settings[-1])
+        (distance,) = _distances(points, points)
+        while True:
+            covariance, slope = self.kernel(distance)
+            covariance.flat[:: len(points) + 1] += noise
+            factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+            if not failed or noise > _MOST_NOISE:
+                return factor, slope
+            noise *= 10  # it was lost in the rounding
+
+    @cached_property
+    def _factor(self) -> Floats:
+        return self._factorise()[0]
+
+    def _whiten(self, columns: Floats) -> Floats:
+        return solve_triangular(self._factor, columns, lower=True, check_finite=False)
+
+    @cached_property
+    def _residuals(self) -> Floats:
+        """`y` less its mean, whitened."""
+        return self._whiten(self.y - self.coefficients[0])
+
+
+def _distances(rows: Floats, points: Floats, n_chunks: int = 1) -> Iterator[Floats]:
+    """From each of the rows to each of the points, by one matrix product for each chunk of rows."""
+    left = np.column_stack([rows, np.einsum("ij,ij->i", rows, rows), np.ones(len(rows))])
+    right = np.vstack([-2 * points.T, np.ones(len(points)), np.einsum("ij,ij->i", points, points)])
+    return (np.sqrt(np.abs(chunk @ right)) for chunk in np.array_split(left, n_chunks))

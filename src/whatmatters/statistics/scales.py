@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -18,6 +18,21 @@ from whatmatters.data.target import Target
 from whatmatters.models.links import Link
 from whatmatters.statistics.losses import RowLoss, mean, squared_error
 from whatmatters.text import number
+
+
+class Standardised(NamedTuple):
+    """Values with mean 0 and variance 1, and the mean and standard deviation that they had."""
+
+    values: Floats
+    centre: float
+    spread: float
+
+    @classmethod
+    def of(cls, y: Floats) -> Standardised:
+        span = np.ptp(y) or 1.0  # lest the squares of a tiny target vanish
+        centre, spread = y.mean(), float(span * ((y / span).std() or 1.0))
+        # Rounded, so that the target's offset and unit leave no trace in the last digits.
+        return cls(((y - centre) / spread).round(7), centre, spread)
 
 
 class TargetScale(ABC):
@@ -58,6 +73,13 @@ class Logarithm(TargetScale):
 
     def __call__(self, y: Floats) -> Floats:
         return self.sign * np.log(self.sign * (y - self.origin))
+
+    def inverse(self, values: Floats) -> Floats:
+        return self._back(0, 1, values)
+
+    def log_slope(self, y: Floats) -> Floats:
+        """The log Jacobian, which makes a likelihood on this scale comparable with one on y's."""
+        return -self.sign * self(y)
 
     def link(self, fitted: Floats, y: Floats) -> Link:
         # A gamma regression, since the exponential alone would give the median.

@@ -94,3 +94,34 @@ class Coding:
         """A table of one indicator for each place in `seen`. Two places need only one."""
         needed = seen[:1] if len(seen) == 2 else seen
         return (np.arange(len(self.levels[j]) + 1)[:, None] == needed).astype(float)
+
+
+class ProcessInputs:
+    """Coded columns as the inputs of a Gaussian process, about 1 apart at their extremes.
+
+    The ranges and the levels are those of `numbers`. A gap among numbers lies in the middle of
+    their range and, with `mark_gaps`, beside it on an input of its own.
+    """
+
+    def __init__(self, coding: Coding, numbers: Floats, mark_gaps: bool = True) -> None:
+        self.coding, gaps = coding, np.isnan(numbers)
+        known = np.where(gaps.all(axis=1, keepdims=True), 0, numbers)
+        low, high = np.nanmin(known, axis=1), np.nanmax(known, axis=1)
+        self.middle, self.width = low / 2 + high / 2, np.where(high > low, high - low, np.inf)
+        self.is_marked = np.asarray(gaps.any(axis=1)) & mark_gaps
+        self.tables = {
+            j: coding.indicators(j, np.unique(coding.places(j, numbers[j]))) for j in coding.nominal
+        }
+        sizes = [len(self._block(j, column[:1])) for j, column in enumerate(numbers)]
+        self.source = np.repeat(np.arange(len(numbers)), sizes)  # each input's column
+
+    def __call__(self, numbers: Floats) -> Floats:
+        """(rows, inputs)."""
+        return np.concatenate([self._block(j, column) for j, column in enumerate(numbers)]).T
+
+    def _block(self, j: int, column: Floats) -> Floats:
+        if j in self.tables:
+            return self.tables[j].T[:, self.coding.places(j, column)]
+        gaps = np.isnan(column)
+        scaled = np.where(gaps, 0, (column - self.middle[j]) / self.width[j])
+        return np.array([scaled, gaps / 2]) if self.is_marked[j] else scaled[None]

@@ -18,7 +18,7 @@ from whatmatters.engines.base import Engine
 from whatmatters.models.links import Link, above, apply, largest
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics.noise import Noise, Whitening
-from whatmatters.statistics.scales import TargetScale
+from whatmatters.statistics.scales import Standardised, TargetScale
 from whatmatters.statistics.smoother import probabilities
 from whatmatters.surrogate.coding import Coding
 
@@ -66,11 +66,7 @@ class Surrogate(ABC):
         self.problem = problem
         y, self.centre, self.spread = train.target, 0.0, 1.0
         if problem.target.classes is None:
-            y = problem.target_values(y)[0]
-            span = np.ptp(y) or 1.0  # lest the squares of a tiny target vanish
-            self.centre, self.spread = y.mean(), span * ((y / span).std() or 1.0)
-            # Rounded, so that the target's offset and scale leave no trace in the last digits.
-            y = ((y - self.centre) / self.spread).round(7)
+            y, self.centre, self.spread = Standardised.of(problem.target_values(y)[0])
         self._fit(problem.coding(train.table.native), y, train, folds)
         self._link: Link = None
         if problem.scale is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -131,11 +131,10 @@ class Process:
     @cached_property
     def coefficients(self) -> tuple[float, Floats]:
         """A prediction is this mean, plus these weights times its correlations with the rows."""
-        factor = self._factorise()[0]  # not kept, since a surrogate needs nothing more of it
-        both = np.column_stack([np.ones(len(self.y)), self.y])
-        ones, y = cho_solve((factor, True), both, check_finite=False).T
-        mean = y.sum() / ones.sum() if self.own_mean else 0.0
-        return mean, y - mean * ones
+        # The factor is large, and a surrogate has no other use for it, so it is not kept.
+        solve = partial(cho_solve, (self._factorise()[0], True), check_finite=False)
+        mean = np.average(self.y, weights=solve(np.ones(len(self.y)))) if self.own_mean else 0.0
+        return mean, solve(self.y - mean)
 
     def predict(self, inputs: Floats) -> Floats:
         """The posterior mean."""

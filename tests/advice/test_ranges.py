@@ -99,6 +99,15 @@ def test_a_cliff_does_not_hide_the_shape_below_it():
     assert holds(found, "x", 0.5, within=0.1) and found["action"]["z"] == "freeze"
 
 
+@pytest.mark.parametrize("diverged", [{7}, {7, 21, 40, 55}])
+def test_a_few_diverged_trials_do_not_hide_the_others(diverged):
+    def objective(trial, x, _):
+        return 4321.5 * (1 + trial.number) if trial.number in diverged else (x - 0.3) ** 2
+
+    found = advice(run(objective, "x inert", 60))
+    assert holds(found, "x", 0.3, within=0.2) and found["action"]["inert"] == "freeze"
+
+
 def network(trial):
     rate = trial.suggest_float("rate", 1e-6, 1, log=True)
     width = trial.suggest_int("width", 4, 1024, log=True)

@@ -10,8 +10,7 @@ import pandas as pd
 from whatmatters.advice import words
 from whatmatters.advice.decisions import Decision, decide
 from whatmatters.advice.evidence import gather
-from whatmatters.advice.front import along_front
-from whatmatters.advice.optima import plausible_optima
+from whatmatters.advice.optima import along_front, plausible_optima
 from whatmatters.advice.trials import Directions, read_trials
 from whatmatters.engines.threads import one_blas_thread
 from whatmatters.io.studies import read_study

@@ -1,23 +1,30 @@
-"""From the evidence to one action a parameter."""
+"""From the evidence to one action a parameter, and to the range or the choices to search next."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
 
-from whatmatters.advice.evidence import Evidence
-from whatmatters.advice.ranges import next_range, only
-from whatmatters.advice.space import Axis
+from whatmatters.advice.evidence import StudyEvidence
+from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Floats
 from whatmatters.data.distribution import Distribution
+from whatmatters.statistics.zones import Zone
 
 _FEW_OPTIMA = 0.1  # the share in which a conditional parameter must be in use, to be narrowed
 _ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # a bound, in parts of the range
 _FEW_TRIALS = 3  # of a choice, before it may be dropped for being worse
 _PROBES = 2000
+
+_TAIL = 0.01  # of the plausible optima, left out at each end
+_PAD, _LEAST_PAD = 0.1, 0.005  # of what is left; of the whole range
+_NEARLY_ALL = 0.9
+_RARE = 0.02  # a choice's share of the plausible optima
 
 
 class Why(Enum):
@@ -31,7 +38,7 @@ class Why(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    axis: Axis
+    axis: ParameterAxis
     action: str
     range: Distribution
     why: Why
@@ -39,7 +46,7 @@ class Decision:
     bound: int = 0  # -1 or 1, where the best lies at the low or the high one
 
 
-def decide(trials: Trials, evidence: Evidence, optima: Floats) -> list[Decision]:
+def decide(trials: Trials, evidence: StudyEvidence, optima: Floats) -> list[Decision]:
     # To freeze a parent would settle the fate of a child that is still in doubt.
     axes = enumerate(trials.space.axes)
     live = trials.space.with_parents(
@@ -52,11 +59,13 @@ def decide(trials: Trials, evidence: Evidence, optima: Floats) -> list[Decision]
     return _without_unreachable(decisions, trials)
 
 
-def _keep(axis: Axis, why: Why) -> Decision:
+def _keep(axis: ParameterAxis, why: Why) -> Decision:
     return Decision(axis, "keep", axis.range, why, [])
 
 
-def _decide(j: int, inert: bool, trials: Trials, evidence: Evidence, optima: Floats) -> Decision:
+def _decide(
+    j: int, inert: bool, trials: Trials, evidence: StudyEvidence, optima: Floats
+) -> Decision:
     axis, drives = trials.space.axes[j], evidence.drives(j)
     untried = axis.untried(trials.points[:, j], _FEW_TRIALS if drives else 1)
     if axis.is_fixed:
@@ -87,7 +96,7 @@ def _decide(j: int, inert: bool, trials: Trials, evidence: Evidence, optima: Flo
     return Decision(axis, action, found, Why.DRIVER, drives, bound)
 
 
-def _bound(axis: Axis, optima: Floats, best: Floats, near: float) -> int:
+def _bound(axis: ParameterAxis, optima: Floats, best: Floats, near: float) -> int:
     """-1 or 1 if most optima lie on that bound, and a best trial lies `near` it."""
     span = axis.range.high - axis.range.low
     if axis.labels is not None or not len(optima) or span == axis.range.step:
@@ -114,3 +123,63 @@ def _without_unreachable(decisions: list[Decision], trials: Trials) -> list[Deci
         else replace(d, action="freeze", range=only(d.axis, trials.usual(j)), why=Why.UNREACHABLE)
         for j, d in enumerate(decisions)
     ]
+
+
+def next_range(
+    axis: ParameterAxis, optima: Floats, held: Floats, zones: Sequence[Zone], to_the_edge: bool
+) -> Distribution:
+    """What holds the plausible `optima`, if any are given, and all of `held`, but not the `zones`.
+
+    Between a zone's last trial and the first one past it, trials may or may not succeed. That
+    stretch is kept if the best may lie there, which `to_the_edge` says.
+    """
+    optima, held = optima[~np.isnan(optima)], held[~np.isnan(held)]
+    if (choices := axis.range.choices) is not None:
+        shares = np.bincount(optima.astype(int), minlength=len(choices)) / max(len(optima), 1)
+        kept = shares >= _RARE * shares.sum()
+        for zone in zones:
+            kept[np.asarray(zone.choices, int)] = False
+        kept[held.astype(int)] = True
+        return Distribution(
+            choices=tuple(c for c, k in zip(choices, kept, strict=True) if k) or choices
+        )
+    low, high = 0.0, 1.0
+    if len(optima):
+        likely = np.append(np.quantile(optima, [_TAIL, 1 - _TAIL]), held)
+        pad = _PAD * np.ptp(likely) + _LEAST_PAD
+        low, high = max(likely.min() - pad, 0), min(likely.max() + pad, 1)
+        if high - low > _NEARLY_ALL:
+            low, high = 0, 1
+    for zone in zones:
+        end = zone.edge if to_the_edge and not axis.range.step else zone.safe
+        low, high = (max(low, end), high) if zone.is_low else (low, min(high, end))
+    ends = np.append(axis.nearest(np.array([low, high])), held)
+    found = _rounded(axis, float(ends.min()), float(ends.max()))
+    exact = [found.low, found.high, *(axis.tried[place] for place in held if place in axis.tried)]
+    return replace(found, low=float(min(exact)), high=float(max(exact)))
+
+
+def _rounded(axis: ParameterAxis, low: float, high: float) -> Distribution:
+    """The range between two places, with ends that a person would type."""
+    declared = axis.range
+    ends = declared.on_step(declared.at(np.array([low, high]))).tolist()
+    if not declared.step and ends[0] < ends[1]:
+        width = ends[1] - ends[0]
+        for k, outward in enumerate((math.floor, math.ceil)):
+            size = min(width, ends[k]) if declared.log else width
+            unit = 10.0 ** math.floor(math.log10(size) - 1.7)
+            ends[k] = outward(ends[k] / unit) * unit
+    ends = [float(f"{end:.14g}") for end in ends]
+    return replace(
+        declared,
+        low=declared.low if low == 0 else max(ends[0], declared.low),
+        high=declared.high if high == 1 else min(ends[1], declared.high),
+    )
+
+
+def only(axis: ParameterAxis, place: float) -> Distribution:
+    """The range that holds nothing but the value at a place."""
+    value = axis.value(place)
+    if axis.labels is not None:
+        return Distribution(choices=(value,))
+    return replace(axis.range, low=float(value), high=float(value))

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whatmatters.advice.response import MIN_TRIALS, Response, fit
+from whatmatters.advice.response import Response, fit
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Bools, Ints
-from whatmatters.data.objectives import penalties
+from whatmatters.data.objectives import cliff, penalties
 from whatmatters.statistics.zones import Zone, find_zones
 
 _MAX_TRIALS = 1000  # in one model
 _MAX_CONSTRAINTS = 8  # with a model each; the rest count as one
-_CLIFF = 2  # a jump in the sorted values, over the spread of those before it
+_BELOW_CLIFF = 0.15  # the least share of the trials on which to model what lies below one
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Hazard:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class StudyEvidence:
     objectives: dict[str, Response]
     constraints: list[Response]
     hazards: list[Hazard]
@@ -60,28 +60,30 @@ class Evidence:
         return not self.drives(j) and all(response.inert[j] for response in responses)
 
 
-def bad_endings(trials: Trials, rng: np.random.Generator) -> Evidence:
+def bad_endings(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
     """The evidence on all but the objectives."""
     constraints, flagged = _constraints(trials, rng)
     endings = [
         ("infeasible", flagged, trials.complete),
-        ("failed", trials.failed, np.ones(len(trials.rows), bool)),
-        ("pruned", trials.pruned, ~trials.failed),
+        ("failed", trials.outcomes == "failed", np.ones(len(trials.rows), bool)),
+        ("pruned", trials.outcomes == "pruned", trials.outcomes != "failed"),
     ]
     hazards = [_hazard(trials, *ending, rng) for ending in endings if ending[1].any()]
-    return Evidence({}, constraints, hazards)
+    return StudyEvidence({}, constraints, hazards)
 
 
-def gather(trials: Trials, rng: np.random.Generator) -> Evidence:
+def gather(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
     evidence = bad_endings(trials, rng)
-    first, cliff = next(iter(trials.directions)), _past_cliff(trials)
-    if cliff.any() and (fall := _hazard(trials, first, cliff, trials.complete, rng)).drives.any():
-        evidence = replace(evidence, hazards=[fall, *evidence.hazards])
-    else:
-        cliff[:] = False
-    rows = _sample(trials, trials.complete & ~cliff, rng)
+    among, is_detail = trials.complete, False
+    if (far := _past_cliff(trials)).any():
+        fall = _hazard(trials, next(iter(trials.directions)), far, trials.complete, rng)
+        if is_detail := bool(fall.drives.any()):
+            evidence = replace(evidence, hazards=[fall, *evidence.hazards])
+        if is_detail or far.sum() < (among & ~far).sum():  # else they are no mere mishaps
+            among = among & ~far
+    rows = _sample(trials, among, rng)
     objectives = {
-        name: fit(trials.space, trials.points[rows], y[rows], is_detail=bool(cliff.any()))
+        name: fit(trials.space, trials.points[rows], y[rows], is_detail=is_detail)
         for name, y in zip(trials.directions, trials.values, strict=True)
     }
     return replace(evidence, objectives=objectives)
@@ -113,12 +115,9 @@ def _past_cliff(trials: Trials) -> Bools:
     y, none = trials.values[0], np.zeros(len(trials.rows), bool)
     if len(trials.values) > 1 or not trials.has_direction or not len(trials.best):
         return none
-    ordered = np.sort(y[trials.complete])
-    jumps = np.diff(ordered) > _CLIFF * (ordered[:-1] - ordered[0])
-    before = np.arange(1, len(ordered))
-    jumps &= (before >= max(MIN_TRIALS, 0.15 * len(ordered))) & (before <= len(ordered) - 3)
-    jumps &= ordered[:-1] >= y[trials.best[0]]
-    return trials.complete & (y > ordered[:-1][jumps][0]) if jumps.any() else none
+    # Infeasible trials may score far better than any that counts.
+    scores = y[trials.complete & (y >= y[trials.best[0]])]
+    return trials.complete & (y > cliff(scores, _BELOW_CLIFF))
 
 
 def _hazard(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from whatmatters.arrays import Bools, Floats
 from whatmatters.data.distribution import Distribution
-from whatmatters.data.study import Condition, Study, find_conditions
+from whatmatters.data.study import Condition, Study
 from whatmatters.errors import Unavailable
 from whatmatters.screening.columns import looks_logarithmic, typed
 from whatmatters.surrogate.coding import Coding, ProcessInputs
@@ -21,7 +21,7 @@ _WIDE_GAP, _NARROW_SPAN = 0.501, 0.55  # of a range; ten random trials seldom co
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class ParameterAxis:
     """One parameter. `labels` are its choices as `Study.inputs` spells them."""
 
     name: str
@@ -46,22 +46,14 @@ class Axis:
             return place
         if self.range.choices is not None:
             return self.range.choices[int(place)]
-        number = self.tried.get(place, float(self.number(place)))
+        number = self.tried.get(place, float(self.range.at(place)))
         return round(number) if self.range.integer else number
-
-    def number(self, place: Any) -> Any:
-        """The number at a place, which may lie between two steps."""
-        low, high, u = self.range.low, self.range.high, np.clip(place, 0, 1)
-        return low ** (1 - u) * high**u if self.range.log else low * (1 - u) + high * u
 
     def nearest(self, place: Floats) -> Floats:
         """The nearest places that a trial can take."""
-        if self.labels is not None:
-            return place
-        if not (step := self.range.step):
-            return np.clip(place, 0, 1)
-        low = self.range.low
-        return self.place(low + np.round((self.number(place) - low) / step) * step)
+        if self.range.step:
+            return self.place(self.range.on_step(self.range.at(place)))
+        return place if self.labels is not None else np.clip(place, 0, 1)
 
     def draw(self, u: Floats, within: Distribution | None = None) -> Floats:
         """The places that a random search would take for uniform `u`."""
@@ -91,22 +83,22 @@ class Axis:
 class Space:
     """Points in it are arrays (points, axes), with NaN where a parameter is not in use."""
 
-    axes: list[Axis]
+    axes: list[ParameterAxis]
     conditions: dict[str, Condition]  # parents first
     process_inputs: ProcessInputs
 
     @classmethod
-    def of(cls, study: Study) -> tuple[Space, Floats]:
-        """A study's space, and its trials as points."""
+    def of(cls, study: Study, inputs: pd.DataFrame) -> tuple[Space, Floats]:
+        """A study's space, and its `inputs` as points."""
         axes, places = [], []
-        for name, column in study.inputs.items():
+        for name, column in inputs.items():
             if name in study.distributions:
                 declared = study.distributions[name]
                 labels = None if declared.choices is None else column.cat.categories
-                axis = Axis(name, declared, labels)
+                axis = ParameterAxis(name, declared, labels)
             elif name in study.choices:
                 tried = Distribution(choices=study.choices[name])
-                axis = Axis(name, tried, column.cat.categories, is_declared=False)
+                axis = ParameterAxis(name, tried, column.cat.categories, is_declared=False)
             else:
                 axis, column = _observed(name, typed(column))
             if column.count():
@@ -115,16 +107,10 @@ class Space:
                 axes.append(replace(axis, tried=dict(zip(places[-1], numbers, strict=False))))
         if not axes:
             raise Unavailable(f"The trials of {study.name!r} have no parameters to advise on.")
-        conditions = dict(study.conditions)
-        # A branch that never completes shows its parameters only in the other trials.
-        done = study.inputs[study.endings == "complete"].count()
-        if len(done) and done.any() and not done.all():
-            known = study.inputs.loc[:, (done == 0) | study.inputs.notna().all()]
-            conditions |= find_conditions(known)
         levels = {j: axis.labels for j, axis in enumerate(axes) if axis.labels is not None}
         # A gap marks no input, lest a parameter that is not in use explain its parent's effect.
-        inputs = ProcessInputs(Coding(levels, list(levels), ()), np.array(places), mark_gaps=False)
-        return cls(axes, conditions, inputs), np.array(places).T
+        coded = ProcessInputs(Coding(levels, list(levels), ()), np.array(places), mark_gaps=False)
+        return cls(axes, study.conditions, coded), np.array(places).T
 
     @cached_property
     def names(self) -> list[str]:
@@ -165,25 +151,24 @@ class Space:
         if axis.labels is not None:
             codes = np.nan_to_num(places, nan=-1).astype(int)
             return pd.Series(pd.Categorical.from_codes(codes, axis.labels))
-        numbers = axis.number(places)
+        numbers = axis.range.at(places)
         return pd.Series(numbers.round(10) if axis.range.step else numbers)
 
 
-def _observed(name: str, column: pd.Series) -> tuple[Axis, pd.Series]:
+def _observed(name: str, column: pd.Series) -> tuple[ParameterAxis, pd.Series]:
     """For a table, which declares nothing: the axis that its values suggest, and those values."""
     if column.dtype.kind not in "iuf":
         column = column.map(str, na_action="ignore") if column.dtype == object else column
         labels = pd.Index(column.dropna().unique().tolist())
-        return Axis(name, Distribution(choices=tuple(labels)), labels, False), column
+        return ParameterAxis(name, Distribution(choices=tuple(labels)), labels, False), column
     column = column.astype(float).where(np.isfinite)
     values = np.unique(column.dropna())
     if not len(values):
-        return Axis(name, Distribution()), column
+        return ParameterAxis(name, Distribution()), column
     integer, log = bool((values == values.round()).all()), looks_logarithmic(column)
-    if (
-        2 < len(values) <= column.count() / 2 and values[0] > 0
-    ):  # a grid: on which scale is it even?
+    is_grid = 2 < len(values) <= column.count() / 2
+    if is_grid and values[0] > 0:  # the scale on which its steps are more even
         plain, logged = (np.diff(x).max() / np.ptp(x) for x in (values, np.log(values)))
         log = bool(logged < plain)
     observed = Distribution(values[0], values[-1], log, 1.0 if integer else None, integer)
-    return Axis(name, observed, is_declared=False), column
+    return ParameterAxis(name, observed, is_declared=False), column

@@ -11,11 +11,11 @@ import pandas as pd
 
 from whatmatters.advice.space import Space
 from whatmatters.arguments import choose
-from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.objectives import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows, Unavailable
-from whatmatters.screening.trials import target_name
+from whatmatters.screening.trials import OUTCOMES, target_name
 from whatmatters.text import listed, setting
 
 Directions = str | Sequence[str] | Mapping[str, str | None] | None
@@ -30,10 +30,7 @@ class Trials:
     space: Space
     rows: Ints  # in the study's table
     points: Floats
-    failed: Bools
-    pruned: Bools
-    feasible: Bools
-    infeasible: Bools
+    outcomes: Array  # as in `Study.outcomes`
     values: Floats  # (objectives, trials)
     constraints: Floats  # (constraints, trials)
     directions: dict[str, str | None]
@@ -41,12 +38,12 @@ class Trials:
 
     @property
     def complete(self) -> Bools:
-        return ~self.failed & ~self.pruned
+        return ~np.isin(self.outcomes, ["failed", "pruned"])
 
     @property
     def bad_endings(self) -> dict[str, Bools]:
         """Those that some trial came to."""
-        endings = {"failed": self.failed, "pruned": self.pruned, "infeasible": self.infeasible}
+        endings = {name: self.outcomes == name for name in OUTCOMES}
         return {name: rows for name, rows in endings.items() if rows.any()}
 
     @property
@@ -64,13 +61,13 @@ class Trials:
         rows = np.flatnonzero(self.complete)
         ranks = pd.DataFrame(self.values[:, rows].T).rank().to_numpy()
         broken = pd.DataFrame(self.constraints[:, rows].T).where(lambda c: c > 0).rank().sum(axis=1)
-        on_front = np.isin(rows, self.best)
-        return rows[np.lexsort([ranks.sum(axis=1), ~on_front, broken, ~self.feasible[rows]])]
+        on_front, feasible = np.isin(rows, self.best), self.outcomes[rows] == "feasible"
+        return rows[np.lexsort([ranks.sum(axis=1), ~on_front, broken, ~feasible])]
 
     @cached_property
     def best(self) -> Ints:
         """The best feasible trial, or the Pareto front. Without a direction, both extremes."""
-        rows = np.flatnonzero(self.feasible)
+        rows = np.flatnonzero(self.outcomes == "feasible")
         values = self.values[:, rows]
         if not len(rows):
             return rows
@@ -92,11 +89,12 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
     asked, ending = _asked(study, direction), study.endings.to_numpy()
     values = study.results[list(asked)].apply(pd.to_numeric, errors="coerce").to_numpy(float).T
     complete = (ending == "complete") & np.isfinite(values).all(axis=0)
-    rows = np.flatnonzero(complete | np.isin(ending, ["failed", "pruned"]))
+    finished = complete | np.isin(ending, ["failed", "pruned"])
+    rows = np.flatnonzero(finished)
     rows = rows[study.trials["number"].iloc[rows].rank(method="first").fillna(0).argsort()]
     if not len(rows):
         raise TooFewRows(f"No trial of {study.name!r} has finished yet. Ask again when some have.")
-    space, points = Space.of(study)
+    space, points = Space.of(study, study.filled_inputs(finished, rng))
     points, values, complete = points[rows], values[:, rows], complete[rows]
 
     directions, guessed = dict(asked), {}
@@ -108,15 +106,11 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
                 directions[name], guessed[name] = found, "the way the trials went"
             elif found := direction_by_name(name):
                 directions[name], guessed[name] = found, "its name"
-    met = pd.Series(True, study.trials.index) if study.feasible is None else study.feasible
     return Trials(
         space,
         rows,
-        _filled(space, points, complete, rng),
-        failed=ending[rows] == "failed",
-        pruned=ending[rows] == "pruned",
-        feasible=complete & met.fillna(False).to_numpy(bool)[rows],
-        infeasible=complete & ~met.fillna(True).to_numpy(bool)[rows],
+        points,
+        outcomes=study.outcomes.to_numpy()[rows],
         values=values * np.array([[_SIGNS[d]] for d in directions.values()]),
         constraints=study.constraints.reindex(rows).to_numpy(float).T,
         directions=directions,
@@ -155,13 +149,3 @@ def _by_penalties(study: Study, name: str) -> str | None:
         return None
     signs = set(np.sign(study.trials[name][study.penalised[name]].astype(float)))
     return "minimize" if signs == {1} else "maximize" if signs == {-1} else None
-
-
-def _filled(space: Space, points: Floats, complete: Bools, rng: np.random.Generator) -> Floats:
-    """With values for what a trial stopped before asking for, whose lack gives its end away."""
-    filled = points.copy()
-    for j, name in enumerate(space.names):
-        missing = np.isnan(points[:, j])
-        if not missing.all() and (name in space.conditions or not missing[complete].any()):
-            filled[missing, j] = rng.choice(points[~missing, j], missing.sum())
-    return np.where(np.isnan(points), space.in_use(filled), points)

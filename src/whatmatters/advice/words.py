@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from whatmatters.advice.decisions import Decision, Why
-from whatmatters.advice.evidence import Evidence
+from whatmatters.advice.evidence import StudyEvidence
 from whatmatters.advice.response import MIN_TRIALS
-from whatmatters.advice.space import Axis
+from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
 from whatmatters.data.study import Study
 from whatmatters.statistics.zones import Zone
@@ -24,7 +24,7 @@ _HAZARDS = {
 
 
 def reason(
-    decision: Decision, trials: Trials, evidence: Evidence, front: pd.DataFrame | None
+    decision: Decision, trials: Trials, evidence: StudyEvidence, front: pd.DataFrame | None
 ) -> str:
     axis = decision.axis
     driven = _joined([_HAZARDS.get(name, (name,))[0] for name in decision.drives])
@@ -47,7 +47,7 @@ def reason(
 
 
 def _where(
-    decision: Decision, trials: Trials, evidence: Evidence, front: pd.DataFrame | None
+    decision: Decision, trials: Trials, evidence: StudyEvidence, front: pd.DataFrame | None
 ) -> str:
     """The rest of a driver's sentence."""
     axis, j = decision.axis, trials.space.names.index(decision.axis.name)
@@ -76,7 +76,7 @@ def _where(
     return ", but the trials cannot tell where its best value lies"
 
 
-def _on_front(axis: Axis, row: pd.Series, objectives: list[str]) -> str:
+def _on_front(axis: ParameterAxis, row: pd.Series, objectives: list[str]) -> str:
     ends = {name: row[f"best {name}"] for name in objectives}
     ends = {name: value for name, value in ends.items() if value is None or pd.notna(value)}
     if row["role"] == "same" and ends:
@@ -91,7 +91,7 @@ def _on_front(axis: Axis, row: pd.Series, objectives: list[str]) -> str:
     return f"it moves along the front, {way}"
 
 
-def _zone(zone: Zone, axis: Axis, ending: str, name: str = "") -> str:
+def _zone(zone: Zone, axis: ParameterAxis, ending: str, name: str = "") -> str:
     if zone.choices is not None:
         values = [_text(axis.value(place)) for place in zone.choices]
         either = " or ".join(values) if len(values) < 4 else f"one of {_joined(values)}"
@@ -104,11 +104,11 @@ def _zone(zone: Zone, axis: Axis, ending: str, name: str = "") -> str:
     return f"{count} {zone.n_trials:,} trials {where} {outcome}"
 
 
-def drivers(ending: str, trials: Trials, evidence: Evidence) -> list[str]:
+def drivers(ending: str, trials: Trials, evidence: StudyEvidence) -> list[str]:
     return [name for j, name in enumerate(trials.space.names) if ending in evidence.drives(j)]
 
 
-def explanation(ending: str, trials: Trials, evidence: Evidence, n_zones: int = 3) -> str:
+def explanation(ending: str, trials: Trials, evidence: StudyEvidence, n_zones: int = 3) -> str:
     """How many trials came to a bad ending, and what is behind that."""
     rows, axes, names = (
         trials.bad_endings[ending],
@@ -123,7 +123,7 @@ def explanation(ending: str, trials: Trials, evidence: Evidence, n_zones: int = 
     return f"{start}, which depends on {listed(names)}{': ' * bool(parts)}{'; '.join(parts)}."
 
 
-def failures(study: Study, trials: Trials, evidence: Evidence) -> pd.DataFrame:
+def failures(study: Study, trials: Trials, evidence: StudyEvidence) -> pd.DataFrame:
     """Each bad ending with its explanation, and with the constraints or penalties behind it."""
     broken = (study.constraints[study.endings == "complete"] > 0).sum()
     broken = broken[broken > 0].sort_values(ascending=False, kind="stable")
@@ -147,7 +147,7 @@ def failures(study: Study, trials: Trials, evidence: Evidence) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["ending", "trials", "share", "parameters", "reason"])
 
 
-def notes(trials: Trials, evidence: Evidence) -> tuple[str, ...]:
+def notes(trials: Trials, evidence: StudyEvidence) -> tuple[str, ...]:
     found = [
         f"{name} is taken to be {str(trials.directions[name])[:-3]}ised, from {source}."
         for name, source in trials.guessed.items()

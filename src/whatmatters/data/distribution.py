@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -37,11 +37,18 @@ class Distribution:
     def quantile(self, u: Floats) -> Floats:
         """The numbers that a random search would draw for uniform `u` in [0, 1)."""
         margin = (self.step or 0) / 2  # the end steps are as wide as the others
-        low, high = self.low - margin, self.high + margin
-        x = low ** (1 - u) * high**u if self.log else low * (1 - u) + high * u
-        if self.step:
-            x = self.low + np.round((x - self.low) / self.step) * self.step
-        return np.clip(x, self.low, self.high)
+        wider = replace(self, low=self.low - margin, high=self.high + margin)
+        return np.clip(self.on_step(wider.at(u)), self.low, self.high)
+
+    def on_step(self, numbers: Floats) -> Floats:
+        """The nearest numbers that are a whole number of steps from `low`."""
+        step = self.step
+        return self.low + np.round((numbers - self.low) / step) * step if step else numbers
+
+    def at(self, place: Any) -> Any:
+        """The inverse of `place`. The number may lie between two steps."""
+        low, high, u = self.low, self.high, np.clip(place, 0, 1)
+        return low ** (1 - u) * high**u if self.log else low * (1 - u) + high * u
 
     def place(self, numbers: Floats) -> Floats:
         """Where numbers lie between the ends, from 0 to 1, on the range's own scale."""

@@ -1,7 +1,8 @@
-"""What an objective's values and name tell: which values are penalties, and which way is better."""
+"""What an objective's values and name tell: its penalties, its best rows, and its direction."""
 
 from __future__ import annotations
 
+import math
 import re
 from itertools import takewhile
 
@@ -16,6 +17,10 @@ _HUGE = 1e6
 _IF_BOTH, _IF_ROUND_OR_ALIKE, _IF_NEITHER = 3, 100, 1e6
 _ALIKE = 0.01  # the spread of such values, over their size
 _FEW, _SEVERAL = 3, 6  # distinct results
+
+_BEST_SHARE, _BEST_ROWS = 0.1, 10
+_GOOD_SHARE, _GOOD_ROWS = 0.3, 20
+_NEAR, _FAR = 2, 10  # times the range of the better scores
 
 JUDGED = {"val", "valid", "validation", "test", "eval", "cv", "dev"}
 TRAINING = {"train", "training"}
@@ -76,6 +81,33 @@ def _first_penalty(ordered: Floats) -> float:
 
 def _is_round(value: float) -> bool:
     return re.fullmatch(r"100|[1-9]0{3,}|9{2,}0*|[1-9]e\+\d+", f"{value:.15g}") is not None
+
+
+def best_rows(score: pd.Series, most: float = np.inf) -> pd.Index:
+    """The lowest tenth of the scores, or ten if that is more, up to `most`; and their equals."""
+    count = min(max(_BEST_ROWS, _BEST_SHARE * score.count()), most)
+    return score.index[score.rank(method="min") <= count]
+
+
+def cliff(scores: Floats, least_share: float = 0) -> float:
+    """The last score before the first jump of over twice the range of those below, or infinity.
+
+    At least ten of the scores, and `least_share` of them, lie below the jump.
+    """
+    ordered = np.sort(scores)
+    below = ordered[max(_BEST_ROWS, math.ceil(least_share * len(scores))) - 1 :]
+    below, jumps = below[:-1], np.diff(below)
+    return below[jumps > _NEAR * (below - ordered[:1])].min(initial=np.inf)
+
+
+def near_the_best(scores: Floats, contenders: Floats) -> Bools:
+    """The scores near the good `contenders`, if the worst would dwarf those. Otherwise all."""
+    ordered = np.sort(contenders)
+    good = ordered[: max(_GOOD_ROWS, round(_GOOD_SHARE * len(ordered)))]
+    spread, gaps = np.ptp(good[good <= cliff(good)]), scores - good[0]
+    if gaps.max() <= _FAR * spread:
+        return np.ones(len(scores), bool)
+    return gaps <= max(_NEAR * spread, ordered[int(_BEST_SHARE * len(ordered))] - good[0])
 
 
 def words_in(name: str) -> list[str]:

@@ -93,6 +93,13 @@ class Study(Stored):
         is_empty = (states == "complete") & self.trials[self.objectives].isna().all(axis=1)
         return states.mask(is_empty | self.penalised.any(axis=1), "failed")
 
+    @cached_property
+    def outcomes(self) -> pd.Series:
+        """`endings`, with each complete trial as "feasible", "infeasible" or "unchecked"."""
+        met = pd.Series(True, self.trials.index) if self.feasible is None else self.feasible
+        verdict = met.astype(object).map({True: "feasible", False: "infeasible"})
+        return self.endings.mask(self.endings == "complete", verdict.fillna("unchecked"))
+
     @property
     def conditional(self) -> list[str]:
         """The parameters that some complete trials do without."""
@@ -101,7 +108,25 @@ class Study(Stored):
     @cached_property
     def conditions(self) -> dict[str, Condition]:
         """When each conditional parameter is in use, if other parameters decide that."""
-        return find_conditions(self._complete)
+        found, used = find_conditions(self._complete), self._complete.count() > 0
+        if used.any() and not used.all():  # a branch that never completes shows in other trials
+            found |= find_conditions(self.inputs.loc[:, ~used | self.inputs.notna().all()])
+        return found
+
+    def filled_inputs(self, among: Bools, rng: np.random.Generator) -> pd.DataFrame:
+        """`inputs`, where those trials get each other's values for what they never asked for.
+
+        A trial that stops early leaves gaps, from which a model could read how it ended.
+        """
+        filled, unexplained = dict(self.inputs.items()), {*self.conditional} - {*self.conditions}
+        for name, column in self.inputs.items():
+            gaps, rows = column.isna().to_numpy() & among, np.arange(len(column))
+            if name not in unexplained and 0 < gaps.sum() < among.sum():
+                rows[gaps] = rng.choice(rows[among & ~gaps], gaps.sum())
+                filled[name] = column.take(rows).set_axis(column.index)
+        for name, condition in self.conditions.items():
+            filled[name] = filled[name].where(condition.holds(filled) | self.inputs[name].notna())
+        return pd.DataFrame(filled)
 
     @property
     def _complete(self) -> pd.DataFrame:

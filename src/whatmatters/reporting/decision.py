@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.reporting.parts import Cell, Part
-from whatmatters.reporting.trials import outcomes
 from whatmatters.results.advice import Advice, in_words
 from whatmatters.text import number, value_text
 
@@ -56,7 +55,7 @@ def best_trial(advice: Advice) -> Part | None:
 
 def _rivals(advice: Advice) -> str:
     """What the winner is the best of, and whether it is alone."""
-    feasible = outcomes(advice.study) == "feasible"
+    feasible = advice.study.outcomes == "feasible"
     kind = "complete" if advice.study.feasible is None else "feasible"
     among = (
         f"Of the {feasible.sum():,} {kind} trials."

@@ -10,7 +10,7 @@ import pandas as pd
 from whatmatters.reporting import charts
 from whatmatters.reporting.decision import trial_rows, trial_table
 from whatmatters.reporting.parts import Part
-from whatmatters.reporting.trials import outcomes, some
+from whatmatters.reporting.trials import some
 from whatmatters.results.advice import Advice
 
 _CHARTS = 6
@@ -26,7 +26,7 @@ def front(advice: Advice) -> Part | None:
         return None
     study = advice.study
     trials = study.trials.assign(**{n: pd.to_numeric(study.results[n], "coerce") for n in names})
-    kind = outcomes(study).replace({"feasible": "beaten"})
+    kind = study.outcomes.replace({"feasible": "beaten"})
     kind = kind.mask(trials["number"].isin(advice.best["number"]), "front")
     kind = kind[kind.isin(list(_LAYERS)) & np.isfinite(trials[names].astype(float)).all(axis=1)]
     values = trials.loc[kind.index, names].astype(float)

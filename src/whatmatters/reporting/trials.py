@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.data.columns import is_number
+from whatmatters.data.objectives import best_rows
 from whatmatters.data.study import Study
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
@@ -24,13 +25,6 @@ _ENDS = {"minimize": ("lowest", 1), "maximize": ("highest", -1)}
 _SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "pruned": 5, "infeasible": 5}
 
 
-def outcomes(study: Study) -> pd.Series:
-    """How each trial ended. A complete one is feasible, infeasible, or was never checked."""
-    met = pd.Series(True, study.trials.index) if study.feasible is None else study.feasible
-    verdict = met.astype(object).map({True: "feasible", False: "infeasible"}).fillna("unchecked")
-    return study.endings.mask(study.endings == "complete", verdict)
-
-
 def some(rows: pd.Index, most: int) -> pd.Index:
     """Evenly spaced, if there are too many to draw."""
     return rows[:: 1 + max(len(rows) - 1, 0) // most]
@@ -38,9 +32,8 @@ def some(rows: pd.Index, most: int) -> pd.Index:
 
 def leaders(score: pd.Series) -> pd.Index:
     """The lowest tenth, or ten, but at most a quarter. Equal scores are never parted."""
-    count = min(max(10, round(len(score) / 10)), math.ceil(len(score) / 4))
-    cut = score.nsmallest(count).max()
-    better, as_good = score.index[score < cut], score.index[score <= cut]
+    as_good = best_rows(score, most=math.ceil(len(score) / 4))
+    better = score.index[score < score[as_good].max()]
     if len(better) and len(as_good) > len(score) / 2:
         return better
     return as_good if len(as_good) < len(score) else better
@@ -50,7 +43,7 @@ def best_trials(
     study: Study, name: str, direction: str | None, order: Sequence[str]
 ) -> Part | None:
     """The best feasible trials for one objective, apart from the others, along each parameter."""
-    ending = outcomes(study)
+    ending = study.outcomes
     values = pd.to_numeric(study.results[name], errors="coerce").astype(float)
     score = values[(ending == "feasible") & np.isfinite(values)]
     ends = {"best": _ENDS[direction][1]} if direction else dict(_ENDS.values())
@@ -85,7 +78,7 @@ def failures(advice: Advice) -> list[Part | None]:
         Part("What fails and why", "failures.html", view, table, link="Failures")
     ]
     if blamed := list(dict.fromkeys(name for names in table["parameters"] for name in names)):
-        ending = outcomes(advice.study)
+        ending = advice.study.outcomes
         lanes = {name: ending.index[ending == name] for name in table["ending"]}
         lanes["ended well"] = ending.index[ending == "feasible"]
         drawn, shown = _strips(advice.study, blamed, lanes, told=[])

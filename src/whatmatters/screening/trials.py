@@ -35,9 +35,6 @@ _CROWDED = 0.25  # of a range, for the middle half of the trials; an even spread
 def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Selection:
     name, state = target_name(study, target), study.endings
     is_result = name in study.results
-    feasible = pd.Series(
-        pd.NA if study.feasible is None else study.feasible, state.index, "boolean"
-    )
     columns, used = dict(study.inputs.items()), ["complete"]
     task: Task | None
     if is_result:
@@ -46,7 +43,7 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
     elif name == "infeasible":
         if study.feasible is None:
             raise ValueError(_UNCONSTRAINED)
-        values, task = ~feasible, "classification"
+        values, task = ~study.feasible.astype("boolean"), "classification"
     else:
         values, task = state == name, "classification"
         used += ["pruned", name]
@@ -57,18 +54,23 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
         selection.drop(state == other, other)
     if task == "regression" and name not in study.objectives:
         selection.drop(penalties(values.where(selection.kept).to_numpy(float), None), "penalty")
-    if study.feasible is not None:
-        infeasible = ~feasible.fillna(True) & selection.kept
-        if feasible_only:
-            selection.drop(feasible.isna(), "no constraints recorded")
-            selection.drop(infeasible, "infeasible")
-        elif infeasible.any() and name in study.objectives:
-            selection.notes.append(
-                f"Trials that break a constraint are included ({infeasible.sum():,}); "
-                f"{option('feasible_only', True)} leaves them out."
-            )
+    infeasible = (study.outcomes == "infeasible") & selection.kept
+    if feasible_only and study.feasible is not None:
+        selection.drop(study.feasible.isna(), "no constraints recorded")
+        selection.drop(~study.feasible.fillna(True), "infeasible")
+    elif infeasible.any() and name in study.objectives:
+        selection.notes.append(
+            f"Trials that break a constraint are included ({infeasible.sum():,}); "
+            f"{option('feasible_only', True)} leaves them out."
+        )
     if len(used) > 1:
-        _fill_unasked(selection, study, seed)
+        inputs = study.filled_inputs(selection.kept, np.random.default_rng(seed))
+        selection.columns = dict(inputs.items())
+        if filled := list(inputs.columns[inputs.count() > study.inputs.count()]):
+            selection.notes.append(
+                f"Some trials stopped before they asked for {listed(filled, 10, str)}, and were "
+                "given values from other trials."
+            )
     return selection
 
 
@@ -102,24 +104,6 @@ def _penalty_notes(study: Study) -> list[str]:
                 f"failed: {rows.sum():,}."
             )
     return notes
-
-
-def _fill_unasked(selection: Selection, study: Study, seed: int) -> None:
-    """Draw the parameters that a trial stopped before asking for: such a gap gives its end away."""
-    rng, rows, filled = np.random.default_rng(seed), selection.rows, []
-    for name in study.parameters:
-        column = selection.columns[name]
-        gaps = column.isna().to_numpy() & selection.kept
-        if name not in study.conditional and 0 < gaps.sum() < len(rows):
-            source = np.arange(len(column))
-            source[gaps] = rng.choice(rows[~gaps[rows]], gaps.sum())
-            selection.columns[name] = column.take(source).reset_index(drop=True)
-            filled.append(name)
-    if filled:
-        selection.notes.append(
-            f"Some trials stopped before they asked for {listed(filled, 10, str)}, and were given "
-            "values from other trials."
-        )
 
 
 def where_trials_lie(study: Study, frame: pd.DataFrame) -> list[str]:

@@ -134,7 +134,7 @@ class Process:
         # The factor is large, and a surrogate has no other use for it, so it is not kept.
         solve = partial(cho_solve, (self._factorise()[0], True), check_finite=False)
         mean = np.average(self.y, weights=solve(np.ones(len(self.y)))) if self.own_mean else 0.0
-        return mean, solve(self.y - mean)
+        return float(mean), solve(self.y - mean)
 
     def predict(self, inputs: Floats) -> Floats:
         """The posterior mean."""

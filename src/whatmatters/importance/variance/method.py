@@ -15,7 +15,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.importance.tunny import forest_anova
 from whatmatters.importance.variance.region import (
     Direction,
-    Levels,
+    DiscreteInput,
     Over,
     Region,
     find_region,
@@ -133,7 +133,7 @@ def _estimate(
         own = _margin(list(map(shares_of, replicates.engines)), whole, replicates.factor)
         return np.hypot(own, apart)
 
-    grid = [levels for levels in region.inputs.values() if isinstance(levels, Levels)]
+    grid = [levels for levels in region.inputs.values() if isinstance(levels, DiscreteInput)]
     size = math.prod(len(levels.mass) for levels in grid)
     if len(grid) == count and size <= n_points * min(count, 16):
         shares = on_grid(engine, table, region, grid, pairs)

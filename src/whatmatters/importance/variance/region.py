@@ -12,6 +12,7 @@ import pandas as pd
 
 from whatmatters.arguments import choose
 from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data import objectives
 from whatmatters.data.columns import is_number, is_time
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.sample import Sample
@@ -19,9 +20,6 @@ from whatmatters.data.study import Condition
 from whatmatters.engines.threads import by_column
 from whatmatters.source import Source
 
-_BEST_SHARE, _BEST_ROWS = 0.1, 10
-_GOOD_SHARE, _GOOD_ROWS = 0.3, 20
-_NEAR, _DWARFS = 2, 10  # times the spread of the good rows
 _FEW_STEPS = 1000
 _CELLS, _ROWS = 1 << 23, 10_000  # a table with more of both is sampled
 
@@ -31,7 +29,7 @@ Direction = Literal["minimize", "maximize"]
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class DiscreteInput:
     """The values that an input takes, each with a mass in proportion to its probability."""
 
     values: pd.Series
@@ -52,7 +50,7 @@ class Levels:
 class Region:
     """Inputs that vary independently, except that some are in use only if others allow it."""
 
-    inputs: dict[str, Levels | Distribution]
+    inputs: dict[str, DiscreteInput | Distribution]
     conditions: dict[str, Condition]
     notes: tuple[str, ...]
     n_rows: int  # that the levels come from
@@ -96,15 +94,18 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
     if len(sample) < len(source.data):
         notes.append(f"The inputs' values come from {len(sample):,} random rows.")
     if over == "best":
-        columns, weight = _best(source, sample, direction)
-        notes.append(f"The inputs take the values of the best {len(columns[names[0]]):,} rows.")
+        columns, score, _ = _contenders(source, sample, direction)
+        best = objectives.best_rows(score)
+        columns = {name: column.take(best) for name, column in columns.items()}
+        weight = None if weight is None else weight[best]
+        notes.append(f"The inputs take the values of the best {len(best):,} rows.")
 
     @cache
     def signature() -> Floats:
         numbers = [column for column in columns.values() if is_number(column)]
         return sum((column.rank().fillna(0).to_numpy(float) for column in numbers), np.zeros(1))
 
-    def describe(name: str) -> tuple[Levels | Distribution, list[str]]:
+    def describe(name: str) -> tuple[DiscreteInput | Distribution, list[str]]:
         column, space, said = columns[name], declared.get(name), []
         used = column.notna().to_numpy()
         mass = np.ones(len(column)) if weight is None else weight
@@ -117,7 +118,7 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
         rows, mass = _ordered(column, mass, signature)
         if space and len(rows) < len(space.choices or ()):
             said.append(f"The choices of {name!r} that no usable trial took are left out.")
-        return Levels(column.take(rows), np.ones(len(rows)) if space else mass), said
+        return DiscreteInput(column.take(rows), np.ones(len(rows)) if space else mass), said
 
     inputs, said = zip(*by_column(describe, names, len(sample), source.n_threads), strict=True)
     notes += [note for own in said for note in own]
@@ -125,12 +126,14 @@ def find_region(source: Source, over: Over, direction: Direction | None) -> Regi
     return Region(by_name, conditions, tuple(notes), len(sample), source.n_threads)
 
 
-def _numbers(space: Distribution) -> Levels | Distribution:
+def _numbers(space: Distribution) -> DiscreteInput | Distribution:
     """A range with few steps as its levels, so that it can be part of a grid."""
     if not space.step or space.log or space.high - space.low > _FEW_STEPS * space.step:
         return space
     count = round((space.high - space.low) / space.step) + 1
-    return Levels(pd.Series(space.quantile((np.arange(count) + 0.5) / count)), np.ones(count))
+    return DiscreteInput(
+        pd.Series(space.quantile((np.arange(count) + 0.5) / count)), np.ones(count)
+    )
 
 
 def _ordered(
@@ -157,36 +160,20 @@ def _ordered(
     return rows[order], totals[order]
 
 
-def _best(
-    source: Source, sample: Sample, direction: str | None
-) -> tuple[dict[str, pd.Series], Floats | None]:
-    """The columns and weights of the best tenth of the rows, ties included."""
-    columns, score, _ = _contenders(source, sample, direction)
-    rank = score.rank(method="min")
-    rows = np.flatnonzero(rank <= max(_BEST_ROWS, _BEST_SHARE * rank.count()))
-    weight = None if sample.weight is None else sample.weight[rows]
-    return {name: column.take(rows) for name, column in columns.items()}, weight
-
-
 def near_the_best(source: Source, direction: str | None) -> Bools:
     """The rows near the good ones, if others are so bad as to dwarf them. Otherwise all."""
     sample = source.data.in_memory()
     _, score, sign = _contenders(source, sample, direction)
-    ordered = np.sort(score.dropna())
-    good = ordered[: max(_GOOD_ROWS, round(_GOOD_SHARE * len(ordered)))]
-    # After a cliff there may be fewer good rows than that.
-    cliffs = np.flatnonzero(np.diff(good) > _DWARFS * (good[:-1] - good[0])) + 1
-    good = good[: cliffs[cliffs >= _BEST_ROWS].min(initial=len(good))]
-    gaps = sign * np.asarray(sample.y)[0] - good[0]
-    if gaps.max() <= _DWARFS * np.ptp(good):
-        return np.ones(len(gaps), bool)
-    return gaps <= max(_NEAR * np.ptp(good), ordered[int(_BEST_SHARE * len(ordered))] - good[0])
+    return objectives.near_the_best(sign * sample.target, score.dropna().to_numpy())
 
 
 def _contenders(
     source: Source, sample: Sample, direction: str | None
-) -> tuple[Columns, pd.Series, int]:
-    """Columns, and each row's value times the sign that makes less better; NaN if it is barred."""
+) -> tuple[dict[str, pd.Series], pd.Series, int]:
+    """The columns, each row's score, and the sign that turns the target into the score.
+
+    Less is better. A row that cannot be among the best has NaN.
+    """
     choose(direction, Direction | None, "direction")
     study = source.study
     target, *others = source.targets
@@ -198,8 +185,8 @@ def _contenders(
         direction = direction or study.directions[study.objectives.index(target.name)]
         if study.feasible is not None:  # a trial that breaks a constraint is not among the best
             columns = {name: study.inputs[name] for name in columns}
-            allowed = study.feasible.fillna(False) & (study.endings == "complete")
-            score = pd.to_numeric(study.trials[target.name], errors="coerce").where(allowed)
+            values = pd.to_numeric(study.trials[target.name], errors="coerce")
+            score = values.where(study.outcomes == "feasible")
     if direction is None:
         raise ValueError('over="best" needs direction="minimize" or direction="maximize" here.')
     if (score := score.where(np.isfinite(score))).count() < 2:

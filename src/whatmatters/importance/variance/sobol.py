@@ -15,14 +15,14 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
-from whatmatters.importance.variance.region import Levels, Region
+from whatmatters.importance.variance.region import DiscreteInput, Region
 
 _BLOCKS = 8  # of points; their spread gives the error of integration
 _ROUNDING = 1e-14  # predictions that differ by less, relative to their size, are the same
 
 
 def on_grid(
-    engine: Engine, like: Table, region: Region, grid: Sequence[Levels], pairs: bool
+    engine: Engine, like: Table, region: Region, grid: Sequence[DiscreteInput], pairs: bool
 ) -> Floats:
     """The analysis of variance of the predictions at every combination of levels."""
     varying = [j for j, levels in enumerate(grid) if len(levels.mass) > 1]

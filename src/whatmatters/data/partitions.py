@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
@@ -163,9 +164,9 @@ class Partitions(Dataset):
         import dask
 
         # A node of the graph reaches each worker once and, unlike scattered data, outlives any.
-        job = dask.delayed(_Job(work, shared, shuffle, self._X.columns), traverse=False)
+        job = dask.delayed(partial(_run, work, shared, shuffle, self._X.columns), traverse=False)
         parts = self._parts if shuffle is None else self._dealt(shuffle)
-        for results in dask.compute(*(dask.delayed(_Job.run)(job, part) for part in parts)):
+        for results in dask.compute(*(dask.delayed(call)(job, part) for part in parts)):
             yield from results
 
     def _dealt(self, seed: int) -> list[Any]:
@@ -239,18 +240,14 @@ def _deal(flat: pd.DataFrame, seed: int, start: int) -> pd.DataFrame:
     return flat.assign(**{_HOME: home.astype(np.int64), _ORDER: pd.util.hash_array(~number)})
 
 
-class _Job:
-    def __init__(
-        self,
-        work: Callable[[Any, Sample], Any],
-        shared: Any,
-        shuffle: int | None,
-        columns: pd.Index,
-    ) -> None:
-        self.work, self.shared, self.shuffle, self.columns = work, shared, shuffle, columns
-
-    def run(self, flat: pd.DataFrame) -> list[Any]:
-        if not len(flat):
-            return []
-        flat = flat.sort_values(_ORDER) if _ORDER in flat else flat
-        return list(_restore(flat, self.columns).map(self.work, self.shared, shuffle=self.shuffle))
+def _run(
+    work: Callable[[Any, Sample], Any],
+    shared: Any,
+    shuffle: int | None,
+    columns: pd.Index,
+    flat: pd.DataFrame,
+) -> list[Any]:
+    if not len(flat):
+        return []
+    flat = flat.sort_values(_ORDER) if _ORDER in flat else flat
+    return list(_restore(flat, columns).map(work, shared, shuffle=shuffle))

@@ -153,7 +153,7 @@ def bare(array: Any) -> Any:
     return np.asarray(array) if type(array) is pd.arrays.NumpyExtensionArray else array
 
 
-def gather(cells: Array, rows: Ints, swaps: Mapping[int, Ints]) -> Array:
+def _gather(cells: Array, rows: Ints, swaps: Mapping[int, Ints]) -> Array:
     if cells.flags.f_contiguous:
         taken = cells.T.take(rows, axis=1).T
     else:  # take would first copy all of an array with gaps between its rows
@@ -187,7 +187,7 @@ class DenseTable(Table):
         return np.hstack([X.astype(object) if X.dtype.kind == "U" else X, values])
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
-        return gather(self.native, rows, swaps)
+        return _gather(self.native, rows, swaps)
 
     def _stack(self, other: Any) -> Any:
         return np.concatenate([self.native, other])
@@ -294,23 +294,23 @@ class PandasTable(Table):
 
     def _take(self, rows: Ints, swaps: Mapping[int, Ints]) -> Any:
         if self._block is not None:
-            return self._frame(gather(self._block.T, rows, swaps))
+            return self._frame(_gather(self._block.T, rows, swaps))
         if not swaps:
             return self.native.take(rows).set_axis(pd.RangeIndex(len(rows)))
-        return self._build([array.take(swaps.get(j, rows)) for j, array in enumerate(self._arrays)])
+        arrays = [array.take(swaps.get(j, rows)) for j, array in enumerate(self._arrays)]
+        return frame_of(arrays, self.native.columns)
 
     def _stack(self, other: Any) -> Any:
         return pd.concat([self.native, other], ignore_index=True)
 
     def _assign(self, columns: Mapping[int, Any]) -> Any:
         arrays = [columns.get(j, array) for j, array in enumerate(self._arrays)]
-        return self._build(arrays) if self._block is None else self._frame(np.array(arrays).T)
+        if self._block is None:
+            return frame_of(arrays, self.native.columns)
+        return self._frame(np.array(arrays).T)
 
     def _frame(self, cells: Array) -> pd.DataFrame:
         return pd.DataFrame(cells, columns=self.native.columns, copy=False)
-
-    def _build(self, arrays: list[Any]) -> pd.DataFrame:
-        return frame_of(arrays, self.native.columns)
 
 
 def frame_of(arrays: Sequence[Any], labels: Any) -> pd.DataFrame:
@@ -339,9 +339,7 @@ class NarwhalsTable(Table):
         return (column[:1] if short else column).to_pandas().dtype
 
     def copy(self, deep: bool) -> Table:
-        return NarwhalsTable(
-            self._frame.clone().to_native(), self.names
-        )  # their columns never change
+        return NarwhalsTable(self._frame.clone().to_native(), self.names)  # columns never change
 
     def _select(self, columns: list[int]) -> Any:
         return self._frame[:, columns].to_native()

@@ -15,8 +15,8 @@ from whatmatters.data.sample import Sample
 from whatmatters.designs.analysis import Analysis, Unestimable, analyse, design_of
 from whatmatters.designs.design import MAX_LEVELS, Design, settings
 from whatmatters.models.links import Link
+from whatmatters.screening.columns import is_block
 from whatmatters.screening.dependence import Dependence
-from whatmatters.screening.run_sheet import is_block
 from whatmatters.screening.screen import Screening
 from whatmatters.statistics.losses import Loss
 from whatmatters.text import listed, option

@@ -10,13 +10,14 @@ from pandas.api.types import infer_dtype, is_hashable
 
 from whatmatters.arguments import Task
 from whatmatters.arrays import Bools, Floats
-from whatmatters.data.columns import as_numbers, is_number, is_time
+from whatmatters.data.columns import as_numbers, is_number, is_time, kind_of
 from whatmatters.data.study import Study
 from whatmatters.data.target import Target
 
 MAX_CLASSES = 200
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+# The names of identifiers; of columns that are one only if they count the rows; and, without
+# spaces or signs, of a run sheet's own columns as Minitab, JMP and Design-Expert write them.
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$"
 )
@@ -25,6 +26,15 @@ _COUNTER = re.compile(
     r"|sample|specimen|record|entry|item|serial|run|trial|test|experiment|patient|subject|person"
     r"|participant|respondent|customer|unnamed.*|(?-i:X))?$"
 )
+_RUN_ORDER = re.compile(
+    r"(std|standard|run|random|test|trial|exp|expt|experiment)(order|no|nr|num|number|id|index)?"
+    r"(stdrp)?|order"
+)
+_RUN_COUNTER = re.compile(r"(row|sample)?(id|no|nr|num|number|index|unnamed0)?")
+_POINT_TYPE = re.compile(r"(center|centre|ctr)(pt|point)s?|(pt|point|space)type")
+_BLOCK = re.compile(r"bl(oc)?ks?(no|nr|num|number|id)?")
+_POINT_TYPES = 6
+_FEW_VALUES = 8  # however distinct, so few may be a factor's levels
 
 
 def typed(column: pd.Series) -> pd.Series:
@@ -41,11 +51,11 @@ def typed(column: pd.Series) -> pd.Series:
     if not isinstance(dtype, pd.StringDtype):
         column = column.astype(object).where(column.notna(), None)
         kind = infer_dtype(column)
-        if kind in _NUMBERS:
+        if kind_of(column) == "number":
             return column.astype(float)
         if kind == "boolean":
             return column.astype("boolean")
-        if kind in ("date", "datetime", "datetime64"):
+        if kind_of(column) == "date":
             return pd.to_datetime(column, utc=bool(getattr(column.dropna().iloc[0], "tzinfo", 0)))
         if kind in ("timedelta", "timedelta64"):
             return pd.to_timedelta(column)
@@ -67,7 +77,7 @@ def _spelt(levels: pd.Series) -> pd.Series:
 
 
 def _mostly_distinct(column: pd.Series) -> bool:
-    return column.nunique() > max(column.count() / 2, 8)
+    return column.nunique() > max(column.count() / 2, _FEW_VALUES)
 
 
 def why_no_feature(name: str, column: pd.Series) -> str | None:
@@ -81,14 +91,43 @@ def why_no_feature(name: str, column: pd.Series) -> str | None:
         if words.median() >= 3:
             return "free text"
         return "identifier" if column.nunique() > 0.9 * column.count() else "mostly distinct values"
-    if not is_number(column) or not _mostly_distinct(column):
-        return None
-    values = column.dropna().to_numpy(float)
-    if (values != values.round()).any():
+    if not _mostly_distinct(column) or not _is_whole(column):
         return None
     # Only the name tells a count of the rows from a sweep of whole numbers.
-    counts_rows = np.ptp(values) + 1 == len(column) == column.nunique() and _COUNTER.search(name)
-    return "identifier" if counts_rows or _IDENTIFIER.search(name) else None
+    counts_rows = np.ptp(column.dropna().to_numpy(float)) + 1 == len(column) == column.nunique()
+    is_identifier = _IDENTIFIER.search(name) or (counts_rows and _COUNTER.search(name))
+    return "identifier" if is_identifier else None
+
+
+def why_bookkeeping(name: str, column: pd.Series) -> str | None:
+    """Why a column only describes a run sheet, if both its name and its values say so."""
+    name, values = _bare(name), column.dropna()
+    if _POINT_TYPE.fullmatch(name) and column.astype(str).nunique() <= _POINT_TYPES:
+        return "point type"
+    if name == "pattern":
+        text = values.astype(str).str.strip()
+        spelt = text.str.fullmatch(r"[-+−0-9aA]{2,}").all() and text.str.len().nunique() == 1
+        return "run pattern" if spelt and text.nunique() >= 4 else None
+    # In a longer table, `why_no_feature` finds a plain counter.
+    named = _RUN_ORDER.fullmatch(name) or (
+        len(column) <= _FEW_VALUES and _RUN_COUNTER.fullmatch(name)
+    )
+    if named and _is_whole(column) and len(values) > 1 and values.is_unique:
+        # Runs may have been lost since the sheet was numbered.
+        return "identifier" if values.between(0, 2 * len(column)).all() else None
+    return None
+
+
+def is_block(name: str) -> bool:
+    return _BLOCK.fullmatch(_bare(name)) is not None
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _is_whole(column: pd.Series) -> bool:
+    return is_number(column) and bool(((values := column.dropna()) == values.round()).all())
 
 
 def is_infinite(column: pd.Series) -> Bools:

@@ -15,10 +15,9 @@ from whatmatters.data.study import Study
 from whatmatters.data.table import as_table
 from whatmatters.data.target import Target
 from whatmatters.results.findings import Finding
-from whatmatters.screening.columns import typed
+from whatmatters.screening.columns import typed, why_bookkeeping
 from whatmatters.screening.dependence import Dependence, find_dependence
 from whatmatters.screening.outliers import set_aside
-from whatmatters.screening.run_sheet import leave_out_bookkeeping
 from whatmatters.screening.scale import choose_scale
 from whatmatters.screening.selection import MIN_ROWS, Selection, check_size
 from whatmatters.statistics.scales import TargetScale
@@ -62,11 +61,11 @@ def screen(
     selection: Selection, *, transform: Transform, keep_outliers: bool, has_own_loss: bool
 ) -> Screening:
     """Each argument of `analyze` settles its own part. A study's trials are as they were made."""
-    is_table, dummies = selection.study is None, fold_dummies(selection)
+    is_table, dummies = selection.study is None, _fold_dummies(selection)
     selection.check_target(MIN_RUNS if is_table and len(selection.rows) >= MIN_RUNS else MIN_ROWS)
     _shorten(selection)
-    if is_table and len(selection.rows) <= MAX_RUNS:
-        leave_out_bookkeeping(selection)
+    if is_table and len(selection.rows) <= MAX_RUNS and selection.wanted is None:
+        _leave_out_bookkeeping(selection)
     frame = selection.features()
     if is_table and not keep_outliers:
         set_aside(selection, frame)
@@ -117,6 +116,14 @@ def _shorten(selection: Selection) -> None:
         selection.target, selection.name = selection.target - least, f"{selection.name} - {least}"
 
 
+def _leave_out_bookkeeping(selection: Selection) -> None:
+    """Unlike other labels, these are no clue to the rows' time: standard order is only a sort."""
+    for name, column in list(selection.columns.items()):
+        if name != selection.cluster_column and (why := why_bookkeeping(name, column)):
+            selection.left_out[name] = why
+            del selection.columns[name]
+
+
 def _dependence(
     selection: Selection, frame: pd.DataFrame, rows: Sample, is_classifier: bool
 ) -> Dependence:
@@ -130,7 +137,7 @@ def _dependence(
     return find_dependence(rows, is_classifier, declared, frame.shape[1])
 
 
-def fold_dummies(selection: Selection) -> Dummies | None:
+def _fold_dummies(selection: Selection) -> Dummies | None:
     """Put one feature in the place of each set of dummy columns, unless this is a study."""
     columns = selection.columns
     flags = {name: c for name, c in columns.items() if c.dtype.kind in "biuf"}

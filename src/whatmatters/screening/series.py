@@ -35,6 +35,10 @@ class Order(NamedTuple):
     time_name: str | None = None
     within: str | None = None
 
+    def keys(self, excerpt: Excerpt) -> list[int]:
+        """The features that give this order."""
+        return [k for k in excerpt.features if excerpt.names[k] in (self.time_name, self.within)]
+
     def of(self, excerpt: Excerpt, rows: Ints) -> tuple[Ints, Ints]:
         """The places of some rows in this order, and the sequence at each step."""
         keys = [key[rows] for key in (self.time, self.sequence) if key is not None]
@@ -80,7 +84,7 @@ def in_sequences(excerpt: Excerpt, order: Order, unit: Ints | None) -> Order:
     return order
 
 
-def undated_order(excerpt: Excerpt) -> Order:
+def _undated_order(excerpt: Excerpt) -> Order:
     """That of a counter, or the rows' own."""
     unique = np.flatnonzero(excerpt.n_values == len(excerpt.rows)).tolist()
     counters = [
@@ -111,10 +115,12 @@ def _smoothest(excerpt: Excerpt, orders: list[Order]) -> Order:
     others = [k for k in excerpt.features if excerpt.names[k] not in keys]
     values = standardised(np.vstack([excerpt.numbers[others], excerpt.truth]))
     placed = (order.of(excerpt, excerpt.rows) for order in orders)
-    return orders[np.argmax([likeness(values[:, rows], run).sum() for rows, run in placed])]
+    return orders[
+        np.argmax([_neighbour_correlation(values[:, rows], run).sum() for rows, run in placed])
+    ]
 
 
-def likeness(values: Floats, run: Ints) -> Floats:
+def _neighbour_correlation(values: Floats, run: Ints) -> Floats:
     """The correlation between neighbours within the runs."""
     sizes = np.bincount(run)
     values = values - unit_means(values, run, sizes)[:, run]
@@ -125,7 +131,7 @@ def likeness(values: Floats, run: Ints) -> Floats:
     return total / np.where(power > 1e-12, power, np.inf)
 
 
-def sort_keys(excerpt: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints] | None:
+def _sort_keys(excerpt: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints] | None:
     """The features that the rows are sorted by, and their groups; None if the target is a key."""
     y = pd.factorize(excerpt.y[rows])[0] if excerpt.is_classifier else excerpt.y[rows]
     values, keys = np.vstack([excerpt.numbers[excerpt.features][:, rows], y]), list[int]()
@@ -197,16 +203,16 @@ def dated_series(excerpt: Excerpt, unit: Ints | None = None) -> Series | None:
 
 def suspected_series(excerpt: Excerpt) -> Series | None:
     """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
-    return _if_alike(excerpt, undated_order(excerpt), 0)
+    return _if_alike(excerpt, _undated_order(excerpt), 0)
 
 
 def _if_alike(excerpt: Excerpt, order: Order, level: float) -> Series | None:
     """The series, if its errors are alike: at 5% where a feature drifts, otherwise at `level`."""
     rows, sequence = order.of(excerpt, excerpt.rows)
-    keys = [k for k in excerpt.features if excerpt.names[k] in (order.time_name, order.within)]
+    keys = order.keys(excerpt)
     drifting = _drifting(excerpt, rows, sequence, keys)
     if order.time is None and (drifting or level):
-        if (sorting := sort_keys(excerpt, rows, sequence)) is None:
+        if (sorting := _sort_keys(excerpt, rows, sequence)) is None:
             return None
         keys, sequence = [*keys, *sorting[0]], sorting[1]
         drifting = _drifting(excerpt, rows, sequence, keys)
@@ -232,14 +238,13 @@ def _drifting(excerpt: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[
 def _are_alike(values: Floats, run: Ints, level: float) -> Bools:
     """Whether the correlation between neighbours is beyond chance, and not slight."""
     n_pairs = max(1, len(run) - run[-1] - 1)
-    return likeness(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
+    return _neighbour_correlation(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
 
 
 def as_series(excerpt: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
     """The rows in that order, whatever they show."""
     rows, sequence = order.of(excerpt, excerpt.rows)
-    if keys is None:
-        keys = [k for k in excerpt.features if excerpt.names[k] in (order.time_name, order.within)]
+    keys = order.keys(excerpt) if keys is None else keys
     drifting = _drifting(excerpt, rows, sequence, keys)
     # A plain fit would pass a drift off as an effect. So the first guess at the errors is the
     # target itself, and only what the features explain of its changes is taken from it.

@@ -36,9 +36,8 @@ class Additive(Surrogate):
     def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Any]) -> None:
         problem, rows = self.problem, np.arange(len(y))
         cluster = rows if train.cluster is None else train.cluster
-        if len(y) > (
-            enough := max(_ROWS, _CELLS // len(numbers))
-        ):  # whole clusters, each in its own order
+        enough = max(_ROWS, _CELLS // len(numbers))
+        if len(y) > enough:  # whole clusters, each in its own order
             turn = np.random.default_rng(problem.seed).permutation(cluster.max() + 1)[cluster]
             rows = np.argsort(turn, kind="stable")[:enough]
         self.smoother = Smoother(

@@ -65,9 +65,8 @@ def split(
     setting = pd.factorize(hashes)[0]
     copied = _copied(numbers, setting, None if is_classifier else score)
     group = np.where(copied & (not independent), setting, len(sample) + np.arange(len(sample)))
-    group = pd.factorize(group if sample.cluster is None else joined_groups(group, sample.cluster))[
-        0
-    ]
+    group = group if sample.cluster is None else joined_groups(group, sample.cluster)
+    group = pd.factorize(group)[0]
     if group.max() == 0:
         raise ValueError(
             "The usable rows form one cluster, or clusters that share duplicated rows, so none "

@@ -12,7 +12,7 @@ import numpy as np
 
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
-from whatmatters.io.studies.record import Record
+from whatmatters.io.studies.builder import StudyBuilder
 from whatmatters.io.studies.roles import as_state
 from whatmatters.text import listed
 
@@ -33,24 +33,24 @@ def read_ax(experiment: Json, name: str) -> Study:
     relative = [_title(_weights(limit)) for limit in limits if limit["relative"]]
     declared = {one["name"]: _distribution(one) for one in experiment["search_space"]["parameters"]}
 
-    record, numbers = Record(experiment["name"] or name, [way for _, way in goals]), []
-    titles = record.attributes["study:metric_names"] = [_title(weights) for weights, _ in goals]
+    builder, numbers = StudyBuilder(experiment["name"] or name, [way for _, way in goals]), []
+    titles = builder.attributes["study:metric_names"] = [_title(weights) for weights, _ in goals]
     for row, (trial, arm) in enumerate(_arms(experiment)):
         means = observed.get((trial["index"], arm["name"]), {})
         numbers.append(trial["index"])
-        record.states.append(as_state(trial["status"]["name"]))
-        record.set_values(row, [_sum(weights, means) for weights, _ in goals])
+        builder.states.append(as_state(trial["status"]["name"]))
+        builder.set_values(row, [_sum(weights, means) for weights, _ in goals])
         for key, value in arm["parameters"].items():
             if value is not None and (distribution := declared.get(key)):
-                record.cells[key][row] = value, distribution
+                builder.cells[key][row] = value, distribution
         for metric in (metric for metric in means if metric not in titles):
-            record.user_numbers[metric][row] = means[metric]
+            builder.user_numbers[metric][row] = means[metric]
         for limit in (limit for limit in limits if means and not limit["relative"]):
             weights, sign = _weights(limit), 1 if limit["op"]["name"] == "LEQ" else -1
             excess = sign * (_sum(weights, means) - limit["bound"])
-            record.constraints[row].setdefault(_title(weights), []).append(excess)
+            builder.constraints[row].setdefault(_title(weights), []).append(excess)
     note = f"Constraints relative to the status quo are left out: {listed(relative)}."
-    return record.to_study(numbers, note * bool(relative))
+    return builder.to_study(numbers, note * bool(relative))
 
 
 def _arms(experiment: Json) -> Iterator[tuple[Json, Json]]:

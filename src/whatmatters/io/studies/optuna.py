@@ -21,7 +21,7 @@ from urllib.parse import quote
 from whatmatters.data.distribution import Distribution, from_json, from_optuna
 from whatmatters.data.study import Study
 from whatmatters.io.passwords import without_password
-from whatmatters.io.studies.record import DAMAGE, STATES, Record, decoding, pick
+from whatmatters.io.studies.builder import DAMAGE, STATES, StudyBuilder, decoding, pick
 
 _DIRECTIONS = dict(enumerate(("NOT_SET", "MINIMIZE", "MAXIMIZE")))
 _STATES = dict(enumerate(STATES))
@@ -56,18 +56,18 @@ def read_journal(path: Path, name: str | None) -> Study:
                     ) from error
             assumed = "The last line is unfinished, as it is while a study runs, and was left out."
             break
-    records = list(replay.studies.values())
-    record = records[pick([record.name for record in records], name, str(path))]
+    builders = list(replay.studies.values())
+    builder = builders[pick([builder.name for builder in records], name, str(path))]
     with decoding(path):
-        return record.to_study(assumed=assumed)
+        return builder.to_study(assumed=assumed)
 
 
 class _Replay:
     """Ids are not stored: they count the studies and the trials that were really created."""
 
     def __init__(self) -> None:
-        self.studies: dict[int, Record] = {}
-        self.trials: dict[int, tuple[Record, int]] = {}
+        self.studies: dict[int, StudyBuilder] = {}
+        self.trials: dict[int, tuple[StudyBuilder, int]] = {}
         self.names: set[str] = set()
         self.n_studies = 0
 
@@ -76,52 +76,54 @@ class _Replay:
         if code == 0:
             self._create_study(entry)
         elif code in (1, 2, 3, 4):
-            if record := self.studies.get(entry["study_id"]):
-                self._change_study(code, record, entry)
+            if builder := self.studies.get(entry["study_id"]):
+                self._change_study(code, builder, entry)
         elif code in (5, 6, 8, 9):
-            record, row = self.trials.get(entry["trial_id"], (None, 0))
-            if record and record.states[row] in ("RUNNING", "WAITING"):
-                _change_trial(code, record, row, entry)
+            builder, row = self.trials.get(entry["trial_id"], (None, 0))
+            if builder and builder.states[row] in ("RUNNING", "WAITING"):
+                _change_trial(code, builder, row, entry)
         elif code not in (7, 10):  # intermediate values, rustuna's discards
             raise ValueError(f"unknown operation {code!r}")
 
     def _create_study(self, entry: Entry) -> None:
-        record = Record(str(entry["study_name"]), [_DIRECTIONS[d] for d in entry["directions"]])
-        if record.name not in self.names:
-            self.names.add(record.name)
-            self.studies[self.n_studies] = record
+        builder = StudyBuilder(
+            str(entry["study_name"]), [_DIRECTIONS[d] for d in entry["directions"]]
+        )
+        if builder.name not in self.names:
+            self.names.add(builder.name)
+            self.studies[self.n_studies] = builder
             self.n_studies += 1
 
-    def _change_study(self, code: int, record: Record, entry: Entry) -> None:
+    def _change_study(self, code: int, builder: StudyBuilder, entry: Entry) -> None:
         if code == 1:
             self.names.remove(self.studies.pop(entry["study_id"]).name)
         elif code in (2, 3):
-            record.attributes.update(entry["user_attr" if code == 2 else "system_attr"])
+            builder.attributes.update(entry["user_attr" if code == 2 else "system_attr"])
         else:
-            row = len(record.states)
-            self.trials[len(self.trials)] = record, row
-            record.states.append(_STATES[entry.get("state", 0)])
+            row = len(builder.states)
+            self.trials[len(self.trials)] = builder, row
+            builder.states.append(_STATES[entry.get("state", 0)])
             for name, stored in entry.get("params", {}).items():
-                record.set_parameter(row, name, stored, from_json(entry["distributions"][name]))
+                builder.set_parameter(row, name, stored, from_json(entry["distributions"][name]))
             value = entry.get("value")
-            record.set_values(row, entry.get("values") if value is None else [value])
-            record.set_constraints(row, entry.get("system_attrs", {}))
-            record.set_user_attributes(row, entry.get("user_attrs", {}))
+            builder.set_values(row, entry.get("values") if value is None else [value])
+            builder.set_constraints(row, entry.get("system_attrs", {}))
+            builder.set_user_attributes(row, entry.get("user_attrs", {}))
 
 
-def _change_trial(code: int, record: Record, row: int, entry: Entry) -> None:
+def _change_trial(code: int, builder: StudyBuilder, row: int, entry: Entry) -> None:
     if code == 5:
         name, distribution = entry["param_name"], from_json(entry["distribution"])
-        earlier = record.cells.get(name)
+        earlier = builder.cells.get(name)
         if not earlier or next(iter(earlier.values()))[1].accepts(distribution):
-            record.set_parameter(row, name, entry["param_value_internal"], distribution)
+            builder.set_parameter(row, name, entry["param_value_internal"], distribution)
     elif code == 8:
-        record.set_user_attributes(row, entry["user_attr"])
+        builder.set_user_attributes(row, entry["user_attr"])
     elif code == 9:
-        record.set_constraints(row, entry["system_attr"])
-    elif (state := _STATES[entry["state"]]) != "RUNNING" or record.states[row] != state:
-        record.states[row] = state
-        record.set_values(row, entry["values"])
+        builder.set_constraints(row, entry["system_attr"])
+    elif (state := _STATES[entry["state"]]) != "RUNNING" or builder.states[row] != state:
+        builder.states[row] = state
+        builder.set_values(row, entry["values"])
 
 
 def read_sqlite(path: Path, header: bytes, name: str | None) -> Study:
@@ -213,22 +215,22 @@ def _queries(columns: set[str]) -> dict[str, str]:
 
 
 def _decode(name: str, rows: Fetched) -> Study:
-    record = Record(name, [direction for (direction,) in rows["directions"]])
-    record.attributes = {key: json.loads(text) for key, text in rows["attributes"]}
-    record.states = [STATES[STATES.index(state)] for *_, state in rows["trials"]]
+    builder = StudyBuilder(name, [direction for (direction,) in rows["directions"]])
+    builder.attributes = {key: json.loads(text) for key, text in rows["attributes"]}
+    builder.states = [STATES[STATES.index(state)] for *_, state in rows["trials"]]
     row = {trial: position for position, (trial, *_) in enumerate(rows["trials"])}
     for trial, parameter, stored, text in rows["parameters"]:
         if stored is not None:  # SQLite stores NaN as NULL
-            record.set_parameter(row[trial], parameter, stored, from_json(text))
+            builder.set_parameter(row[trial], parameter, stored, from_json(text))
     for trial, objective, value, kind in rows["values"]:
         if (value := _INFINITE.get(kind, value)) is not None:
-            record.values[objective][row[trial]] = value
+            builder.values[objective][row[trial]] = value
     for trial, key, text in rows["constraints"]:
-        record.set_constraints(row[trial], {key: json.loads(text)})
+        builder.set_constraints(row[trial], {key: json.loads(text)})
     for trial, key, text in rows["user attributes"]:
-        record.set_user_attributes(row[trial], {key: json.loads(text)})
+        builder.set_user_attributes(row[trial], {key: json.loads(text)})
     numbers = [number for _, number, _ in rows["trials"]]
-    return record.to_study(None if None in numbers else numbers)
+    return builder.to_study(None if None in numbers else numbers)
 
 
 def is_optuna_study(source: Any) -> bool:
@@ -236,21 +238,21 @@ def is_optuna_study(source: Any) -> bool:
 
 
 def read_optuna(study: Any) -> Study:
-    record = Record(study.study_name, [direction.name for direction in study.directions])
-    record.attributes = {**study.user_attrs, "study:metric_names": study.metric_names}
+    builder = StudyBuilder(study.study_name, [direction.name for direction in study.directions])
+    builder.attributes = {**study.user_attrs, "study:metric_names": study.metric_names}
     trials = study.get_trials(deepcopy=False)
     latest: dict[str, tuple[Any, Distribution]] = {}
     for row, trial in enumerate(trials):
-        record.states.append(trial.state.name)
-        record.set_values(row, trial.values)
-        record.set_constraints(row, trial.system_attrs)
-        record.set_user_attributes(row, trial.user_attrs)
+        builder.states.append(trial.state.name)
+        builder.set_values(row, trial.values)
+        builder.set_constraints(row, trial.system_attrs)
+        builder.set_user_attributes(row, trial.user_attrs)
         for name, value in trial.params.items():
             theirs = trial.distributions[name]
             if name not in latest or latest[name][0] != theirs:
                 latest[name] = theirs, from_optuna(type(theirs).__name__, vars(theirs))
-            record.cells[name][row] = value, latest[name][1]
-    return record.to_study([trial.number for trial in trials])
+            builder.cells[name][row] = value, latest[name][1]
+    return builder.to_study([trial.number for trial in trials])
 
 
 def read_server(url: str, name: str | None) -> Study:

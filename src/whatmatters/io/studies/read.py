@@ -16,6 +16,7 @@ import pandas as pd
 from whatmatters.data.study import Study
 from whatmatters.io.passwords import as_url, holds_password, is_address, without_password
 from whatmatters.io.studies.ax import experiment_in, read_ax
+from whatmatters.io.studies.builder import decoding, pick
 from whatmatters.io.studies.optuna import (
     is_optuna_study,
     read_journal,
@@ -23,11 +24,10 @@ from whatmatters.io.studies.optuna import (
     read_server,
     read_sqlite,
 )
-from whatmatters.io.studies.record import decoding, pick
 from whatmatters.io.studies.tables import study_in
 from whatmatters.text import setting
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # pyarrow is slow to import, and a study needs none
     from whatmatters.io.tables import TableFile
 
 _HEAD = 4096

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whatmatters.arguments import match_name, spelling
-from whatmatters.io.tables.cells import Cells, Reading, Strings, blank, mask, matches
+from whatmatters.io.tables.cells import Assumptions, Cells, Strings, blank, mask, matches
 from whatmatters.io.tables.values import GAP, TEXT_GAP, Dates, Numbers
 from whatmatters.text import option, quoted
 
@@ -20,11 +21,11 @@ _HOLDS_DECIMAL = r"[^\pL\pN]*\d+[.,]\d+(?:[^\d.,].*)?"  # such as 81.7 (0.7) or 
 _PROVES_POINT = r"[-+]?(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)"
 
 
-def as_frame(cells: Cells, reading: Reading) -> pd.DataFrame:
+def as_frame(cells: Cells, assumptions: Assumptions) -> pd.DataFrame:
     """Give each column its type. What one column proves settles the doubts of another."""
     names = cells.table.column_names
     verbatim = {match_name(name, names) for name in reading.text}
-    empty, missing = pa.array([""]), pa.array(["", *reading.missing])
+    empty, missing = pa.array([""]), pa.array(["", *assumptions.missing])
     typed: dict[str, Any] = {}
     parsed: dict[str, Numbers | Dates] = {}
     columns, marks = {}, set()
@@ -35,45 +36,37 @@ def as_frame(cells: Cells, reading: Reading) -> pd.DataFrame:
         elif (plain := _plain_numbers(column)) is not None:
             typed[name] = plain
             marks |= {"."} if "." in marks or _proves_point(column) else set()
-        elif parser := _parser(name, column, reading):
+        elif parser := _parser(name, column, assumptions):
             parsed[name], columns[name] = parser, column
         else:
-            typed[name] = _words(name, column, reading)
+            typed[name] = _words(name, column, assumptions)
     marks = marks.union(*(p.marks for p in parsed.values() if isinstance(p, Numbers)))
     orders = set().union(*(p.orders for p in parsed.values() if isinstance(p, Dates)))
     for name, parser in parsed.items():
         if isinstance(parser, Numbers):
-            values = _whole(parser.values(_mark(name, parser, marks, reading)))
+            values = _whole(parser.values(_mark(name, parser, marks, assumptions)))
             if parser.has_spreads:
-                reading.assume(f"{quoted(name)} as the numbers before ±", "text")
+                assumptions.assume(f"{quoted(name)} as the numbers before ±", "text")
             if parser.unit:
-                reading.assume(f"{quoted(name)} as numbers of {quoted(parser.unit)}")
+                assumptions.assume(f"{quoted(name)} as numbers of {quoted(parser.unit)}")
         else:
-            values = parser.values(_order(name, parser, orders, reading))
-        _own_up(name, columns[name], np.asarray(pd.isna(values)), cells.lines, reading)
+            values = parser.values(_order(name, parser, orders, assumptions))
+        _note_gaps(name, columns[name], np.asarray(pd.isna(values)), cells.lines, assumptions)
         typed[name] = values
-    numbers = _codes(reading)
-    return pd.DataFrame({name: _without(typed[name], numbers) for name in names}, copy=False)
+    frame = pd.DataFrame({name: typed[name] for name in names}, copy=False)
+    return without_codes(frame, assumptions, verbatim)
 
 
-def without_codes(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """A frame that has its types already, with what the user calls missing made so."""
-    codes = [*reading.missing, *_codes(reading)]
+def without_codes(
+    frame: pd.DataFrame, assumptions: Assumptions, kept: Container[str] = ()
+) -> pd.DataFrame:
+    """A typed frame with what the user calls missing made so: -999 stands for -999.00 too."""
+    numbers = pd.to_numeric(pd.Series(assumptions.missing), errors="coerce").dropna()
+    codes = [*assumptions.missing, *numbers]
     for name, column in frame.items() if codes else ():
-        if column.dtype.kind in "iufO" and (hit := column.isin(codes)).any():
+        if name not in kept and column.dtype.kind in "iufO" and (hit := column.isin(codes)).any():
             frame[name] = column.mask(hit)
     return frame
-
-
-def _codes(reading: Reading) -> pd.Series:
-    return pd.to_numeric(pd.Series(reading.missing), errors="coerce").dropna()
-
-
-def _without(values: Any, codes: pd.Series) -> Any:
-    """A code for a gap, such as -999, is one however many decimals it has."""
-    if len(codes) and values.dtype.kind in "if" and (hit := np.isin(values, codes)).any():
-        return np.where(hit, np.nan, values)
-    return values
 
 
 def _proves_point(column: Strings) -> bool:
@@ -100,7 +93,7 @@ def _whole(values: Any) -> Any:
     return values.astype(np.int64) if exact else values
 
 
-def _parser(name: str, column: Strings, reading: Reading) -> Numbers | Dates | None:
+def _parser(name: str, column: Strings, assumptions: Assumptions) -> Numbers | Dates | None:
     """The numbers or dates in a column, if that is what it holds but for a few stray cells."""
     distinct = pc.unique(column).drop_null()
     if matches(distinct, GAP).all():
@@ -120,45 +113,53 @@ def _parser(name: str, column: Strings, reading: Reading) -> Numbers | Dates | N
             if total - read <= allowed:
                 return parser
             other = column[np.argmax(written & ~parser.readable)]
-            reading.assume(f"{quoted(name)} as text, with {quoted(other)} among {noun}", "missing")
+            assumptions.assume(
+                f"{quoted(name)} as text, with {quoted(other)} among {noun}", "missing"
+            )
             return None
     if matches(sample, _HOLDS_DECIMAL).mean() > 0.5:
-        reading.assume(f"{quoted(name)} as text, since {quoted(sample[0])} is not one number")
+        assumptions.assume(f"{quoted(name)} as text, since {quoted(sample[0])} is not one number")
     return None
 
 
-def _words(name: str, column: Strings, reading: Reading) -> pd.Series:
+def _words(name: str, column: Strings, assumptions: Assumptions) -> pd.Series:
     distinct = pc.unique(column).drop_null()
     if matches(distinct, f"(?i:true|false)|{GAP}").all() and not matches(distinct, GAP).all():
         flags = pc.equal(pc.utf8_lower(blank(column, matches(column, GAP))), "true").to_pandas()
         return flags if flags.dtype == bool else flags.astype("boolean")
     dashes = "" if matches(distinct, r"\++").any() else "|--?|[–—]"  # beside +, - is a value
     if len(gaps := distinct.filter(matches(distinct, TEXT_GAP + dashes))):
-        reading.assume(f"{quoted(gaps[0])} as missing")
+        assumptions.assume(f"{quoted(gaps[0])} as missing")
     if len(distinct) <= _LEVELS:
-        _name_lookalikes(name, distinct.to_pylist(), reading)
+        _name_lookalikes(name, distinct.to_pylist(), assumptions)
     return blank(column, pc.is_in(column, gaps)).to_pandas()
 
 
-def _name_lookalikes(name: str, levels: list[str], reading: Reading) -> None:
+def _name_lookalikes(name: str, levels: list[str], assumptions: Assumptions) -> None:
     """Male beside male may be a slip, but Aa beside AA is none, so they are only pointed out."""
     seen: dict[str, str] = {}
     for level in levels:
         first = seen.setdefault(spelling(level).rstrip("."), level)
         if first != level:
-            reading.assume(f"{quoted(first)} and {quoted(level)} as two values of {quoted(name)}")
+            assumptions.assume(
+                f"{quoted(first)} and {quoted(level)} as two values of {quoted(name)}"
+            )
             return
 
 
-def _mark(name: str, numbers: Numbers, elsewhere: set[str], reading: Reading) -> str:
+def _mark(name: str, numbers: Numbers, elsewhere: set[str], assumptions: Assumptions) -> str:
     """The decimal mark for cells such as 1,234."""
     doubtful, marks = numbers.doubtful(), numbers.marks
-    if reading.decimal:
-        marks = {reading.decimal}
+    if assumptions.decimal:
+        marks = {assumptions.decimal}
     elif len(doubtful) and not marks:
         # A workbook's own numbers say nothing about the ones typed into it as text.
-        marks = elsewhere if reading.delimiter else set()
-        if reading.delimiter != ";" and "," not in elsewhere and matches(doubtful, "[^,]*").all():
+        marks = elsewhere if assumptions.delimiter else set()
+        if (
+            assumptions.delimiter != ";"
+            and "," not in elsewhere
+            and matches(doubtful, "[^,]*").all()
+        ):
             marks = {"."}
     if len(doubtful) and len(marks) != 1:
         raise ValueError(
@@ -167,37 +168,39 @@ def _mark(name: str, numbers: Numbers, elsewhere: set[str], reading: Reading) ->
             f"{option('decimal', '.')} or {option('decimal', ',')}"
         )
     if "," in marks:
-        reading.assume("decimal commas", "decimal")
+        assumptions.assume("decimal commas", "decimal")
     elif matches(doubtful, ".*,.*").any():
-        reading.assume("commas between thousands", "decimal")
+        assumptions.assume("commas between thousands", "decimal")
     return min(marks, default=".")
 
 
-def _order(name: str, dates: Dates, elsewhere: set[str], reading: Reading) -> str:
+def _order(name: str, dates: Dates, elsewhere: set[str], assumptions: Assumptions) -> str:
     """The order of day and month for cells such as 01/02/2024."""
     if not len(doubtful := dates.doubtful()):
         return "day-first"
-    orders = {reading.dates} if reading.dates else dates.orders or elsewhere
+    orders = {assumptions.dates} if assumptions.dates else dates.orders or elsewhere
     if len(orders) != 1:
         raise ValueError(
             f"in the column {quoted(name)}, {quoted(doubtful[0])} may have the day or the month "
             "first. Say which: "
             f"{option('dates', 'day-first')} or {option('dates', 'month-first')}"
         )
-    reading.assume(f"{min(orders)} dates", "dates")
+    assumptions.assume(f"{min(orders)} dates", "dates")
     return min(orders)
 
 
-def _own_up(name: str, column: Strings, unread: Any, lines: Any, reading: Reading) -> None:
+def _note_gaps(
+    name: str, column: Strings, unread: Any, lines: Any, assumptions: Assumptions
+) -> None:
     """Say which cells held something and are now gaps."""
     rows = np.flatnonzero(unread & mask(pc.is_valid(column)))
     cells = column.take(rows)
     spelt = matches(cells, GAP)
     for gap in pc.unique(cells.filter(spelt))[:3]:
-        reading.assume(f"{quoted(gap)} as missing")
+        assumptions.assume(f"{quoted(gap)} as missing")
     if len(stray := rows[~spelt]):
         more = f" and {len(stray) - 1:,} more" if len(stray) > 1 else ""
-        reading.assume(
+        assumptions.assume(
             f"{quoted(column[stray[0]])} on line {lines[stray[0]]}{more} as missing "
             f"in {quoted(name)}",
             "text",

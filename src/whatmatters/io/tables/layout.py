@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whatmatters.io.tables.cells import Cells, Reading, Row, mask, matches
-from whatmatters.io.tables.values import GAP, Numbers, is_number
+from whatmatters.io.tables.cells import Assumptions, Cells, Row, mask, matches
+from whatmatters.io.tables.values import GAP, Numbers, is_numeral
 from whatmatters.text import option, quoted
 
 _TOP = 100  # rows searched for the header
@@ -20,7 +20,7 @@ _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合計|総計|計):
 _EXPORT_DETAIL = re.compile(r".*:|\d+[-/.]\d+[-/.]\d+.*")
 
 
-def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
+def find_table(cells: Cells, header_row: int | None, assumptions: Assumptions) -> Cells:
     """The rows of data, under their column names."""
     filled = sum((_filled(column) for column in cells.table.columns), np.zeros(len(cells), int))
     if not filled.any():
@@ -29,7 +29,7 @@ def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
     two_rows = None
     if header_row is None:
         header_row = _header_line(cells[:_TOP])
-        two_rows = _stacked_header(cells[:_TOP], header_row, reading)
+        two_rows = _stacked_header(cells[:_TOP], header_row, assumptions)
     elif header_row and header_row not in cells.lines:
         raise ValueError(
             f"{option('header_row', header_row)} was given, but there is nothing on that line"
@@ -40,22 +40,22 @@ def find_table(cells: Cells, header_row: int | None, reading: Reading) -> Cells:
         at = int(np.searchsorted(cells.lines, header_row))
         header, body = cells[at : at + 1].rows()[0], cells[at + 1 :]
         if at:
-            reading.assume(f"column names on line {header_row}", "header_row")
+            assumptions.assume(f"column names on line {header_row}", "header_row")
     else:
         header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
-        reading.assume("no column names, so x0, x1, ...", "header_row")
-    header = with_row_names(header, body, reading)
-    body = _without_extras(body, header, reading)
+        assumptions.assume("no column names, so x0, x1, ...", "header_row")
+    header = with_row_names(header, body, assumptions)
+    body = _without_extras(body, header, assumptions)
     if not len(body):
         raise ValueError("it has no rows below the column names")
-    return _named(body, header, reading)
+    return _named(body, header, assumptions)
 
 
 def _filled(column: pa.Array) -> np.ndarray:
     return mask(pc.binary_length(column).cast(pa.bool_()))
 
 
-def _stacked_header(top: Cells, line: int, reading: Reading) -> tuple[int, Row] | None:
+def _stacked_header(top: Cells, line: int, assumptions: Assumptions) -> tuple[int, Row] | None:
     """The last line and the names, if the header on `line` is one of two rows of headings."""
     at = int(np.searchsorted(top.lines, line))
     for upper in (at, at - 1) if at else (at,):
@@ -66,7 +66,7 @@ def _stacked_header(top: Cells, line: int, reading: Reading) -> tuple[int, Row] 
             and (names := stacked(*rows.rows()))
         ):
             first, last = rows.lines[:2]
-            reading.assume(f"column names on lines {first} and {last}", "header_row")
+            assumptions.assume(f"column names on lines {first} and {last}", "header_row")
             return last, names
     return None
 
@@ -74,7 +74,7 @@ def _stacked_header(top: Cells, line: int, reading: Reading) -> tuple[int, Row] 
 def _header_line(top: Cells) -> int:
     rows = [[cell for cell in row if cell] for row in top.rows()]
     widths = [len(row) for row in rows]
-    numbers = [sum(map(is_number, row)) for row in rows]
+    numbers = [sum(map(is_numeral, row)) for row in rows]
     usual = sorted(widths)[-2:][0]  # the widest may be one ragged row
     wide = [i for i, width in enumerate(widths) if width > usual / 2]
     # Export details and group names can be wide too. Words over numbers are the surest sign.
@@ -89,9 +89,9 @@ def _header_line(top: Cells) -> int:
     return int(top.lines[at]) if at >= 0 else 0
 
 
-def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
+def _without_extras(body: Cells, header: Row, assumptions: Assumptions) -> Cells:
     def leave_out(row: int, what: str) -> None:
-        reading.assume(f"line {body.lines[row]} left out as {what}")
+        assumptions.assume(f"line {body.lines[row]} left out as {what}")
 
     if len(body) > 2 and _is_units(*body[:3].rows()):
         leave_out(0, "units")
@@ -105,19 +105,19 @@ def _without_extras(body: Cells, header: Row, reading: Reading) -> Cells:
     for name, column in zip(header, body.table.columns, strict=True):
         if name and repeats.any():
             repeats &= mask(pc.equal(column, name))
-    if repeats.any() and not all(map(is_number, filter(None, header))):
-        reading.assume("repeats of the column names left out")
+    if repeats.any() and not all(map(is_numeral, filter(None, header))):
+        assumptions.assume("repeats of the column names left out")
         body = body[~repeats]
     return body
 
 
 def _is_units(first: Row, *below: Row) -> bool:
     """No number, and words above most of the columns of numbers."""
-    tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(is_number, rest))]
+    tops = [top for top, *rest in zip(first, *below, strict=True) if all(map(is_numeral, rest))]
     words = [top for top in tops if top and not re.fullmatch(GAP, top)]
     # One word among cells that are all filled is a stray cell in a row of data.
     worded = len(words) > all(first) or set(filter(None, first)) == {"-"}
-    return worded and not any(map(is_number, first))
+    return worded and not any(map(is_numeral, first))
 
 
 def _footer(body: Cells, header: Row) -> str | None:
@@ -130,10 +130,10 @@ def _footer(body: Cells, header: Row) -> str | None:
         return None
     if not header[j] and not above[j]:
         return "a note"
-    if is_number(label) or re.fullmatch(GAP, label):
+    if is_numeral(label) or re.fullmatch(GAP, label):
         return None
     cut_short = last[-1] is None and body[:1].rows()[0][1] is not None
-    among_numbers = is_number(above[j]) or is_number(body.table[j][0].as_py())
+    among_numbers = is_numeral(above[j]) or is_numeral(body.table[j][0].as_py())
     return "a note" if len(last) > 1 and (cut_short or among_numbers) else None
 
 
@@ -143,7 +143,7 @@ def _adds_up(column: pa.Array) -> bool:
     return any(np.isclose(np.nansum(v[:-1]), v[-1], rtol=0.01) for v in readings)
 
 
-def _named(body: Cells, header: Row, reading: Reading) -> Cells:
+def _named(body: Cells, header: Row, assumptions: Assumptions) -> Cells:
     columns: dict[str, pa.Array] = {}
     for j, (name, column) in enumerate(zip(header, body.table.columns, strict=True)):
         if not name and not _filled(column).any():
@@ -162,11 +162,11 @@ def _named(body: Cells, header: Row, reading: Reading) -> Cells:
             copy += 1
             unique = f"{name}.{copy}"
         if copy:
-            reading.assume(f"another column {quoted(name)} as {quoted(unique)}")
+            assumptions.assume(f"another column {quoted(name)} as {quoted(unique)}")
         columns[unique] = column
     table = pa.table(columns)
     if len(short := body.lines[mask(pc.is_null(table.columns[-1]))]):
-        reading.assume(
+        assumptions.assume(
             f"short rows filled with missing values ({len(short):,}, first on line {short[0]})"
         )
     return Cells(table, body.lines)
@@ -186,9 +186,9 @@ def stacked(top: Row, sub: Row, *below: Row) -> Row | None:
     if not merged or any(len(set(part)) < len(part) for part in parts):
         return None
     columns = list(zip(*below, strict=True))
-    if any(is_number(sub[j]) or (sub[j] and sub[j] in columns[j]) for j in single):
+    if any(is_numeral(sub[j]) or (sub[j] and sub[j] in columns[j]) for j in single):
         return None  # a row of data
-    numbered = all(is_number(cell) for part in parts for cell in part)
+    numbered = all(is_numeral(cell) for part in parts for cell in part)
     if not (
         any(not sub[j] and _mostly(list(map(bool, columns[j]))) for j in single)
         or (numbered and any(_is_unit(sub[j], columns[j]) for j in single))
@@ -219,7 +219,7 @@ def _mostly(flags: Sequence[bool]) -> bool:
 
 
 def _is_unit(cell: str | None, column: Row) -> bool:
-    return bool(cell and not re.fullmatch(GAP, cell) and _mostly(list(map(is_number, column))))
+    return bool(cell and not re.fullmatch(GAP, cell) and _mostly(list(map(is_numeral, column))))
 
 
 def _are_series(parts: list[list[str]], every_column_named: bool) -> bool:
@@ -234,7 +234,7 @@ def _are_series(parts: list[list[str]], every_column_named: bool) -> bool:
     )
 
 
-def with_row_names(header: Row, body: Cells, reading: Reading) -> Row:
+def with_row_names(header: Row, body: Cells, assumptions: Assumptions) -> Row:
     """The header, moved right if R's write.table left the row names without a heading."""
     if len(body) < 2 or len(header) < 2 or header[-1] is not None or header[-2] is None:
         return header
@@ -246,9 +246,9 @@ def with_row_names(header: Row, body: Cells, reading: Reading) -> Row:
         or matches(first, r"|-?\d*[.,]\d+").all()
     ):
         return header
-    if reading.delimiter == "," and not reading.quotes and _may_be_decimal_commas(body):
+    if assumptions.delimiter == "," and not assumptions.quotes and _may_be_decimal_commas(body):
         return header
-    reading.assume("the first column as row names, without a heading")
+    assumptions.assume("the first column as row names, without a heading")
     return ("", *header[:-1])
 
 

@@ -49,7 +49,7 @@ _FIELDS = r"^(\d\d?)[-/.](\d\d?)[-/.]"
 _ABOVE_12 = r"(?:1[3-9]|2\d|3[01])"
 
 
-def is_number(cell: str | None) -> bool:
+def is_numeral(cell: str | None) -> bool:
     """Whether one cell looks like a number or a date, and so not like a name."""
     return bool(cell and _ROUGHLY.fullmatch(cell))
 

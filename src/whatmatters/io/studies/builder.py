@@ -29,7 +29,7 @@ _LISTED = 50
 Cells = dict[int, tuple[Any, Distribution]]
 
 
-class Record:
+class StudyBuilder:
     """One study while it is being read. A trial is known by its row."""
 
     def __init__(self, name: str, directions: Sequence[str]) -> None:

@@ -57,7 +57,7 @@ def read_journal(path: Path, name: str | None) -> Study:
             assumed = "The last line is unfinished, as it is while a study runs, and was left out."
             break
     builders = list(replay.studies.values())
-    builder = builders[pick([builder.name for builder in records], name, str(path))]
+    builder = builders[pick([builder.name for builder in builders], name, str(path))]
     with decoding(path):
         return builder.to_study(assumed=assumed)
 

@@ -21,7 +21,7 @@ Row = Sequence[str | None]
 
 
 @dataclass
-class Assumptions:
+class TableReading:
     """What the user has settled, and what has been assumed so far."""
 
     decimal: str | None

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whatmatters.arguments import match_name, spelling
-from whatmatters.io.tables.cells import Assumptions, Cells, Strings, blank, mask, matches
+from whatmatters.io.tables.cells import Cells, Strings, TableReading, blank, mask, matches
 from whatmatters.io.tables.values import GAP, TEXT_GAP, Dates, Numbers
 from whatmatters.text import option, quoted
 
@@ -21,11 +21,11 @@ _HOLDS_DECIMAL = r"[^\pL\pN]*\d+[.,]\d+(?:[^\d.,].*)?"  # such as 81.7 (0.7) or 
 _PROVES_POINT = r"[-+]?(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)"
 
 
-def as_frame(cells: Cells, assumptions: Assumptions) -> pd.DataFrame:
+def as_frame(cells: Cells, reading: TableReading) -> pd.DataFrame:
     """Give each column its type. What one column proves settles the doubts of another."""
     names = cells.table.column_names
     verbatim = {match_name(name, names) for name in reading.text}
-    empty, missing = pa.array([""]), pa.array(["", *assumptions.missing])
+    empty, missing = pa.array([""]), pa.array(["", *reading.missing])
     typed: dict[str, Any] = {}
     parsed: dict[str, Numbers | Dates] = {}
     columns, marks = {}, set()
@@ -36,33 +36,33 @@ def as_frame(cells: Cells, assumptions: Assumptions) -> pd.DataFrame:
         elif (plain := _plain_numbers(column)) is not None:
             typed[name] = plain
             marks |= {"."} if "." in marks or _proves_point(column) else set()
-        elif parser := _parser(name, column, assumptions):
+        elif parser := _parser(name, column, reading):
             parsed[name], columns[name] = parser, column
         else:
-            typed[name] = _words(name, column, assumptions)
+            typed[name] = _words(name, column, reading)
     marks = marks.union(*(p.marks for p in parsed.values() if isinstance(p, Numbers)))
     orders = set().union(*(p.orders for p in parsed.values() if isinstance(p, Dates)))
     for name, parser in parsed.items():
         if isinstance(parser, Numbers):
-            values = _whole(parser.values(_mark(name, parser, marks, assumptions)))
+            values = _whole(parser.values(_mark(name, parser, marks, reading)))
             if parser.has_spreads:
-                assumptions.assume(f"{quoted(name)} as the numbers before ±", "text")
+                reading.assume(f"{quoted(name)} as the numbers before ±", "text")
             if parser.unit:
-                assumptions.assume(f"{quoted(name)} as numbers of {quoted(parser.unit)}")
+                reading.assume(f"{quoted(name)} as numbers of {quoted(parser.unit)}")
         else:
-            values = parser.values(_order(name, parser, orders, assumptions))
-        _note_gaps(name, columns[name], np.asarray(pd.isna(values)), cells.lines, assumptions)
+            values = parser.values(_order(name, parser, orders, reading))
+        _note_gaps(name, columns[name], np.asarray(pd.isna(values)), cells.lines, reading)
         typed[name] = values
     frame = pd.DataFrame({name: typed[name] for name in names}, copy=False)
-    return without_codes(frame, assumptions, verbatim)
+    return without_codes(frame, reading, verbatim)
 
 
 def without_codes(
-    frame: pd.DataFrame, assumptions: Assumptions, kept: Container[str] = ()
+    frame: pd.DataFrame, reading: TableReading, kept: Container[str] = ()
 ) -> pd.DataFrame:
     """A typed frame with what the user calls missing made so: -999 stands for -999.00 too."""
-    numbers = pd.to_numeric(pd.Series(assumptions.missing), errors="coerce").dropna()
-    codes = [*assumptions.missing, *numbers]
+    numbers = pd.to_numeric(pd.Series(reading.missing), errors="coerce").dropna()
+    codes = [*reading.missing, *numbers]
     for name, column in frame.items() if codes else ():
         if name not in kept and column.dtype.kind in "iufO" and (hit := column.isin(codes)).any():
             frame[name] = column.mask(hit)
@@ -93,7 +93,7 @@ def _whole(values: Any) -> Any:
     return values.astype(np.int64) if exact else values
 
 
-def _parser(name: str, column: Strings, assumptions: Assumptions) -> Numbers | Dates | None:
+def _parser(name: str, column: Strings, reading: TableReading) -> Numbers | Dates | None:
     """The numbers or dates in a column, if that is what it holds but for a few stray cells."""
     distinct = pc.unique(column).drop_null()
     if matches(distinct, GAP).all():
@@ -113,53 +113,45 @@ def _parser(name: str, column: Strings, assumptions: Assumptions) -> Numbers | D
             if total - read <= allowed:
                 return parser
             other = column[np.argmax(written & ~parser.readable)]
-            assumptions.assume(
-                f"{quoted(name)} as text, with {quoted(other)} among {noun}", "missing"
-            )
+            reading.assume(f"{quoted(name)} as text, with {quoted(other)} among {noun}", "missing")
             return None
     if matches(sample, _HOLDS_DECIMAL).mean() > 0.5:
-        assumptions.assume(f"{quoted(name)} as text, since {quoted(sample[0])} is not one number")
+        reading.assume(f"{quoted(name)} as text, since {quoted(sample[0])} is not one number")
     return None
 
 
-def _words(name: str, column: Strings, assumptions: Assumptions) -> pd.Series:
+def _words(name: str, column: Strings, reading: TableReading) -> pd.Series:
     distinct = pc.unique(column).drop_null()
     if matches(distinct, f"(?i:true|false)|{GAP}").all() and not matches(distinct, GAP).all():
         flags = pc.equal(pc.utf8_lower(blank(column, matches(column, GAP))), "true").to_pandas()
         return flags if flags.dtype == bool else flags.astype("boolean")
     dashes = "" if matches(distinct, r"\++").any() else "|--?|[–—]"  # beside +, - is a value
     if len(gaps := distinct.filter(matches(distinct, TEXT_GAP + dashes))):
-        assumptions.assume(f"{quoted(gaps[0])} as missing")
+        reading.assume(f"{quoted(gaps[0])} as missing")
     if len(distinct) <= _LEVELS:
-        _name_lookalikes(name, distinct.to_pylist(), assumptions)
+        _name_lookalikes(name, distinct.to_pylist(), reading)
     return blank(column, pc.is_in(column, gaps)).to_pandas()
 
 
-def _name_lookalikes(name: str, levels: list[str], assumptions: Assumptions) -> None:
+def _name_lookalikes(name: str, levels: list[str], reading: TableReading) -> None:
     """Male beside male may be a slip, but Aa beside AA is none, so they are only pointed out."""
     seen: dict[str, str] = {}
     for level in levels:
         first = seen.setdefault(spelling(level).rstrip("."), level)
         if first != level:
-            assumptions.assume(
-                f"{quoted(first)} and {quoted(level)} as two values of {quoted(name)}"
-            )
+            reading.assume(f"{quoted(first)} and {quoted(level)} as two values of {quoted(name)}")
             return
 
 
-def _mark(name: str, numbers: Numbers, elsewhere: set[str], assumptions: Assumptions) -> str:
+def _mark(name: str, numbers: Numbers, elsewhere: set[str], reading: TableReading) -> str:
     """The decimal mark for cells such as 1,234."""
     doubtful, marks = numbers.doubtful(), numbers.marks
-    if assumptions.decimal:
-        marks = {assumptions.decimal}
+    if reading.decimal:
+        marks = {reading.decimal}
     elif len(doubtful) and not marks:
         # A workbook's own numbers say nothing about the ones typed into it as text.
-        marks = elsewhere if assumptions.delimiter else set()
-        if (
-            assumptions.delimiter != ";"
-            and "," not in elsewhere
-            and matches(doubtful, "[^,]*").all()
-        ):
+        marks = elsewhere if reading.delimiter else set()
+        if reading.delimiter != ";" and "," not in elsewhere and matches(doubtful, "[^,]*").all():
             marks = {"."}
     if len(doubtful) and len(marks) != 1:
         raise ValueError(
@@ -168,39 +160,37 @@ def _mark(name: str, numbers: Numbers, elsewhere: set[str], assumptions: Assumpt
             f"{option('decimal', '.')} or {option('decimal', ',')}"
         )
     if "," in marks:
-        assumptions.assume("decimal commas", "decimal")
+        reading.assume("decimal commas", "decimal")
     elif matches(doubtful, ".*,.*").any():
-        assumptions.assume("commas between thousands", "decimal")
+        reading.assume("commas between thousands", "decimal")
     return min(marks, default=".")
 
 
-def _order(name: str, dates: Dates, elsewhere: set[str], assumptions: Assumptions) -> str:
+def _order(name: str, dates: Dates, elsewhere: set[str], reading: TableReading) -> str:
     """The order of day and month for cells such as 01/02/2024."""
     if not len(doubtful := dates.doubtful()):
         return "day-first"
-    orders = {assumptions.dates} if assumptions.dates else dates.orders or elsewhere
+    orders = {reading.dates} if reading.dates else dates.orders or elsewhere
     if len(orders) != 1:
         raise ValueError(
             f"in the column {quoted(name)}, {quoted(doubtful[0])} may have the day or the month "
             "first. Say which: "
             f"{option('dates', 'day-first')} or {option('dates', 'month-first')}"
         )
-    assumptions.assume(f"{min(orders)} dates", "dates")
+    reading.assume(f"{min(orders)} dates", "dates")
     return min(orders)
 
 
-def _note_gaps(
-    name: str, column: Strings, unread: Any, lines: Any, assumptions: Assumptions
-) -> None:
+def _note_gaps(name: str, column: Strings, unread: Any, lines: Any, reading: TableReading) -> None:
     """Say which cells held something and are now gaps."""
     rows = np.flatnonzero(unread & mask(pc.is_valid(column)))
     cells = column.take(rows)
     spelt = matches(cells, GAP)
     for gap in pc.unique(cells.filter(spelt))[:3]:
-        assumptions.assume(f"{quoted(gap)} as missing")
+        reading.assume(f"{quoted(gap)} as missing")
     if len(stray := rows[~spelt]):
         more = f" and {len(stray) - 1:,} more" if len(stray) > 1 else ""
-        assumptions.assume(
+        reading.assume(
             f"{quoted(column[stray[0]])} on line {lines[stray[0]]}{more} as missing "
             f"in {quoted(name)}",
             "text",

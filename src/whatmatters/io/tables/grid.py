@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from whatmatters.arguments import match_name
-from whatmatters.io.tables.cells import Assumptions, Cells, check_size
+from whatmatters.io.tables.cells import Cells, TableReading, check_size
 from whatmatters.text import option, quoted
 
 _ENCODINGS = {
@@ -41,7 +41,7 @@ _SLACK = 100_000  # empty cells that are not worth closing up
 
 
 def from_text(
-    content: bytes, encoding: str | None, delimiter: str | None, assumptions: Assumptions
+    content: bytes, encoding: str | None, delimiter: str | None, reading: TableReading
 ) -> Cells:
     text, name = _decoded(content, encoding)
     text = plain(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
@@ -50,8 +50,8 @@ def from_text(
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter or _delimiter(text)
     if len(delimiter) != 1 or delimiter in '"\n':
         raise ValueError(f"{option('delimiter')} takes one character, or tab; got {delimiter!r}")
-    assumptions.delimiter, assumptions.quotes = delimiter, text.startswith('"')
-    assumptions.assume(f"{name} text separated by {_DELIMITERS.get(delimiter, repr(delimiter))}")
+    reading.delimiter, reading.quotes = delimiter, text.startswith('"')
+    reading.assume(f"{name} text separated by {_DELIMITERS.get(delimiter, repr(delimiter))}")
     return _regular(text, delimiter) or _irregular(text, delimiter)
 
 
@@ -149,7 +149,7 @@ def trimmed(columns: Sequence[pa.Array], lines: np.ndarray) -> Cells:
     return Cells(table, lines)
 
 
-def from_workbook(content: bytes, sheet: str | None, assumptions: Assumptions) -> Cells:
+def from_workbook(content: bytes, sheet: str | None, reading: TableReading) -> Cells:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -167,7 +167,7 @@ def from_workbook(content: bytes, sheet: str | None, assumptions: Assumptions) -
             "Unpack it, or save it again without a password"
         ) from error
     others = f", the largest of {len(names)}" if len(names) > 1 else ""
-    assumptions.assume(f"Excel, sheet {quoted(chosen.name)}{others}", "sheet" if others else "")
+    reading.assume(f"Excel, sheet {quoted(chosen.name)}{others}", "sheet" if others else "")
     margin = [pa.repeat("", len(rows))] * (chosen.start[1] if chosen.start else 0)
     columns = [
         pa.array(map(_written, column), pa.string()) for column in zip(*rows.values(), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whatmatters.io.tables.cells import Assumptions, Cells, Row, mask, matches
+from whatmatters.io.tables.cells import Cells, Row, TableReading, mask, matches
 from whatmatters.io.tables.values import GAP, Numbers, is_numeral
 from whatmatters.text import option, quoted
 
@@ -20,7 +20,7 @@ _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合計|総計|計):
 _EXPORT_DETAIL = re.compile(r".*:|\d+[-/.]\d+[-/.]\d+.*")
 
 
-def find_table(cells: Cells, header_row: int | None, assumptions: Assumptions) -> Cells:
+def find_table(cells: Cells, header_row: int | None, reading: TableReading) -> Cells:
     """The rows of data, under their column names."""
     filled = sum((_filled(column) for column in cells.table.columns), np.zeros(len(cells), int))
     if not filled.any():
@@ -29,7 +29,7 @@ def find_table(cells: Cells, header_row: int | None, assumptions: Assumptions) -
     two_rows = None
     if header_row is None:
         header_row = _header_line(cells[:_TOP])
-        two_rows = _stacked_header(cells[:_TOP], header_row, assumptions)
+        two_rows = _stacked_header(cells[:_TOP], header_row, reading)
     elif header_row and header_row not in cells.lines:
         raise ValueError(
             f"{option('header_row', header_row)} was given, but there is nothing on that line"
@@ -40,22 +40,22 @@ def find_table(cells: Cells, header_row: int | None, assumptions: Assumptions) -
         at = int(np.searchsorted(cells.lines, header_row))
         header, body = cells[at : at + 1].rows()[0], cells[at + 1 :]
         if at:
-            assumptions.assume(f"column names on line {header_row}", "header_row")
+            reading.assume(f"column names on line {header_row}", "header_row")
     else:
         header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
-        assumptions.assume("no column names, so x0, x1, ...", "header_row")
-    header = with_row_names(header, body, assumptions)
-    body = _without_extras(body, header, assumptions)
+        reading.assume("no column names, so x0, x1, ...", "header_row")
+    header = with_row_names(header, body, reading)
+    body = _without_extras(body, header, reading)
     if not len(body):
         raise ValueError("it has no rows below the column names")
-    return _named(body, header, assumptions)
+    return _named(body, header, reading)
 
 
 def _filled(column: pa.Array) -> np.ndarray:
     return mask(pc.binary_length(column).cast(pa.bool_()))
 
 
-def _stacked_header(top: Cells, line: int, assumptions: Assumptions) -> tuple[int, Row] | None:
+def _stacked_header(top: Cells, line: int, reading: TableReading) -> tuple[int, Row] | None:
     """The last line and the names, if the header on `line` is one of two rows of headings."""
     at = int(np.searchsorted(top.lines, line))
     for upper in (at, at - 1) if at else (at,):
@@ -66,7 +66,7 @@ def _stacked_header(top: Cells, line: int, assumptions: Assumptions) -> tuple[in
             and (names := stacked(*rows.rows()))
         ):
             first, last = rows.lines[:2]
-            assumptions.assume(f"column names on lines {first} and {last}", "header_row")
+            reading.assume(f"column names on lines {first} and {last}", "header_row")
             return last, names
     return None
 
@@ -89,9 +89,9 @@ def _header_line(top: Cells) -> int:
     return int(top.lines[at]) if at >= 0 else 0
 
 
-def _without_extras(body: Cells, header: Row, assumptions: Assumptions) -> Cells:
+def _without_extras(body: Cells, header: Row, reading: TableReading) -> Cells:
     def leave_out(row: int, what: str) -> None:
-        assumptions.assume(f"line {body.lines[row]} left out as {what}")
+        reading.assume(f"line {body.lines[row]} left out as {what}")
 
     if len(body) > 2 and _is_units(*body[:3].rows()):
         leave_out(0, "units")
@@ -106,7 +106,7 @@ def _without_extras(body: Cells, header: Row, assumptions: Assumptions) -> Cells
         if name and repeats.any():
             repeats &= mask(pc.equal(column, name))
     if repeats.any() and not all(map(is_numeral, filter(None, header))):
-        assumptions.assume("repeats of the column names left out")
+        reading.assume("repeats of the column names left out")
         body = body[~repeats]
     return body
 
@@ -143,7 +143,7 @@ def _adds_up(column: pa.Array) -> bool:
     return any(np.isclose(np.nansum(v[:-1]), v[-1], rtol=0.01) for v in readings)
 
 
-def _named(body: Cells, header: Row, assumptions: Assumptions) -> Cells:
+def _named(body: Cells, header: Row, reading: TableReading) -> Cells:
     columns: dict[str, pa.Array] = {}
     for j, (name, column) in enumerate(zip(header, body.table.columns, strict=True)):
         if not name and not _filled(column).any():
@@ -162,11 +162,11 @@ def _named(body: Cells, header: Row, assumptions: Assumptions) -> Cells:
             copy += 1
             unique = f"{name}.{copy}"
         if copy:
-            assumptions.assume(f"another column {quoted(name)} as {quoted(unique)}")
+            reading.assume(f"another column {quoted(name)} as {quoted(unique)}")
         columns[unique] = column
     table = pa.table(columns)
     if len(short := body.lines[mask(pc.is_null(table.columns[-1]))]):
-        assumptions.assume(
+        reading.assume(
             f"short rows filled with missing values ({len(short):,}, first on line {short[0]})"
         )
     return Cells(table, body.lines)
@@ -234,7 +234,7 @@ def _are_series(parts: list[list[str]], every_column_named: bool) -> bool:
     )
 
 
-def with_row_names(header: Row, body: Cells, assumptions: Assumptions) -> Row:
+def with_row_names(header: Row, body: Cells, reading: TableReading) -> Row:
     """The header, moved right if R's write.table left the row names without a heading."""
     if len(body) < 2 or len(header) < 2 or header[-1] is not None or header[-2] is None:
         return header
@@ -246,9 +246,9 @@ def with_row_names(header: Row, body: Cells, assumptions: Assumptions) -> Row:
         or matches(first, r"|-?\d*[.,]\d+").all()
     ):
         return header
-    if assumptions.delimiter == "," and not assumptions.quotes and _may_be_decimal_commas(body):
+    if reading.delimiter == "," and not reading.quotes and _may_be_decimal_commas(body):
         return header
-    assumptions.assume("the first column as row names, without a heading")
+    reading.assume("the first column as row names, without a heading")
     return ("", *header[:-1])
 
 

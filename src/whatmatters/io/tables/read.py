@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from whatmatters.arguments import as_list, choose
 from whatmatters.io.passwords import is_address, without_password
-from whatmatters.io.tables.cells import Assumptions, check_size
+from whatmatters.io.tables.cells import TableReading, check_size
 from whatmatters.io.tables.columns import as_frame, without_codes
 from whatmatters.io.tables.grid import from_text, from_workbook
 from whatmatters.io.tables.layout import find_table
@@ -70,18 +70,18 @@ def read_table(
     choose(decimal, Decimal | None, "decimal")
     choose(dates, DateOrder | None, "dates")
     missing, text = ([str(one) for one in as_list(given)] for given in (missing, text))
-    path, assumptions = Path(path).expanduser(), Assumptions(decimal, dates, missing, text)
+    path, reading = Path(path).expanduser(), TableReading(decimal, dates, missing, text)
     try:
-        frame = _read(path, assumptions, sheet, encoding, delimiter, header_row)
+        frame = _read(path, reading, sheet, encoding, delimiter, header_row)
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise ValueError(f"Cannot read {str(path)!r}: {cause}.") from error
-    return TableFile(frame, printable(f"Read as {'; '.join(dict.fromkeys(assumptions.assumed))}."))
+    return TableFile(frame, printable(f"Read as {'; '.join(dict.fromkeys(reading.assumed))}."))
 
 
 def _read(
     path: Path,
-    assumptions: Assumptions,
+    reading: TableReading,
     sheet: str | None,
     encoding: str | None,
     delimiter: str | None,
@@ -92,18 +92,18 @@ def _read(
     if not (content := path.read_bytes()):
         raise ValueError("it is empty")
     if content.startswith(b"PAR1") and b"\0" in content:
-        return without_codes(_from_parquet(content, assumptions), assumptions)
+        return without_codes(_from_parquet(content, reading), reading)
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        cells = from_workbook(content, sheet, assumptions)
+        cells = from_workbook(content, sheet, reading)
     else:
-        cells = from_text(content, encoding, delimiter, assumptions)
-    return as_frame(find_table(cells, header_row, assumptions), assumptions)
+        cells = from_text(content, encoding, delimiter, reading)
+    return as_frame(find_table(cells, header_row, reading), reading)
 
 
-def _from_parquet(content: bytes, assumptions: Assumptions) -> pd.DataFrame:
+def _from_parquet(content: bytes, reading: TableReading) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
-    if assumptions.text:
+    if reading.text:
         raise ValueError(f"Parquet declares its own types. Leave out {option('text')}")
     file = ParquetFile(pa.BufferReader(content))
     check_size(file.metadata.num_rows, file.metadata.num_columns)
@@ -113,7 +113,7 @@ def _from_parquet(content: bytes, assumptions: Assumptions) -> pd.DataFrame:
     for j, field in enumerate(table.schema):
         if pa.types.is_decimal(field.type):
             table = table.set_column(j, field.name, table[j].cast(pa.float64()))
-    assumptions.assume("Parquet")
+    reading.assume("Parquet")
     frame = table.to_pandas(date_as_object=False)
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return (frame.reset_index(named) if named else frame).reset_index(drop=True).rename(columns=str)

@@ -1,6 +1,9 @@
 """Where the classes in stored results live. After moving or renaming one, mend its line here."""
 
+from __future__ import annotations
+
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -42,21 +45,11 @@ HOMES = {
 _GONE = (
     *("plots.axis", "data.files", "data.files.read"),
     *("data.studies", "data.studies.distribution", "data.studies.study"),
-    *("preparation", "dependence", "statistics.differences", "statistics.skill"),
+    *("statistics.differences", "statistics.skill"),
     *("results.anova", "results.comparison", "results.cross_checks", "results.curves"),
     *("results.fit", "results.groups", "results.segments", "results.shap_scale"),
     *("results.variance", "reporting.notebook"),
 )
-# A comparison in format 2 holds whole explanations, and so names these private classes too.
-_MOVED = {
-    "dependence.noise": "statistics.noise",
-    "engines.witness": "engines.predict",
-    "preparation.selection": "screening.selection",
-    "sources.cross.drift": "screening.series",
-    "sources.dependent": "sources.surrogate",
-    "surrogate.scale": "statistics.scales",
-}
-_RENAMED = {"DependentSource": "SurrogateSource", "Witness": "ModelFingerprint"}
 
 
 def class_of(kind: str) -> Any:
@@ -72,12 +65,15 @@ def old_name(name: str) -> Any:
     return class_of(kind)
 
 
-class _GoneModules:
-    """Stands in for them, since `pickle.load` imports every module that a pickle names."""
+class GoneModules:
+    """Stands in for modules, since `pickle.load` imports every one that a pickle names."""
+
+    def __init__(self, is_gone: Callable[[str], bool], find: Callable[[str], Any]) -> None:
+        self.is_gone, self.find = is_gone, find
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         package, _, module = name.partition(".")
-        if package == "whatmatters" and (module in _GONE or module in _MOVED):
+        if package == "whatmatters" and self.is_gone(module):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -85,13 +81,8 @@ class _GoneModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        moved = _MOVED.get(module.__name__.partition(".")[2])
-
-        def find(name: str) -> Any:
-            return getattr(import_module(f"whatmatters.{moved}"), _RENAMED.get(name, name))
-
-        vars(module)["__getattr__"] = find if moved else old_name
+        vars(module)["__getattr__"] = self.find
 
 
 def open_old_pickles() -> None:
-    sys.meta_path.append(_GoneModules())
+    sys.meta_path.append(GoneModules(_GONE.__contains__, old_name))

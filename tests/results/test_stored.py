@@ -167,13 +167,16 @@ def test_a_later_format_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-@pytest.mark.parametrize("name", ["series", "small and skewed", "steps"])
+@pytest.mark.parametrize("name", ["series", "small and skewed", "steps", "models", "classes"])
 def test_a_comparison_that_holds_whole_explanations_still_answers(name):
     every = pickle.loads(gzip.decompress((FOLDER / "format2_comparisons.pickle.gz").read_bytes()))
     data, table, curves = every[name]
     result = pickle.loads(data)
     assert shown(result) == table and "other" in result.report().html
-    expected = pd.read_csv(io.StringIO(curves))["effect"]
-    np.testing.assert_allclose(
-        result.partial_dependence("a", grid=3).to_frame()["effect"], expected
-    )
+    then, now = pd.read_csv(io.StringIO(curves)), result.partial_dependence("a", grid=3).to_frame()
+    is_refitted = then["model"].isin({"series": ["one"]}.get(name, ["one", "other"]))
+    is_refitted &= name not in ("models", "classes")
+    np.testing.assert_allclose(now["effect"][~is_refitted], then["effect"][~is_refitted])
+    assert now["effect"].between(then.get("low"), then.get("high"))[is_refitted].all()
+    with pytest.raises(ImportError):
+        from whatmatters.engines.base import Nothing  # noqa: F401

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pandas as pd
 
@@ -52,6 +53,14 @@ class ModelComparison(Ranking):
     # A pickle has no models to ask, so it holds their default answers, or why there were none.
     _curves: Callable[..., ModelEffects] | ModelEffects | str
     _page: Callable[..., str] | Report | str
+
+    def __new__(cls, **fields: Any) -> Self:
+        if not fields:  # only a pickle of format 2 does that, before it names its models
+            import_module("whatmatters.old_comparisons").start_reading()
+        return super().__new__(cls)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(import_module("whatmatters.old_comparisons").finish_reading(state))
 
     def _stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {}

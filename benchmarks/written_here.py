@@ -91,11 +91,11 @@ def charts():
 
     import whatmatters as wm
     from whatmatters.plots.layout import Line, Panel
-    from whatmatters.reporting import parts
+    from whatmatters.reporting import sections
     from whatmatters.reporting.charts import chart, shared_ruler
 
     effects = wm.explain(lambda X: X.sum(axis=1), X).partial_dependence("x0", grid=30)
-    curve, draw = effects.curves["x0"], parts.environment().get_template("charts.html")
+    curve, draw = effects.curves["x0"], sections.environment().get_template("charts.html")
 
     def theirs():
         effects.plot(Figure().subplots()).figure.savefig(io.StringIO(), format="svg")

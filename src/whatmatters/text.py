@@ -66,6 +66,14 @@ def number(value: float, digits: int = 3) -> str:
     return text.rstrip("0").rstrip(".") if places else text
 
 
+def digits_for(values: Iterable[float], least: int, most: int = 12) -> int:
+    """Significant digits that give `least` to the values' range: more for 1000.1 and 1000.2."""
+    finite = [value for value in values if math.isfinite(value)]
+    if not finite or not (span := max(finite) - min(finite)):
+        return least
+    return int(min(max(least, least + math.log10(max(map(abs, finite)) / span)), most))
+
+
 def with_commas(text: str) -> str:
     """A number's text with a comma from 1,000, as counts have it. Not for data, such as years."""
     return re.sub(r"^(-?\d)(\d{3})\b", r"\1,\2", text)

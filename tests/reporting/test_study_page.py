@@ -13,7 +13,7 @@ import pytest
 import whatmatters as wm
 from tests.reporting.looks import flaws
 from whatmatters.cli import main
-from whatmatters.reporting.trials import leaders
+from whatmatters.reporting.study import leaders
 
 optuna = pytest.importorskip("optuna")
 from tests.advice import studies  # noqa: E402

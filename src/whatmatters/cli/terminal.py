@@ -17,7 +17,6 @@ from whatmatters.diagnostics.evidence import has_skill, nouns
 from whatmatters.diagnostics.findings import findings
 from whatmatters.diagnostics.headline import Headline
 from whatmatters.reporting import words
-from whatmatters.reporting.decision import trial_rows, trial_table
 from whatmatters.reporting.first_screen import (
     TITLES,
     leading_shares,
@@ -26,6 +25,7 @@ from whatmatters.reporting.first_screen import (
     recipe_shares,
     term_words,
 )
+from whatmatters.reporting.study import trial_rows, trial_table
 from whatmatters.results.advice import Advice
 from whatmatters.results.effects import Anova
 from whatmatters.results.importance import Importance

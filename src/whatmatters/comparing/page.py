@@ -15,7 +15,7 @@ from whatmatters.plots.layout import Panel, Ruler, line_of
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import View, figures_of
 from whatmatters.reporting.page import target_names
-from whatmatters.reporting.parts import Cell, Chapter, Part, render
+from whatmatters.reporting.sections import Cell, Chapter, Section, render
 from whatmatters.reporting.traces import COLORS, CURVES, POINTS, effect_source, has_grid, lay_grids
 from whatmatters.reporting.words import predicted
 from whatmatters.results.models import ModelComparison, ModelEffects
@@ -29,7 +29,7 @@ def render_models(sources: Mapping[str, Source], result: ModelComparison, title:
     colors = {name: k % COLORS for k, name in enumerate(sources)}
     for source in sources.values():
         source.check_unchanged()
-    parts = [
+    sections = [
         _answer(sources, result, colors),
         _importance(result, colors),
         _differences(result),
@@ -37,10 +37,10 @@ def render_models(sources: Mapping[str, Source], result: ModelComparison, title:
         _settings(sources, result),
     ]
     heading = f"What matters to the models {listed(list(sources), 3)}"
-    return render(heading, [Chapter(parts, "models")], title)
+    return render(heading, [Chapter(sections, "models")], title)
 
 
-def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Part:
+def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Section:
     """Each model's fit, where they differ, and what is seriously wrong with any of them."""
     told: dict[tuple[str, str], View] = {}
     for name, source in sources.items():
@@ -56,10 +56,10 @@ def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View
             row | {"message": f"{listed(row['of'])}: {row['message']}"} for row in told.values()
         ],
     }
-    return Part("", "models-answer.html", view)
+    return Section("", "models-answer.html", view)
 
 
-def _importance(result: ModelComparison, colors: View) -> Part:
+def _importance(result: ModelComparison, colors: View) -> Section:
     table = result.top(_LISTED).table
     limit = 2 * table["importance"].abs().max()  # one wild interval must not flatten the bars
     ruler = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
@@ -81,10 +81,10 @@ def _importance(result: ModelComparison, colors: View) -> Part:
         "more": features[_OPEN:],
     }
     view["left_off"] = len(list(result)) - len(features)
-    return Part("Importance", "models-importance.html", view, result.table, "importance")
+    return Section("Importance", "models-importance.html", view, result.table, "importance")
 
 
-def _differences(result: ModelComparison) -> Part | None:
+def _differences(result: ModelComparison) -> Section | None:
     if (table := result.differences).empty:
         return None
     rows = [
@@ -100,10 +100,10 @@ def _differences(result: ModelComparison) -> Part | None:
     count = max(_OPEN, min(int(table["differs"].sum()), 3 * _OPEN))
     view: View = {"unit": result.unit, "open": rows[:count], "more": rows[count:]}
     view["left_off"] = len(table) - len(rows)
-    return Part("Differences", "models-differences.html", view, table, "differences")
+    return Section("Differences", "models-differences.html", view, table, "differences")
 
 
-def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Part | None:
+def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Section | None:
     used = result.table.query("verdict != 'unused'")["feature"].unique()[:CURVES]
     owners = {name: [s for s in sources.values() if name in s.features] for name in used}
     if not (names := [name for name in used if all(has_grid(s, name) for s in owners[name])]):
@@ -120,7 +120,7 @@ def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View
         figure["notes"] = [f"The {predicted(like, found.outputs[k])}."] * (len(found.outputs) > 1)
     what = "prediction" if found.outputs[1:] else predicted(like, found.outputs[0])
     view = {"figures": figures, "what": what, "banded": "low" in (table := found.to_frame())}
-    return Part("Curves", "models-curves.html", view, table, "curves")
+    return Section("Curves", "models-curves.html", view, table, "curves")
 
 
 def _panel(found: ModelEffects, curve: Curve, source: Source, colors: View) -> tuple[Panel, int]:
@@ -140,7 +140,7 @@ def _panel(found: ModelEffects, curve: Curve, source: Source, colors: View) -> t
     return Panel(curve.axis, lines, as_numbers(column, curve.axis.kind)), k
 
 
-def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Part:
+def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Section:
     rows = [
         [
             name,
@@ -153,4 +153,6 @@ def _settings(sources: Mapping[str, Source], result: ModelComparison) -> Part:
         for (name, source), fit in zip(sources.items(), result.fits.values(), strict=True)
     ]
     own = [f"{quoted(name)}: {note}" for name, source in sources.items() for note in source.notes]
-    return Part("Settings", "models-settings.html", {"rows": rows, "notes": [*result.notes, *own]})
+    return Section(
+        "Settings", "models-settings.html", {"rows": rows, "notes": [*result.notes, *own]}
+    )

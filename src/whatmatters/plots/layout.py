@@ -1,6 +1,6 @@
-"""What a chart of curves holds, and its scales, ticks and density.
+"""What a chart holds, and its scales, ticks, density and shades.
 
-matplotlib (`plots/curves.py`) and the page (`reporting/charts.py`) both draw from this.
+matplotlib (the rest of `plots`) and the page (`reporting/charts.py`) both draw from this.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from whatmatters.arrays import Bools, Floats
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.columns import as_codes, is_ordered, quantiles
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.text import value_texts
 
@@ -160,3 +162,16 @@ def density(keys: Floats, across: Ruler, weights: Any = None) -> tuple[Floats, f
     upto = np.column_stack([counts.cumsum() - counts, counts.cumsum()]).ravel()
     edges = np.linspace(low - half, high + half, _BARS + 1)
     return np.arange(_BARS) * 4.0 + 2, 3.5, np.diff(np.interp(edges, steps, upto))
+
+
+def shades(column: pd.Series) -> tuple[Ints, list[str]]:
+    """A dot's shade for each row, and the names of the two levels of a category that has two.
+
+    Shades run from 1 to 5 by rank, so that a skewed column uses them all and a flag the two ends.
+    0 is for missing values, and for more than two levels in no order.
+    """
+    (codes, levels), ordered = as_codes(column), is_ordered(column)
+    names = value_texts(levels) if len(levels) == 2 and not ordered else []
+    ranks = quantiles(codes)
+    shade = Ruler.around(ranks).at(ranks) // 20.1 + 1
+    return (shade * (codes >= 0) * bool(ordered or names)).astype(int), names

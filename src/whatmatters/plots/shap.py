@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.columns import as_codes, as_numbers, is_number, is_ordered
+from whatmatters.data.columns import as_codes, as_numbers, is_number
+from whatmatters.plots.layout import shades
 from whatmatters.plots.style import (
     COLORS,
     GREY,
@@ -21,11 +22,11 @@ from whatmatters.plots.style import (
     plain_numbers,
     zero_line,
 )
-from whatmatters.text import number, value_text, value_texts
+from whatmatters.text import number, value_text
 
 _SWARM_DOTS = 250  # for each feature
 _SCATTER_DOTS = 1000
-_SHADES = ("#0072B2", "#5B9BCB", "#A99BB5", "#DE8A55", "#D55E00")  # from low to high
+_SHADES = (GREY, "#0072B2", "#5B9BCB", "#A99BB5", "#DE8A55", "#D55E00")  # none, then low to high
 _DOT = {"marker": "o", "linestyle": "", "ms": 3.5, "mew": 0, "alpha": 0.75}
 _MAX_LEVELS = 60  # that are drawn, each with its label
 
@@ -40,16 +41,16 @@ def setting(name: str, *value: Any) -> str:
 
 
 def plot_beeswarm(swarms: Mapping[str, tuple[Floats, pd.Series]], unit: str, ax: Any) -> Any:
-    names = [label(name) + _two_levels(column) for name, (_, column) in swarms.items()]
-    ax = named_rows(ax, names, (7, 1.5 + 0.38 * len(swarms)))
     ends = [end(values) for values, _ in swarms.values() for end in (np.min, np.max)]
     step = (max(ends) - min(ends)) / 100 or 1
-    dots = []
-    for line, (values, column) in enumerate(swarms.values()):
-        rows = _thin(values, _SWARM_DOTS)
-        dots.append((values[rows], line + _stack(values[rows] // step), _shades(column)[rows]))
-    x, y, shades = map(np.concatenate, zip(*dots, strict=True))
-    _scatter(ax, x, y, shades)
+    dots, names = [], []
+    for line, (name, (values, column)) in enumerate(swarms.items()):
+        rows, (shade, levels) = _thin(values, _SWARM_DOTS), shades(column)
+        dots.append((values[rows], line + _stack(values[rows] // step), shade[rows]))
+        key = "\n(low: {}, high: {})".format(*(label(one, 14) for one in levels)) if levels else ""
+        names.append(label(name) + key)
+    ax = named_rows(ax, names, (7, 1.5 + 0.38 * len(swarms)))
+    _scatter(ax, *map(np.concatenate, zip(*dots, strict=True)))
     legend(ax, "value", markerscale=1.6)
     ax.set_xlabel(f"SHAP value ({label(unit, 60)})")
     zero_line(ax)
@@ -102,7 +103,7 @@ def plot_waterfall(
     ax = named_rows(ax, [name for name, _ in steps], (7.5, 1.8 + 0.32 * len(steps)))
     sizes = np.array([size for _, size in steps])
     ends = base + np.cumsum(sizes[::-1])[::-1]
-    colors = np.where(sizes > 0, _SHADES[-1], _SHADES[0])
+    colors = np.where(sizes > 0, _SHADES[-1], _SHADES[1])
     ax.use_sticky_edges = False
     ax.barh(range(len(steps)), sizes, 0.7, left=ends - sizes, color=colors)
     for line, (size, right) in enumerate(zip(sizes, np.maximum(ends, ends - sizes), strict=True)):
@@ -130,39 +131,18 @@ def _stack(bins: Floats) -> Floats:
     return height * min(0.06, 0.4 / max(1, height.max()))
 
 
-def _two_levels(column: pd.Series) -> str:
-    """Which is which, where the two levels of a category take the colours of low and high."""
-    if is_number(column) or len(levels := as_codes(column)[1]) != 2:
-        return ""
-    return "\n(low: {}, high: {})".format(*(label(text, 14) for text in value_texts(levels)))
-
-
-def _shades(column: pd.Series) -> Ints:
-    """Positions in `_SHADES`; -1 for missing values, and for more than two levels in no order."""
-    numbers = as_numbers(column)
-    known = np.isfinite(numbers) & (is_ordered(column) or bool(_two_levels(column)))
-    if not known.any():
-        return np.full(len(column), -1)
-    # By rank, so that a skewed column uses every shade and a flag the two ends.
-    ranks = pd.Series(np.where(known, numbers, np.nan)).rank().fillna(0).to_numpy()
-    low, high = ranks[known].min(), ranks[known].max()
-    scaled = (ranks - low) / (high - low) if high > low else np.full(len(ranks), 0.5)
-    return np.where(known, np.minimum(scaled * len(_SHADES), len(_SHADES) - 1), -1).astype(int)
-
-
 def _color_by(ax: Any, x: Floats, y: Floats, column: pd.Series) -> None:
     """A colour for each of a few levels, or else shades from low to high."""
     codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
     if len(levels) > len(COLORS):
-        _scatter(ax, x, y, _shades(column))
+        _scatter(ax, x, y, shades(column)[0])
         return
     for code, level in enumerate(levels):
         dots = x[codes == code], y[codes == code]
         ax.plot(*dots, color=COLORS[code], label=entry(value_text(level, 4), 20), **_DOT)
 
 
-def _scatter(ax: Any, x: Floats, y: Floats, shades: Ints) -> None:
-    names = {0: "low", len(_SHADES) - 1: "high", -1: "no order,\nor missing"}
-    for shade in np.unique(shades):
-        color, rows = GREY if shade < 0 else _SHADES[shade], shades == shade
-        ax.plot(x[rows], y[rows], color=color, label=names.get(shade), **_DOT)
+def _scatter(ax: Any, x: Floats, y: Floats, shade: Ints) -> None:
+    names = {0: "no order,\nor missing", 1: "low", len(_SHADES) - 1: "high"}
+    for k in np.unique(shade):
+        ax.plot(x[shade == k], y[shade == k], color=_SHADES[k], label=names.get(k), **_DOT)

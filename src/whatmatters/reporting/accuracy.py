@@ -12,7 +12,7 @@ from whatmatters.data.target import Target
 from whatmatters.diagnostics.evidence import Predictions, judged_predictions, nouns
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
-from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.sections import Cell, Section
 from whatmatters.source import Source
 from whatmatters.text import percent, value_text
 
@@ -22,7 +22,7 @@ _BINS, _IN_A_BIN = 10, 20
 _ORDERS = ("concordance", "ndcg")  # losses of scores that are not in the target's units
 
 
-def predicted_against_actual(source: Source) -> Part | None:
+def predicted_against_actual(source: Source) -> Section | None:
     target, *others = source.targets
     if source.fit is None or target.censored or source.default_loss.name in _ORDERS:
         return None
@@ -42,7 +42,9 @@ def predicted_against_actual(source: Source) -> Part | None:
         "held_out": source.held_out,
         "only": target.name if others and source.is_classifier else None,
     }
-    return Part("Predicted against actual", "accuracy.html", view, table, "predictions", "Accuracy")
+    return Section(
+        "Predicted against actual", "accuracy.html", view, table, "predictions", "Accuracy"
+    )
 
 
 def _numbers(source: Source, found: Predictions) -> tuple[View, pd.DataFrame]:
@@ -69,18 +71,8 @@ def _chances(target: Target, found: Predictions) -> tuple[View, pd.DataFrame]:
     chance, weight = pd.Series(found.predicted[0]), found.weight
     n_bins = int(np.clip(len(chance) // _IN_A_BIN, 2, _BINS))
     bins = (chance.rank(method="min") - 1) * n_bins // len(chance)
-    sums = (
-        pd.DataFrame(
-            {
-                "predicted": chance * weight,
-                "actual": found.truth[0] * weight,
-                "weight": weight,
-                "rows": 1,
-            }
-        )
-        .groupby(bins)
-        .sum()
-    )
+    rows = pd.DataFrame({"predicted": chance * weight, "actual": found.truth[0] * weight})
+    sums = rows.assign(weight=weight, rows=1).groupby(bins).sum()
     table = sums[["predicted", "actual"]].div(sums["weight"], axis=0).assign(rows=sums["rows"])
     outcome = f"{target.name} = {value_text(target.outputs[0])}"
     chart = charts.scatter(

@@ -17,7 +17,7 @@ from whatmatters.effects.partial_dependence import conditional_expectation, depe
 from whatmatters.effects.question import ask
 from whatmatters.plots.layout import Line, Panel
 from whatmatters.reporting.charts import as_frame, figures_of
-from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.sections import Cell, Section
 from whatmatters.reporting.traces import (
     CURVES,
     POINTS,
@@ -43,7 +43,9 @@ _COLUMNS = ["class", "basis", "feature", "value", "rather_than", "chance", "othe
 _COLUMNS += ["change", "low", "high", "made_up"]
 
 
-def effects_part(source: Source, traces: Traces, verdicts: Mapping[str, str], key: int) -> Part:
+def effects_section(
+    source: Source, traces: Traces, verdicts: Mapping[str, str], key: int
+) -> Section:
     """Every feature's curve. Those that are established come first, and the rest are folded."""
     panels = [trace.panel for trace in traces.of.values()]
     figures = figures_of(panels, source.is_classifier)
@@ -75,7 +77,7 @@ def effects_part(source: Source, traces: Traces, verdicts: Mapping[str, str], ke
         "made_up": any(line.marked.any() for panel in panels for line in panel.lines),
         "some_outputs": len(traces.outputs) > len(panels[0].lines),
     }
-    return Part("Effects", "effects.html", view, as_frame(p.table("output") for p in panels))
+    return Section("Effects", "effects.html", view, as_frame(p.table("output") for p in panels))
 
 
 def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
@@ -96,12 +98,12 @@ def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
     return notes
 
 
-def other_views(source: Source, traces: Traces, names: Sequence[str]) -> list[Part | None]:
+def other_views(source: Source, traces: Traces, names: Sequence[str]) -> list[Section | None]:
     views = (_row_by_row, _against_rows, _as_logits)
     return [view(source, traces, names) for view in views] if names else []
 
 
-def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Part:
+def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Section:
     """Individual conditional expectation."""
     every, panels, tables = effect_source(source).data.in_memory(), [], []
     order = np.random.default_rng(source.seed).permutation(len(every))
@@ -121,10 +123,10 @@ def _row_by_row(source: Source, traces: Traces, names: Sequence[str]) -> Part:
         single = [Line(f"row {i}", 0, line) for i, line in enumerate(lines[k, 0], 1)]
         tables.append(Panel(axis, [mean, *single]).table("line"))
     view = {"kind": "rows", "count": min(_SINGLE_ROWS, len(every))}
-    return _view_part("Row by row", "rows", source, traces, panels, tables, view)
+    return _view_section("Row by row", "rows", source, traces, panels, tables, view)
 
 
-def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Part:
+def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Section:
     """Partial dependence and the conditional expectation, on a grid with rows at every point."""
     plain, panels = as_given(effect_source(source)), []
     size, alone = POINTS, {name: traces.of[name].curve for name in names}
@@ -143,12 +145,12 @@ def _against_rows(source: Source, traces: Traces, names: Sequence[str]) -> Part:
         panels.append(Panel(axis, lines, trace.panel.keys))
     tables = [panel.table("line") for panel in panels]
     heading = "Changed alone, or as it comes"
-    return _view_part(
+    return _view_section(
         heading, "conditional", source, traces, panels, tables, {"kind": "conditional"}
     )
 
 
-def _as_logits(source: Source, traces: Traces, names: Sequence[str]) -> Part | None:
+def _as_logits(source: Source, traces: Traces, names: Sequence[str]) -> Section | None:
     if not source.engine.predictor.has_probabilities:
         return None
     rows = effect_source(source).sampled(source.engine.affordable_rows(_LOGIT_ROWS))
@@ -166,10 +168,10 @@ def _as_logits(source: Source, traces: Traces, names: Sequence[str]) -> Part | N
         "figures": figures_of(panels, as_percent=False),
     }
     table = as_frame(panel.table("output") for panel in panels)
-    return Part("", "views.html", view, table, "logit", folded="On the logit scale")
+    return Section("", "views.html", view, table, "logit", folded="On the logit scale")
 
 
-def _view_part(
+def _view_section(
     heading: str,
     stem: str,
     source: Source,
@@ -177,7 +179,7 @@ def _view_part(
     panels: Sequence[Panel],
     tables: Sequence[dict[str, object]],
     view: dict[str, object],
-) -> Part:
+) -> Section:
     """Charts of one output each, which is named where there are several."""
     figures = figures_of(panels, source.is_classifier)
     for figure, table in zip(figures, tables, strict=True):
@@ -185,10 +187,10 @@ def _view_part(
         figure["notes"] = [f"The {predicted(source, output)}."] * (len(traces.outputs) > 1)
         table["output"] = [output] * len(table["effect"])  # type: ignore[arg-type]
     view = view | {"figures": figures, "nouns": nouns(source)}
-    return Part("", "views.html", view, as_frame(tables), stem, folded=heading)
+    return Section("", "views.html", view, as_frame(tables), stem, folded=heading)
 
 
-def classes_part(source: Source, traces: Traces, names: Sequence[str]) -> Part | None:
+def classes_section(source: Source, traces: Traces, names: Sequence[str]) -> Section | None:
     """A sentence on each class, and how far each of the features in `names` raises its chance."""
     if len(traces.outputs) < 2 or not source.is_classifier or not names:
         return None
@@ -221,7 +223,7 @@ def classes_part(source: Source, traces: Traces, names: Sequence[str]) -> Part |
     table = pd.DataFrame(
         [dict(zip(_COLUMNS, one, strict=False)) for one in records], columns=_COLUMNS
     )
-    return Part("Class by class", "classes.html", view, table, link="Classes")
+    return Section("Class by class", "classes.html", view, table, link="Classes")
 
 
 def _where_common(
@@ -244,10 +246,8 @@ def _where_common(
             variance = rates * (1 - rates) * (1 / count + 1 / (len(rows) - count))
             z = (there - rest) / np.sqrt(np.where(variance > 0, variance, np.inf))
             for k in np.flatnonzero((z > best) & (there * count >= _FEW)):
-                best[k], common[int(k)] = (
-                    z[k],
-                    (axis.name, _span(column[inside]), there[k], rest[k]),
-                )
+                best[k] = z[k]
+                common[int(k)] = axis.name, _span(column[inside]), there[k], rest[k]
     return common
 
 

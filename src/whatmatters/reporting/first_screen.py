@@ -16,7 +16,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import View, shared_ruler, spark
-from whatmatters.reporting.parts import Part
+from whatmatters.reporting.sections import Section
 from whatmatters.reporting.traces import MOST, Trace, Traces
 from whatmatters.results.base import Fit
 from whatmatters.results.effects import BLOCKS, LACK_OF_FIT, Anova
@@ -36,11 +36,11 @@ TITLES: dict[Measure, str] = {
 _RECIPE_ROWS = 30
 
 
-def no_result(reason: str) -> Part:
-    return Part("", "fit.html", {"grade": "", "badge": "Nothing is ranked", "sentence": reason})
+def no_result(reason: str) -> Section:
+    return Section("", "fit.html", {"grade": "", "badge": "Nothing is ranked", "sentence": reason})
 
 
-def fit_part(source: Source, ranked: Importance, found: pd.DataFrame) -> Part:
+def fit_section(source: Source, ranked: Importance, found: pd.DataFrame) -> Section:
     fit = ranked.fit
     view = {
         "grade": fit.grade if fit else "",
@@ -48,16 +48,16 @@ def fit_part(source: Source, ranked: Importance, found: pd.DataFrame) -> Part:
         "sentence": words.fit_sentence(source, fit),
         "found": found.to_dict("records"),
     }
-    return Part("", "fit.html", view)
+    return Section("", "fit.html", view)
 
 
-def ranking_part(source: Source, ranked: Importance, traces: Traces | None, key: int) -> Part:
+def ranking_section(source: Source, ranked: Importance, traces: Traces | None, key: int) -> Section:
     """The ranked features, each with its share, its interval and what it does."""
     table = ranked.table
     view: View = {"nouns": nouns(source), "fit": ranked.fit and words.fit_detail(ranked.fit)}
     if not has_skill(source):
         view |= {"unranked": sorted(source.features), "why": words.nothing_ranked(source)}
-        return Part("", "importance.html", view)
+        return Section("", "importance.html", view)
     n_open = words.n_open(table)
     rows = _rows(source, ranked, traces, key, max(_LISTED, n_open))
     established = table["verdict"].isin(words.ESTABLISHED)
@@ -83,7 +83,7 @@ def ranking_part(source: Source, ranked: Importance, traces: Traces | None, key:
         "hidden": max(0, len(table) - MOST),
     }
     ends = words.as_shares(table)[["low", "high"]].add_prefix("share_")
-    return Part("", "importance.html", view, table.join(ends))
+    return Section("", "importance.html", view, table.join(ends))
 
 
 def _rows(
@@ -174,7 +174,7 @@ def open_terms(table: pd.DataFrame, least: int) -> pd.Series:
     return is_open | ((~is_open).sum() <= 2)
 
 
-def signed_effects(source: Source) -> Part | None:
+def signed_effects(source: Source) -> Section | None:
     if (result := planned_effects(source)) is None:
         return None
     table = result.table
@@ -190,7 +190,7 @@ def signed_effects(source: Source) -> Part | None:
         "folded": [row for row, shown in zip(rows, is_open, strict=True) if not shown],
         "notes": result.notes,
     }
-    return Part(result.title, "design.html", view, table, "signed-effects", "Signed effects")
+    return Section(result.title, "design.html", view, table, "signed-effects", "Signed effects")
 
 
 @remembered
@@ -213,7 +213,7 @@ def leading_shares(shares: pd.DataFrame, count: int) -> pd.DataFrame:
     return pd.concat([shares[kept], rest])
 
 
-def recipe(source: Source) -> Part | None:
+def recipe(source: Source) -> Section | None:
     if (found := recipe_shares(source)) is None:
         return None
     shares, fits = found
@@ -223,4 +223,4 @@ def recipe(source: Source) -> Part | None:
     )
     table["r_squared"] = table["measure"].map(lambda name: fits[name].score)
     table["grade"] = table["measure"].map(lambda name: fits[name].grade)
-    return Part("Tunny's measures", "recipe.html", view, table.reset_index(), "tunny")
+    return Section("Tunny's measures", "recipe.html", view, table.reset_index(), "tunny")

@@ -15,7 +15,7 @@ from whatmatters.effects.contrasts import chosen_margin, typical
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting.charts import figures_of
-from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.sections import Cell, Section
 from whatmatters.reporting.traces import Traces, as_given, effect_source
 from whatmatters.reporting.words import amounts, labels, predicted, short_texts
 from whatmatters.source import Source
@@ -26,7 +26,7 @@ _ROWS, _REPLICATE_ROWS = 1000, 300
 _DOWN, _ACROSS = 10, 4  # points in a map
 
 
-def interaction_parts(source: Source, traces: Traces) -> list[Part | None]:
+def interaction_sections(source: Source, traces: Traces) -> list[Section | None]:
     """The strongest pairs, and a chart, a map and a sentence for the first two."""
     if (table := pairs(source)).empty:
         return []
@@ -39,11 +39,14 @@ def interaction_parts(source: Source, traces: Traces) -> list[Part | None]:
     }
     drawn = [pair for pair in strong[["feature", "other"]].values if traces.of.keys() >= {*pair}]
     maps = [_pair(source, traces, *pair) for pair in drawn[:_MAPS]]
-    maps = maps[:1] + [part for part in maps[1:] if part.view["sentence"]]
-    return [Part("Interactions", "interactions.html", view, strong if len(strong) else None), *maps]
+    maps = maps[:1] + [section for section in maps[1:] if section.view["sentence"]]
+    return [
+        Section("Interactions", "interactions.html", view, strong if len(strong) else None),
+        *maps,
+    ]
 
 
-def _pair(source: Source, traces: Traces, *names: str) -> Part:
+def _pair(source: Source, traces: Traces, *names: str) -> Section:
     axes = [traces.of[name].curve.axis for name in names]
     down, across = sorted(axes, key=lambda axis: (axis.kind == "level", -min(len(axis), 13)))
     if across.kind != "level" and len(across) > _ACROSS:
@@ -104,7 +107,7 @@ def _pair(source: Source, traces: Traces, *names: str) -> Part:
     }
     table = pd.DataFrame(panel.table("other_value")).drop(columns="n_rows")
     table.insert(2, "other", across.name)
-    return Part("", "pair.html", view, table.assign(output=output), "-by-".join(grid))
+    return Section("", "pair.html", view, table.assign(output=output), "-by-".join(grid))
 
 
 def _unadded(effect: Floats) -> Floats:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from whatmatters.data.columns import common_codes, is_ordered, quantiles
 from whatmatters.diagnostics.evidence import leading, nouns
 from whatmatters.importance.compare import compared, quick_for_shap, whose
 from whatmatters.importance.shap import some_shap
-from whatmatters.plots.layout import Ruler
+from whatmatters.plots.layout import Ruler, shades
 from whatmatters.reporting import charts
 from whatmatters.reporting.accuracy import significant
-from whatmatters.reporting.parts import Cell, Part
+from whatmatters.reporting.sections import Cell, Section
 from whatmatters.reporting.words import predicted, rows_used
 from whatmatters.source import Source
-from whatmatters.text import percent, rounded, value_texts
+from whatmatters.text import percent, rounded
 
 _COMPARED_ROWS = 3000
 _NARROW = 300  # features; beyond, measures that cost every feature are left out
@@ -23,7 +22,7 @@ _FEATURES = 12
 _DOTS = 300  # in one strip
 
 
-def side_by_side(source: Source) -> Part:
+def side_by_side(source: Source) -> Section:
     """The measures that need no refit, for the leading features."""
     left_out, measures = set[str](), list(source.origin.measures)
     if not 1 < len(source.features) <= _NARROW:
@@ -56,7 +55,9 @@ def side_by_side(source: Source) -> Part:
         "models": models,
         "used": rows_used(source, n_rows) if n_rows < len(source.data) else None,
     }
-    return Part("The measures side by side", "measures.html", view, result.table, link="Measures")
+    return Section(
+        "The measures side by side", "measures.html", view, result.table, link="Measures"
+    )
 
 
 def _shows_shap(source: Source) -> bool:
@@ -64,7 +65,7 @@ def _shows_shap(source: Source) -> bool:
     return source.origin.is_surrogate or not source.engine.calls_model
 
 
-def swarm(source: Source) -> Part | None:
+def swarm(source: Source) -> Section | None:
     """A dot for each row's SHAP value, shaded by the feature's value."""
     if not _shows_shap(source):
         return None
@@ -78,12 +79,7 @@ def swarm(source: Source) -> Part | None:
     ruler, strips = Ruler.around(np.append(values[:, columns], 0)), {}
     shown = []
     for j in columns:
-        column = result.data.column(j)
-        codes, ordered, key = common_codes(column), is_ordered(column), []
-        if not ordered and codes.max() == 1:
-            key = value_texts(column[(codes == level).argmax()] for level in (0, 1))
-        shade = Ruler.around(quantiles(codes)).at(quantiles(codes)) // 20.1 + 1
-        shade = (shade * (codes >= 0) * bool(ordered or key)).astype(int)
+        shade, key = shades(result.data.column(j))
         strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows]), key
         dots = {"shap": significant(values[:, j], 4), "shade": shade[rows]}
         shown.append(pd.DataFrame({"feature": result.features[j], **dots}))
@@ -98,4 +94,4 @@ def swarm(source: Source) -> Part | None:
         "column": nouns(source)[1],
         "model": whose(quick, source),
     }
-    return Part("SHAP: case by case", "shap.html", view, pd.concat(shown), link="SHAP")
+    return Section("SHAP: case by case", "shap.html", view, pd.concat(shown), link="SHAP")

@@ -1,4 +1,4 @@
-"""The report: one HTML file, which asks the network for nothing. This puts its parts in order."""
+"""The order of the report's sections. It is one HTML file, which asks the network for nothing."""
 
 from __future__ import annotations
 
@@ -15,21 +15,19 @@ from whatmatters.diagnostics.headline import Headline
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.reporting import first_screen
 from whatmatters.reporting.accuracy import predicted_against_actual
-from whatmatters.reporting.decision import best_trial, decision
-from whatmatters.reporting.effects import classes_part, effects_part, other_views
-from whatmatters.reporting.front import front
-from whatmatters.reporting.interactions import interaction_parts
+from whatmatters.reporting.effects import classes_section, effects_section, other_views
+from whatmatters.reporting.interactions import interaction_sections
 from whatmatters.reporting.measures import side_by_side, swarm
-from whatmatters.reporting.parts import Cell, Chapter, Part, render
+from whatmatters.reporting.sections import Cell, Chapter, Section, render
+from whatmatters.reporting.study import best_trial, best_trials, decision, failures, front
 from whatmatters.reporting.traces import CURVES, trace_all
-from whatmatters.reporting.trials import best_trials, failures
 from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, printable
 
-Parts = list[Part | None]
+Sections = list[Section | None]
 
 _FINDINGS = 3  # on the first screen
 _OTHER_VIEWS = 6  # features
@@ -55,13 +53,13 @@ def render_report(
         if isinstance(one, str):
             rankings.append(Chapter([first_screen.no_result(one)], name, label))
             continue
-        first, rest = _parts(one, ranked(one), advised[name], key)
+        first, rest = _sections(one, ranked(one), advised[name], key)
         rankings.append(Chapter(first, name, label))
         detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
-    opening = [part for one in studies for part in (decision(one), best_trial(one))]
+    opening = [section for one in studies for section in (decision(one), best_trial(one))]
     across = [_overview(sources, ranked)] if len(sources) > 1 else []
-    across += [part for one in studies for part in (front(one), *failures(one))]
+    across += [section for one in studies for section in (front(one), *failures(one))]
     chapters = [Chapter(opening, subject), *rankings, Chapter(across, subject), *detailed]
     heading = f"What matters for {listed(list(named), 3) if several else printable(subject, 200)}"
     title = title or next((one.study.name for one in sources.values() if one.study), None)
@@ -88,9 +86,9 @@ def target_names(source: Source) -> str:
     return ", ".join(target.name for target in source.targets)
 
 
-def _parts(
+def _sections(
     source: Source, ranked: Importance, advice: Advice | None, key: int
-) -> tuple[Parts, Parts]:
+) -> tuple[Sections, Sections]:
     """One target's first screen, and its details."""
     found, groups = findings(source).table, ranked.groups or {}
     main = found[found["severity"] != "low"].drop_duplicates("kind").head(_FINDINGS)
@@ -104,29 +102,29 @@ def _parts(
     order = sorted(verdicts, key=lambda name: verdicts[name] not in ESTABLISHED)
     traces = trace_all(source, order) if has_skill(source) else None
     before = [first_screen.signed_effects(source), first_screen.recipe(source)]
-    shares = first_screen.ranking_part(source, ranked, traces, key)
+    shares = first_screen.ranking_section(source, ranked, traces, key)
     shares = replace(shares, heading="Importance") if any(before) else shares
-    rest: Parts = []
+    rest: Sections = []
     if more := found.drop(main.index).to_dict("records"):
         heading = "More findings" if len(main) else "Findings"
-        rest.append(Part(heading, "findings.html", {"found": more}, found))
+        rest.append(Section(heading, "findings.html", {"found": more}, found))
     if traces:
         leaders = [name for name in traces.of if verdicts[name] in ESTABLISHED][:CURVES]
         rest += [
-            effects_part(source, traces, verdicts, key),
+            effects_section(source, traces, verdicts, key),
             *other_views(source, traces, leaders[:_OTHER_VIEWS]),
-            classes_part(source, traces, leaders),
-            *interaction_parts(source, traces),
+            classes_section(source, traces, leaders),
+            *interaction_sections(source, traces),
         ]
     if traces and any(verdict != "unused" for verdict in verdicts.values()):
         # A recipe's measures are on the first screen.
         rest += [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
     rest += [_best_trials(source, advice), predicted_against_actual(source)]
-    first = [first_screen.fit_part(source, ranked, main), *before, shares]
+    first = [first_screen.fit_section(source, ranked, main), *before, shares]
     return first, [*rest, _settings(source, ranked)]
 
 
-def _best_trials(source: Source, advice: Advice | None) -> Part | None:
+def _best_trials(source: Source, advice: Advice | None) -> Section | None:
     """For a target that is one of a study's objectives."""
     if advice is None:
         return None
@@ -138,7 +136,7 @@ def _best_trials(source: Source, advice: Advice | None) -> Part | None:
     return best_trials(study, name, directions[name], [p for p in order if p in study.parameters])
 
 
-def _overview(sources: Mapping[str, Source], ranked: Headline) -> Part | None:
+def _overview(sources: Mapping[str, Source], ranked: Headline) -> Section | None:
     """Each feature's share of the importance, for each target."""
     tables = {
         name: ranked(s).table.set_index("feature") for name, s in sources.items() if has_skill(s)
@@ -162,7 +160,7 @@ def _overview(sources: Mapping[str, Source], ranked: Headline) -> Part | None:
         for feature in top.index
     ]
     is_study = any(source.study for source in sources.values())
-    return Part(
+    return Section(
         "Parameters by objective" if is_study else "Features by target",
         "shares.html",
         {"columns": ["", *tables], "rows": rows, "hidden": len(shares) - len(top)},
@@ -170,7 +168,7 @@ def _overview(sources: Mapping[str, Source], ranked: Headline) -> Part | None:
     )
 
 
-def _settings(source: Source, ranked: Importance) -> Part:
+def _settings(source: Source, ranked: Importance) -> Section:
     rows, column = nouns(source)
     view = {
         "settings": {
@@ -185,4 +183,4 @@ def _settings(source: Source, ranked: Importance) -> Part:
         "left_out": source.left_out,
         "notes": [*dict.fromkeys([*source.notes, *ranked.notes, *findings(source).notes])],
     }
-    return Part("Settings", "settings.html", view)
+    return Section("Settings", "settings.html", view)

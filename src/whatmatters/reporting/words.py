@@ -15,6 +15,7 @@ from whatmatters.results.base import Fit
 from whatmatters.source import Source
 from whatmatters.statistics import intervals
 from whatmatters.text import (
+    digits_for,
     number,
     percent,
     printable,
@@ -125,10 +126,7 @@ def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str
 
 def labels(axis: Axis, points: Any = slice(None)) -> list[str]:
     """The values at some points, with digits enough to place them on the axis."""
-    keys = axis.keys[np.isfinite(axis.keys)]
-    span = np.ptp(keys) if len(keys) else 0
-    digits = int(np.clip(np.log10(np.abs(keys).max() / span) + 3, 3, 12)) if span else 3
-    return value_texts(axis.values[points], digits=digits)
+    return value_texts(axis.values[points], digits=digits_for(axis.keys, 3))
 
 
 def amounts(values: list[float], size: float, margin: float, as_percent: bool) -> list[str]:
@@ -159,9 +157,7 @@ def short_texts(values: Any, as_percent: bool, span: float = 0) -> np.ndarray:
 def exact_texts(values: Any, as_percent: bool) -> np.ndarray:
     """Values to read off a curve: four digits, or more where they differ only in later ones."""
     values = np.asarray(values, float)
-    finite = values[np.isfinite(values)]
-    span = np.ptp(finite) if finite.size else 0
-    digits = int(np.clip(np.log10(np.abs(finite).max() / span) + 4, 4, 12)) if span else 4
+    digits = digits_for(values.flat, 4)
     texts = [percent(v, digits - 1) if as_percent else number(v, digits) for v in values.flat]
     return np.reshape([*map(with_commas, texts)], values.shape)
 

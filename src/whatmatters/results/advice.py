@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Study
 from whatmatters.plots.rankings import plot_advice
 from whatmatters.results.base import Result, notebook_html
-from whatmatters.text import listed, number, printable, quoted, writable
+from whatmatters.text import digits_for, listed, number, printable, quoted, writable
 
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
 
@@ -130,7 +129,6 @@ class Advice(Result):
 def in_words(space: Distribution) -> str:
     if space.choices is not None:
         return ", ".join(map(str, space.choices))
-    ends, digits = dict.fromkeys([space.low, space.high]), 15 if space.integer else 4
-    if not space.integer and space.low < space.high:  # enough to show how wide it is
-        digits += max(0, math.floor(math.log10(abs(space.high) / (space.high - space.low) or 1)))
+    ends = dict.fromkeys([space.low, space.high])
+    digits = 15 if space.integer else digits_for(ends, 4, 17)
     return " to ".join(number(end, digits) for end in ends)

@@ -52,10 +52,8 @@ class Breakdown:
     def table(self, **columns: Array) -> pd.DataFrame:
         """The features by their mean importance, each with its segments in turn."""
         mean, (low, high) = self.estimates.mean, self.estimates.intervals()
-        positive = mean.clip(min=0)
-        total = positive.sum(axis=1, keepdims=True)
         columns = {"importance": mean, "low": low.clip(max=mean), "high": high, **columns}
-        columns["share"] = positive / np.where(total == 0, 1, total)
+        columns["share"] = shares(mean)
         order = np.argsort(-(self.n_rows @ np.nan_to_num(mean)), kind="stable")
         feature, segment = order.repeat(len(mean)), np.tile(np.arange(len(mean)), len(order))
         named = {"feature": np.array(self.features, object)[feature], "by": self._named(segment)}
@@ -111,11 +109,8 @@ class Segmented(Ranking):
         return found.drop_duplicates("feature")
 
     def _footnotes(self) -> list[str]:
-        return (
-            super()._footnotes()
-            if self.breakdown is None
-            else [*self._answer(), *super()._footnotes()]
-        )
+        answer = () if self.breakdown is None else self._answer()
+        return [*answer, *super()._footnotes()]
 
     def _answer(self) -> Sequence[str]:
         assert self.breakdown is not None

@@ -121,13 +121,12 @@ class ModelComparison(Ranking):
         found = every.query("differs")
         if found.empty:
             return ["No model is shown to lean on a shared feature more than another does."]
-        turned = {
-            "model": found["other"],
-            "other": found["model"],
-            "difference": -found["difference"],
-        }
-        turned |= {"low": -found["high"], "high": -found["low"]}
-        found = pd.concat([found, found.assign(**turned)]).query("difference > 0")
+        # Each is turned so that the model that leans more comes first.
+        turned = found.rename(
+            columns={"model": "other", "other": "model", "low": "high", "high": "low"}
+        )
+        turned[["difference", "low", "high"]] *= -1
+        found = pd.concat([found, turned]).query("difference > 0")
         found, told = found.sort_values("difference", ascending=False, kind="stable"), []
         for row in found.drop_duplicates("feature").head(_TOLD).itertuples():
             alike = found[(found["feature"] == row.feature) & (found["other"] == row.other)]

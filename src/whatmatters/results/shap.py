@@ -174,15 +174,12 @@ class Shap(Segmented):
         """
         self._need_rows()
         count, every = whole_number(top, "top", 1), np.arange(len(self.values))
-        listed = (
-            np.sort(select(self, self.features))
-            if self._is_cut()
-            else np.arange(len(self.features))
-        )
+        # `top` and [] drop features from the table, but a table that is not yet made has them all.
+        kept = np.sort(select(None if callable(vars(self)["table"]) else self, self.features))
         chosen = self._outputs_of(every, output)
-        values = self.values[every, :, chosen][:, listed]
+        values = self.values[every, :, chosen][:, kept]
         order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
-        row, feature = every.repeat(order.shape[1]), listed[order].ravel()
+        row, feature = every.repeat(order.shape[1]), kept[order].ravel()
         cells = np.empty(len(row), object)
         for j in np.unique(feature):
             cells[feature == j] = self._cells(j, row[feature == j])
@@ -250,8 +247,8 @@ class Shap(Segmented):
     def beeswarm(self, ax: Any = None, *, output: Any = None, top: int = 12) -> Any:
         """Draw a dot a row for each of the `top` features, coloured by the feature's value."""
         k = self._find(output)
-        values, listed = self.values[:, :, k], np.array(select(self, self.features))
-        ranked = listed[draw.largest(np.abs(values).mean(axis=0)[listed], top)]
+        values, kept = self.values[:, :, k], np.array(select(self, self.features))
+        ranked = kept[draw.largest(np.abs(values).mean(axis=0)[kept], top)]
         swarms = {self.features[j]: (values[:, j], self._column(j)) for j in ranked}
         return draw.plot_beeswarm(swarms, self.about.unit(k), ax)
 
@@ -288,15 +285,11 @@ class Shap(Segmented):
         values, base = self.values[i, :, k], self._bases()[i]
         total, ranked = base + self.values[i].sum(axis=0), draw.largest(np.abs(values), top)
         names, groups = self.features, self.groups
-        is_shown = [self.data is not None and names[j] not in groups for j in ranked]
-        cells = [
-            self._cells(j, np.array([i])) if shown else ()
-            for j, shown in zip(ranked, is_shown, strict=True)
-        ]
-        steps = [
-            (draw.setting(names[j], *cell), values[j])
-            for j, cell in zip(ranked, cells, strict=True)
-        ]
+        steps = []
+        for j in ranked:
+            is_shown = self.data is not None and names[j] not in groups
+            cell = self._cells(j, np.array([i])) if is_shown else ()
+            steps.append((draw.setting(names[j], *cell), values[j]))
         if hidden := len(values) - len(ranked):
             steps.append((f"{hidden:,} more", np.delete(values, ranked).sum()))
         offset = None if self.data is None or self.scale != "raw" else self.data.offset
@@ -308,10 +301,6 @@ class Shap(Segmented):
         digits = next((n for n in range(4, 12) if number(base[k], n) != number(total[k], n)), 4)
         title = name, about.say(k, total, digits), about.say(k, base, digits)
         return draw.plot_waterfall(steps, base[k], title, about.unit(k), ax)
-
-    def _is_cut(self) -> bool:
-        """Whether the table may have lost features, which one that is yet to be made has not."""
-        return not callable(vars(self)["table"])
 
     def _need_rows(self) -> None:
         if self.data is None and self.kept is not None:

@@ -1,4 +1,4 @@
-"""A page is chapters of parts. Each part has a template, a link, and a table to download."""
+"""A page is chapters of sections. Each has a template, a link, and a table to download."""
 
 from __future__ import annotations
 
@@ -36,23 +36,23 @@ _SHORT = 24  # letters, beyond which a cell is words that may wrap anywhere
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """A section of a page."""
+class Section:
+    """A template with its variables, and what the page puts around it."""
 
-    heading: str  # empty for a part that has neither a heading nor a link
+    heading: str  # empty for a section that has neither a heading nor a link
     template: str  # a file in templates/, which gets `view` as its variables, and `draw`
     view: View
     table: pd.DataFrame | None = None  # what is shown, to be downloaded
-    stem: str = ""  # of the download's name and the part's anchor; by default the template's
-    link: str = ""  # a shorter heading, for the list of parts
-    folded: str = ""  # in place of a heading: the line that opens a part which starts closed
+    stem: str = ""  # of the download's name and the section's anchor; by default the template's
+    link: str = ""  # a shorter heading, for the list of sections
+    folded: str = ""  # in place of a heading: the line that opens a section which starts closed
 
 
 @dataclass(frozen=True, eq=False)
 class Chapter:
-    """Parts about one subject. Any that is None is left out."""
+    """Sections about one subject. Any that is None is left out."""
 
-    parts: Sequence[Part | None]
+    sections: Sequence[Section | None]
     subject: str = ""  # the target, which the names of the downloads tell
     heading: str = ""
 
@@ -66,17 +66,21 @@ def render(heading: str, chapters: Sequence[Chapter], title: str | None = None) 
         taken[name.casefold()] += 1
         return name if taken[name.casefold()] == 1 else f"{name}-{taken[name.casefold()]}"
 
-    def shown(part: Part, subject: str) -> View:
-        name = unique(subject, part.stem or part.template.removesuffix(".html"))
-        csv = None if part.table is None else csv_link(part.table)
-        html = environment().get_template(part.template).render(part.view)
-        names = {"heading": part.heading, "folded": part.folded, "link": part.link or part.heading}
+    def shown(section: Section, subject: str) -> View:
+        name = unique(subject, section.stem or section.template.removesuffix(".html"))
+        csv = None if section.table is None else csv_link(section.table)
+        html = environment().get_template(section.template).render(section.view)
+        names = {
+            "heading": section.heading,
+            "folded": section.folded,
+            "link": section.link or section.heading,
+        }
         return names | {"name": name, "csv": csv, "html": html}
 
     filled = [
-        {"heading": one.heading, "parts": parts}
+        {"heading": one.heading, "sections": sections}
         for one in chapters
-        if (parts := [shown(part, one.subject) for part in one.parts if part])
+        if (sections := [shown(section, one.subject) for section in one.sections if section])
     ]
     script = environment().get_template("page.js").render()
     # The page's policy lets this one script run, which holds nothing of the user's.

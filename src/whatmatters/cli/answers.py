@@ -50,7 +50,7 @@ def prepare(options: Options) -> tuple[Study | TableFile, Tasks]:
 
 
 def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: bool) -> Answers:
-    """With neither a ranking nor advice to show, the reason is an error."""
+    """Explain each target. If none can be ranked and there is no advice, raise the reason."""
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
@@ -63,7 +63,7 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: b
             answers[target] = source = (
                 source if notes == source.notes else replace(source, notes=notes)
             )
-            ranked(source)  # both are remembered, and an error comes before any output
+            ranked(source)  # both are cached; asking now makes any error come before the output
             findings(source)
     if not has_advice and all(isinstance(one, str) for one in answers.values()):
         raise ValueError(next(iter(answers.values())))
@@ -148,7 +148,7 @@ def _plan(table: TableFile, options: Options) -> Tasks:
         return {targets[0]: partial(explain_file, options, frame, targets[0], drop, cluster)}
 
     def start(target: str) -> Source:
-        # One outcome is no input to another.
+        # The other targets are outcomes, so they are not used as features.
         left_out = dict.fromkeys(drop, "named in --drop")
         left_out |= {other: "another target" for other in targets if other != target}
         data = frame.drop(columns=[name for name in left_out if name not in (cluster, time)])

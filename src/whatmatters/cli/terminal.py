@@ -56,7 +56,7 @@ def show_advice(advice: Advice, file: TextIO, only_notes: bool) -> None:
 
 def _console(file: TextIO) -> Console:
     console = Console(file=file)
-    # Squeezed any further, the table would lose its names. A file has no edge.
+    # Any narrower, and the table would lose its names. A file has no width of its own.
     console.width = max(console.width, 72) if console.is_terminal else 120
     return console
 

@@ -59,7 +59,7 @@ def compare_sources(named: Mapping[str, Source], loss: Any) -> ModelComparison:
 
 
 def _on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> dict[str, Source]:
-    """Copies of the sources that judge alike, and that draw the same donors from the same rows."""
+    """The sources with one loss, and with one seed so that they shuffle their rows alike."""
     _check_targets(named)
     if loss is None and not _judge_alike(named):
         own = "; ".join(dict.fromkeys(source.default_loss.unit for source in named.values()))

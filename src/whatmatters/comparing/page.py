@@ -61,7 +61,7 @@ def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View
 
 def _importance(result: ModelComparison, colors: View) -> Section:
     table = result.top(_LISTED).table
-    limit = 2 * table["importance"].abs().max()  # one wild interval must not flatten the bars
+    limit = 2 * table["importance"].abs().max()  # one very wide interval must not flatten the bars
     ruler = Ruler.around(np.append(table[["low", "high"]].clip(-limit, limit), 0))
     differs, features = set(result.differences.query("differs")["feature"]), []
     for name, rows in table.groupby("feature", sort=False):

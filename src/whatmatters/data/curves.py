@@ -47,8 +47,8 @@ class Curve:
     n_rows: Ints  # (subgroups, points)
     lines: Floats | None = None  # (outputs, rows, points), before averaging
     margin: Floats | None = None  # half the width of a 95% band, like `effect`
-    # (replicates, *effect.shape). The root sum of squares of their differences between two
-    # points is the margin of that contrast.
+    # Each replicate's scaled deviation from `effect`: (replicates, *effect.shape). The 95% margin
+    # of a difference between two points is the norm of these deviations' differences.
     moves: Floats | None = None
 
     def at(self, points: Ints) -> Curve:

@@ -114,7 +114,7 @@ def _beside_noise(source: Source) -> Importance:
 
 
 def _with_verdicts(source: Source, result: Importance, groups: Groups | None) -> Importance:
-    """For a measure that has no test of its own."""
+    """A measure that has no test of its own borrows the verdicts of permutation importance."""
     table, notes = result.table, result.notes
     if source.fit is None:
         verdicts = pd.Series(np.where(table["importance"] > 0, "used", "unused"))

@@ -120,7 +120,7 @@ def quick_for_shap(source: Source) -> Source:
 
 
 def whose(used: Source, source: Source) -> tuple[str, ...]:
-    """Which of our models a measure came from. The user's own needs no saying."""
+    """A note on which of `analyze`'s models a measure came from; none for the user's model."""
     if not source.origin.is_surrogate:
         return ()
     own = tuple(note for note in used.notes if note not in source.notes)

@@ -16,10 +16,10 @@ from whatmatters.reporting.sections import Cell, Section
 from whatmatters.source import Source
 from whatmatters.text import percent, value_text
 
-_DOTS, _COUNTED = 1000, 20_000  # rows
+_DOTS, _COUNTED = 1000, 20_000  # rows that are drawn one by one; rows that are only counted
 _CHARTS, _CLASSES = 4, 30
 _BINS, _IN_A_BIN = 10, 20
-_ORDERS = ("concordance", "ndcg")  # losses of scores that are not in the target's units
+_ORDERS = ("concordance", "ndcg")  # these judge only an order, so predictions have no units
 
 
 def predicted_against_actual(source: Source) -> Section | None:
@@ -60,7 +60,7 @@ def _numbers(source: Source, found: Predictions) -> tuple[View, pd.DataFrame]:
 
 
 def significant(values: Floats, digits: int) -> list[float]:
-    """For a download: no chart shows more digits, and they would be most of the page's size."""
+    """Rounded for a download, whose full digits would be most of the page's size."""
     spread = np.ptp(values) or 1.0
     places = digits - int(np.floor(np.log10(spread))) if np.isfinite(spread) else digits
     return [round(float(value), places) for value in values]

@@ -68,7 +68,7 @@ def as_frame(tables: Iterable[dict[str, Any]]) -> pd.DataFrame:
 
 
 def shared_ruler(panels: Iterable[Panel]) -> Ruler:
-    """One scale for all, so that a small effect looks small. A wild band must not flatten it."""
+    """One scale for all, so that a small effect looks small. Very wide bands are cut off."""
     drawn = [(line.effect, line.reach) for panel in panels for line in panel.lines]
     drawn += [(panel.faint, panel.faint) for panel in panels if panel.faint is not None]
     lines, bands = (
@@ -86,7 +86,7 @@ def figures_of(panels: Sequence[Panel], as_percent: bool) -> list[View]:
 
 
 def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
-    """Drawn on a scale of its own, with the stretch of the shared scale that this takes up."""
+    """Paths on the panel's own scale. `place` tells the style sheet where that lies in `shared`."""
     axis, lines = panel.axis, panel.lines
     own = Ruler.around(np.clip(panel.reach, shared.low, shared.high))
     is_levels = axis.kind == "level" and panel.faint is None
@@ -111,7 +111,7 @@ def chart(panel: Panel, shared: Ruler, as_percent: bool) -> View:
 
 
 def spark(panel: Panel, shared: Ruler) -> View:
-    """The first line alone, small. Levels are bars from 0, or dots where those would all match."""
+    """A sparkline of the first line. Levels are bars, or dots if bars from 0 would look alike."""
     axis, line = panel.axis, panel.lines[0]
     from_zero = Ruler(min(shared.low, 0), max(shared.high, 0))
     has_zero = 3 * (shared.high - shared.low) > from_zero.high - from_zero.low
@@ -217,7 +217,7 @@ def _path(x: Floats, y: Floats, between: str = " ", after: str = "") -> str:
 
 
 def _readings(panel: Panel, as_percent: bool) -> np.ndarray:
-    """What a reader is told at each point."""
+    """The text that appears when the reader points at each point."""
     axis, said = panel.axis, []
     for line in panel.lines:
         name = f"{printable(line.name, 24)} " * (len(panel.lines) > 1)

@@ -37,7 +37,7 @@ _SINGLE_LEVELS = 4
 _ROWS_A_POINT = 25
 _LOGIT_ROWS = 1000
 _CLASSES = 100
-_SURE = 4.0  # standard errors, which chance hardly reaches in a hundred tries
+_SURE = 4.0  # the z of a raised rate; high, since about a hundred groups of rows are tried
 _FEW = 5  # rows
 _COLUMNS = ["class", "basis", "feature", "value", "rather_than", "chance", "other_chance"]
 _COLUMNS += ["change", "low", "high", "made_up"]
@@ -204,7 +204,7 @@ def classes_section(source: Source, traces: Traces, names: Sequence[str]) -> Sec
     for k, (label, row) in enumerate(zip(labels, found, strict=True)):
         clear = [(trace, one) for trace, one in zip(chosen, row, strict=True) if one]
         best = max(clear, key=lambda pair: pair[1].change - pair[1].margin, default=None)
-        # Where the curves say nothing of real rows, the rows speak for themselves.
+        # Without a contrast that rests on real rows, the class's observed rates are given.
         where = common.get(k) if best is None or best[0].leaves_data(best[1]) else None
         sentences.append((label, _class_sentence(*best) if best else "", where))
         rows += [[label, *(_class_cell(one, largest) for one in row)]] * bool(clear)
@@ -229,7 +229,7 @@ def classes_section(source: Source, traces: Traces, names: Sequence[str]) -> Sec
 def _where_common(
     source: Source, traces: Sequence[Trace]
 ) -> dict[int, tuple[str, str, float, float]]:
-    """Where each class stands out: a feature, its values, its rate there and elsewhere."""
+    """Where each class is commonest in the data: feature, values, rate there and elsewhere."""
     rows, (target, *others) = effect_source(source).data.in_memory(), source.targets
     if rows.y is None or others or target.classes is None:
         return {}

@@ -26,7 +26,7 @@ from whatmatters.statistics.intervals import LEVEL
 from whatmatters.text import listed, number, printable, rounded, value_texts
 
 _LISTED = 100  # features that get a line; the exact figures go on to MOST
-_OPEN_TERMS = 6  # terms
+_OPEN_TERMS = 6  # of a design; the rest are folded
 TITLES: dict[Measure, str] = {
     "permutation": "Permutation",
     "impurity": "Impurity (MDI)",
@@ -92,7 +92,7 @@ def _rows(
     table, groups = ranked.table, ranked.groups or {}
     shares = words.as_shares(table)
     shares = shares.apply(lambda column: column.fillna(shares["importance"]))
-    # One wild interval must not flatten all the bars.
+    # One very wide interval must not flatten all the bars.
     top = shares["importance"].abs().max()
     least = min(shares["importance"].min(), -top / 8)
     bars = Ruler.around(np.append(shares.clip(least, 2 * top), 0))
@@ -100,7 +100,7 @@ def _rows(
     heights = shared_ruler(list(panels.values())) if panels else Ruler(0, 0)
     places = {name: place for place, name in enumerate(panels)}
     rows = table.head(count).to_dict("records")
-    # Where nothing is established, a share would be one of noise.
+    # Where no feature is established, the shares would only divide up noise.
     texts = words.share_texts(table) if words.n_open(table) else [[]] * len(rows)
     for row, values, text in zip(rows, shares.to_numpy(float), texts, strict=False):
         name, established = row["feature"], row["verdict"] in words.ESTABLISHED
@@ -148,7 +148,7 @@ def planned_effects(source: Source) -> Anova | None:
 
 
 def term_words(term: Any) -> View:
-    """One row of the analysis of variance. A term with several directions has no one effect."""
+    """One row of the analysis of variance. A term with several df has no signed effect."""
     effect, low, high = rounded(term.effect, term.low, term.high)
     about = []
     if pd.notna(term.to_level):

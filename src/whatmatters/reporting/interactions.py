@@ -21,13 +21,13 @@ from whatmatters.reporting.words import amounts, labels, predicted, short_texts
 from whatmatters.source import Source
 from whatmatters.text import printable
 
-_LISTED, _MAPS = 6, 2  # pairs
+_LISTED, _MAPS = 6, 2  # pairs that are listed; pairs that get a chart and a table
 _ROWS, _REPLICATE_ROWS = 1000, 300
-_DOWN, _ACROSS = 10, 4  # points in a map
+_DOWN, _ACROSS = 10, 4  # rows and columns of a pair's table
 
 
 def interaction_sections(source: Source, traces: Traces) -> list[Section | None]:
-    """The strongest pairs, and a chart, a map and a sentence for the first two."""
+    """The strongest pairs, and a chart, a table and a sentence for the first two."""
     if (table := pairs(source)).empty:
         return []
     strong = table[table["share"] >= WEAK].head(_LISTED)
@@ -61,8 +61,8 @@ def _pair(source: Source, traces: Traces, *names: str) -> Section:
 
     rows = effect_source(source).sampled(source.engine.affordable_rows(_ROWS))
     whole = surface(rows)
-    k = int(np.abs(_unadded(whole.effect)).sum(axis=(1, 2)).argmax())
-    unlike = np.abs(_unadded(whole.effect[k])).sum(axis=0) * np.sqrt(whole.other.n_rows)
+    k = int(np.abs(_interaction(whole.effect)).sum(axis=(1, 2)).argmax())
+    unlike = np.abs(_interaction(whole.effect[k])).sum(axis=0) * np.sqrt(whole.other.n_rows)
     kept = np.sort(np.argsort(-unlike, kind="stable")[:_ACROSS])
     effect, held = whole.effect[k][:, kept], _near(down, whole.n_rows[:, kept]) > 0
 
@@ -81,7 +81,7 @@ def _pair(source: Source, traces: Traces, *names: str) -> Section:
             for move, way in zip(of_changes, (1, -1, 1), strict=True)
         ]
         # Fisher's rule: once the whole interaction stands out, a difference needs no allowance.
-        if np.linalg.norm(_unadded(effect)) > np.linalg.norm(_unadded(moves)):
+        if np.linalg.norm(_interaction(effect)) > np.linalg.norm(_interaction(moves)):
             margins[2] = float(np.linalg.norm(of_changes[2]))
 
     across, output = across.at(kept), traces.outputs[k]
@@ -110,14 +110,14 @@ def _pair(source: Source, traces: Traces, *names: str) -> Section:
     return Section("", "pair.html", view, table.assign(output=output), "-by-".join(grid))
 
 
-def _unadded(effect: Floats) -> Floats:
-    """What is left of a surface once its rows' and columns' own effects are taken out."""
+def _interaction(effect: Floats) -> Floats:
+    """A two-way table less its row and column main effects."""
     effect = effect - effect.mean(axis=-1, keepdims=True)
     return effect - effect.mean(axis=-2, keepdims=True)
 
 
 def _near(axis: Axis, counts: Ints) -> Ints:
-    """The rows at each cell or, where the points are only some of the values, close to it."""
+    """How many rows lie in each cell or, on a grid of quantiles, within two points of it."""
     if axis.spread is None:
         return counts
     close = np.abs(np.subtract.outer(*[np.arange(len(axis))] * 2)) <= 2
@@ -140,7 +140,7 @@ def _sharpest(effect: Floats, usable: Any) -> tuple[Ints | None, Floats]:
 
 
 def _amid_top(values: Floats) -> int:
-    """The middle of those that are nearly the largest, since a plateau's edge is the least sure."""
+    """The middle of the values near the maximum, since a plateau's edge is the least certain."""
     top = np.flatnonzero(values >= values.max() - np.ptp(values) / 20)
     return int(top[len(top) // 2])
 
@@ -152,7 +152,7 @@ def _changes(effect: Floats, corners: Ints) -> Floats:
 
 
 def _outline(axis: Axis, effect: Floats, wanted: list[int]) -> Ints:
-    """The points that tell the lines' shape: each is the furthest from lines through the others."""
+    """A few points that keep the lines' shape: the worst interpolated is added, in turn."""
     if axis.kind == "level" or len(axis) <= _DOWN:
         return np.arange(len(axis))
     along = np.flatnonzero(~axis.missing)

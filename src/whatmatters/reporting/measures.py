@@ -17,7 +17,7 @@ from whatmatters.source import Source
 from whatmatters.text import percent, rounded
 
 _COMPARED_ROWS = 3000
-_NARROW = 300  # features; beyond, measures that cost every feature are left out
+_NARROW = 300  # with more features, the grouped and conditional measures take too long
 _FEATURES = 12
 _DOTS = 300  # in one strip
 

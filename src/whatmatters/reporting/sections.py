@@ -104,7 +104,7 @@ def environment() -> Any:
     import jinja2
 
     def shown(value: Any) -> Any:
-        # Escaping keeps markup out; this keeps out what would reorder or hide the text around it.
+        # Escaping keeps markup out. This spells out control characters, which could hide text.
         plain = hasattr(value, "__html__") or str(value).isprintable()
         return value if plain else printable(value)
 
@@ -165,7 +165,7 @@ def _width(heading: Cell, cells: list[Cell]) -> float:
 def csv_link(table: pd.DataFrame) -> str:
     """The table as a data URL, in which no text is a formula to a spreadsheet."""
     text = table.astype(object).map(_inert).rename(columns=_inert).to_csv(index=False)
-    # Excel takes a file for UTF-8 only if it starts with the mark.
+    # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     data = base64.b64encode(text.encode("utf-8-sig", "backslashreplace")).decode()
     return f"data:text/csv;charset=utf-8;base64,{data}"
 

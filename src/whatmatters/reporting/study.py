@@ -20,7 +20,7 @@ from whatmatters.reporting.sections import Cell, Section
 from whatmatters.results.advice import Advice, in_words
 from whatmatters.text import digits_for, listed, number, percent, value_text, value_texts
 
-_OPEN_PARAMETERS = 12  # parameters; the rest are folded
+_OPEN_PARAMETERS = 12  # the rest are folded
 _CHARTS = 6
 _OPEN_TRIALS, _LISTED = 8, 100  # trials on the front
 _FRONT_DOTS = 1500  # of each kind
@@ -45,7 +45,7 @@ def decision(advice: Advice) -> Section:
         "folded": rows[_OPEN_PARAMETERS:],
         "notes": advice.notes,
     }
-    exact = table.join(advice.table[["low", "high"]])  # of the range in "next"
+    exact = table.join(advice.table[["low", "high"]])  # the next range, unrounded
     return Section(advice.title, "decision.html", view, exact, "advice", "Next search")
 
 
@@ -107,7 +107,7 @@ def _setting(value: Any, digits: int) -> str:
         return "not used" if np.isnan(value) else number(value, digits)
     if isinstance(value, int) and not isinstance(value, bool):
         return number(value, 15)
-    return "None" if value is None else value_text(value)  # which can be a choice
+    return "None" if value is None else value_text(value)  # None can be a choice
 
 
 def front(advice: Advice) -> Section | None:
@@ -163,7 +163,7 @@ def _spread(count: int, most: int) -> list[int]:
 
 
 def _is_near(values: pd.Series, on_front: pd.Series) -> pd.Series:
-    """Near the front, or within the bulk of the trials."""
+    """Which trials lie near the front, or within the bulk of the trials."""
     low, high = values[on_front].min(), values[on_front].max()
     reach = max(_REACH * (high - low), 2 * (values - values.clip(low, high)).abs().quantile(0.75))
     return values.between(low - reach, high + reach)

@@ -27,10 +27,10 @@ MOST = 1000  # curves on a page
 POINTS = 30
 _LINES = 3  # outputs in one chart
 _LEVELS = 12
-_VALUES, _FEWEST = 3000, 8  # in all the curves after the leading ones; points in one of them
+_VALUES, _FEWEST = 3000, 8  # points in all the curves after the leading ones; the fewest in one
 _PARTNERS = 8
 COLORS = 9  # in the style sheet
-CURVES = 12  # leading features, which get the most care
+CURVES = 12  # leading features, whose curves get every point and the most rows
 _EFFECT_ROWS = 5000
 
 
@@ -40,11 +40,11 @@ class Trace:
 
     curve: Curve
     panel: Panel
-    outputs: Ints  # those drawn, which move most; first that of the contrast
+    outputs: Ints  # those that are drawn, starting with the contrast's
     contrast: Contrast | None
-    made_up: Bools  # for each point
-    partner: str  # whose values those points do not go with
-    absent: dict[int, Bools]  # outputs with a chance at levels where no row has that class
+    made_up: Bools  # points at which many altered rows are unlike any real one
+    partner: str  # the correlated feature that makes them so
+    absent: dict[int, Bools]  # for a class, levels where it is predicted but never observed
     is_cut: bool  # rare levels or far values are left off
 
     def leaves_data(self, found: Contrast) -> bool:
@@ -77,7 +77,7 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
         budget = source.engine.affordable_rows(5000) * CURVES * POINTS // 2
         few = wide.sampled(max(100, budget // (len(later) * size)))
         more, also_cut = lay_grids(wide, later, size, min(size, _LEVELS))
-        # Fewer rows have another mean prediction, which is no effect of these features.
+        # A subsample's mean prediction differs by chance, which would shift its curves.
         shift = 0 if few is wide else (_mean_prediction(wide) - _mean_prediction(few))[:, None]
         for name, curve in dependence_at(few, more).curves.items():
             curves[name] = replace(curve, effect=np.clip(curve.effect + shift, *more.scale.bounds))
@@ -137,7 +137,7 @@ def _liveliest(curve: Curve) -> Ints:
 
 
 def as_given(source: Source, engine: Engine | None = None) -> Source:
-    """One model on the same rows, for curves that need no band."""
+    """One model with no folds, on the same rows: for curves that need no band."""
     return source.with_models(Fitted(engine or source.engine), source.fit)
 
 

@@ -86,7 +86,7 @@ def share_texts(table: pd.DataFrame) -> list[list[str]]:
 
 
 def n_open(table: pd.DataFrame) -> int:
-    """How many rows to show: down to a feature that is established, and skipping none."""
+    """How many rows are unfolded: down to the last established of the first few, or the first."""
     places = np.flatnonzero(table["verdict"].isin(ESTABLISHED))
     return int(places[places <= max(_OPEN - 1, places[0])][-1]) + 1 if len(places) else 0
 

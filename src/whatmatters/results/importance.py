@@ -102,7 +102,7 @@ class Segmented(Ranking):
         return "" if self.breakdown is None else f" by {self.breakdown.name}"
 
     def _differing(self) -> pd.DataFrame:
-        """Each feature's largest established difference. That of the segments' own says nothing."""
+        """Each feature's largest established difference, except for the column in `by`."""
         assert self.breakdown is not None
         found = self.differences
         found = found[found["differs"] & (found["feature"] != self.breakdown.name)]

@@ -34,7 +34,7 @@ _WORDS = ("string", "datetime64", "datetime", "date", "period", "timedelta64")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class About:
-    """What all the results of one kind of call have in common."""
+    """What SHAP values are of and what they count, which calls with the same options share."""
 
     method: str
     scale: str

@@ -1,8 +1,9 @@
-"""One model's importance less another's, with an interval."""
+"""One model's importance less another's: row by row where they share rows, or else unpaired."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -11,30 +12,36 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from whatmatters.arrays import Floats
-from whatmatters.comparing.influence import Influence, has_influence, influence_of
+from whatmatters.arrays import Floats, Ints
+from whatmatters.data.sample import Sample
+from whatmatters.engines.base import Engine, Groups
+from whatmatters.importance.donors import with_donors
 from whatmatters.importance.judging import effect_sizes
-from whatmatters.importance.shuffles import batches
+from whatmatters.importance.permutation import count_repeats
+from whatmatters.importance.shuffles import Shuffle, batches
 from whatmatters.source import Source
 from whatmatters.statistics.intervals import LEVEL, Estimate, holm
-from whatmatters.statistics.moments import of_means
+from whatmatters.statistics.metrics import Scorer
+from whatmatters.statistics.moments import Moments, Tally, of_means
 from whatmatters.statistics.recalibration import Recalibrated
 from whatmatters.surrogate.folds import joined_groups
 
-COLUMNS = ["feature", "model", "other", "difference", "low", "high", "differs", "paired"]
+_COLUMNS = ["feature", "model", "other", "difference", "low", "high", "differs", "paired"]
 
-_Z, _SWAY = 1.96, 1.1
-_FREEDOM = 20  # for the tails of an unpaired difference, whose own intervals do not tell theirs
+_Z = 1.96
+_TRAINING_CAP = 1.1  # the most that a row moves a difference by training, over that by testing
+_FREEDOM = 20  # degrees, assumed for an unpaired difference, since the tables do not hold them
+_N_REPEATS = 10
 
 
 def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """For each pair of models and each feature that both have. `tables` go by feature."""
     features = list(dict.fromkeys(name for table in tables.values() for name in table.index))
     n_rows = max(len(source.original_rows.labels) for source in sources.values())
-    pairs = {pair: same_rows(*map(sources.__getitem__, pair)) for pair in combinations(sources, 2)}
+    pairs = {(a, b): _same_rows(sources[a], sources[b]) for a, b in combinations(sources, 2)}
     lines = []
     for some, _ in batches(len(features), 1, n_rows):
-        sides = {name: _Side(sources[name], tables[name], features[some]) for name in sources}
+        sides = {name: _OneModel(sources[name], tables[name], features[some]) for name in sources}
         for (model, other), is_paired in pairs.items():
             one, two = sides[model], sides[other]
             if names := [name for name in one.names if name in two.names]:
@@ -43,16 +50,16 @@ def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame
                     pd.DataFrame({"feature": names, "model": model, "other": other} | found)
                 )
     if not lines:
-        return pd.DataFrame(columns=COLUMNS).astype({"differs": bool, "paired": bool})
+        return pd.DataFrame(columns=_COLUMNS).astype({"differs": bool, "paired": bool})
     table = pd.concat(lines, ignore_index=True)
     table["differs"] = _established(table)
     order = np.lexsort((-table["difference"].abs(), ~table["differs"]))
-    return table[COLUMNS].take(order).reset_index(drop=True)
+    return table[_COLUMNS].take(order).reset_index(drop=True)
 
 
-def same_rows(one: Source, other: Source) -> bool:
+def _same_rows(one: Source, other: Source) -> bool:
     """Whether each has the same truth in the same place, but for rows that either left out."""
-    if not (has_influence(one) and has_influence(other)):
+    if not (_has_influence(one) and _has_influence(other)):
         return False
     if len(one.original_rows.labels) != len(other.original_rows.labels):
         return False
@@ -62,7 +69,7 @@ def same_rows(one: Source, other: Source) -> bool:
     return len(here) > 1 and np.allclose(a.y[:, here], b.y[:, there], rtol=1e-6, atol=0)
 
 
-class _Side:
+class _OneModel:
     """What one model brings to the differences in some features."""
 
     def __init__(self, source: Source, table: pd.DataFrame, features: Sequence[str]) -> None:
@@ -79,22 +86,22 @@ class _Side:
 
     @cached_property
     def influences(self) -> Influence:
-        return influence_of(self.source, self.groups)
+        return _influence_of(self.source, self.groups)
 
     @cached_property
     def in_each_model(self) -> Floats:
-        """The importances as the size of each replicate's effect would have them."""
+        """The importances, rescaled by the size of each feature's effect in each refitted model."""
         sizes = effect_sizes(self.source, self.groups, self.source.default_loss)[0]
         return self.estimates(list(self.names))[0] * sizes
 
     @property
     def slack(self) -> float:
-        """The 95% margin that correcting the probabilities adds, as a part of an importance."""
+        """The 95% margin that recalibration adds, as a fraction of an importance."""
         loss, one = self.source.default_loss, np.ones(1)
         return float(np.log(loss.widened(one, one)[1][0])) if isinstance(loss, Recalibrated) else 0
 
 
-def _paired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any] | None:
+def _paired(one: _OneModel, other: _OneModel, names: Sequence[str]) -> dict[str, Any] | None:
     """None where the two models' clusters cut across each other, so that few units are left."""
     a, b = one.influences, other.influences
     rows = np.flatnonzero(a.is_judged | b.is_judged)
@@ -113,7 +120,7 @@ def _paired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any] | 
     return {"difference": difference, **ends, "paired": True, "freedom": found.freedom}
 
 
-def _of_training(one: _Side, other: _Side, names: Sequence[str], of_rows: Floats) -> Floats:
+def _of_training(one: _OneModel, other: _OneModel, names: Sequence[str], of_rows: Floats) -> Floats:
     """The standard error that the training rows cause, given that of the judging rows."""
     spreads = [
         (replicates, side.in_each_model[:, side.places(names)])
@@ -121,10 +128,10 @@ def _of_training(one: _Side, other: _Side, names: Sequence[str], of_rows: Floats
         if (replicates := side.source.replicates) is not None
     ]
     if len(spreads) == 2 and _same_splits(one.source, other.source):
-        # What does not cancel is largely each fit's own luck, which a jackknife overstates many
-        # times. A row sways a difference about as much by training as by judging, at most.
+        # On the same folds, what does not cancel is mostly each fit's own randomness, which a
+        # jackknife overstates many times. So it is capped by the test rows' error.
         n_train = np.mean([fold.learner.n_rows for fold in one.source.folds if fold.learner])
-        most = _SWAY * of_rows * np.sqrt(one.influences.is_judged.sum() / n_train)
+        most = _TRAINING_CAP * of_rows * np.sqrt(one.influences.is_judged.sum() / n_train)
         return np.minimum(spreads[0][0].error(spreads[0][1] - spreads[1][1]), most)
     errors = [replicates.error(estimates) for replicates, estimates in spreads]
     return np.linalg.norm([np.zeros(len(names)), *errors], axis=0)
@@ -135,7 +142,7 @@ def _same_splits(one: Source, other: Source) -> bool:
     return len(a) == len(b) and all(map(np.array_equal, a, b))
 
 
-def _unpaired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any]:
+def _unpaired(one: _OneModel, other: _OneModel, names: Sequence[str]) -> dict[str, Any]:
     """Each end joins the two margins that face it (Zou and Donner 2008), which keeps their skew."""
     (a, a_low, a_high), (b, b_low, b_high) = one.estimates(names), other.estimates(names)
     down, up = np.hypot(a - a_low, b_high - b), np.hypot(a_high - a, b - b_low)
@@ -145,11 +152,60 @@ def _unpaired(one: _Side, other: _Side, names: Sequence[str]) -> dict[str, Any]:
 
 def _established(table: pd.DataFrame) -> np.ndarray:
     """Two-sided tests that agree with the intervals, with Holm's correction over all of them."""
-    difference, low, high, freedom = (
-        table[["difference", "low", "high", "freedom"]].to_numpy(float).T
-    )
+    numbers = table[["difference", "low", "high", "freedom"]].to_numpy(float)
+    difference, low, high, freedom = numbers.T
     margin = np.where(difference > 0, difference - low, high - difference)
     varies, differs = margin > 0, np.zeros(len(table), bool)
     t = np.abs(difference[varies]) / margin[varies] * stdtrit(freedom[varies], 1 - LEVEL / 2)
     differs[varies] = holm(2 * stdtr(freedom[varies], -t))
     return differs
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """Each of the user's rows' influence on the importances, whose errors are the sums of these."""
+
+    values: Floats  # (groups, rows)
+    unit: Ints  # rows whose influences go together
+    is_judged: np.ndarray
+
+
+def _has_influence(source: Source) -> bool:
+    """Whether its importance is a mean over shuffled rows, and those are in memory."""
+    is_usual = source.sheet is None
+    is_whitened = source.origin.is_surrogate and source.dependence.noise is not None
+    return is_usual and not is_whitened and isinstance(source.data, Sample)
+
+
+def _influence_of(source: Source, groups: Groups) -> Influence:
+    """With the same shuffles as in `permutation_importance`."""
+    folds = with_donors(source).folds
+    count = count_repeats(_N_REPEATS, max(len(fold.data) for fold in folds), False)
+    shuffle, n_rows = (
+        _RecordedShuffle(source.default_loss, groups, count),
+        len(source.original_rows.labels),
+    )
+    whole = shuffle.measure(folds, source.seed)
+    values, unit = np.zeros((len(groups), n_rows)), -1 - np.arange(n_rows)
+    for tally, pieces in shuffle.tallies:
+        rows = np.concatenate([piece.positions for piece in pieces])
+        own = tally.influences(whole.mean) / whole.weight
+        values += [np.bincount(rows, each, n_rows) for each in own]
+        if isinstance(source.default_loss, Scorer):  # whose jackknife has blocks of its own
+            unit[rows] = tally.unit
+        else:
+            unit[rows] = np.concatenate(
+                [p.positions if p.cluster is None else p.cluster for p in pieces]
+            )
+    return Influence(values, np.unique_inverse(unit)[1], unit >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _RecordedShuffle(Shuffle):
+    """Keeps the tallies of the rows, which `Shuffle` only sums."""
+
+    tallies: list[tuple[Tally, list[Sample]]] = field(default_factory=list)
+
+    def _finish(self, tally: Tally, pieces: Sequence[tuple[Engine, Sample]]) -> Moments:
+        self.tallies.append((tally, [piece for _, piece in pieces]))
+        return tally.moments()

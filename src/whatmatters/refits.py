@@ -26,9 +26,8 @@ from whatmatters.engines.wrapped import with_every_class
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.fitting import FitArguments, clone, fit_clone, seeded_clone
-from whatmatters.models.kinds import kind, stages
+from whatmatters.models.kinds import after_texts, kind, stages
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.texts import after_texts
 from whatmatters.statistics.losses import as_labels
 
 T = TypeVar("T")

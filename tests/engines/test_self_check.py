@@ -24,7 +24,7 @@ from whatmatters import sklearn as drop_in
 from whatmatters.data.table import as_table
 from whatmatters.engines.check import verify
 from whatmatters.engines.trees import TreesEngine
-from whatmatters.models.calls import compose
+from whatmatters.models.links import compose
 from whatmatters.models.trees import Unreadable
 
 X = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (600, 3)), columns=["signal", "a", "b"])
@@ -162,14 +162,14 @@ def test_lightgbm_without_scikit_learns_names_is_still_matched_by_name(monkeypat
 
 
 def test_xgboost_without_an_index_of_rounds_stops_at_its_best_one(monkeypatch):
-    from whatmatters.models.readers import ubjson
+    from whatmatters.models.readers import formats
 
-    def as_before_2_0(raw, loads=ubjson.loads):
+    def as_before_2_0(raw, loads=formats.read_ubjson):
         document = loads(raw)
         document["learner"]["gradient_booster"]["model"].pop("iteration_indptr", None)
         return document
 
-    monkeypatch.setattr(ubjson, "loads", as_before_2_0)
+    monkeypatch.setattr(formats, "read_ubjson", as_before_2_0)
     case = walk.case_of("xgb_parallel_multiclass_stopped")
     assert wm.explain(case.model, case.X).engine == "trees"
 

@@ -21,7 +21,7 @@ from tests.walk import case_of
 from whatmatters.engines.base import TotalsRequest
 from whatmatters.engines.stages import engine as stages
 from whatmatters.models.readers import chains, linear
-from whatmatters.models.readers.by_levels import by_levels
+from whatmatters.models.readers.steps import by_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -7,8 +7,14 @@ import pytest
 from sklearn import metrics
 
 from whatmatters.kernels.ranking import rising_order
-from whatmatters.models.objective import LIFETIME, RISK, Objective, of_power, of_quantiles
-from whatmatters.models.predictor import regressor
+from whatmatters.models.predictor import (
+    LIFETIME,
+    RISK,
+    Objective,
+    of_power,
+    of_quantiles,
+    regressor,
+)
 from whatmatters.statistics.catalogue import as_loss
 
 

@@ -17,8 +17,7 @@ from whatmatters.data.table import as_table
 from whatmatters.explanation import source_of
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import fitted_columns
-from whatmatters.models.adapters.saved import dummies_of, respelt, with_fitted_types
-from whatmatters.models.files import load_model
+from whatmatters.models.files import dummies_of, load_model, respelt, with_fitted_types
 from whatmatters.models.kinds import kind, stages
 from whatmatters.screening.dependence import ROWS
 from whatmatters.source import Source

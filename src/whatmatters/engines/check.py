@@ -44,7 +44,7 @@ _PARTS = {
     chain.Linear: "a linear model",
     chain.Units: "a layer of units",
     chain.Tables: "tables of scores",
-    chain.Forest: "trees",
+    chain.TreeSum: "trees",
     chain.Statistics: "trees over target statistics",
     chain.Called: "a part that is called",
 }
@@ -249,7 +249,7 @@ def _verify_feeds(engine: StagesEngine, pool: RowPool, givers: Ints) -> None:
 def _verify_trees(engine: StagesEngine, pool: RowPool) -> None:
     for head in (runner.head for runner in engine.fed):
         head = head.forest if isinstance(head, chain.Statistics) else head
-        if isinstance(head, chain.Forest) and not verify(
+        if isinstance(head, chain.TreeSum) and not verify(
             TreesEngine(head.predictor, head.model, "", 1), pool.fed(head.feed)
         ):
             raise Unreadable("The trees' values span too many digits for fast sums.")

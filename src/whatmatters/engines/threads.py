@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from whatmatters import progress
 from whatmatters.data.sample import PIECES_AT_ONCE
-from whatmatters.models.calls import configured
+from whatmatters.models.kinds import configured
 from whatmatters.text import setting
 
 S = TypeVar("S")

@@ -14,7 +14,7 @@ from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, Transform
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
-from whatmatters.models.chain import Terms
+from whatmatters.models.chain import Affine
 from whatmatters.models.links import Link, chain
 from whatmatters.models.predictor import Predictor, then
 from whatmatters.models.trees import TreeModel
@@ -58,7 +58,7 @@ class WrappedShap:
         return blocks if self.change is None else map(self.change, blocks)
 
 
-def mapped_shap(inner: Explainer, outputs: Terms) -> Explainer:
+def mapped_shap(inner: Explainer, outputs: Affine) -> Explainer:
     """The SHAP values of an affine map of the outputs."""
     return WrappedShap(inner, outputs(inner.base), change=partial(_mapped, outputs.matrix))
 
@@ -98,7 +98,7 @@ class MappedEngine(WrappedEngine):
 
     def totals(self, request: TotalsRequest) -> Floats:
         outputs = self.maps[request.scale]
-        if request.transform is None and isinstance(outputs, Terms):
+        if request.transform is None and isinstance(outputs, Affine):
             return outputs.of_totals(self.inner.totals(request), request.weights.sum())
         return self.inner.totals(replace(request, transform=chain(outputs, request.transform)))
 
@@ -112,16 +112,16 @@ def flipped(inner: Engine) -> Engine:
     maps = {}
     for name, ask in own.scales.items():
         if len(own.outputs(name)) == 2:  # a score for each class
-            maps[name] = Terms(np.eye(2)[::-1].copy(), np.zeros(2))
+            maps[name] = Affine(np.eye(2)[::-1].copy(), np.zeros(2))
         else:
             is_share = ask in (own.scales["response"], own.scales["label"])
-            maps[name] = Terms(-np.eye(1), np.full(1, float(is_share)))
+            maps[name] = Affine(-np.eye(1), np.full(1, float(is_share)))
     engine = MappedEngine(inner, replace(target, classes=(target.classes or ())[::-1]), maps)
     engine.trees = inner.trees and _flipped_trees(inner.trees, maps)
     return engine
 
 
-def _flipped_trees(model: TreeModel, maps: Mapping[str, Terms]) -> TreeModel:
+def _flipped_trees(model: TreeModel, maps: Mapping[str, Affine]) -> TreeModel:
     """With sums that rise with the other class."""
     trees, flip = model.trees, maps["raw"]
     back: Link = flip
@@ -152,13 +152,13 @@ def with_every_class(inner: Engine, targets: tuple[Target, ...]) -> Engine:
     return engine
 
 
-def _widening(known: Ints, n_classes: int, n_outputs: int, is_chance: bool) -> Terms:
+def _widening(known: Ints, n_classes: int, n_outputs: int, is_chance: bool) -> Affine:
     matrix, constant = np.eye(n_classes)[known], np.full(n_classes, 0.0 if is_chance else _NEVER)
     constant[known] = 0
     if n_outputs == 1:  # of two classes, the second's chance or log-odds
         matrix = [[-1, 1]] @ matrix / (1 if is_chance else 2)
         constant[known[0]] = is_chance
-    return Terms(matrix, constant)
+    return Affine(matrix, constant)
 
 
 def _relabelled(known: Ints, labels: Floats) -> Floats:

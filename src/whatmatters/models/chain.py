@@ -13,8 +13,7 @@ from scipy import sparse
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.swap.statistics import LevelTrees, Lookups
 from whatmatters.kernels.swap.terms import Activation
-from whatmatters.models.calls import compose
-from whatmatters.models.links import Link
+from whatmatters.models.links import Link, compose
 from whatmatters.models.predictor import Ask, Predictor
 from whatmatters.models.trees import TreeModel
 
@@ -22,8 +21,8 @@ MIXED = -1  # the source of an input that may be made from several columns
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """Sums of a bias and one term for each input x: `x * matrix + x² * squares + offsets`."""
+class Affine:
+    """An affine map, `x @ matrix + bias`. For distances, each x adds `x² * squares + offsets`."""
 
     matrix: Floats  # (inputs, sums)
     bias: Floats  # (sums,)
@@ -31,7 +30,7 @@ class Terms:
     offsets: Floats | None = None  # (inputs, sums), wherever there are squares
 
     @classmethod
-    def distances(cls, points: Floats, stretch: Floats | float = 1.0) -> Terms:
+    def distances(cls, points: Floats, stretch: Floats | float = 1.0) -> Affine:
         """The squared distance to each point, with each input multiplied by `stretch`."""
         squares = np.broadcast_to(np.square(stretch), points.shape[1])
         scaled = np.ascontiguousarray((points * squares).T)
@@ -53,9 +52,9 @@ class Terms:
         sums += self.bias
         return sums
 
-    def then(self, second: Terms) -> Terms:
+    def then(self, second: Affine) -> Affine:
         """One linear map after another."""
-        return Terms(self.matrix @ second.matrix, self.bias @ second.matrix + second.bias)
+        return Affine(self.matrix @ second.matrix, self.bias @ second.matrix + second.bias)
 
     def __call__(self, sums: Floats) -> Floats:
         """As a link, whose outputs are the first axis."""
@@ -63,7 +62,7 @@ class Terms:
 
     def of_totals(self, totals: Floats, weight: float) -> Floats:
         """The link's totals over rows of this total `weight`, from those of its inputs."""
-        return Terms(self.matrix, weight * self.bias)(totals)
+        return Affine(self.matrix, weight * self.bias)(totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +74,7 @@ class Feed:
     source: Ints  # (inputs,) the user's column that each input is made from, or MIXED
     mixed: frozenset[int] = frozenset()  # the columns that the mixed inputs may be made from
     is_sparse: bool = False
-    terms: Terms | None = None  # the steps as a linear map, if they are one
+    terms: Affine | None = None  # the steps as a linear map, if they are one
 
     @classmethod
     def of_rows(cls, n_columns: int, is_sparse: bool = False) -> Feed:
@@ -107,7 +106,7 @@ class Feed:
         """Whether its steps mix columns in a way that only calling them tells."""
         return bool(self.mixed) and self.terms is None
 
-    def project(self, terms: Terms, transform: Callable[[Any], Any] | None = None) -> Feed:
+    def project(self, terms: Affine, transform: Callable[[Any], Any] | None = None) -> Feed:
         """The sums of `terms` as inputs. `transform` is the step that they describe, if any."""
         if self.terms is not None and self.before is not None:
             both = self.transform and transform and compose(self.transform, transform)
@@ -119,7 +118,7 @@ class Feed:
 @dataclass(frozen=True, eq=False)
 class Linear:
     feed: Feed
-    terms: Terms
+    terms: Affine
 
     @property
     def width(self) -> int:
@@ -131,9 +130,9 @@ class Units:
     """A hidden layer or a kernel machine: sums of `terms`, each activated, and then `output`."""
 
     feed: Feed
-    terms: Terms
+    terms: Affine
     activation: Activation
-    output: Terms
+    output: Affine
 
     @property
     def width(self) -> int:
@@ -154,7 +153,7 @@ class Tables:
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
+class TreeSum:
     """Trees, with the predictor that they were read from. Both take the feed's rows."""
 
     feed: Feed
@@ -174,7 +173,7 @@ class Statistics:
     lookups: Lookups
     levels: LevelTrees
     unit: float  # what 1 is worth in the levels' values
-    forest: Forest  # the same trees, for the methods that are defined on them
+    forest: TreeSum  # the same trees, for the methods that are defined on them
 
     @property
     def width(self) -> int:
@@ -210,7 +209,7 @@ class Linked:
     width: int
 
 
-Head = Linear | Units | Tables | Forest | Statistics | Called | Joined | Linked
+Head = Linear | Units | Tables | TreeSum | Statistics | Called | Joined | Linked
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +228,7 @@ class Chain:
         return self.head if link is None else Linked(self.head, link, width)
 
 
-def linear_head(feed: Feed, terms: Terms) -> Linear:
+def linear_head(feed: Feed, terms: Affine) -> Linear:
     """A linear head, into which a projection before it is folded."""
     if feed.terms is not None and feed.before is not None:
         terms, feed = feed.terms.then(terms), feed.before

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
-from whatmatters.models.chain import Feed, Terms
+from whatmatters.models.chain import Affine, Feed
 
 DENSE_WIDTH = 256  # up to which sparse inputs are quicker as an array
 DWARFS = 1e5  # a term so much larger than the rest of its sum has cost the rest its digits
@@ -152,7 +152,7 @@ def as_floats(rows: Any, dense_width: int = DENSE_WIDTH) -> Any:
     return x.toarray() if sparse.issparse(x) and x.shape[1] <= dense_width else x
 
 
-def without(terms: Terms, x: Any, sums: Floats, inputs: Ints, own: Floats | None = None) -> Floats:
+def without(terms: Affine, x: Any, sums: Floats, inputs: Ints, own: Floats | None = None) -> Floats:
     """The `sums` of the rows `x`, less the terms of some inputs: `own`, if those are at hand."""
     rest = terms.of(x[:, inputs], inputs) if own is None else own
     np.subtract(sums, rest, out=rest)

@@ -14,8 +14,7 @@ import numpy as np
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table, as_table
 from whatmatters.errors import Unavailable
-from whatmatters.models.kinds import PIPELINES, kind
-from whatmatters.models.texts import only_column, takes_texts
+from whatmatters.models.kinds import PIPELINES, kind, library_of, only_column, takes_texts
 
 _OFFSETS = ("base_margin", "init_score", "baseline", "offset")  # what the libraries call it
 _IN_TURN = threading.RLock()
@@ -87,7 +86,7 @@ def fit_clone(model: Any, table: Table, y: Any, arguments: FitArguments) -> tupl
     from sklearn import config_context
     from sklearn.base import is_classifier
 
-    model, classes, library = clone(model), None, kind(last_step(model)).partition(".")[0]
+    model, classes, library = clone(model), None, library_of(last_step(model))
     if library == "xgboost" and is_classifier(model) and np.ndim(y) == 1:  # takes only 0, 1, ...
         labels, y = np.unique(np.asarray(y), return_inverse=True)
         classes = None if labels.tolist() == list(range(len(labels))) else labels.tolist()

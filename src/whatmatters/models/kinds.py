@@ -1,6 +1,13 @@
-"""Recognising a model without importing its library."""
+"""Recognising a model and its parts, without importing its library."""
 
-from typing import Any
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from whatmatters.data.table import Table, TextTable, as_table
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
 _HOLDERS = {
@@ -14,6 +21,7 @@ _HOLDERS = {
 }
 PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
 THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
+T = TypeVar("T")
 
 
 def kind(model: Any) -> str:
@@ -23,7 +31,18 @@ def kind(model: Any) -> str:
     return f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
 
 
-def unwrap(model: Any) -> Any:
+def library_of(model: Any) -> str:
+    return kind(model).partition(".")[0]
+
+
+def booster_of(model: Any) -> Any:
+    """The Booster inside a scikit-learn wrapper of XGBoost or LightGBM, or else the model."""
+    if hasattr(model, "get_booster"):
+        return model.get_booster()
+    return getattr(model, "booster_", model)
+
+
+def _unwrap(model: Any) -> Any:
     """The estimator to which search and frozen wrappers pass every call."""
     while (name := _HOLDERS.get(kind(model))) and hasattr(model, name):
         model = getattr(model, name)
@@ -32,7 +51,7 @@ def unwrap(model: Any) -> Any:
 
 def stages(model: Any) -> list[Any]:
     """What the rows pass through in a prediction, in order, with nested pipelines laid flat."""
-    model = unwrap(model)
+    model = _unwrap(model)
     if kind(model) not in PIPELINES:
         return [] if model is None or isinstance(model, str) else [model]  # "passthrough"
     return [
@@ -49,3 +68,47 @@ def transform(steps: list[Any], X: Any) -> Any:
     for step in steps:
         X = step.transform(X)
     return X
+
+
+def only_column(X: Any) -> Any:
+    return as_table(X).column(0)
+
+
+def takes_texts(model: Any, table: Table) -> bool:
+    """Whether the rows came as bare texts, or the estimator says that it takes nothing else."""
+    if len(table.names) > 1 or not hasattr(model, "get_params"):
+        return False
+    first = stages(model)[0]
+    if getattr(first, "func", None) is only_column:
+        return False
+    if isinstance(table, TextTable) or not hasattr(first, "__sklearn_tags__"):
+        return isinstance(table, TextTable)
+    tags = first.__sklearn_tags__().input_tags
+    return bool(tags.string and not tags.two_d_array)
+
+
+def after_texts(model: Any, table: Table) -> Any:
+    """An estimator that takes bare texts, made to take their table. Others stay as they are."""
+    if not takes_texts(model, table):
+        return model
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    steps = model.steps if kind(model) == "sklearn.Pipeline" else [("model", model)]
+    return Pipeline([("the texts", FunctionTransformer(only_column)), *steps])
+
+
+def configured(function: Callable[..., T]) -> Callable[..., T]:
+    """`function` under scikit-learn's present settings, which other threads would not have."""
+    if "sklearn" not in sys.modules:
+        return function
+    from sklearn import get_config
+
+    return partial(_under, get_config(), function)
+
+
+def _under(config: dict[str, Any], function: Callable[..., T], *given: Any) -> T:
+    from sklearn import config_context
+
+    with config_context(**config):
+        return function(*given)

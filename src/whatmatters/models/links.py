@@ -1,4 +1,4 @@
-"""From sums of trees to predictions. Outputs are the first axis, and no link changes its input."""
+"""From a model's sums to predictions. Outputs are the first axis, and no link changes its input."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
 from whatmatters.arrays import Floats
-from whatmatters.models.calls import compose
+
+T = TypeVar("T")
 
 Link = Callable[[Floats], Floats] | None  # None is the identity
 
@@ -102,6 +104,15 @@ def _each(pairs: list[tuple[Link, slice]], sums: Floats) -> Floats:
     return np.concatenate([apply(link, sums[run]) for link, run in pairs])
 
 
+def by_rows(ask: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+    """A link from a function that takes the sums as (rows, sums), and gives (outputs, rows)."""
+    return partial(_by_rows, ask)
+
+
+def _by_rows(ask: Callable[[Floats], Floats], sums: Floats) -> Floats:
+    return ask(sums.reshape(len(sums), -1).T.copy()).reshape(-1, *sums.shape[1:])
+
+
 def likeliest(class_counts: Sequence[int]) -> Link:
     """The labels of several targets, from their response."""
     widths = [1 if count == 2 else count for count in class_counts]
@@ -111,3 +122,12 @@ def likeliest(class_counts: Sequence[int]) -> Link:
 def indicators(label: Floats, n_classes: int) -> Floats:
     """The response of a classifier that has no probabilities."""
     return np.concatenate([label == k for k in range(n_classes == 2, n_classes)], dtype=float)
+
+
+def compose(first: Callable[[Any], Any], second: Callable[[Any], T]) -> Callable[[Any], T]:
+    """One function after another. Unlike a closure, it pickles."""
+    return partial(_in_turn, first, second)
+
+
+def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], T], given: Any) -> T:
+    return second(first(given))

@@ -1,11 +1,11 @@
-"""A model behind one call: asking it, and bringing its answers to one shape."""
+"""A model behind one call: what it was trained to do, asking it, and its answers in one shape."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,47 @@ from scipy import sparse
 
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.target import Target
-from whatmatters.models.calls import compose
-from whatmatters.models.links import Link, indicators, side_by_side
-from whatmatters.models.objective import Objective
+from whatmatters.models.links import Link, compose, indicators, side_by_side
 
+DOUBLING_GAINS = tuple(2.0**grade - 1 for grade in range(32))
+
+LinkName = Literal["identity", "log", "other"] | None  # None where nothing tells
 Ask = Callable[[Any], Floats]
 TrialRows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a model was trained to do, as far as that bears on how it is judged."""
+
+    loss: str | None = None  # the name of the loss that suits it; None for the usual one
+    quantiles: tuple[float, ...] = ()  # one for each target, or one for all
+    power: float = 1.5  # of a Tweedie model's variance
+    gains: tuple[float, ...] = ()  # a ranker's, for the grades 0, 1, 2, ...
+    gives_chances: bool = False  # its response is probabilities, though it names no classes
+    classes: tuple[Any, ...] = ()  # what it calls those classes, if anything, in their order
+    counts_first: bool = False  # its one probability is of the first class, not the second
+    censored: bool = False  # it predicts a time to an event, or the risk of one
+    is_risk: bool = False  # a higher prediction means a shorter time
+    intercept: float = 0.0  # the part of the raw score whose place an offset takes
+    link: LinkName = None  # for an offset, where the model shows only its response
+
+
+MEDIAN = Objective("absolute_error")
+RISK = Objective("concordance", censored=True, is_risk=True)
+LIFETIME = Objective("concordance", censored=True)
+
+
+def of_quantiles(*levels: float | str) -> Objective:
+    return Objective("pinball", quantiles=tuple(map(float, levels)))
+
+
+def of_power(power: float) -> Objective:
+    """For a response whose variance is this power of its mean."""
+    if power <= 0:
+        return Objective()
+    name = {1: "poisson", 2: "gamma"}.get(power, "tweedie")  # type: ignore[call-overload]
+    return Objective(f"{name}_deviance", power=float(power), link="log")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +109,8 @@ class Predictor:
             if isinstance(call, _Derived):
                 return call.link(once(call.source, given, n_done))
             if isinstance(call, _Prepared):
-                return once(
-                    call.ask, given if n_done > 0 else once(call.prepare, given), n_done - 1
-                )
+                rows = given if n_done > 0 else once(call.prepare, given)
+                return once(call.ask, rows, n_done - 1)
             if (key := (id(call), id(given))) not in made:
                 made[key] = call(given)
             return made[key]
@@ -160,9 +194,8 @@ def labels(method: Callable[[Any], Any], targets: Sequence[Target]) -> Ask:
 
 
 def _labels(method: Callable[[Any], Any], known: list[list[Any]], X: Any) -> Floats:
-    return np.array(
-        [_positions(*pair) for pair in zip(known, by_output(method(X), X), strict=True)]
-    )
+    answers = by_output(method(X), X)
+    return np.array([_positions(*pair) for pair in zip(known, answers, strict=True)])
 
 
 def _positions(classes: list[Any], answer: Array) -> Array:
@@ -202,9 +235,10 @@ def class_targets(*classes: Any) -> tuple[Target, ...]:
     return tuple(Target("", tuple(each)) for each in plain)
 
 
-def regressor(model: Any, response: Ask, names: Sequence[str]) -> Predictor:
+def regressor(model: Any, response: Ask, names: Sequence[str], raw: Ask | None = None) -> Predictor:
     """`names` tell the outputs apart, as a quantile does, or are empty."""
-    return Predictor(model, tuple(map(Target, names)), {"response": response, "raw": response})
+    scales = {"response": response, "raw": raw or response}
+    return Predictor(model, tuple(map(Target, names)), scales)
 
 
 def classifier(

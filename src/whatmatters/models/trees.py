@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.models.calls import compose
+from whatmatters.models.links import compose
 
 _BY_NODE = ("left", "right", "feature", "threshold", "missing_left", "value", "level_set")
 

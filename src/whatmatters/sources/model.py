@@ -19,9 +19,8 @@ from whatmatters.engines.offset import check_added
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import takes_column
-from whatmatters.models.adapters.networks import as_network
-from whatmatters.models.objective import RISK
-from whatmatters.models.predictor import Predictor
+from whatmatters.models.adapters.functions import as_network
+from whatmatters.models.predictor import RISK, Predictor
 from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence

@@ -11,7 +11,7 @@ from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.engines.base import Engine, Transform
 from whatmatters.engines.stages import StagesEngine
-from whatmatters.models.chain import MIXED, Chain, Feed, Terms, Units
+from whatmatters.models.chain import MIXED, Affine, Chain, Feed, Units
 from whatmatters.models.readers.machines import MATERN_ACTIVATIONS
 from whatmatters.statistics.kriging import (
     EVALUATIONS,
@@ -67,8 +67,8 @@ class GaussianProcess(Surrogate):
     def engine(self, n_threads: int) -> Engine:
         reason = f"The surrogate is {self.description}, which predicted better than trees."
         weights, points = self.process.coefficients[1], self.process.stretched(self.process.inputs)
-        output = Terms((self.spread * weights)[:, None], np.array([self.centre]))
-        units = Units(self._feed(), Terms.distances(points), MATERN_ACTIVATIONS[2.5], output)
+        output = Affine((self.spread * weights)[:, None], np.array([self.centre]))
+        units = Units(self._feed(), Affine.distances(points), MATERN_ACTIVATIONS[2.5], output)
         heads = {scale: Chain(units, self.links).on(scale, 1) for scale in self.links}
         return _ProcessEngine(self.predictor, heads, units.feed, reason, n_threads)
 

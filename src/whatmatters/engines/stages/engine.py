@@ -184,7 +184,7 @@ def _runners(
                 return UnitsRunner(head, n_threads)
             case chain.Tables():
                 return TablesRunner(head, n_threads)
-            case chain.Forest():
+            case chain.TreeSum():
                 return ForestRunner(head, n_threads)
             case chain.Statistics():
                 return StatisticsRunner(head, n_threads)

@@ -18,7 +18,7 @@ from whatmatters.engines.threads import run, spans
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.kernels.jit import aligned, plain
 from whatmatters.kernels.swap.statistics import MARGIN, STRIDE, place_rows, swap_cells
-from whatmatters.models.chain import MIXED, Feed, Forest, Statistics
+from whatmatters.models.chain import MIXED, Feed, Statistics, TreeSum
 from whatmatters.models.feeding import Inputs, Swaps
 from whatmatters.models.trees import TreeModel
 
@@ -30,9 +30,9 @@ _PAIRS = 1 << 16  # that are listed at once
 class ForestRunner(FedRunner):
     """Hands the trees to an engine of their own."""
 
-    head: Forest
+    head: TreeSum
 
-    def __init__(self, head: Forest, n_threads: int) -> None:
+    def __init__(self, head: TreeSum, n_threads: int) -> None:
         super().__init__(head, n_threads)
         model = replace(head.model, links={**head.model.links, SUMS: None})
         self.trees = TreesEngine(head.predictor, model, "", n_threads)  # of the feed's rows

@@ -18,7 +18,7 @@ from whatmatters.engines.predict import ask_where_changed, call_rows, value_code
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 from whatmatters.engines.threads import spans
 from whatmatters.engines.wrapped import mapped_shap
-from whatmatters.models.chain import Called, Feed, Linked, Terms
+from whatmatters.models.chain import Affine, Called, Feed, Linked
 from whatmatters.models.feeding import DENSE_WIDTH, Inputs, take
 
 _KEPT_CELLS = 1 << 22
@@ -246,7 +246,7 @@ class LinkedRunner(Runner):
     def __init__(self, head: Linked, inner: Runner) -> None:
         self.members, self.inner, self.width = (inner,), inner, head.width
         self.link: Any = head.link
-        is_linear = isinstance(head.link, Terms)
+        is_linear = isinstance(head.link, Affine)
         self.has_totals = is_linear and inner.has_totals
         self.has_shap = is_linear and inner.has_shap
 

@@ -21,7 +21,7 @@ from whatmatters.engines.threads import run, spans
 from whatmatters.kernels.jit import plain
 from whatmatters.kernels.simd.lanes import TILE
 from whatmatters.kernels.swap.terms import DECAY, read_out, swap_terms
-from whatmatters.models.chain import MIXED, Feed, Linear, Tables, Terms, Units
+from whatmatters.models.chain import MIXED, Affine, Feed, Linear, Tables, Units
 from whatmatters.models.feeding import Inputs, Swaps, as_floats, take, without
 from whatmatters.models.predictor import Predictor
 
@@ -98,7 +98,7 @@ class UnitsRunner(FedRunner):
         # The kernel takes whole tiles, so idle units are added.
         more, terms = -len(head.terms.bias) % TILE, head.terms
         offsets = None if terms.offsets is None else _padded(terms.offsets, more)
-        self.terms = Terms(
+        self.terms = Affine(
             _padded(terms.matrix, more), _padded(terms.bias, more), terms.squares, offsets
         )
         self.weights, self.bias = _padded(head.output.matrix.T, more), head.output.bias

@@ -16,22 +16,28 @@ from whatmatters.data.target import Target
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import LIBRARIES, describe
 from whatmatters.models.adapters.functions import (
+    Network,
     as_classifier,
     check_order,
-    own_classes,
-    suggests_classes,
-)
-from whatmatters.models.adapters.networks import (
-    Network,
     evaluated,
     evaluating,
     may_hold_modules,
     network_classifier,
+    own_classes,
+    suggests_classes,
 )
 from whatmatters.models.adapters.snapshot import ModelSnapshot
 from whatmatters.models.adapters.statistical import DESCRIBERS
-from whatmatters.models.calls import compose, configured
-from whatmatters.models.kinds import THRESHOLDS, kind, stages
+from whatmatters.models.kinds import (
+    THRESHOLDS,
+    after_texts,
+    configured,
+    kind,
+    library_of,
+    only_column,
+    stages,
+)
+from whatmatters.models.links import compose
 from whatmatters.models.predictor import (
     Predictor,
     TrialRows,
@@ -42,11 +48,10 @@ from whatmatters.models.predictor import (
     numeric,
     regressor,
 )
-from whatmatters.models.texts import after_texts, only_column
 from whatmatters.text import commanded, option, setting
 
 _TRIAL_ROWS = 256  # enough to tell labels from probabilities
-_JUDGED_ROWS = 2048
+_LABELLED_ROWS = 2048
 
 
 def as_predictor(
@@ -84,31 +89,26 @@ def as_predictor(
         taken = only_column(taken) if is_of_texts else taken
         return taken if order is None else reorder(order, taken)
 
-    def judged() -> tuple[Any, Array] | None:
+    def labelled_rows() -> tuple[Any, Array] | None:
         """Rows with their y, where a guess about the model can be put to the test."""
         if y is None or np.ndim(y) == 0 or len(y) != len(table):
             return None
-        return rows(_JUDGED_ROWS), np.asarray(y)[places(_JUDGED_ROWS)]
+        return rows(_LABELLED_ROWS), np.asarray(y)[places(_LABELLED_ROWS)]
 
     with evaluating(model):
         if _is_estimator(model):
             found = describe(model, cache(partial(rows, 2)))
-            objective = found.objective
-            if (
-                objective.gives_chances
-                and task is None
-                and (objective.classes or not _are_shares(y))
-            ):
+            own = found.objective
+            if own.gives_chances and task is None and (own.classes or not _are_shares(y)):
                 task = "classification"
-            found = _settle(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
+            found = _with_task(found, model, cache(partial(rows, _TRIAL_ROWS)), task, classes, y)
         elif isinstance(model, Network) and task != "regression":
-            X, truth = judged() or (rows(_TRIAL_ROWS), None)
-            found = network_classifier(model, X, truth, task, classes, y) or _function(
-                model, rows(_TRIAL_ROWS), None, None, y
-            )
+            X, truth = labelled_rows() or (rows(_TRIAL_ROWS), None)
+            of_classes = network_classifier(model, X, truth, task, classes, y)
+            found = of_classes or _function(model, rows(_TRIAL_ROWS), None, None, y)
         else:
             found = _function(model, rows(_TRIAL_ROWS), task, classes, y)
-        if classes is None and _has_guessed_labels(found, model, y) and (some := judged()):
+        if classes is None and _has_guessed_labels(found, model, y) and (some := labelled_rows()):
             check_order(found, *some)
     if may_hold_modules(model):
         found = found.wrapped(lambda ask: partial(evaluated, model, ask))
@@ -118,13 +118,12 @@ def as_predictor(
         found = found.after(partial(reorder, order))
     targets = _named(found.targets, names)
     targets = tuple(replace(t, censored=found.objective.censored) for t in targets)
-    return replace(
-        found.wrapped(configured), model=kept, targets=targets, may_change=called.may_change
-    )
+    found = found.wrapped(configured)
+    return replace(found, model=kept, targets=targets, may_change=called.may_change)
 
 
 def _is_estimator(model: Any) -> bool:
-    return hasattr(model, "predict") or kind(model).partition(".")[0] in DESCRIBERS
+    return hasattr(model, "predict") or library_of(model) in DESCRIBERS
 
 
 def _has_guessed_labels(found: Predictor, model: Any, y: Any) -> bool:
@@ -160,7 +159,7 @@ def _check_fitted(model: Any) -> None:
             f"predictions; got {got}."
         )
     last = stages(model)[-1]
-    library = kind(last).partition(".")[0]
+    library = library_of(last)
     if library == "catboost":
         fitted = last.is_fitted()
     elif kind(last) in THRESHOLDS and not hasattr(last, "scoring"):  # a fixed one needs no fit
@@ -192,7 +191,7 @@ def _function(
     return regressor(function, numeric(function), [""] * len(answer))
 
 
-def _settle(
+def _with_task(
     found: Predictor,
     model: Any,
     rows: TrialRows,
@@ -210,13 +209,12 @@ def _settle(
                 + ("." if commanded() else ", or pass a function that gives the number to explain.")
             )
         names = [""] * len(found.outputs("response"))
-        numbers = regressor(model, found.scales["response"], names)
-        return numbers.with_scales(raw=found.scales["raw"])
+        return regressor(model, found.scales["response"], names, found.scales["raw"])
     if not found.is_classifier and task == "classification":
         if kind(last) == "sklearn.IsolationForest":
             targets = class_targets((-1, 1))
             made = classifier(model, targets, labels(model.predict, targets), None)
-        elif kind(last) in LIBRARIES or kind(last).partition(".")[0] in DESCRIBERS:
+        elif kind(last) in LIBRARIES or library_of(last) in DESCRIBERS:
             response = found.scales["response"]
             objective = found.objective
             own = own_classes(objective.classes, classes or y) if objective.classes else None
@@ -225,9 +223,8 @@ def _settle(
             if objective.counts_first and (own or classes is None):
                 made = replace(made, targets=class_targets((made.targets[0].classes or ())[::-1]))
         else:
-            made = _function(
-                getattr(model, "predict_proba", model.predict), rows(), task, classes, y
-            )
+            method = getattr(model, "predict_proba", model.predict)
+            made = _function(method, rows(), task, classes, y)
         if found.scales["raw"] is found.scales["response"]:
             return made
         return replace(made.with_scales(raw=found.scales["raw"]), link=found.link)

@@ -138,9 +138,8 @@ def _check(takers: list[Any], fitted: list[str], given: tuple[str, ...], order: 
     missing = [fitted[i] for i in np.flatnonzero(needed & (order < 0))]
     extra = [given[j] for j in np.setdiff1d(np.arange(len(given)), order)]
     if missing or (extra and not picks_by_name and not kind(takers[0]).startswith("catboost.")):
-        faults = [f"lacks {listed(missing)}"] * bool(missing) + [
-            f"also has {listed(extra)}"
-        ] * bool(extra)
+        both = {"lacks": missing, "also has": extra}
+        faults = [f"{verb} {listed(names)}" for verb, names in both.items() if names]
         raise ValueError(
             f"X's columns are not those that the model was fitted on: X {' and '.join(faults)}. "
             "Pass the same columns, under the same names."

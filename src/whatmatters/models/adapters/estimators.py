@@ -1,4 +1,4 @@
-"""What an estimator predicts, and how to ask it for each scale."""
+"""What an estimator predicts and was trained to do, and how to ask it for each scale."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Floats
-from whatmatters.models.adapters.objectives import objective_of, shared_objective
 from whatmatters.models.adapters.statistical import DESCRIBERS
 from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
 from whatmatters.models.links import largest, side_by_side
 from whatmatters.models.predictor import (
+    LIFETIME,
+    MEDIAN,
+    RISK,
     Ask,
+    Objective,
     Predictor,
     TrialRows,
     by_class,
@@ -23,6 +26,8 @@ from whatmatters.models.predictor import (
     classifier,
     labels,
     numeric,
+    of_power,
+    of_quantiles,
     probabilities,
     regressor,
     then,
@@ -50,7 +55,7 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     name = kind(model)
     if name in LIBRARIES:
         described = LIBRARIES[name].describe(model, rows)
-        objective = objective_of(model) if LIBRARIES[name] is catboost else described.objective
+        objective = _objective(model) if LIBRARIES[name] is catboost else described.objective
         return replace(described, objective=replace(objective, link=objective.link or "identity"))
     if library := DESCRIBERS.get(name.partition(".")[0]):
         return library(model, rows)
@@ -61,16 +66,16 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
         typical = path_length(model.max_samples_)
         score = numeric(model.score_samples)
         raw = then(score, partial(_mean_path, typical))
-        return regressor(model, score, [""]).with_scales(raw=raw)
+        return regressor(model, score, [""], raw)
     classes = getattr(model, "classes_", None)  # which is empty in CatBoost's regressors
     described = (_regressor if classes is None or not len(classes) else _classifier)(model, rows)
     if members := [describe(member, rows) for member in _before_link(model)]:
         asks = [member.scales["raw"] for member in members]
         described = described.with_scales(raw=partial(_ask_each, asks))
-        objective = shared_objective(model, [member.objective for member in members])
+        objective = _shared_objective(model, [member.objective for member in members])
         twice = members[0].raw_for_each_class
         return replace(described, raw_for_each_class=twice, objective=objective)
-    return replace(described, objective=objective_of(model))
+    return replace(described, objective=_objective(model))
 
 
 def _mean_path(typical: Floats, score: Floats) -> Floats:
@@ -142,3 +147,75 @@ def _classifier(model: Any, rows: TrialRows) -> Predictor:
     if "decision" in described.scales and getattr(model, "decision_function_shape", "") != "ovo":
         return described.with_scales(raw=described.scales["decision"])
     return described
+
+
+def _objective(model: Any) -> Objective:
+    library, _, name = kind(model).partition(".")
+    if library == "catboost":
+        return catboost.purpose(model)
+    if library == "sksurv":
+        return RISK if getattr(model, "_predict_risk_score", True) else LIFETIME
+    if library == "interpret" and hasattr(model, "link_") and not hasattr(model, "classes_"):
+        return _of_boosting_machine(model)
+    for reader in xgboost, lightgbm:
+        if kind(model) in reader.KINDS:
+            return reader.describe(model, tuple).objective  # which needs no rows
+    if members := _members(model):
+        found = _shared_objective(model, [_objective(stages(member)[-1]) for member in members])
+        return replace(found, intercept=0.0)  # no offset reaches a member
+    return _of_scikit(model, name) if library == "sklearn" else Objective()
+
+
+def _members(model: Any) -> list[Any]:
+    """The estimators whose predictions a regressor averages or hands on; one for many alike."""
+    match kind(model).removeprefix("sklearn."):
+        case "BaggingRegressor" | "AdaBoostRegressor" | "RegressorChain":
+            return model.estimators_[:1]
+        case "VotingRegressor" | "MultiOutputRegressor":
+            return model.estimators_
+        case "StackingRegressor":
+            return [model.final_estimator_]
+        case "RFE" | "RFECV" | "RANSACRegressor":
+            return [model.estimator_]
+        case "TransformedTargetRegressor":
+            return [model.regressor_]
+    return []
+
+
+def _shared_objective(wrapper: Any, members: list[Objective]) -> Objective:
+    """A wrapper's, from those of its members."""
+    first = members[0]
+    if kind(wrapper) == "sklearn.TransformedTargetRegressor":  # only quantiles keep their meaning
+        kept = first if first.loss in ("pinball", MEDIAN.loss) else Objective()
+        return replace(kept, intercept=0.0, link="other")
+    alike = {(member.loss, member.quantiles, member.power) for member in members}
+    link = first.link if len({member.link or "identity" for member in members}) == 1 else "other"
+    return replace(first if len(alike) == 1 else Objective(), link=link)
+
+
+def _of_boosting_machine(model: Any) -> Objective:
+    name, _, text = str(model.objective).partition(":")
+    power = {"poisson_deviance": 1, "gamma_deviance": 2}.get(name, 0.0)
+    if name == "tweedie_deviance":
+        power = float(text.partition("=")[2] or 1.5)
+    return replace(of_power(power), link="log" if model.link_ == "log" else "identity")
+
+
+def _of_scikit(model: Any, name: str) -> Objective:
+    if name in ("PoissonRegressor", "GammaRegressor"):
+        return of_power(1 if name == "PoissonRegressor" else 2)
+    if name == "TweedieRegressor":  # a deviance needs predictions above 0
+        logged = Objective(link="log" if model.link == "log" else None)
+        return logged if model.link == "identity" or model.power <= 0 else of_power(model.power)
+    if name == "QuantileRegressor":
+        return of_quantiles(model.quantile)
+    match getattr(model, "loss", None) or getattr(model, "criterion", None):
+        case "quantile":
+            return of_quantiles(model.quantile if name.startswith("Hist") else model.alpha)
+        case "poisson":
+            return of_power(1)
+        case "gamma":
+            return of_power(2)
+        case "absolute_error":
+            return MEDIAN
+    return Objective()

@@ -14,14 +14,18 @@ from scipy.special import ndtr
 
 from whatmatters.arrays import Array, Floats
 from whatmatters.data.table import as_table
-from whatmatters.models.calls import compose
-from whatmatters.models.links import Link, sigmoid
-from whatmatters.models.objective import LIFETIME, RISK, LinkName, Objective, of_power, of_quantiles
+from whatmatters.models.links import Link, compose, sigmoid
 from whatmatters.models.predictor import (
+    LIFETIME,
+    RISK,
+    LinkName,
+    Objective,
     Predictor,
     TrialRows,
     by_output,
     numeric,
+    of_power,
+    of_quantiles,
     regressor,
     then,
 )
@@ -34,7 +38,7 @@ _DISCRETE: dict[str, Link] = {"Logit": sigmoid, "Probit": ndtr} | dict.fromkeys(
 
 def _linked(model: Any, raw: Callable[[Any], Any], link: Link, objective: Objective) -> Predictor:
     scores = numeric(raw)
-    described = regressor(model, then(scores, link), [""]).with_scales(raw=scores)
+    described = regressor(model, then(scores, link), [""], scores)
     return replace(described, link=link, objective=objective)
 
 

@@ -16,18 +16,25 @@ import pandas as pd
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.table import as_table
 from whatmatters.models import links
+from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link
 from whatmatters.models.predictor import (
+    LIFETIME,
+    MEDIAN,
+    RISK,
+    Objective,
     Predictor,
     TrialRows,
     class_targets,
     classifier,
     numeric,
+    of_power,
+    of_quantiles,
     probabilities,
     regressor,
     then,
 )
-from whatmatters.models.readers.flatbuffer import Record
+from whatmatters.models.readers.formats import FlatTable
 from whatmatters.models.readers.inputs import level_table, numbers, starts, tree_model
 from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
 
@@ -35,6 +42,8 @@ KINDS = tuple(f"catboost.CatBoost{name}" for name in ("", "Regressor", "Classifi
 _MULTILABEL = ("MultiLogloss", "MultiCrossEntropy")
 _CLASSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll", *_MULTILABEL)
 _LOGARITHMIC = ("Poisson", "Tweedie")
+_RANKS = ("Yeti", "Pair", "Query", "LambdaMart", "Stochastic", "GroupQuantile")
+_PURPOSES = {"Poisson": of_power(1), "MAE": MEDIAN, "Cox": RISK, "SurvivalAft": LIFETIME}
 _UNCERTAINTY = "RMSEWithUncertainty"  # whose second output, a variance, is not about y's value
 
 # Fields of the schema's table of trees, and of its tables of features.
@@ -44,12 +53,22 @@ _FLOAT_COLUMN, _BORDERS, _NAN_TREATMENT, _NAN_GOES_RIGHT = 2, 3, 5, 2
 _CATEGORY_INDEX, _CATEGORY_COLUMN, _HASHES = 0, 1, 1
 
 
-def _loss(model: Any) -> tuple[str, str]:
+def _loss(model: Any) -> tuple[str, dict[str, str]]:
     """Its name and its options. A sum of models has none."""
-    if "params" not in model.get_metadata():
-        return "", ""
-    name, _, options = model.get_all_params().get("loss_function", "").partition(":")
-    return name, options
+    known = model.get_all_params() if "params" in model.get_metadata() else {}
+    name, _, text = known.get("loss_function", "").partition(":")
+    return name, dict(option.split("=") for option in text.split(";") if option)
+
+
+def purpose(model: Any) -> Objective:
+    name, options = _loss(model)
+    if name in ("Quantile", "MultiQuantile"):
+        return of_quantiles(*options.get("alpha", "0.5").split(","))
+    if name == "Tweedie":
+        return of_power(float(options["variance_power"]))
+    if name.startswith(_RANKS) or kind(model) == "catboost.CatBoostRanker":
+        return Objective("ndcg")
+    return _PURPOSES.get(name, Objective())
 
 
 def _gives_classes(model: Any, loss: str) -> bool:
@@ -79,10 +98,9 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
     if not _gives_classes(model, loss):
         names = [""] * n_sums
         if loss == "MultiQuantile":
-            levels = dict(option.split("=") for option in options.split(";"))["alpha"]
-            names = [f"quantile {float(level):.6g}" for level in levels.split(",")]
+            names = [f"quantile {float(level):.6g}" for level in options["alpha"].split(",")]
         response = then(raw, np.exp if loss in _LOGARITHMIC else None)
-        return regressor(model, response, names).with_scales(raw=raw)
+        return regressor(model, response, names, raw)
     classes = model.classes_ if len(model.classes_) else range(max(2, n_sums))
     targets = class_targets(*([(0, 1)] * n_sums if loss in _MULTILABEL else [classes]))
     response = probabilities(numeric(predict, prediction_type="Probability"), targets)
@@ -96,21 +114,21 @@ class Opened:
     """A model's bytes, and what every reading of them needs."""
 
     raw: bytes
-    forest: Record
+    forest: FlatTable
     leaves: Floats
     base: Floats
     scales: dict[str, Link]
 
     @cached_property
-    def floats(self) -> list[Record]:
+    def floats(self) -> list[FlatTable]:
         return self.forest.records(_FLOATS)
 
     @cached_property
-    def one_hot(self) -> list[Record]:
+    def one_hot(self) -> list[FlatTable]:
         return self.forest.records(_ONE_HOT)
 
     @cached_property
-    def statistics(self) -> list[Record]:
+    def statistics(self) -> list[FlatTable]:
         return self.forest.records(_STATISTICS)
 
     @property
@@ -139,7 +157,7 @@ def opened(model: Any) -> Opened:
     raw, loss = bytes(model._serialize_model()), _loss(model)[0]
     if not raw.startswith(b"CBM1"):
         raise Unreadable("This version of CatBoost has a model format that we do not know.")
-    forest = Record.behind(raw, 8).record(1)
+    forest = FlatTable.behind(raw, 8).record(1)
     if forest.records(_ESTIMATED):
         raise Unreadable("CatBoost splits on features that it estimates from texts or embeddings.")
     scale, bias = model.get_scale_and_bias()
@@ -186,6 +204,7 @@ def trees(
     start, left, right, split, leaf = (_symmetric if symmetric else _uneven)(forest)
     left, right, value = left.astype(np.int32), right.astype(np.int32), model.leaves[leaf]
     weights = forest.array(_WEIGHTS, "f8")
+    sets = None if level_set is None else np.where(left < 0, -1, level_set[split]).astype("i4")
     return Trees(
         start=start,
         output=np.zeros(len(start) - 1, np.int32),
@@ -197,13 +216,11 @@ def trees(
         value=value,
         base=model.base,
         growth=partial(_growth, start, left, right, value, weights, leaf, symmetric),
-        level_set=None
-        if level_set is None
-        else np.where(left < 0, -1, level_set[split]).astype("i4"),
+        level_set=sets,
     )
 
 
-def _symmetric(forest: Record) -> tuple[Ints, ...]:
+def _symmetric(forest: FlatTable) -> tuple[Ints, ...]:
     """Each tree's start, and each node's children, split and leaf. The last split is the root's."""
     depths = forest.array(_SIZES, "i4")
     sizes = 2 ** (depths + 1) - 1
@@ -218,7 +235,7 @@ def _symmetric(forest: Record) -> tuple[Ints, ...]:
     return start, left, left + 1, split, first_leaf + np.maximum(leaf, 0)
 
 
-def _uneven(forest: Record) -> tuple[Ints, ...]:
+def _uneven(forest: FlatTable) -> tuple[Ints, ...]:
     """As `_symmetric`. A stored node can be a split and a leaf at once, so each becomes two."""
     sizes = 2 * forest.array(_SIZES, "i4")
     start = starts(sizes)

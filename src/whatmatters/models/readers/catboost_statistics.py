@@ -23,12 +23,12 @@ from whatmatters.kernels.swap.statistics import (
     fill_tables,
     make_inputs,
 )
-from whatmatters.models.calls import compose
-from whatmatters.models.chain import Chain, Feed, Forest, Statistics
+from whatmatters.models.chain import Chain, Feed, Statistics, TreeSum
+from whatmatters.models.links import compose
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.readers import catboost
 from whatmatters.models.readers.catboost import Opened
-from whatmatters.models.readers.flatbuffer import Record
+from whatmatters.models.readers.formats import FlatTable
 from whatmatters.models.readers.inputs import starts
 from whatmatters.models.trees import Credit, TreeModel, Unreadable
 
@@ -38,7 +38,7 @@ _SLOT = np.dtype([("key", "<u8"), ("entry", "<u4")])
 _NUMBER, _ABOVE, _HASH, _EQUAL = range(4)  # what a cell makes of its column
 
 
-class _Cell(NamedTuple):
+class _CellRule(NamedTuple):
     column: int
     kind: int
     operand: float = 0.0
@@ -51,7 +51,7 @@ def read(model: Any) -> TreeModel:
         return catboost.read_plain(opened)
     if _combines(opened):
         raise Unreadable("CatBoost splits on target statistics of several columns at once.")
-    return replace(_Reading(opened).model, credit=None)
+    return replace(_Decoded(opened).model, credit=None)
 
 
 def read_combined(model: Any, feed: Feed, predictor: Predictor) -> Chain | None:
@@ -60,9 +60,9 @@ def read_combined(model: Any, feed: Feed, predictor: Predictor) -> Chain | None:
     is_small = len(opened.depths_and_splits[0]) <= MAX_TREES
     if not (_combines(opened) and opened.is_symmetric and is_small):
         return None
-    found = _Reading(opened)
+    found = _Decoded(opened)
     cells = Feed(feed, found.encode, feed.source[[cell.column for cell in found.cells]], feed.mixed)
-    trees = Forest(feed, found.model, predictor)
+    trees = TreeSum(feed, found.model, predictor)
     return Chain(Statistics(cells, found.lookups, *found.levels(), trees), opened.scales)
 
 
@@ -77,43 +77,40 @@ class _Columns:
     def __init__(self, opened: Opened) -> None:
         self.numbers = {f.number(1, "i", -1): f.number(2, "i", -1) for f in opened.floats}
         self.categories = opened.category_columns
-        self._names: dict[int, tuple[tuple[_Cell, ...], int]] = {}
+        self._names: dict[int, tuple[tuple[_CellRule, ...], int]] = {}
 
-    def cells(self, base: Record) -> tuple[_Cell, ...]:
+    def cells(self, base: FlatTable) -> tuple[_CellRule, ...]:
         """Those that a statistic's hash takes in, in order."""
         parts = base.record(0)
         return (
-            *(_Cell(self.categories[j], _HASH) for (j,) in parts.structs(0, "i")),
-            *(_Cell(self.numbers[j], _ABOVE, border) for j, border in parts.structs(1, "if")),
-            *(_Cell(self.categories[j], _EQUAL, level) for j, level in parts.structs(2, "ii")),
+            *(_CellRule(self.categories[j], _HASH) for (j,) in parts.structs(0, "i")),
+            *(_CellRule(self.numbers[j], _ABOVE, border) for j, border in parts.structs(1, "if")),
+            *(_CellRule(self.categories[j], _EQUAL, level) for j, level in parts.structs(2, "ii")),
         )
 
-    def name(self, base: Record) -> tuple[tuple[_Cell, ...], int]:
+    def name(self, base: FlatTable) -> tuple[tuple[_CellRule, ...], int]:
         """What tells a table from the others: its cells, and its kind of statistic."""
         if base.at not in self._names:  # statistics share their record
             self._names[base.at] = self.cells(base), base.number(1, "b", 0)
         return self._names[base.at]
 
 
-def _base(statistic: Record) -> Record:
+def _base(statistic: FlatTable) -> FlatTable:
     return statistic.record(0).record(0)
 
 
-class _Reading:
+class _Decoded:
     """The trees' inputs are the numbers, then the one-hot levels, and then the statistics."""
 
     def __init__(self, opened: Opened) -> None:
         self.opened, columns = opened, _Columns(opened)
         borders = [f.array(3, "f4") for f in opened.floats]
-        cells = [
-            _Cell(j, _NUMBER)
-            for j, b in zip(columns.numbers.values(), borders, strict=True)
-            if len(b)
-        ]
+        numbers = zip(columns.numbers.values(), borders, strict=True)
+        cells = [_CellRule(j, _NUMBER) for j, own in numbers if len(own)]
         borders = [each for each in borders if len(each)]
         for feature in opened.one_hot:
             column = columns.categories[feature.number(0, "i", -1)]
-            cells += [_Cell(column, _EQUAL, level) for level in feature.array(1, "i4").tolist()]
+            cells += [_CellRule(column, _EQUAL, level) for level in feature.array(1, "i4").tolist()]
         n_plain = len(cells)
         borders += [np.array([0.5])] * (n_plain - len(borders))
         borders += [statistic.array(1, "f4") for statistic in opened.statistics]
@@ -140,7 +137,7 @@ class _Reading:
         self.model = TreeModel(trees, encode, source, opened.scales, credit)
 
     def _lookups(
-        self, n_plain: int, users: dict[Any, list[int]], stored: dict[Any, Record]
+        self, n_plain: int, users: dict[Any, list[int]], stored: dict[Any, FlatTable]
     ) -> Lookups:
         place = {cell: i for i, cell in enumerate(self.cells)}
         known, values, unknown = [], [], []
@@ -177,9 +174,8 @@ class _Reading:
         unit = math.ldexp(1, math.frexp(np.abs(leaves).max())[1] + 1 - VALUE_BITS)
         value = plain(np.floor(leaves / unit + 0.5).clip(max=2 ** (VALUE_BITS - 1) - 1), np.int64)
         first = starts(np.maximum(2**depths, 32))
-        place = np.arange(value.shape[1]) + np.repeat(
-            first[:-1] - starts(2**depths)[:-1], 2**depths
-        )
+        shifts = first[:-1] - starts(2**depths)[:-1]
+        place = np.arange(value.shape[1]) + np.repeat(shifts, 2**depths)
         spaced = np.zeros((len(value), first[-1] + MARGIN), np.int64)
         spaced[:, place] = value + (1 << (VALUE_BITS - 1))
         parts = aligned((len(value), 3, spaced.shape[1]), np.uint16)
@@ -194,16 +190,16 @@ def _fields(tables: list[Array]) -> tuple[Array, Ints]:
     return plain(slots["key"], np.uint64), plain(slots["entry"], np.int64)
 
 
-def _tables(raw: bytes) -> list[Record]:
+def _tables(raw: bytes) -> list[FlatTable]:
     """They follow the trees, each after its length."""
     at, tables = 8 + unpack_from("<I", raw, 4)[0] + 4, []
     for _ in range(unpack_from("<I", raw, at - 4)[0]):
-        tables.append(Record.behind(raw, at + 4))
+        tables.append(FlatTable.behind(raw, at + 4))
         at += 4 + unpack_from("<I", raw, at)[0]
     return tables
 
 
-def _values(table: Record, kind: int, statistics: list[Record]) -> list[Floats]:
+def _values(table: FlatTable, kind: int, statistics: list[FlatTable]) -> list[Floats]:
     """Each statistic for each entry, then for an unknown key, in single precision as CatBoost."""
     blob, f4 = table.array(2, "u1").view("<i4"), np.float32
     width = 1 if kind >= _COUNTER else 2 if kind >= _BINARIZED_MEAN else table.number(4, "i", 0)
@@ -223,7 +219,9 @@ def _values(table: Record, kind: int, statistics: list[Record]) -> list[Floats]:
     return values
 
 
-def _cells(cells: list[_Cell], nan_right: Ints, hashes: Callable[..., list[int]], X: Any) -> Floats:
+def _cells(
+    cells: list[_CellRule], nan_right: Ints, hashes: Callable[..., list[int]], X: Any
+) -> Floats:
     """(rows, cells), each cell's rows side by side in memory."""
     column, kind, operand = map(np.array, zip(*cells, strict=True))
     columns, at = np.unique(column, return_inverse=True)

@@ -11,29 +11,28 @@ import numpy as np
 from scipy import sparse
 
 from whatmatters.data.table import as_table
+from whatmatters.models import links
 from whatmatters.models.adapters.columns import match_columns, reorder
 from whatmatters.models.adapters.estimators import describe
-from whatmatters.models.calls import configured
 from whatmatters.models.chain import (
     MIXED,
+    Affine,
     Called,
     Chain,
     Feed,
-    Forest,
     Head,
     Joined,
     Linked,
-    Terms,
+    TreeSum,
     linear_head,
 )
 from whatmatters.models.feeding import Inputs, take
-from whatmatters.models.kinds import kind, stages, transform
+from whatmatters.models.kinds import configured, kind, stages, transform
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.readers import catboost, ebm, linear, machines, wrappers
-from whatmatters.models.readers.by_levels import by_levels
+from whatmatters.models.readers import catboost, linear, machines, wrappers
 from whatmatters.models.readers.catboost_statistics import read_combined
 from whatmatters.models.readers.read import WRAPPERS, read_trees, with_scales
-from whatmatters.models.readers.steps import follow, is_column_wise
+from whatmatters.models.readers.steps import by_levels, follow, is_column_wise
 from whatmatters.models.trees import Unreadable
 
 _READERS: dict[str, Callable[[Any, Feed], Chain]] = {
@@ -42,7 +41,7 @@ _READERS: dict[str, Callable[[Any, Feed], Chain]] = {
     **{f"sklearn.{n}": machines.read_support_vectors for n in ("SVC", "SVR", "NuSVC", "NuSVR")},
     "sklearn.KernelRidge": machines.read_kernel_ridge,
     "sklearn.GaussianProcessRegressor": machines.read_process,
-    **dict.fromkeys(ebm.KINDS, ebm.read),
+    **dict.fromkeys(linear.EBM_KINDS, linear.read_ebm),
 }
 _STACK_SCALES = {"predict_proba": "response", "decision_function": "decision"}
 
@@ -127,7 +126,7 @@ class _Reader:
             return found
         try:
             trees = read_trees(predictor, as_table(self.rows.native(feed)))
-            return Chain(Forest(feed, trees, predictor), trees.links)
+            return Chain(TreeSum(feed, trees, predictor), trees.links)
         except Unreadable:
             if WRAPPERS.get(name) in (None, wrappers.read_bagging, wrappers.read_elimination):
                 raise
@@ -149,9 +148,8 @@ class _Reader:
             raise Unreadable("The model is a function, whose inside we cannot see.")
         if model is self.whole.model and feed.transform is None:
             return self.whole
-        return describe(model, lambda: take(self.rows.native(feed), np.zeros(2, int))).wrapped(
-            configured
-        )
+        described = describe(model, lambda: take(self.rows.native(feed), np.zeros(2, int)))
+        return described.wrapped(configured)
 
     def _member(self, model: Any, feed: Feed, scale: str) -> Head:
         """A member of an ensemble on one scale: read if it can be, and else called."""
@@ -175,15 +173,11 @@ class _Reader:
             width = len(terms.bias)
             if model.passthrough:  # the columns' own terms are one more member
                 weights, rest = np.split(terms.matrix, [head.width])
-                head = Joined([*head.heads, linear_head(feed, Terms(rest, np.zeros(width)))])
-                terms = Terms(np.vstack([weights, np.eye(width)]), terms.bias)
+                head = Joined([*head.heads, linear_head(feed, Affine(rest, np.zeros(width)))])
+                terms = Affine(np.vstack([weights, np.eye(width)]), terms.bias)
             return Chain(Linked(head, terms, width), scales)
         asks = describe(final, lambda: np.zeros((2, head.width))).wrapped(configured).scales
-        return Chain(head, {scale: partial(_asked, ask) for scale, ask in asks.items()})
-
-
-def _asked(ask: Callable[[Any], Any], sums: Any) -> Any:
-    return ask(sums.reshape(len(sums), -1).T.copy()).reshape(-1, *sums.shape[1:])
+        return Chain(head, {scale: links.by_rows(ask) for scale, ask in asks.items()})
 
 
 def _is_all_mixed(feed: Feed) -> bool:

@@ -13,8 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
-from whatmatters.models.calls import compose
-from whatmatters.models.links import Link
+from whatmatters.models.links import Link, compose
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 Recode = Callable[[int, pd.Series], Array]

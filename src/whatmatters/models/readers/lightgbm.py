@@ -15,14 +15,19 @@ from scipy import sparse
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
+from whatmatters.models.kinds import booster_of
 from whatmatters.models.links import Link
-from whatmatters.models.objective import DOUBLING_GAINS, MEDIAN, Objective, of_power, of_quantiles
 from whatmatters.models.predictor import (
+    DOUBLING_GAINS,
+    MEDIAN,
+    Objective,
     Predictor,
     TrialRows,
     class_targets,
     classifier,
     numeric,
+    of_power,
+    of_quantiles,
     probabilities,
     regressor,
     then,
@@ -48,10 +53,6 @@ _NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1  # a split's missing type; in the third, o
 _GROWTH = ("internal_count", "leaf_count", "split_gain")
 
 Lines = dict[str, list[str]]
-
-
-def _booster(model: Any) -> Any:
-    return getattr(model, "booster_", model)
 
 
 def _n_rounds(booster: Any) -> int:
@@ -83,11 +84,8 @@ def _link(name: str, *options: str) -> Link:
     if name in ("binary", "multiclassova"):
         slope = float(dict(option.split(":") for option in options)["sigmoid"])
         sigmoid = partial(links.sigmoid, slope=slope)
-        return (
-            links.chain(links.only(slice(1, None)), sigmoid)
-            if "num_class:2" in options
-            else sigmoid
-        )
+        second = links.only(slice(1, None)) if "num_class:2" in options else None
+        return links.chain(second, sigmoid)
     if name not in _LINKS:
         raise Unreadable(f"LightGBM's objective {name} is not one that we know.")
     if "sqrt" in options and _LINKS[name] is None:
@@ -103,7 +101,7 @@ def _gives_classes(model: Any, objective: str) -> bool:
     return (
         hasattr(model, "classes_")
         or objective.startswith("multiclass")
-        or (objective == "binary" and model is _booster(model))
+        or (objective == "binary" and model is booster_of(model))
     )
 
 
@@ -116,9 +114,8 @@ def _label(objective: list[str], n_sums: int) -> Link:
 def _purpose(name: str, booster: Any) -> Objective:
     def setting(key: str) -> str:
         """From the end of the model's text, which is there for a saved model too."""
-        return (
-            booster.model_to_string(num_iteration=1).partition(f"\n[{key}: ")[2].partition("]")[0]
-        )
+        text = booster.model_to_string(num_iteration=1)
+        return text.partition(f"\n[{key}: ")[2].partition("]")[0]
 
     if name in ("lambdarank", "rank_xendcg"):
         gains = tuple(float(gain) for gain in setting("label_gain").split(",") if gain)
@@ -132,7 +129,7 @@ def _purpose(name: str, booster: Any) -> Objective:
 
 
 def describe(model: Any, rows: TrialRows) -> Predictor:
-    booster = _booster(model)
+    booster = booster_of(model)
     header = _lines(booster, 1)
     objective, n_sums = _objective(header), booster.num_model_per_iteration()
     # In forest mode, the raw score is the sum and not the mean that goes through the link.
@@ -156,7 +153,7 @@ def describe(model: Any, rows: TrialRows) -> Predictor:
 
 
 def read(model: Any) -> TreeModel:
-    booster = _booster(model)
+    booster = booster_of(model)
     if model is not booster and model.get_params().get("pred_early_stop"):
         raise Unreadable("With pred_early_stop, LightGBM sums different trees for each row.")
     lines = _lines(booster, _n_rounds(booster))

@@ -1,8 +1,9 @@
-"""scikit-learn's linear models, projections and networks."""
+"""Models that start from sums of terms: linear ones, projections, networks and EBMs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial, reduce
 from typing import Any
 
@@ -12,9 +13,10 @@ from scipy import sparse
 from whatmatters.arrays import Floats
 from whatmatters.kernels.swap.terms import RELU, SIGMOID, TANH, Activation
 from whatmatters.models import links
-from whatmatters.models.chain import Called, Chain, Feed, Head, Terms, Units, linear_head
+from whatmatters.models.chain import Affine, Called, Chain, Feed, Head, Tables, Units, linear_head
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link, chain
+from whatmatters.models.trees import Unreadable
 
 _TUNED = (
     *("Ridge", "Lasso", "ElasticNet", "Lars", "LassoLars", "OrthogonalMatchingPursuit"),
@@ -29,17 +31,19 @@ KINDS = (
     "LinearDiscriminantAnalysis",
 )
 _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "logistic": SIGMOID}
+EBM_KINDS = tuple(f"interpret.ExplainableBoosting{task}" for task in ("Regressor", "Classifier"))
+_EBM_LINKS = {"identity": None, "log": np.exp, "logit": links.sigmoid, "mlogit": links.softmax}
 
 
 def dense(array: Any) -> Floats:
     return np.asarray(array.toarray() if sparse.issparse(array) else array, float)
 
 
-def layer(matrix: Any, bias: Any) -> Terms:
+def layer(matrix: Any, bias: Any) -> Affine:
     """From weights (inputs, sums) or (inputs,), and a bias for each sum or for all."""
     matrix = dense(matrix)
     matrix = np.ascontiguousarray(matrix.reshape(len(matrix), -1))
-    return Terms(matrix, np.zeros(matrix.shape[1]) + np.ravel(bias))
+    return Affine(matrix, np.zeros(matrix.shape[1]) + np.ravel(bias))
 
 
 def read(model: Any, feed: Feed) -> Chain:
@@ -47,11 +51,11 @@ def read(model: Any, feed: Feed) -> Chain:
     return Chain(linear_head(feed, terms), scales)
 
 
-def coefficients(model: Any) -> tuple[Terms, dict[str, Link]]:
+def coefficients(model: Any) -> tuple[Affine, dict[str, Link]]:
     """A linear model's sums, and its links."""
     terms = layer(model.coef_.T, model.intercept_)
     if kind(model) == "sklearn.PLSRegression":
-        terms = Terms(terms.matrix, terms.bias - model._x_mean @ terms.matrix)
+        terms = Affine(terms.matrix, terms.bias - model._x_mean @ terms.matrix)
     if not hasattr(model, "classes_"):
         logged = hasattr(model, "_base_loss") and type(model._base_loss.link).__name__ == "LogLink"
         return terms, {"raw": None, "response": np.exp if logged else None}
@@ -85,7 +89,7 @@ def _shares(chances: Floats) -> Floats:
     return links.normalise(chances + ~chances.any(axis=0))
 
 
-def projection(step: Any) -> Terms | None:
+def projection(step: Any) -> Affine | None:
     """A step as a linear map, if it is one that mixes its columns."""
     match kind(step).removeprefix("sklearn."):
         case "TruncatedSVD":
@@ -99,7 +103,7 @@ def projection(step: Any) -> Terms | None:
     return None
 
 
-def scaling(step: Any) -> Terms | None:
+def scaling(step: Any) -> Affine | None:
     """A standard scaler as a linear map, which a projection before it can take in."""
     if kind(step) != "sklearn.StandardScaler":
         return None
@@ -111,7 +115,7 @@ def read_network(model: Any, feed: Feed) -> Chain:
     first, *rest = map(layer, model.coefs_, model.intercepts_)
     head: Head
     if not rest or model.activation == "identity":
-        head = linear_head(feed, reduce(Terms.then, rest, first))
+        head = linear_head(feed, reduce(Affine.then, rest, first))
     elif len(rest) == 1:
         start = linear_head(feed, first)
         head = Units(start.feed, start.terms, Activation(_ACTIVATIONS[model.activation]), rest[0])
@@ -126,8 +130,48 @@ def read_network(model: Any, feed: Feed) -> Chain:
     return Chain(head, {"raw": response, "response": response, "label": label})
 
 
-def _layers(bend: Callable[[Floats], None], layers: Sequence[Terms], sums: Floats) -> Floats:
+def _layers(bend: Callable[[Floats], None], layers: Sequence[Affine], sums: Floats) -> Floats:
     for each in layers:
         bend(sums)  # in place
         sums = each.sums(sums)
     return sums.T
+
+
+def read_ebm(model: Any, feed: Feed) -> Chain:
+    """One of interpret's explainable boosting machines: a table for each feature and pair."""
+    if model.link_ not in _EBM_LINKS or max(map(len, model.term_features_), default=3) > 2:
+        raise Unreadable("The boosting machine has a link or a term that we cannot read.")
+    bias = np.ravel(model.intercept_).astype(float)
+    sizes: dict[tuple[int, int], int] = {}  # the bins of a feature, alone or in pairs
+    tables = []
+    for features, scores in zip(model.term_features_, model.term_scores_, strict=True):
+        binnings = [(j, min(len(features), len(model.bins_[j])) - 1) for j in features]
+        sizes.update(zip(binnings, scores.shape, strict=False))
+        by_output = np.moveaxis(scores.reshape(*scores.shape[: len(features)], -1), -1, 0)
+        tables.append((tuple(map(list(sizes).index, binnings)), np.ascontiguousarray(by_output)))
+    columns = [j for j, _ in sizes]
+    coders = [_coder(model, sizes, level) for level in range(2)]
+    binned = Feed(feed, partial(_bins, coders, len(sizes)), feed.source[columns], feed.mixed)
+    head, response = Tables(binned, tables, bias), _EBM_LINKS[model.link_]
+    if not hasattr(model, "classes_"):
+        return Chain(head, {"raw": response, "response": response})
+    return Chain(head, classifier_links(model, None, links.winner(len(bias), 0), response))
+
+
+def _coder(model: Any, sizes: dict[tuple[int, int], int], level: int) -> tuple[Any, list[int]]:
+    """A model whose terms are the numbers of the bins, so that interpret does its own binning."""
+    own = {i: (j, size) for i, ((j, at), size) in enumerate(sizes.items()) if at == level}
+    coder = copy(model)
+    coder.bins_ = [levels[level:][:1] or levels for levels in model.bins_]
+    coder.term_features_ = [(j,) for j, _ in own.values()]
+    coder.term_scores_ = [np.arange(size, dtype=float) for _, size in own.values()]
+    coder.intercept_ = 0.0
+    return coder, list(own)
+
+
+def _bins(coders: list[tuple[Any, list[int]]], width: int, X: Any) -> Any:
+    codes = np.empty((X.shape[0], width), np.intp)
+    for coder, inputs in coders:
+        if inputs:
+            codes[:, inputs] = coder.eval_terms(X)
+    return codes

@@ -11,7 +11,7 @@ import numpy as np
 from whatmatters.arrays import Floats
 from whatmatters.kernels.swap.terms import DECAY, MATERN, POWER, TANH, Activation
 from whatmatters.models import links
-from whatmatters.models.chain import Chain, Feed, Head, Terms, Units, linear_head
+from whatmatters.models.chain import Affine, Chain, Feed, Head, Units, linear_head
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import chain
 from whatmatters.models.readers.inputs import starts
@@ -87,7 +87,7 @@ def _parts(kernel: Any) -> list[tuple[float, Any]]:
     raise Unreadable("The Gaussian process has a kernel that we cannot read.")
 
 
-def _machine(model: Any, feed: Feed, points: Any, gamma: float, output: Terms) -> Head:
+def _machine(model: Any, feed: Feed, points: Any, gamma: float, output: Affine) -> Head:
     if model.kernel == "linear":
         return linear_head(feed, layer(points.T @ output.matrix, output.bias))
     if model.kernel == "rbf":
@@ -106,10 +106,10 @@ def _points(points: Any) -> Floats:
     return dense(points)
 
 
-def _distances(points: Floats, stretch: Floats | float) -> Terms:
+def _distances(points: Floats, stretch: Floats | float) -> Affine:
     if np.square(points * stretch).sum(axis=1).max() > _FARTHEST:
         raise Unreadable("The kernel is too narrow for its points' distance from the origin.")
-    return Terms.distances(points, stretch)
+    return Affine.distances(points, stretch)
 
 
 def _by_pair(weights: Floats, counts: Any) -> Floats:

@@ -14,13 +14,11 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.models import links
 from whatmatters.models.adapters.columns import match_columns, reorder
-from whatmatters.models.calls import configured
-from whatmatters.models.kinds import THRESHOLDS, kind, stages, transform
+from whatmatters.models.kinds import THRESHOLDS, configured, kind, stages, transform
 from whatmatters.models.predictor import Predictor, certainty
 from whatmatters.models.readers import (
     catboost,
     catboost_statistics,
-    histogram,
     lightgbm,
     scikit,
     wrappers,
@@ -37,7 +35,7 @@ def _both(*names: str) -> list[str]:
 _READERS: dict[str, Callable[[Any], TreeModel]] = {
     **dict.fromkeys((*scikit.TREES, *_both("RandomForest", "ExtraTrees")), scikit.read_forest),
     **dict.fromkeys(_both("GradientBoosting"), scikit.read_boosting),
-    **dict.fromkeys(_both("HistGradientBoosting"), histogram.read),
+    **dict.fromkeys(_both("HistGradientBoosting"), scikit.read_histograms),
     "sklearn.AdaBoostClassifier": scikit.read_adaboost,
     "sklearn.IsolationForest": scikit.read_isolation,
     **dict.fromkeys(xgboost.KINDS, xgboost.read),
@@ -65,9 +63,8 @@ def read_trees(predictor: Predictor, table: Table) -> TreeModel:
         raise Unreadable(f"The model is stored in a way that we do not know: {error!r}.") from error
     if (order := match_columns(predictor.model, table)) is not None:
         found = found.after(partial(reorder, order), order[found.source])
-    return replace(
-        found, encode=configured(found.encode), links=with_scales(found.links, predictor)
-    )
+    scales = with_scales(found.links, predictor)
+    return replace(found, encode=configured(found.encode), links=scales)
 
 
 def with_scales(known: Mapping[str, links.Link], predictor: Predictor) -> dict[str, links.Link]:
@@ -101,9 +98,8 @@ def _read(model: Any) -> TreeModel:
 
 def _centred(trees: Trees) -> Trees:
     """With a large common offset moved from the leaves to the base, where it swamps nothing."""
-    if not _offsets(
-        trees, trees.start[: len(trees.base) + 1]
-    ).any():  # the first trees would have it
+    first_trees = trees.start[: len(trees.base) + 1]  # which would have it too
+    if not _offsets(trees, first_trees).any():
         return trees
     offsets, base = _offsets(trees, trees.start), trees.base.copy()
     outputs = trees.output[:, None] + np.arange(offsets.shape[1])

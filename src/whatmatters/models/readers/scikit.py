@@ -13,7 +13,14 @@ from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
 from whatmatters.models.kinds import kind
 from whatmatters.models.links import Link
-from whatmatters.models.readers.inputs import number_sets, picked, starts, tree_model, validated
+from whatmatters.models.readers.inputs import (
+    bitset_table,
+    number_sets,
+    picked,
+    starts,
+    tree_model,
+    validated,
+)
 from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
 
 TREES = tuple(
@@ -82,11 +89,11 @@ def read_boosting(model: Any) -> TreeModel:
         output=np.tile(np.arange(n_outputs, dtype=np.int32), n_rounds),
         base=model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0],
     )
-    scales = boosting_links(model, links.above(0, inclusive=True))
+    scales = _boosting_links(model, links.above(0, inclusive=True))
     return _model(model, members, trees, scales, _validator(model, True))
 
 
-def boosting_links(model: Any, second_class: Link) -> dict[str, Link]:
+def _boosting_links(model: Any, second_class: Link) -> dict[str, Link]:
     """The links of either kind of gradient boosting, which break a tie differently."""
     name = type(model._loss.link).__name__
     if name not in _LOSS_LINKS:
@@ -243,3 +250,48 @@ def _mix(x: Array) -> Array:
     x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
     x = (x ^ x >> 15) * np.uint32(0x846CA68B)
     return x ^ x >> 16
+
+
+def read_histograms(model: Any) -> TreeModel:
+    """HistGradientBoosting, which has no public route to its trees."""
+    members = [member for iteration in model._predictors for member in iteration]
+    # Joining plain bytes spares NumPy a comparison of the record type for each tree.
+    nodes = np.frombuffer(b"".join(m.nodes.tobytes() for m in members), members[0].nodes.dtype)
+    leaf = nodes["is_leaf"].astype(bool)
+    start = starts([len(member.nodes) for member in members])
+    bitsets = [member.raw_left_cat_bitsets for member in members]
+    words = np.concatenate(bitsets)
+    levels, vocabulary = bitset_table(words.ravel(), np.full(len(words), words.shape[1]))
+    first_set = np.repeat(starts([len(sets) for sets in bitsets])[:-1], np.diff(start))
+    categorical = nodes["is_categorical"].astype(bool) & ~leaf
+    trees = Trees(
+        start=start,
+        output=np.arange(len(members), dtype=np.int32) % model.n_trees_per_iteration_,
+        left=np.where(leaf, -1, nodes["left"].astype(np.int32)),
+        right=nodes["right"].astype(np.int32),
+        feature=nodes["feature_idx"].astype(np.int32),
+        threshold=nodes["num_threshold"].copy(),
+        missing_left=nodes["missing_go_to_left"].astype(bool),
+        value=nodes["value"][:, None].copy(),
+        base=model._baseline_prediction.ravel().astype(float),
+        growth=partial(_histogram_growth, nodes, len(members)),
+        level_set=np.where(categorical, first_set + nodes["bitset_idx"], -1).astype(np.int32),
+        levels=levels,
+    )
+    read = tree_model(
+        trees,
+        partial(validated, partial(model._preprocess_X, reset=False), np.float64),
+        _boosting_links(model, links.above(0)),
+        vocabulary,
+        partial(picked, np.float64) if model.is_categorical_ is None else None,
+    )
+    if model.is_categorical_ is None:
+        return read
+    # The model moves its categorical columns to the front.
+    return replace(read, source=np.argsort(~model.is_categorical_, kind="stable")[read.source])
+
+
+def _histogram_growth(nodes: Array, n_trees: int) -> Growth:
+    return Growth(
+        nodes["count"].astype(float), lambda: np.where(nodes["is_leaf"], 0, nodes["gain"]) / n_trees
+    )

@@ -1,15 +1,19 @@
-"""Which column each output of a fitted transformer is made from."""
+"""A Pipeline's fitted transformers: which column each output is made from, and quicker calls."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
 from whatmatters.arrays import Ints
 from whatmatters.models.chain import MIXED
-from whatmatters.models.kinds import kind, stages
+from whatmatters.models.kinds import kind, stages, transform
 from whatmatters.models.readers.inputs import starts
 from whatmatters.models.trees import Unreadable
 
@@ -24,6 +28,8 @@ _SELECTORS = {
     *("GenericUnivariateSelect", "VarianceThreshold", "SelectFromModel"),
     "SequentialFeatureSelector",
 }
+_MANY_ROWS = 3000
+_CHECKED_ROWS = 32
 
 
 def trace(steps: list[Any], outputs: Ints) -> Ints:
@@ -155,3 +161,83 @@ def _by_union(step: Any, outputs: Ints) -> Ints:
     for i, (part, first) in enumerate(zip(parts, starts(widths), strict=False)):
         source[run == i] = trace(stages(part), outputs[run == i] - first)
     return source
+
+
+def by_levels(step: Any, rows: Any) -> ByLevels | None:
+    """For a ColumnTransformer that gets a frame with the very columns that it was fitted on."""
+    if kind(step) != "sklearn.ColumnTransformer" or not isinstance(rows, pd.DataFrame):
+        return None
+    if step.transformer_weights or list(rows) != list(getattr(step, "feature_names_in_", ())):
+        return None
+    width = max(span.stop for span in step.output_indices_.values())
+    return ByLevels(step, follow([step], width, rows.shape[1])[0])
+
+
+@dataclass(frozen=True, eq=False)
+class ByLevels:
+    """A ColumnTransformer that, on many rows, encodes each level of a category only once.
+
+    `source` is the column that each of the step's outputs is made from alone, or is negative.
+    """
+
+    step: Any
+    source: Ints
+
+    def transform(self, X: Any) -> Any:
+        made = self._pieced(X) if len(X) >= _MANY_ROWS else None
+        return self.step.transform(X) if made is None else made
+
+    def _pieced(self, X: pd.DataFrame) -> Any:
+        """The step's output, or None unless it equals the step's own on some rows."""
+        inputs, outputs = self.step._transformer_to_input_indices, self.step.output_indices_
+        parts = [
+            (part, inputs[name], outputs[name], given)
+            for name, part, given in self.step.transformers_
+            if outputs[name].stop > outputs[name].start
+        ]
+        parts.sort(key=lambda each: each[2].start)
+        first_of: dict[int, Ints] = {}  # for each row, one that has the same level
+        for _, columns, span, _ in parts:
+            found = {j: _first_alike(X.iloc[:, j]) for j in columns if self.source[span].min() >= 0}
+            if all(each is not None for each in found.values()):
+                first_of |= found  # type: ignore[arg-type]
+        needed = np.zeros(len(X), bool)
+        needed[:: len(X) // _CHECKED_ROWS] = True
+        for rows in first_of.values():
+            needed[rows] = True
+        if not first_of or needed.mean() > 0.25:
+            return None
+        known, place = self.step.transform(X[needed]), np.cumsum(needed) - 1
+        is_sparse, blocks = sparse.issparse(known), []
+        if not (is_sparse or isinstance(known, np.ndarray)) or known.dtype != float:
+            return None
+        for part, columns, span, given in parts:
+            if self.source[span].min() >= 0 and first_of.keys() >= set(columns):
+                ends = span.start + 1 + np.flatnonzero(np.diff(self.source[span]))
+                for start, stop in pairwise([span.start, *ends, span.stop]):
+                    rows, levels = place[first_of[self.source[start]]], known[:, start:stop]
+                    blocks.append(levels[rows] if is_sparse else levels.take(rows, axis=0))
+            else:
+                own = X.iloc[:, columns[0] if np.isscalar(given) else columns]
+                block = transform(stages(part), own.copy())
+                blocks.append(block if sparse.issparse(block) else np.asarray(block, float))
+        if is_sparse:
+            made = type(known)(sparse.hstack(list(map(type(known), blocks)), "csr", float))
+            return None if (made[needed] != known).nnz else made
+        made = np.hstack([each.toarray() if sparse.issparse(each) else each for each in blocks])
+        return made if np.array_equal(made[needed], known, equal_nan=True) else None
+
+
+def _first_alike(column: pd.Series) -> Ints | None:
+    """For each row, the first with its level; None for a column that is not of levels."""
+    if column.dtype.kind not in "Ob":
+        return None
+    try:
+        codes = pd.factorize(column)[0]
+    except TypeError:  # cells that cannot be hashed, such as lists
+        return None
+    rows = np.arange(len(codes))
+    first = np.empty(codes.max() + 2, np.intp)
+    first[codes[::-1]] = rows[::-1]
+    # Among objects, None and NaN can be different levels.
+    return np.where(codes < 0, rows, first[codes]) if column.dtype == object else first[codes]

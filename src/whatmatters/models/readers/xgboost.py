@@ -13,27 +13,26 @@ import pandas as pd
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.models import links
+from whatmatters.models.kinds import booster_of
 from whatmatters.models.links import Link
-from whatmatters.models.objective import (
+from whatmatters.models.predictor import (
     DOUBLING_GAINS,
     LIFETIME,
     MEDIAN,
     RISK,
     Objective,
-    of_power,
-    of_quantiles,
-)
-from whatmatters.models.predictor import (
     Predictor,
     TrialRows,
     class_targets,
     classifier,
     numeric,
+    of_power,
+    of_quantiles,
     probabilities,
     regressor,
     then,
 )
-from whatmatters.models.readers import ubjson
+from whatmatters.models.readers import formats
 from whatmatters.models.readers.inputs import codes_among, level_table, numbers, starts, tree_model
 from whatmatters.models.trees import Growth, TreeModel, Trees, Unreadable
 
@@ -66,10 +65,6 @@ _LINKS: dict[str, Link] = {
     "binary:hinge": links.above(0),
     "reg:expectileerror": _expectiles,
 }
-
-
-def _booster(model: Any) -> Any:
-    return model.get_booster() if hasattr(model, "get_booster") else model
 
 
 def _predict(model: Any, X: Any, output_margin: bool = False) -> Array:
@@ -117,7 +112,7 @@ def _purpose(settings: dict[str, Any]) -> Objective:
 
 
 def describe(model: Any, rows: TrialRows) -> Predictor:
-    learner = json.loads(_booster(model).save_config())["learner"]
+    learner = json.loads(booster_of(model).save_config())["learner"]
     settings = learner["objective"]
     # A base_margin is used in place of the base score, and not on top of it.
     intercept = float(_base(learner["learner_model_param"], settings["name"])[0])
@@ -136,7 +131,7 @@ def _describe(model: Any, learner: dict[str, Any]) -> Predictor:
             if n_targets > 1 and len(levels := _levels(learner["objective"], word)) == n_targets:
                 names = [f"{word} {float(level):.6g}" for level in levels]
         has_link = objective not in _PLAIN or names[0]  # several quantiles may be sorted
-        return regressor(model, response, names).with_scales(raw=raw if has_link else response)
+        return regressor(model, response, names, raw if has_link else response)
     targets = class_targets(*[range(n_classes or 2)] * n_targets)
     if objective in ("binary:logitraw", "multi:softmax"):
         response = then(raw, _LINKS[objective])
@@ -148,7 +143,7 @@ def _describe(model: Any, learner: dict[str, Any]) -> Predictor:
 
 
 def read(model: Any) -> TreeModel:
-    document = ubjson.loads(bytes(_booster(model).save_raw("ubj")))
+    document = formats.read_ubjson(bytes(booster_of(model).save_raw("ubj")))
     learner = document["learner"]
     objective, booster = learner["objective"]["name"], learner["gradient_booster"]
     if booster["name"] not in ("gbtree", "dart"):
@@ -162,7 +157,7 @@ def read(model: Any) -> TreeModel:
         if "iteration_indptr" in forest:
             n_trees = forest["iteration_indptr"][n_rounds]
         else:  # before 2.0, every round has as many trees
-            n_trees = min(n_trees, n_trees // _booster(model).num_boosted_rounds() * n_rounds)
+            n_trees = min(n_trees, n_trees // booster_of(model).num_boosted_rounds() * n_rounds)
     base = _base(learner["learner_model_param"], objective)
     trees, vocabulary = _trees(forest, n_trees, base)
     if len(weights := booster.get("weight_drop", forest.get("weight_drop", ()))):
@@ -173,14 +168,10 @@ def read(model: Any) -> TreeModel:
         response = partial(np.sort, axis=0)
     if objective == "binary:logitraw" and not _gives_classes(model, objective):
         response = None
-    encode = partial(
-        _encode,
-        missing=getattr(model, "missing", None),
-        labels=[
-            _labels(column, document["version"]) for column in forest.get("cats", {}).get("enc", ())
-        ],
-        categorical=[j for j, name in enumerate(learner["feature_types"]) if name == "c"],
-    )
+    labels = [_labels(each, document["version"]) for each in forest.get("cats", {}).get("enc", ())]
+    categorical = [j for j, name in enumerate(learner["feature_types"]) if name == "c"]
+    missing = getattr(model, "missing", None)
+    encode = partial(_encode, missing=missing, labels=labels, categorical=categorical)
     scales = {"response": response, "raw": None}
     if _gives_classes(model, objective):
         scales["label"] = _label(model, objective)

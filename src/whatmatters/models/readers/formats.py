@@ -1,10 +1,10 @@
-"""The binary JSON in which XGBoost saves a model, read without visiting each tree."""
+"""The binary formats of saved models: CatBoost's FlatBuffers and XGBoost's binary JSON."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from struct import Struct
+from struct import Struct, calcsize, iter_unpack, unpack_from
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,53 @@ _NUMBERS = {
 }
 _CONSTANTS = {ord("T"): True, ord("F"): False, ord("Z"): None}
 _UNKNOWN = "This version of XGBoost saves its trees in a format that we do not know."
+
+
+class FlatTable:
+    """A FlatBuffers table, read in place. Its fields are known by their places in the schema."""
+
+    def __init__(self, raw: bytes, at: int) -> None:
+        index = at - unpack_from("<i", raw, at)[0]
+        n_fields = unpack_from("<H", raw, index)[0] // 2 - 2
+        self.raw, self.at, self._offsets = raw, at, unpack_from(f"<{n_fields}H", raw, index + 4)
+
+    @classmethod
+    def behind(cls, raw: bytes, pointer: int) -> FlatTable:
+        return cls(raw, _follow(raw, pointer))
+
+    def number(self, field: int, code: str, default: int) -> Any:
+        at = self._find(field)
+        return unpack_from(f"<{code}", self.raw, at)[0] if at else default
+
+    def record(self, field: int) -> FlatTable:
+        return FlatTable.behind(self.raw, self._find(field))
+
+    def array(self, field: int, dtype: str) -> Array:
+        at, count = self._vector(field)
+        return np.frombuffer(self.raw, f"<{dtype}", count, at).copy()  # which aligns it
+
+    def structs(self, field: int, codes: str) -> list[tuple[Any, ...]]:
+        at, count = self._vector(field)
+        return list(iter_unpack(f"<{codes}", self.raw[at : at + count * calcsize(f"<{codes}")]))
+
+    def records(self, field: int) -> list[FlatTable]:
+        at, count = self._vector(field)
+        return [FlatTable.behind(self.raw, at + 4 * i) for i in range(count)]
+
+    def _find(self, field: int) -> int:
+        """Where the field lies; 0 if it was left out."""
+        offset = self._offsets[field] if field < len(self._offsets) else 0
+        return offset and self.at + offset
+
+    def _vector(self, field: int) -> tuple[int, int]:
+        if not (pointer := self._find(field)):
+            return 0, 0
+        at = _follow(self.raw, pointer)
+        return at + 4, unpack_from("<I", self.raw, at)[0]
+
+
+def _follow(raw: bytes, pointer: int) -> int:
+    return pointer + unpack_from("<I", raw, pointer)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +83,8 @@ class Field:
         return joined.astype(joined.dtype.newbyteorder("="))
 
 
-def loads(raw: bytes) -> dict[str, Any]:
-    """The document, in which "trees" maps the name of each array to a `Field`."""
+def read_ubjson(raw: bytes) -> dict[str, Any]:
+    """The document, in which "trees" maps each array's name to a `Field` of all the trees."""
     return _value(raw, 0)[0]
 
 

@@ -1,4 +1,4 @@
-"""The front door: read the trials, model them, find where the best may lie, and decide."""
+"""`advise`: read the trials, model them, find where the best may lie, and decide."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from whatmatters.advice import words
 from whatmatters.advice.decisions import Decision, decide
-from whatmatters.advice.evidence import gather
+from whatmatters.advice.evidence import gather_evidence
 from whatmatters.advice.optima import along_front, plausible_optima
 from whatmatters.advice.trials import Directions, read_trials
 from whatmatters.engines.threads import one_blas_thread
@@ -50,7 +50,7 @@ def advise(study: Any, *, direction: Directions = None, random_state: int = 0) -
     study, rng = read_study(study), np.random.default_rng(random_state)
     trials = read_trials(study, direction, rng)
     with one_blas_thread:
-        evidence = gather(trials, rng)
+        evidence = gather_evidence(trials, rng)
         optima = plausible_optima(trials, evidence, rng)
         front = along_front(trials, evidence, optima)
     decisions = decide(trials, evidence, optima)

@@ -17,12 +17,12 @@ from whatmatters.data.distribution import Distribution
 from whatmatters.statistics.zones import Zone
 
 _FEW_OPTIMA = 0.1  # the share in which a conditional parameter must be in use, to be narrowed
-_ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # a bound, in parts of the range
+_ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # distances from a bound, as shares of the range
 _FEW_TRIALS = 3  # of a choice, before it may be dropped for being worse
 _PROBES = 2000
 
 _TAIL = 0.01  # of the plausible optima, left out at each end
-_PAD, _LEAST_PAD = 0.1, 0.005  # of what is left; of the whole range
+_PAD, _LEAST_PAD = 0.1, 0.005  # on each side: a share of what is kept, plus one of the whole range
 _NEARLY_ALL = 0.9
 _RARE = 0.02  # a choice's share of the plausible optima
 
@@ -30,10 +30,10 @@ _RARE = 0.02  # a choice's share of the plausible optima
 class Why(Enum):
     FIXED = auto()  # it has one value
     UNREACHABLE = auto()  # the next space never uses it
-    INERT = auto()
+    INERT = auto()  # it could hide only a small effect
     UNTRIED = auto()  # the trials left much of it out
-    DOUBT = auto()
-    DRIVER = auto()
+    DOUBT = auto()  # the trials cannot tell
+    DRIVER = auto()  # it has an effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Decision:
 
 
 def decide(trials: Trials, evidence: StudyEvidence, optima: Floats) -> list[Decision]:
-    # To freeze a parent would settle the fate of a child that is still in doubt.
+    # A parent is not frozen while a parameter that it switches on may still matter.
     axes = enumerate(trials.space.axes)
     live = trials.space.with_parents(
         np.array([not (a.is_fixed or evidence.is_inert(j)) for j, a in axes])
@@ -75,23 +75,24 @@ def _decide(
             return _keep(axis, Why.UNTRIED)
         if not inert:
             return _keep(axis, Why.DOUBT)
-        return Decision(axis, "freeze", only(axis, trials.usual(j)), Why.INERT, [])
+        return Decision(axis, "freeze", _only(axis, trials.usual(j)), Why.INERT, [])
 
     # A parameter that moves nothing but a risk loses nothing by leaving a risky zone out.
-    shapes = evidence.shapes(j)
-    zones = evidence.walls if shapes else [z for h in evidence.hazards for z in h.zones]
+    moves_result = evidence.moves_a_result(j)
+    risky_zones = [zone for hazard in evidence.hazards for zone in hazard.zones]
+    zones = evidence.forbidden_zones if moves_result else risky_zones
     zones = [zone for zone in zones if zone.column == j]
     places = optima[:, j][~np.isnan(optima[:, j])]
-    if len(places) < _FEW_OPTIMA * len(optima) or (zones and not shapes):
+    if len(places) < _FEW_OPTIMA * len(optima) or (zones and not moves_result):
         places = places[:0]
     held = trials.points[trials.best if len(trials.best) else trials.leading[:1], j]
     untried = np.array([x for x in untried if not any(zone.covers(x) for zone in zones)])
-    found = next_range(axis, places, np.append(held, untried), zones, to_the_edge=shapes)
+    found = _next_range(axis, places, np.append(held, untried), zones, to_the_edge=moves_result)
     if found == axis.range:
         return Decision(axis, "keep", found, Why.UNTRIED if len(untried) else Why.DRIVER, drives)
     # A model of a risk knows little about a corner that no trial reached.
     risky = any(hazard.risk and hazard.drives[j] for hazard in evidence.hazards)
-    bound = _bound(axis, places, held, _VERY_NEAR if risky else _NEAR) if shapes else 0
+    bound = _bound(axis, places, held, _VERY_NEAR if risky else _NEAR) if moves_result else 0
     action = "widen" if bound else "narrow"
     return Decision(axis, action, found, Why.DRIVER, drives, bound)
 
@@ -120,12 +121,12 @@ def _without_unreachable(decisions: list[Decision], trials: Trials) -> list[Deci
     return [
         d
         if reached[j] or d.axis.is_fixed
-        else replace(d, action="freeze", range=only(d.axis, trials.usual(j)), why=Why.UNREACHABLE)
+        else replace(d, action="freeze", range=_only(d.axis, trials.usual(j)), why=Why.UNREACHABLE)
         for j, d in enumerate(decisions)
     ]
 
 
-def next_range(
+def _next_range(
     axis: ParameterAxis, optima: Floats, held: Floats, zones: Sequence[Zone], to_the_edge: bool
 ) -> Distribution:
     """What holds the plausible `optima`, if any are given, and all of `held`, but not the `zones`.
@@ -177,7 +178,7 @@ def _rounded(axis: ParameterAxis, low: float, high: float) -> Distribution:
     )
 
 
-def only(axis: ParameterAxis, place: float) -> Distribution:
+def _only(axis: ParameterAxis, place: float) -> Distribution:
     """The range that holds nothing but the value at a place."""
     value = axis.value(place)
     if axis.labels is not None:

@@ -19,7 +19,7 @@ _BELOW_CLIFF = 0.15  # the least share of the trials on which to model what lies
 
 @dataclass(frozen=True, eq=False)
 class Hazard:
-    """A way of ending badly. Either its `zones` are the whole story, or `risk` tells it."""
+    """A way of ending badly. Its `zones` explain it in full, or else `risk` models it."""
 
     name: str  # as in the column `drives`
     zones: list[Zone]
@@ -35,22 +35,23 @@ class StudyEvidence:
 
     @property
     def limits(self) -> list[Response]:
-        """What must be at most 0."""
+        """The constraints and risks that depend on the parameters. Each must be at most 0."""
         risks = [hazard.risk for hazard in self.hazards if hazard.risk]
         return [response for response in self.constraints + risks if response.drives.any()]
 
     @property
-    def walls(self) -> list[Zone]:
+    def forbidden_zones(self) -> list[Zone]:
         """The zones in which no trial can succeed."""
         return [zone for hazard in self.hazards if not hazard.risk for zone in hazard.zones]
 
     def drives(self, j: int) -> list[str]:
+        """The objectives that a parameter moves, and then the bad endings."""
         names = [name for name, response in self.objectives.items() if response.drives[j]]
         names += ["infeasible" for response in self.constraints if response.drives[j]]
         names += [hazard.name for hazard in self.hazards if hazard.drives[j]]
         return sorted(set(names), key=lambda name: (name not in self.objectives, names.index(name)))
 
-    def shapes(self, j: int) -> bool:
+    def moves_a_result(self, j: int) -> bool:
         """Whether a parameter moves an objective or a constraint, and not only a hazard."""
         return any(r.drives[j] for r in (*self.objectives.values(), *self.constraints))
 
@@ -72,14 +73,14 @@ def bad_endings(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
     return StudyEvidence({}, constraints, hazards)
 
 
-def gather(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
+def gather_evidence(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
     evidence = bad_endings(trials, rng)
     among, is_detail = trials.complete, False
     if (far := _past_cliff(trials)).any():
         fall = _hazard(trials, next(iter(trials.directions)), far, trials.complete, rng)
         if is_detail := bool(fall.drives.any()):
             evidence = replace(evidence, hazards=[fall, *evidence.hazards])
-        if is_detail or far.sum() < (among & ~far).sum():  # else they are no mere mishaps
+        if is_detail or far.sum() < (among & ~far).sum():  # unexplained, only a minority goes
             among = among & ~far
     rows = _sample(trials, among, rng)
     objectives = {

@@ -17,11 +17,12 @@ from whatmatters.advice.space import ParameterAxis, Space
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Bools, Floats, Ints
 
-_STARTS, _CANDIDATES, _WORLDS = 10, 600, 200
+_STARTS, _CANDIDATES, _DRAWS = 10, 600, 200
 _ROUNDS, _KEPT_ROUNDS = 20, 8
 _NEIGHBOURS = 4
 _SUM = 0.05  # the weight of the objectives' mean beside the worst of them
-# Of the way from the best trial to a typical point: a ridge, and a gain that is worth crossing one.
+# The height of a ridge, and the gain that is worth crossing one, as shares of the difference
+# between the best trial and the median of the space.
 _RIDGE, _WORTH = 0.15, 0.01
 _LIKELY, _NEARLY_SURE = 0.6, 0.9
 
@@ -32,10 +33,11 @@ _AGREE = 0.8  # the share of a stretch that must take one choice
 
 
 def plausible_optima(trials: Trials, evidence: StudyEvidence, rng: np.random.Generator) -> Floats:
-    """Points that are each the best, or on the Pareto front, in one world. None, if unknown.
+    """Thompson samples: points that are each the best, or on the Pareto front, in one draw.
 
-    A world is a draw of every objective and limit. The search begins round the best trials, and
-    each round looks more closely where the last one's worlds had their optima.
+    Every objective and limit is drawn from its posterior. The search begins round the best trials,
+    and each round looks more closely at the last one's optima. Without a direction, a driver or
+    enough trials, there are none.
     """
     responses = (*evidence.objectives.values(), *evidence.limits)
     free = np.any([response.drives for response in responses], axis=0)
@@ -53,7 +55,7 @@ def plausible_optima(trials: Trials, evidence: StudyEvidence, rng: np.random.Gen
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    """Its points have a place for every parameter, so that a branch can be switched on."""
+    """A search for optima. Its points have a value even for a parameter that is switched off."""
 
     space: Space
     evidence: StudyEvidence
@@ -64,15 +66,16 @@ class _Search:
     def next_round(
         self, last: Floats, handicap: Callable[[Floats], Floats] | None = None
     ) -> Floats:
+        """The best of some new candidates in each draw, once any `handicap` is added to them."""
         candidates = np.vstack([self.starts, self._around(np.vstack([self.starts, last]))])
         used = self.space.in_use(candidates)
-        draws = self.space.inputs(used), _WORLDS, self.rng
+        draws = self.space.inputs(used), _DRAWS, self.rng
         values = np.array([response.draw(*draws) for response in self.evidence.objectives.values()])
         excess = np.zeros(values.shape[1:])
         for limit in self.evidence.limits:
             excess += np.maximum(limit.draw(*draws), 0)
-        for wall in self.evidence.walls:
-            excess[:, wall.holds(used)] = np.inf
+        for zone in self.evidence.forbidden_zones:
+            excess[:, zone.holds(used)] = np.inf
         values += handicap(candidates) if handicap else 0
         return candidates[_winners(values, excess, self.rng)]
 
@@ -82,7 +85,7 @@ class _Search:
         # Each place counts once, so that the thin ends of a valley are followed too.
         points = np.unique(points, axis=0)
         base, *others = points[rng.integers(len(points), size=(1 + _NEIGHBOURS, _CANDIDATES))]
-        # The way from a near point runs along the valley, and shrinks as the points close in.
+        # A step along the line from a near point follows a valley, and shrinks as they converge.
         ways = (base - np.array(others)) * (self.free & ~self.space.is_choice)
         length = np.linalg.norm(ways, axis=2)
         way = ways[np.where(length, length, np.inf).argmin(axis=0), np.arange(_CANDIDATES)]
@@ -109,13 +112,13 @@ def _starts(trials: Trials, free: Bools, rng: np.random.Generator) -> Floats:
 
 
 def _winners(values: Floats, excess: Floats, rng: np.random.Generator) -> Ints:
-    """The best candidate of each world, for `values` (objectives, worlds, candidates)."""
+    """The best candidate of each draw, for `values` (objectives, draws, candidates)."""
     order = rng.permutation(values.shape[2])  # ties must not favour the first candidates
     values, out = values[:, :, order], (excess > excess.min(axis=1, keepdims=True))[:, order]
     ends = np.where(out, np.inf, values).argmin(axis=2)
     if len(values) == 1:
         return order[ends[0]]
-    # Each world weighs the objectives in its own way, and so picks another point of its front.
+    # Chebyshev scalarisation with random weights, so that the draws spread over the front.
     corners = np.take_along_axis(values, ends.T[None], axis=2)
     width = np.maximum(np.ptp(corners, axis=2), 1e-3 * values.std(axis=2))
     losses = (values - corners.min(axis=2, keepdims=True)) / np.where(width, width, 1)[:, :, None]
@@ -164,7 +167,7 @@ def along_front(trials: Trials, evidence: StudyEvidence, optima: Floats) -> pd.D
     rows = []
     for j, axis in enumerate(trials.space.axes):
         row = {"parameter": axis.name, "role": "inert" if evidence.is_inert(j) else "unclear"}
-        if evidence.shapes(j) and len(orders) > 1:
+        if evidence.moves_a_result(j) and len(orders) > 1:
             parts = [optima[part, j] for part in (*ends.values(), *stretches)]
             row["role"] = _role(axis, parts, trials.points[trials.best, j])
             row |= {
@@ -186,7 +189,7 @@ def _typical(axis: ParameterAxis, places: Floats) -> float:
 
 
 def _role(axis: ParameterAxis, stretches: list[Floats], seen: Floats) -> str:
-    """From its places in stretches of the modelled front, and in the trials on the real one."""
+    """Whether it moves along the front: by stretches of the modelled one, and the trials `seen`."""
     stretches = [x[~np.isnan(x)] for x in stretches if np.isnan(x).mean() < 0.5]
     if not stretches:
         return "unclear"

@@ -1,4 +1,4 @@
-"""A search space as numbers: a place from 0 to 1 in a range, or the position of a choice."""
+"""A search space as numbers. A value's *place* is from 0 to 1 in a range, or a choice's index."""
 
 from __future__ import annotations
 
@@ -156,7 +156,7 @@ class Space:
 
 
 def _observed(name: str, column: pd.Series) -> tuple[ParameterAxis, pd.Series]:
-    """For a table, which declares nothing: the axis that its values suggest, and those values."""
+    """The axis that the values suggest, since a table declares none; and the values for it."""
     if column.dtype.kind not in "iuf":
         column = column.map(str, na_action="ignore") if column.dtype == object else column
         labels = pd.Index(column.dropna().unique().tolist())

@@ -144,7 +144,7 @@ def _asked(study: Study, direction: Directions) -> dict[str, str | None]:
 
 
 def _by_penalties(study: Study, name: str) -> str | None:
-    """A penalty is meant to look bad."""
+    """The direction in which the penalties are the worst values."""
     if name not in study.penalised:
         return None
     signs = set(np.sign(study.trials[name][study.penalised[name]].astype(float)))

@@ -66,9 +66,8 @@ def _where(
     if zones:
         return f": {', and '.join(zones[:2] + [best] * bool(best))}"
     if not best and decision.action == "narrow":
-        best = (
-            f"the best is very likely {'in this range' if axis.labels is None else 'among these'}"
-        )
+        where = "in this range" if axis.labels is None else "among these"
+        best = f"the best is very likely {where}"
     if best:
         return f", and {best}"
     if not trials.has_direction:
@@ -110,11 +109,8 @@ def drivers(ending: str, trials: Trials, evidence: StudyEvidence) -> list[str]:
 
 def explanation(ending: str, trials: Trials, evidence: StudyEvidence, n_zones: int = 3) -> str:
     """How many trials came to a bad ending, and what is behind that."""
-    rows, axes, names = (
-        trials.bad_endings[ending],
-        trials.space.axes,
-        drivers(ending, trials, evidence),
-    )
+    rows, axes = trials.bad_endings[ending], trials.space.axes
+    names = drivers(ending, trials, evidence)
     start = f"{rows.sum():,} of {len(rows):,} trials {_HAZARDS[ending][1]}"
     if not names:
         return f"{start}, and no parameter is seen to drive that."
@@ -160,9 +156,8 @@ def notes(trials: Trials, evidence: StudyEvidence) -> tuple[str, ...]:
     found += [explanation(ending, trials, evidence, 0) for ending in trials.bad_endings]
     if trials.complete.any() and not len(trials.best):
         found.append("No trial is feasible, so the advice leads to where one is most likely.")
-    if trials.complete.sum() >= MIN_TRIALS and not any(
-        map(evidence.drives, range(len(trials.space.axes)))
-    ):
+    has_drivers = any(map(evidence.drives, range(len(trials.space.axes))))
+    if trials.complete.sum() >= MIN_TRIALS and not has_drivers:
         found.append("No parameter has an effect that the trials can see.")
     if not all(axis.is_declared for axis in trials.space.axes):
         found.append("A table declares no ranges, so they are taken from its values.")

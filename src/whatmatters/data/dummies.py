@@ -23,7 +23,8 @@ REST = "(other)"  # the level of a row with no dummy set, as where the first was
 # Between a feature and its level, as pandas, scikit-learn, formulas and spreadsheets write it.
 _SEPARATOR = re.compile(r"\[(?:T\.)?|(?:[_=:\s]|\.(?!\d)|(?<!\d)\.)+")
 _CHANCE = 0.01  # that unrelated flags would never meet in so many rows
-_FEW_ROWS, _GLANCE = 8, 256
+_FEW_ROWS = 8
+_GLANCE = 256  # rows that are checked first, to reject most sets cheaply
 _STRAYS = 3  # flags that may share the name of a full set of dummies
 
 

@@ -13,7 +13,8 @@ from whatmatters.arrays import Bools, Floats
 
 _ABSURD = 1e30  # the largest floats of both widths are larger
 _HUGE = 1e6
-# How many times larger than every result a penalty is, by what else gives it away.
+# How many times larger than every result a penalty must be, by whether it is a round number and
+# whether it recurs.
 _IF_BOTH, _IF_ROUND_OR_ALIKE, _IF_NEITHER = 3, 100, 1e6
 _ALIKE = 0.01  # the spread of such values, over their size
 _FEW, _SEVERAL = 3, 6  # distinct results

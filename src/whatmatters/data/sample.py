@@ -53,7 +53,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def weighed(self) -> Dataset:
-        """Without the rows of weight 0, which must not lend their values either."""
+        """Without the rows of weight 0, whose values must not be permuted into other rows."""
 
     @abstractmethod
     def map(

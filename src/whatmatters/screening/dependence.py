@@ -1,4 +1,4 @@
-"""What ties a table's rows together. An argument settles its own part, and the rest is sought."""
+"""What ties a table's rows together: units or time. What the user does not declare is sought."""
 
 from __future__ import annotations
 
@@ -24,7 +24,13 @@ from whatmatters.screening.series import (
     in_sequences,
     suspected_series,
 )
-from whatmatters.screening.units import FoundUnits, find_repeats, find_units, fixed_within, shared
+from whatmatters.screening.units import (
+    FoundUnits,
+    find_repeats,
+    find_units,
+    fixed_within,
+    intraclass_correlation,
+)
 from whatmatters.statistics.noise import Noise, SharedNoise
 from whatmatters.text import listed, option, percent, quoted
 
@@ -66,7 +72,7 @@ class Dependence:
 
     @property
     def counted(self) -> Ints | None:
-        """The clusters for intervals. Those of a suspected series give both of its readings."""
+        """The clusters for intervals: a suspected series is judged both in blocks and by rows."""
         return self.suspected.block if self.suspected and self.cluster is None else self.cluster
 
     def of(self, sample: Sample) -> Dependence:
@@ -111,7 +117,7 @@ def as_order(time: Any, table: Table, is_independent: bool, name: str = "time") 
 def find_dependence(
     rows: Sample, is_classifier: bool, declared: Declared, n_features: int | None = None
 ) -> Dependence:
-    """Columns after `n_features` only label the rows."""
+    """Columns after the first `n_features` are no features, but may tell the units or the time."""
     y: Floats = rows.target
     seeks = declared.cluster is None and not declared.is_independent and len(y) >= _MIN_ROWS
     if y.min() == y.max() or not (seeks or declared.time or declared.cluster is not None):
@@ -131,7 +137,7 @@ def _found(excerpt: Excerpt, declared: Declared, seeks: bool) -> Dependence:
         series = as_series(excerpt, in_sequences(excerpt, order, cluster if has_ties else None))
     elif seeks:
         series = (units and dated_series(excerpt, cluster)) or dated_series(excerpt)
-    # Units that are no sequences of the series, such as its months, give way to it.
+    # The series wins over units that are only parts of it, such as its months.
     if series is not None and (cluster is None or not _are_sequences(series, cluster)):
         told = () if order else (_finding(_of_series(series), series.drifting),)
         return Dependence(series.block, series.noise, series, findings=told)
@@ -142,7 +148,7 @@ def _found(excerpt: Excerpt, declared: Declared, seeks: bool) -> Dependence:
     if cluster is None:
         return Dependence(suspected=suspected_series(excerpt))
     unit = pd.factorize(cluster[excerpt.rows])[0]
-    share = shared(excerpt, unit, fixed_within(excerpt, unit))
+    share = intraclass_correlation(excerpt, unit, fixed_within(excerpt, unit))
     return Dependence(cluster, SharedNoise(share) if share else None, series)
 
 

@@ -80,7 +80,7 @@ class Excerpt:
 
     def __init__(self, table: Table, n_features: int, y: Floats, is_classifier: bool) -> None:
         self.table, self.whole_y, self.is_classifier = table, y, is_classifier
-        # With so many, some rows of a small unit meet, however far apart they stand.
+        # Enough to include several pairs of rows from one unit, however small the units are.
         self.rows = stretches(len(table), max(3000, int(30 * len(table) ** 0.5)))
         some = table if len(self.rows) == len(table) else table.take(self.rows)
         step = -(-n_features // _MAX_COLUMNS)
@@ -93,10 +93,10 @@ class Excerpt:
         self.y = y[self.rows]
 
     def scrambled(self) -> Excerpt:
-        """The same rows in a random order that only their values decide, and not their units."""
+        """The rows in a pseudo-random order that neither their order nor any unit affects."""
         other, numbers = copy(self), self.numbers.copy()
         levels = [k for k, kind in enumerate(self.kinds) if kind == "level"]
-        for k in levels:  # whose numbers depend on the order, and whose counts do not
+        for k in levels:  # a level's code depends on the order of the rows, but its count does not
             codes = np.nan_to_num(numbers[k] + 1).astype(np.intp)
             numbers[k] = np.bincount(codes)[codes]
         sums = standardised(numbers).sum(axis=0) + np.abs(standardised(self.truth)[0])
@@ -142,7 +142,7 @@ class Excerpt:
         return (quantiles(np.unique_inverse(y)[1]) if is_long else y)[None]
 
     def leading(self, features: Iterable[int]) -> list[int]:
-        """Those features, or among many of them the categories and the numbers that tell most."""
+        """Those features or, if many, the categories and the numbers most correlated with y."""
         if len(features := list(features)) <= _LEADING:
             return features
         tells = np.abs(standardised(self.numbers[features]) @ standardised(self.truth)[0])
@@ -154,7 +154,7 @@ class Excerpt:
     def errors(
         self, features: Iterable[int], rows: Ints, of: Floats, whiten: Filter | None = None
     ) -> Floats:
-        """What a smooth curve for each of the features leaves of `of`, on some rows."""
+        """The residuals of `of` from an additive model of the features, on some rows."""
         features = list(features)
         nominal = [i for i, k in enumerate(features) if self.kinds[k] == "level"]
         fit = Smoother(self.numbers[features][:, rows], nominal, of[:, rows], whiten=whiten)

@@ -1,4 +1,4 @@
-"""Codes for a missing value, and slips of the pen, told from the long tails of honest data."""
+"""Codes for a missing value, and typing errors, told from the long tails of honest data."""
 
 from __future__ import annotations
 
@@ -41,18 +41,18 @@ def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
         plain -= {name} if not is_shared and _is_outcome(frame, rows, far[name].codes) else set()
     # A value that is plainly a code in one column is one in the others too.
     known = set().union(*(suspects[own] for own in plain))
-    in_features = np.any([0 * rows, *(own.slips for n, own in far.items() if n != name)], axis=0)
-    in_target = far[name].slips if name in far else np.zeros(len(rows), bool)
+    in_features = np.any([0 * rows, *(own.typos for n, own in far.items() if n != name)], axis=0)
+    in_target = far[name].typos if name in far else np.zeros(len(rows), bool)
     found, kept = {}, {}
-    for own, (codes, slips, _) in far.items():
+    for own, (codes, typos, _) in far.items():
         if codes.sum() > _RARE * len(rows) and not suspects[own] <= known:
             kept[own], codes = columns[own].iloc[rows[codes]], codes & False
-        # A giant is far out in its target and its features alike.
-        slips = slips & ~(in_features if own == name else in_target)
+        # A row that is extreme in both its target and a feature is real, as a giant would be.
+        typos = typos & ~(in_features if own == name else in_target)
         others = (column for other, column in selection.columns.items() if other != own)
-        if slips.any() and any(_singles_out(column, rows, slips) for column in others):
-            slips = slips & False
-        if (marked := np.isin(np.arange(len(frame)), rows[codes | slips])).any():
+        if typos.any() and any(_singles_out(column, rows, typos) for column in others):
+            typos = typos & False
+        if (marked := np.isin(np.arange(len(frame)), rows[codes | typos])).any():
             found[own] = columns[own][marked]
             if own == name:
                 selection.drop(marked, "outlying target")
@@ -73,15 +73,15 @@ def _is_outcome(frame: pd.DataFrame, rows: Ints, marked: Bools) -> bool:
 
 
 class _Far(NamedTuple):
-    codes: Bools
-    slips: Bools
+    codes: Bools  # for a missing value
+    typos: Bools
     is_plain: bool  # whether the codes cannot be measurements
 
 
 def _far(values: Floats) -> _Far:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    codes, slips = np.zeros((2, len(values)), bool)
-    for ends, find in (codes, _codes), (slips, _slips):
+    codes, typos = np.zeros((2, len(values)), bool)
+    for ends, find in (codes, _codes), (typos, _typos):
         for sign in (1, -1):
             if len(distinct) >= _FEW_VALUES and (
                 k := find(sign * distinct[::sign], counts[::sign], sign)
@@ -89,11 +89,11 @@ def _far(values: Floats) -> _Far:
                 ends |= np.isin(values, distinct[::sign][-k:])
                 distinct, counts = distinct[::sign][:-k][::sign], counts[::sign][:-k][::sign]
     if not codes.any():
-        return _Far(codes, slips, False)
+        return _Far(codes, typos, False)
     own = np.unique(values[codes])
     gaps = np.maximum(distinct[0] / 2 - own / 2, own / 2 - distinct[-1] / 2)
     is_remote = gaps > _REMOTE * (distinct[-1] / 2 - distinct[0] / 2)
-    return _Far(codes, slips, bool(np.all(is_remote | [_is_spelt_as_code(v) for v in own])))
+    return _Far(codes, typos, bool(np.all(is_remote | [_is_spelt_as_code(v) for v in own])))
 
 
 def _is_spelt_as_code(value: float) -> bool:
@@ -117,7 +117,7 @@ def _codes(rising: Floats, counts: Ints, sign: int) -> int:
     return 0
 
 
-def _slips(rising: Floats, counts: Ints, sign: int) -> int:
+def _typos(rising: Floats, counts: Ints, sign: int) -> int:
     """How many of the top values lie beyond a gap that the tail below them makes implausible.
 
     In any tail that falls as a power, or faster, the gaps between the logarithms of the largest

@@ -35,7 +35,7 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
         return np.log(_size(errors(scale(y)))) - scale.log_slope(y[some]).mean()
 
     plain = errors(y)
-    if not is_table and _size(plain) < _ADDS_UP * _size(y):  # only the crowding makes it skewed
+    if not is_table and _size(plain) < _ADDS_UP * _size(y):  # skewed only by the sampler
         return None
     best: TargetScale | None = None
     low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
@@ -49,9 +49,8 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
             best = scales[int(np.argmin(costs))]
     left = plain if best is None else errors(best(y))
     # Errors that are small beside the signal do no harm, however long their tails.
-    troubled = _shape(left)[1] > _HEAVY and _size(left) > 0.5 * _size(
-        y if best is None else best(y)
-    )
+    whole = y if best is None else best(y)
+    troubled = _shape(left)[1] > _HEAVY and _size(left) > 0.5 * _size(whole)
     return Ranks.of(y) if troubled else best
 
 

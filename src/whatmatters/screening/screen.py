@@ -60,7 +60,7 @@ class Screening:
 def screen(
     selection: Selection, *, transform: Transform, keep_outliers: bool, has_own_loss: bool
 ) -> Screening:
-    """Each argument of `analyze` settles its own part. A study's trials are as they were made."""
+    """An argument of `analyze` overrules its own check. A study skips those meant for tables."""
     is_table, dummies = selection.study is None, _fold_dummies(selection)
     selection.check_target(MIN_RUNS if is_table and len(selection.rows) >= MIN_RUNS else MIN_ROWS)
     _shorten(selection)

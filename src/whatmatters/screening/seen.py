@@ -1,4 +1,4 @@
-"""Telling from a model alone that it was fitted on the rows given.
+"""Telling that a model was fitted on the rows given, from its training rows or from itself.
 
 A model carries values of its training rows, in its cuts or in points that it kept, and its leaves
 follow their targets. New rows from a regular design can come far closer to those than chance
@@ -7,16 +7,19 @@ allows, so every sign rests on exact agreement, never on closeness.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import gammainc, rel_entr
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.data.columns import is_number
 from whatmatters.data.sample import PIECE_CELLS, Sample
 from whatmatters.data.table import Table
 from whatmatters.engines.base import Engine
@@ -41,6 +44,10 @@ _LONE = 20  # or leaves with one row
 _EXACT = 1e-6  # of a variance
 _WALKS = 1 << 19  # rows x trees
 _SURE_OF_LEAVES = 20  # -log of a chance
+
+_REPEATED = 0.05  # of the rows, beyond those that chance repeats
+_ERRORS = 4
+_HUGE = float(np.finfo(np.float32).max)
 
 
 def was_fitted_on(fold: Fold, seed: int) -> bool:
@@ -244,3 +251,35 @@ def _misses(mean: Floats, value: Floats, weight: Floats) -> Floats:
     value = value / (np.abs(value).max() or 1)
     terms = np.column_stack([np.ones(len(value)), value, value / weight * weight.min()])
     return (mean - terms @ np.linalg.lstsq(terms, mean)[0]) ** 2
+
+
+def share_seen(rows: Sample, train: Sample, n_rows: int) -> float:
+    """The share of `rows`, a draw from `n_rows`, that are training rows; 0 if chance explains it.
+
+    Where columns have few values, new rows repeat old ones as often as old ones repeat each other.
+    """
+    n = len(rows)
+    code = np.zeros(n + len(train), np.int64)
+    for new, old in zip(_columns(rows), _columns(train), strict=True):
+        try:
+            values = pd.factorize(np.concatenate([new, old]))[0] + 1
+        except TypeError:  # cells that cannot be hashed, such as lists
+            continue
+        code = pd.factorize(code * (len(code) + 1) + values)[0]
+        counts = np.bincount(code[n:], minlength=code.max() + 1)
+        if (seen := np.mean(counts[code[:n]] > 0)) < _REPEATED:
+            return 0.0
+    if n_rows == n > 30 and np.array_equal(np.bincount(code[:n], minlength=len(counts)), counts):
+        return 1.0
+    repeated = np.mean(counts[code[n:]] > 1)
+    error = np.sqrt(repeated * (1 - repeated) * (1 / n + 2 / len(train)))
+    return float(seen) if seen - repeated > max(_REPEATED, _ERRORS * error, 2 / n) else 0.0
+
+
+def _columns(sample: Sample) -> Iterator[Array]:
+    assert sample.y is not None
+    for column in chain(map(pd.Series, sample.y), map(sample.column, range(len(sample.names)))):
+        if is_number(column):  # a copy in single precision is the same row
+            yield column.to_numpy(float, na_value=np.nan).clip(-_HUGE, _HUGE).astype(np.float32)
+        else:
+            yield column.to_numpy(object)

@@ -20,7 +20,7 @@ from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardise
 from whatmatters.statistics.noise import SerialNoise, places_in_runs, unit_means
 
 _SHORTEST = 4  # rows of a sequence, or of a group of a sorted table, on average
-_BANDS = 10  # of a target; with more, it is a trend that parts them
+_BANDS = 10  # of a sorted target; more runs that do not overlap are a trend
 
 _BLOCKS, _SHORTEST_BLOCK, _LONGEST_BLOCK = 20, 3, 20_000
 _SLIGHT = 0.1  # a correlation between neighbours that hardly changes a standard error
@@ -50,8 +50,132 @@ class Order(NamedTuple):
         return order, np.cumsum(np.append(False, np.diff(keys[-1][order]) > 0))
 
 
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Each row's place in time. A panel has a sequence for each of its units."""
+
+    step: Ints  # sequence by sequence
+    sequence: Ints
+    block: Ints  # stretches that are nearly independent of each other
+    noise: SerialNoise
+    time: str | None  # the column that orders the rows, unless they are as they stand
+    within: str | None  # the column that parts the sequences
+    drifting: tuple[str, ...]  # features whose neighbouring values are alike
+    steady: frozenset[str]  # those known not to be, or that only tell the order
+
+    def take(self, rows: Ints) -> Series:
+        return replace(
+            self, step=self.step[rows], sequence=self.sequence[rows], block=self.block[rows]
+        )
+
+
+def dated_series(excerpt: Excerpt, unit: Ints | None = None) -> Series | None:
+    """By a column of dates or years, within the given units or any that the dates imply."""
+    times = [k for k in np.argsort(-excerpt.n_values, kind="stable") if excerpt.is_time(k)]
+    for k in times[:_SEARCHED]:
+        time = excerpt.whole(k)
+        order = Order(time, None, excerpt.names[k])
+        if excerpt.n_values[k] < len(excerpt.rows) or unit is not None:
+            order = in_sequences(excerpt, order, unit)
+            # Many things share a year, such as that of their making, without being a series.
+            if order.sequence is None and (excerpt.kinds[k] != "date" or unit is not None):
+                continue
+        # A short series cannot show that its errors drift, so a regular one need not.
+        is_regular = excerpt.n_values[k] == len(excerpt.rows) and is_evenly_spaced(
+            excerpt.values(k)
+        )
+        if is_regular and set(_drifting(excerpt, *order.of(excerpt, excerpt.rows), [])) - {k}:
+            return as_series(excerpt, order)
+        if found := _if_autocorrelated(excerpt, order, 0.001):
+            return found
+    return None
+
+
+def suspected_series(excerpt: Excerpt) -> Series | None:
+    """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
+    return _if_autocorrelated(excerpt, _undated_order(excerpt), 0)
+
+
+def _if_autocorrelated(excerpt: Excerpt, order: Order, level: float) -> Series | None:
+    """The series, if its errors are autocorrelated: at 5% if a feature is too, else at `level`."""
+    rows, sequence = order.of(excerpt, excerpt.rows)
+    keys = order.keys(excerpt)
+    drifting = _drifting(excerpt, rows, sequence, keys)
+    if order.time is None and (drifting or level):
+        if (sorting := _sort_keys(excerpt, rows, sequence)) is None:
+            return None
+        keys, sequence = [*keys, *sorting[0]], sorting[1]
+        drifting = _drifting(excerpt, rows, sequence, keys)
+    if not (level := 0.05 if drifting else level):
+        return None
+    # Drifting features are left out, since they would soak up a drift that is not theirs.
+    steady = excerpt.leading(k for k in excerpt.features if k not in drifting)
+    errors = excerpt.errors({*keys, *steady}, rows, excerpt.truth)
+    return as_series(excerpt, order, keys) if _are_correlated(errors, sequence, level)[0] else None
+
+
+def _drifting(excerpt: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
+    """The features that are autocorrelated beyond what the keys of the order explain."""
+    values, level = standardised(excerpt.numbers[excerpt.features]), 0.01 / len(excerpt.features)
+    alike = np.flatnonzero(_are_correlated(values[:, rows], run, level)).tolist()
+    found = [k for k in alike if k not in keys]
+    if keys and found:
+        left = excerpt.errors(keys, rows, values[found])
+        return np.compress(_are_correlated(left, run, level), found).tolist()
+    return found
+
+
+def _are_correlated(values: Floats, run: Ints, level: float) -> Bools:
+    """Whether the correlation between neighbours is beyond chance, and not slight."""
+    n_pairs = max(1, len(run) - run[-1] - 1)
+    return _neighbour_correlation(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
+
+
+def as_series(excerpt: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
+    """The rows as a series in that order, with its errors' autocorrelation, however weak."""
+    rows, sequence = order.of(excerpt, excerpt.rows)
+    keys = order.keys(excerpt) if keys is None else keys
+    drifting = _drifting(excerpt, rows, sequence, keys)
+    # A plain fit would pass a drift off as an effect. So the first guess at the errors is the
+    # target itself, and only what the features explain of its changes is taken from it.
+    gaps = np.append(False, np.abs(np.diff(excerpt.rows[rows])) > 1)
+    run = sequence + np.cumsum(gaps & (order.time is None and order.sequence is None))
+    noise, features = SerialNoise.of(excerpt.truth[:, rows], run), excerpt.leading(excerpt.features)
+    for _ in range(4):  # Cochrane and Orcutt (1949)
+        noise = SerialNoise.of(excerpt.errors(features, rows, excerpt.truth, noise.on(run)), run)
+
+    rows, sequence = order.of(excerpt, np.arange(len(excerpt.table)))
+    block = _blocks(order, rows, sequence)
+    step, names = np.argsort(rows), [excerpt.names[k] for k in drifting]
+    steady = frozenset(excerpt.names[k] for k in excerpt.features).difference(
+        [*names, order.within]
+    )
+    return Series(
+        step, sequence[step], block[step], noise, order.time_name, order.within, (*names,), steady
+    )
+
+
+def _blocks(order: Order, rows: Ints, sequence: Ints) -> Ints:
+    """Stretches of time that cut across the sequences, which may share their shocks.
+
+    Sequences that are too short for that are each cut on their own. If a feature tells them apart,
+    every fold must be able to learn of each.
+    """
+    places, sizes = places_in_runs(sequence), np.bincount(sequence)[sequence]
+    count = max(_BLOCKS, len(rows) // _LONGEST_BLOCK)
+    if order.sequence is None or sizes.max() >= _SHORTEST_BLOCK * _BLOCKS:
+        if order.sequence is not None and order.time is not None:
+            places = ranks_of(order.time[rows])
+        length = places.max() + 1
+        return places * min(count, max(2, length // _SHORTEST_BLOCK)) // length
+    each = np.rint(sizes / max(_SHORTEST_BLOCK, len(rows) / count)).clip(1).astype(int)
+    each = each if order.within is None else np.maximum(each, sizes // _SHORTEST_BLOCK).clip(2)
+    block = places * each // sizes
+    return np.cumsum(np.append(False, (np.diff(sequence) != 0) | (np.diff(block) != 0)))
+
+
 def _scrambled(excerpt: Excerpt, rows: Ints) -> list[Floats]:
-    """An order for the rows of one date that says nothing, and is the same however they stood."""
+    """Keys that break ties in time at random, in a way that the rows' order cannot affect."""
     numbers = [k for k in excerpt.features if excerpt.kinds[k] == "number"]
     finest = [k for k in numbers if excerpt.n_values[k] == excerpt.n_values[numbers].max()]
     ranks = sum((ranks_of(excerpt.whole(k)[rows]) for k in finest), 0 * rows)
@@ -60,7 +184,7 @@ def _scrambled(excerpt: Excerpt, rows: Ints) -> list[Floats]:
 
 
 def in_sequences(excerpt: Excerpt, order: Order, unit: Ints | None) -> Order:
-    """The order within the units, or within the column that has each time once for each value."""
+    """The order as a panel's: within the units, or a column whose values have each time once."""
     if order.time is None:
         return _smoothest(excerpt, _as_they_stand(excerpt))
     n_rows, time = len(excerpt.rows), order.time[excerpt.rows]
@@ -126,7 +250,8 @@ def _neighbour_correlation(values: Floats, run: Ints) -> Floats:
     values = values - unit_means(values, run, sizes)[:, run]
     products = values[:, 1:] * values[:, :-1] * (np.diff(run) == 0)
     power = np.einsum("ij,ij->i", values, values)
-    # Without the largest product, lest one pair of outliers decide, and with what centring takes.
+    # Without the largest product, lest one pair of outliers decide, and corrected for the negative
+    # bias that centring each run brings.
     total = products.sum(axis=1) - products.max(axis=1) + power * len(sizes) / len(run)
     return total / np.where(power > 1e-12, power, np.inf)
 
@@ -137,7 +262,7 @@ def _sort_keys(excerpt: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints
     values, keys = np.vstack([excerpt.numbers[excerpt.features][:, rows], y]), list[int]()
     steps, starts = np.diff(values), np.diff(run) != 0
     differs = (np.abs(steps) > 0) | np.diff(np.isnan(values))
-    # Bands of the target that follow each other, as claims and then rows without one.
+    # The table may be sorted into bands of the target, such as claims and then rows without one.
     ends = [np.maximum.accumulate(v)[:-1] < np.minimum.accumulate(v[::-1])[-2::-1] for v in (y, -y)]
     starts |= np.any(ends, axis=0) if np.sum(ends) < _BANDS else False
     is_level = np.array(
@@ -158,127 +283,3 @@ def _sort_keys(excerpt: Excerpt, rows: Ints, run: Ints) -> tuple[list[int], Ints
         if not is_key.any() or finer.mean() > 1 / _SHORTEST:
             return keys, group
         starts = finer
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """Each row's place in time. A panel has a sequence for each of its units."""
-
-    step: Ints  # sequence by sequence
-    sequence: Ints
-    block: Ints  # stretches that are nearly independent of each other
-    noise: SerialNoise
-    time: str | None  # the column that orders the rows, unless they are as they stand
-    within: str | None  # the column that parts the sequences
-    drifting: tuple[str, ...]  # features whose neighbouring values are alike
-    steady: frozenset[str]  # those known not to be, or that only tell the order
-
-    def take(self, rows: Ints) -> Series:
-        return replace(
-            self, step=self.step[rows], sequence=self.sequence[rows], block=self.block[rows]
-        )
-
-
-def dated_series(excerpt: Excerpt, unit: Ints | None = None) -> Series | None:
-    """By a column of dates or years, within the given units or any that the dates imply."""
-    times = [k for k in np.argsort(-excerpt.n_values, kind="stable") if excerpt.is_time(k)]
-    for k in times[:_SEARCHED]:
-        time = excerpt.whole(k)
-        order = Order(time, None, excerpt.names[k])
-        if excerpt.n_values[k] < len(excerpt.rows) or unit is not None:
-            order = in_sequences(excerpt, order, unit)
-            # Many things share a year, such as that of their making, without being a series.
-            if order.sequence is None and (excerpt.kinds[k] != "date" or unit is not None):
-                continue
-        # A short series cannot show that its errors drift, so a regular one need not.
-        is_regular = excerpt.n_values[k] == len(excerpt.rows) and is_evenly_spaced(
-            excerpt.values(k)
-        )
-        if is_regular and set(_drifting(excerpt, *order.of(excerpt, excerpt.rows), [])) - {k}:
-            return as_series(excerpt, order)
-        if found := _if_alike(excerpt, order, 0.001):
-            return found
-    return None
-
-
-def suspected_series(excerpt: Excerpt) -> Series | None:
-    """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
-    return _if_alike(excerpt, _undated_order(excerpt), 0)
-
-
-def _if_alike(excerpt: Excerpt, order: Order, level: float) -> Series | None:
-    """The series, if its errors are alike: at 5% where a feature drifts, otherwise at `level`."""
-    rows, sequence = order.of(excerpt, excerpt.rows)
-    keys = order.keys(excerpt)
-    drifting = _drifting(excerpt, rows, sequence, keys)
-    if order.time is None and (drifting or level):
-        if (sorting := _sort_keys(excerpt, rows, sequence)) is None:
-            return None
-        keys, sequence = [*keys, *sorting[0]], sorting[1]
-        drifting = _drifting(excerpt, rows, sequence, keys)
-    if not (level := 0.05 if drifting else level):
-        return None
-    # Drifting features are left out, since they would soak up a drift that is not theirs.
-    steady = excerpt.leading(k for k in excerpt.features if k not in drifting)
-    errors = excerpt.errors({*keys, *steady}, rows, excerpt.truth)
-    return as_series(excerpt, order, keys) if _are_alike(errors, sequence, level)[0] else None
-
-
-def _drifting(excerpt: Excerpt, rows: Ints, run: Ints, keys: list[int]) -> list[int]:
-    """The features whose neighbouring values are more alike than the keys of the order explain."""
-    values, level = standardised(excerpt.numbers[excerpt.features]), 0.01 / len(excerpt.features)
-    alike = np.flatnonzero(_are_alike(values[:, rows], run, level)).tolist()
-    found = [k for k in alike if k not in keys]
-    if keys and found:
-        left = excerpt.errors(keys, rows, values[found])
-        return np.compress(_are_alike(left, run, level), found).tolist()
-    return found
-
-
-def _are_alike(values: Floats, run: Ints, level: float) -> Bools:
-    """Whether the correlation between neighbours is beyond chance, and not slight."""
-    n_pairs = max(1, len(run) - run[-1] - 1)
-    return _neighbour_correlation(values, run) > max(_SLIGHT, -ndtri(level) / n_pairs**0.5)
-
-
-def as_series(excerpt: Excerpt, order: Order, keys: list[int] | None = None) -> Series:
-    """The rows in that order, whatever they show."""
-    rows, sequence = order.of(excerpt, excerpt.rows)
-    keys = order.keys(excerpt) if keys is None else keys
-    drifting = _drifting(excerpt, rows, sequence, keys)
-    # A plain fit would pass a drift off as an effect. So the first guess at the errors is the
-    # target itself, and only what the features explain of its changes is taken from it.
-    gaps = np.append(False, np.abs(np.diff(excerpt.rows[rows])) > 1)
-    run = sequence + np.cumsum(gaps & (order.time is None and order.sequence is None))
-    noise, features = SerialNoise.of(excerpt.truth[:, rows], run), excerpt.leading(excerpt.features)
-    for _ in range(4):  # Cochrane and Orcutt (1949)
-        noise = SerialNoise.of(excerpt.errors(features, rows, excerpt.truth, noise.on(run)), run)
-
-    rows, sequence = order.of(excerpt, np.arange(len(excerpt.table)))
-    block = _blocks(order, rows, sequence)
-    step, names = np.argsort(rows), [excerpt.names[k] for k in drifting]
-    steady = frozenset(excerpt.names[k] for k in excerpt.features).difference(
-        [*names, order.within]
-    )
-    return Series(
-        step, sequence[step], block[step], noise, order.time_name, order.within, (*names,), steady
-    )
-
-
-def _blocks(order: Order, rows: Ints, sequence: Ints) -> Ints:
-    """Stretches of time that cut across the sequences, which may share their shocks.
-
-    Sequences that are too short for that are each cut on their own. If a feature tells them apart,
-    every fold must be able to learn of each.
-    """
-    places, sizes = places_in_runs(sequence), np.bincount(sequence)[sequence]
-    count = max(_BLOCKS, len(rows) // _LONGEST_BLOCK)
-    if order.sequence is None or sizes.max() >= _SHORTEST_BLOCK * _BLOCKS:
-        if order.sequence is not None and order.time is not None:
-            places = ranks_of(order.time[rows])
-        length = places.max() + 1
-        return places * min(count, max(2, length // _SHORTEST_BLOCK)) // length
-    each = np.rint(sizes / max(_SHORTEST_BLOCK, len(rows) / count)).clip(1).astype(int)
-    each = each if order.within is None else np.maximum(each, sizes // _SHORTEST_BLOCK).clip(2)
-    block = places * each // sizes
-    return np.cumsum(np.append(False, (np.diff(sequence) != 0) | (np.diff(block) != 0)))

@@ -1,9 +1,10 @@
 """Rows that belong to one unit, such as a patient, or that nearly repeat each other.
 
-A feature that is constant within the levels of another column has only as many independent values
-as there are levels. So a column marks units if it has such traits, and if the target differs
-between its levels in a way that neither they nor any smooth curve explain. A plain category has no
-traits, a rounded measurement acts smoothly, and a design's replicates differ only in the target.
+A *trait* is a feature that is constant within the levels of another column, and so has only as
+many independent values as there are levels. A column marks units if it has traits, and if the
+target differs between its levels in a way that neither they nor any smooth curve explain. A plain
+category has no traits, a rounded measurement acts smoothly, and a design's replicates differ only
+in the target.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ class FoundUnits(NamedTuple):
 
 
 def find_units(excerpt: Excerpt) -> FoundUnits | None:
-    """Those whose rows have most in common."""
+    """Of the columns that may mark units, the one whose rows have most error in common."""
     n_ties = len(excerpt.rows) - excerpt.n_values - np.isnan(excerpt.numbers).sum(axis=1)
     repeats = n_ties >= max(10, 0.05 * len(excerpt.rows) ** 2 / len(excerpt.table))
     columns = np.flatnonzero(repeats & (excerpt.n_values >= MIN_UNITS))
@@ -55,7 +56,7 @@ def find_units(excerpt: Excerpt) -> FoundUnits | None:
         are_copies = not excerpt.is_classifier and _are_fixed(excerpt.y[None], unit)[0]
         are_replicates = len(traits) == len(excerpt.features) and not (is_label or are_copies)
         if np.count_nonzero(sizes > 1) >= MIN_UNITS and not are_replicates:
-            share = round(shared(excerpt, unit, traits, keys[0]), 6)
+            share = round(intraclass_correlation(excerpt, unit, traits, keys[0]), 6)
             found.append((share, is_label, keys, traits, are_copies))
     if not found or max(found)[0] < _LEAST_SHARE:
         return None
@@ -69,7 +70,9 @@ def find_units(excerpt: Excerpt) -> FoundUnits | None:
     )
 
 
-def shared(excerpt: Excerpt, unit: Ints, traits: list[int], key: int | None = None) -> float:
+def intraclass_correlation(
+    excerpt: Excerpt, unit: Ints, traits: list[int], key: int | None = None
+) -> float:
     """The share of the errors' variance that a unit's rows share; 0 if that may be chance."""
     # A row that stands alone says nothing of this, and may be noisier than the others.
     if len(rows := np.flatnonzero(np.bincount(unit)[unit] > 1)) < 2:
@@ -112,7 +115,7 @@ def fixed_within(excerpt: Excerpt, unit: Ints) -> list[int]:
 
 
 def _are_fixed(values: Floats, unit: Ints) -> Bools:
-    """But for slips: rows of one unit differ a twentieth as often as any rows do, at most."""
+    """Constant but for errors: rows of a unit differ at most 5% as often as any two rows."""
     first = np.unique(unit, return_index=True)[1]
     within = np.count_nonzero(~_equal(values, values[:, first[unit]]), axis=1)
     strangers = values[:, np.random.default_rng(0).permutation(len(unit))]
@@ -148,7 +151,7 @@ def _candidates(excerpt: Excerpt, columns: Ints) -> Iterator[list[int]]:
             and np.median(sizes) > 1
             and not is_evenly_spaced(excerpt.values(k), 0.5)
         ):
-            yield [k]  # a trait itself, since its values do not repeat by rounding
+            yield [k]  # its values repeat, and not by rounding, so it is a unit's own
 
 
 def _joined(columns: Iterable[Floats]) -> Ints:
@@ -179,7 +182,8 @@ def find_repeats(excerpt: Excerpt) -> FoundUnits | None:
     cluster = _by_distance(excerpt, fine) if fine[1:] and len(excerpt.table) <= _MAX_ROWS else None
     if cluster is None or not MIN_UNITS <= cluster.max() + 1 < 0.95 * len(cluster):
         return None
-    share = shared(excerpt, pd.factorize(cluster[excerpt.rows])[0], excerpt.features)
+    unit = pd.factorize(cluster[excerpt.rows])[0]
+    share = intraclass_correlation(excerpt, unit, excerpt.features)
     return FoundUnits(cluster, share, None, (), True) if share > 0.7 else None
 
 

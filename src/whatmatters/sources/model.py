@@ -10,7 +10,6 @@ import numpy as np
 
 from whatmatters.arrays import from_tensor
 from whatmatters.data.dummies import find_dummies
-from whatmatters.data.overlap import share_seen
 from whatmatters.data.partitions import Partitions, fold_partitions, is_partitioned, some_labels
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.truth import as_offset, as_sample, is_survival, target_names
@@ -24,7 +23,7 @@ from whatmatters.models.predictor import RISK, Predictor
 from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
-from whatmatters.screening.seen import was_fitted_on
+from whatmatters.screening.seen import share_seen, was_fitted_on
 from whatmatters.source import Fitted, Origin, Source
 from whatmatters.sources.given import Given, Options, RowSnapshot, given_rows, training_rows
 from whatmatters.statistics.catalogue import as_loss, suitable_loss

@@ -75,6 +75,10 @@ class Process:
         """The inputs in the units in which the kernel takes their distances."""
         return inputs * (np.sqrt(5) * np.exp(-self.settings[self.source]))
 
+    @cached_property
+    def points(self) -> Floats:
+        return self.stretched(self.inputs)
+
     def tuned(self, starts: Sequence[Floats] = (), budget: int = EVALUATIONS) -> Process:
         """With the likeliest settings found from its own, or from each of `starts`."""
         from scipy.optimize import minimize
@@ -103,7 +107,7 @@ class Process:
 
     def objective(self) -> tuple[float, Floats]:
         """The settings' negative log posterior, and its gradient."""
-        points, y = self.stretched(self.inputs), self.y
+        points, y = self.points, self.y
         log_lengths = np.where(self.used, self.settings[:-1], 0)
         factor, slope = self._factorise()
         half = lapack.dpotri(factor, lower=True)[0]
@@ -138,15 +142,15 @@ class Process:
 
     def predict(self, inputs: Floats) -> Floats:
         """The posterior mean."""
-        (mean, weights), own = self.coefficients, self.stretched(self.inputs)
-        n_chunks = 1 + len(inputs) * len(own) // _CHUNK_CELLS
-        chunks = _distances(self.stretched(inputs), own, n_chunks)
+        mean, weights = self.coefficients
+        n_chunks = 1 + len(inputs) * len(weights) // _CHUNK_CELLS
+        chunks = _distances(self.stretched(inputs), self.points, n_chunks)
         return mean + np.concatenate([self.kernel(chunk)[0] @ weights for chunk in chunks])
 
     def draw(self, inputs: Floats, count: int, rng: np.random.Generator) -> Floats:
         """(count, points): functions from the posterior, without the noise."""
         points, rest = self.stretched(inputs), self._residuals
-        cross = self._whiten(self.kernel(*_distances(self.stretched(self.inputs), points))[0])
+        cross = self._whiten(self.kernel(*_distances(self.points, points))[0])
         covariance = self.kernel(*_distances(points, points))[0] - cross.T @ cross
         # Pivoted, since points that nearly coincide leave the covariance singular.
         factor, order, rank, _ = lapack.dpstrf(covariance, lower=True)
@@ -177,7 +181,7 @@ class Process:
 
     def _factorise(self) -> tuple[Floats, Floats]:
         """The covariance's lower Cholesky factor, and the kernel's slope."""
-        points, noise = self.stretched(self.inputs), np.exp(self.settings[-1])
+        points, noise = self.points, np.exp(self.settings[-1])
         (distance,) = _distances(points, points)
         while True:
             covariance, slope = self.kernel(distance)

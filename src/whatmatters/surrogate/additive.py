@@ -43,7 +43,7 @@ class Additive(Surrogate):
         self.smoother = Smoother(
             numbers[:, rows],
             problem.coding.nominal,
-            problem.target_values(y[rows], scaled=False),
+            problem.target.ideal(y[rows]),
             is_classifier=problem.target.classes is not None,
             whiten=problem.whitening(cluster[rows]),
         )

@@ -25,11 +25,11 @@ from whatmatters.surrogate.model import Surrogate
 
 _FEW_LEVELS = 12  # up to here a level has an indicator; beyond, it becomes its mean target
 _PRIOR_ROWS = 10  # the weight of the overall mean in a level's
-_TRAVEL = 40  # the most rounds, times the rate
+_MAX_TOTAL_RATE = 40  # the number of rounds times the learning rate
 _PATIENCE = 15  # rounds
 _PROGRESS = 1e-4  # of the constant guess's loss; a smaller gain is not worth more trees
-_JUDGES = 150  # rows that should decide when to stop; small tables need several splits for that
-_PLENTY = 5000  # rows, from which the few that decide when to stop are not missed
+_VALIDATION_ROWS = 150  # for early stopping; small tables need several splits to have them
+_PLENTY = 5000  # rows, from which the validation rows need not be fitted afterwards
 _PAIRED = 300  # inputs among which pure interactions are sought
 _CHUNK = 4096  # rows that stay in the cache while all the trees pass
 
@@ -43,7 +43,7 @@ class Boosting(Surrogate):
     def _fit(self, numbers: Floats, y: Floats, train: Sample, folds: Sequence[Boosting]) -> None:
         target, seed = self.problem.target, self.problem.seed
         labels = None if target.classes is None else y
-        truth = self.problem.target_values(y, scaled=False)
+        truth = target.ideal(y)
         group = np.arange(len(y)) if train.cluster is None else train.cluster
         fold = deal(group, labels, N_FOLDS * (1 if len(y) < _PLENTY else 2), seed)
         inputs = self._learn_levels(numbers, truth, fold)
@@ -57,7 +57,7 @@ class Boosting(Surrogate):
         if folds:
             self.n_rounds = round(np.mean([model.n_rounds for model in folds]))
         else:
-            n_splits = min(fold.max() + 1, -(-_JUDGES * N_FOLDS // len(y)))
+            n_splits = min(fold.max() + 1, -(-_VALIDATION_ROWS * N_FOLDS // len(y)))
             trials = [start(fold == k) for k in range(n_splits)] if fold.any() else []
             self.n_rounds = _stop_early(trials) if trials else _PATIENCE
         reuse = not folds and len(y) >= _PLENTY and trials
@@ -65,7 +65,7 @@ class Boosting(Surrogate):
         while len(run.rounds) < self.n_rounds:
             run.advance()
         self.base, self.rounds = run.base, run.rounds[: self.n_rounds]
-        if run.whiten is not None:  # the changes between rows say little about their level
+        if run.whiten is not None:  # a fit to whitened errors leaves the intercept loose
             self.base = self.base + (run.truth - run.score).mean(axis=1)
 
     def _learn_levels(self, numbers: Floats, truth: Floats, fold: Ints) -> Floats:
@@ -138,7 +138,7 @@ class Boosting(Surrogate):
 
 
 class _Run:
-    """Boosting in progress on the rows that are not `held`, which judge it."""
+    """Boosting in progress. The `held` rows are not fitted, and validate it."""
 
     def __init__(
         self,
@@ -191,7 +191,7 @@ class _Run:
             if self.whiten is None:
                 trees.append(self._grown(k, root, score))
             else:
-                trees.append(self._grown_on_changes(root, self.whiten))
+                trees.append(self._grown_whitened(root, self.whiten))
             kernels.add_tree(trees[k], self.held_inputs, self.held_score[k])
         self.rounds.append(trees)
         error: Floats = self.held_truth - self._response(self.held_score)
@@ -204,7 +204,7 @@ class _Run:
         size = kernels.grow(*layout, self.slopes[k], *settings, *self.scratch, score)
         return self.nodes[:size].copy()
 
-    def _grown_on_changes(self, root: tuple[int, int], whiten: Whitening) -> Floats:
+    def _grown_whitened(self, root: tuple[int, int], whiten: Whitening) -> Floats:
         """A tree for the whitened error's gradient, scaled to the step that suits that error."""
         error, step = whiten(self.slopes[:, 0]), np.zeros_like(self.score)
         self.slopes[:, 0] = whiten.transposed(error)
@@ -222,7 +222,7 @@ def _stop_early(runs: Sequence[_Run]) -> int:
     """Advance the runs together, and return the number of rounds that served them best."""
     best, n_rounds = sum(run.advance() for run in runs), 1
     progress = _PROGRESS * best
-    for done in range(2, round(_TRAVEL / runs[0].rate) + 1):
+    for done in range(2, round(_MAX_TOTAL_RATE / runs[0].rate) + 1):
         loss = sum(run.advance() for run in runs)
         if loss < best - progress:
             best, n_rounds = loss, done

@@ -53,7 +53,7 @@ class Coding:
     def following(self, conditions: Mapping[str, Condition], frame: pd.DataFrame) -> Coding:
         """A coding in which a parameter's parents decide whether it is in use.
 
-        Read from its own gaps, that would credit it with their effect.
+        If its own gaps decided that, it would get the credit for its parents' effect.
         """
         known = {}
         for name, condition in conditions.items():

@@ -21,8 +21,10 @@ from whatmatters.surrogate.gaussian_process import MAX_INPUTS, MAX_ROWS, Gaussia
 from whatmatters.surrogate.model import Problem, Surrogate
 
 _THREADED = 2000  # rows; on fewer, a tree is grown sooner than the GIL changes hands
-_WITNESSES, _PLENTY = 40, 2000  # held-out rows from which a kind may lose, and from which one wins
-_HOPELESS, _SURE = 2.0, 2.5  # times the best loss; standard errors above it
+# From this many held-out rows, a kind is dropped if it has clearly lost; from that many, if it
+# is behind at all.
+_MIN_HELD_OUT, _PLENTY = 40, 2000
+_HOPELESS, _SURE = 2.0, 2.5  # a clear loss: times the best loss, or standard errors above it
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,4 +115,4 @@ def _may_win(own: Floats, best: Floats) -> bool:
     beaten = (
         own.sum() > _HOPELESS * best.sum() or excess.mean() > _SURE * excess.std() / n_rows**0.5
     )
-    return n_rows < _WITNESSES or (n_rows < _PLENTY and not beaten)
+    return n_rows < _MIN_HELD_OUT or (n_rows < _PLENTY and not beaten)

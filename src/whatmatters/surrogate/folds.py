@@ -74,7 +74,7 @@ def split(
         )
     if sample.cluster is not None or group.max() + 1 < (1 - _MANY_COPIES) * len(sample):
         sample = replace(sample, cluster=group)
-    # Two groups to a fold, or a feature that is constant in a cluster would have no donor.
+    # Two groups to a fold, or a feature that is constant in a cluster could not be permuted.
     n_folds = int(np.clip((group.max() + 1) // 2, 2, N_FOLDS))
     return sample, deal(group, score if is_classifier else None, n_folds, seed)
 
@@ -88,7 +88,7 @@ def deal(group: Ints, classes: Floats | None, n_folds: int, seed: int) -> Ints:
 
 
 def _copied(numbers: Floats, setting: Ints, score: Floats | None) -> Bools:
-    """The rows that must stay with the others of their setting.
+    """The rows that must be held out with all others that have the same inputs, or *setting*.
 
     A few coarse columns repeat by chance, and new rows would repeat them too; holding such a
     setting out would ask a harder question than the user's.

@@ -54,6 +54,7 @@ class GaussianProcess(Surrogate):
         subset = Process(inputs[some], source, y[some], starts[0])
         settings = subset.tuned(starts, budget).settings if y[some].any() else starts[0]
         self.process = Process(inputs, source, y, settings)
+        self.weights = self.process.coefficients[1]
 
     @property
     def length_scales(self) -> Floats:
@@ -66,9 +67,9 @@ class GaussianProcess(Surrogate):
 
     def engine(self, n_threads: int) -> Engine:
         reason = f"The surrogate is {self.description}, which predicted better than trees."
-        weights, points = self.process.coefficients[1], self.process.stretched(self.process.inputs)
-        output = Affine((self.spread * weights)[:, None], np.array([self.centre]))
-        units = Units(self._feed(), Affine.distances(points), MATERN_ACTIVATIONS[2.5], output)
+        output = Affine((self.spread * self.weights)[:, None], np.array([self.centre]))
+        distances = Affine.distances(self.process.points)
+        units = Units(self._feed(), distances, MATERN_ACTIVATIONS[2.5], output)
         heads = {scale: Chain(units, self.links).on(scale, 1) for scale in self.links}
         return _ProcessEngine(self.predictor, heads, units.feed, reason, n_threads)
 
@@ -76,7 +77,7 @@ class GaussianProcess(Surrogate):
         return self.process.stretched(self.inputs(self.problem.coding(frame)))
 
     def _feed(self) -> Feed:
-        """A conditional parameter's inputs are made from its parents too."""
+        """The inputs for the engine. A conditional parameter's are made from its parents too."""
         conditions, rows = self.problem.coding.conditions, Feed.of_rows(len(self.names))
         parents = [parent for condition, _ in conditions.values() for parent in condition.parents]
         own = np.isin(self.inputs.source, [self.names.index(name) for name in conditions])
@@ -86,5 +87,6 @@ class GaussianProcess(Surrogate):
 
 class _ProcessEngine(StagesEngine):
     def pair_rows(self, n_features: int, scale: str, transform: Transform = None) -> int:
+        """Fewer rows than usual, since each costs a kernel value for every training row."""
         cost = len(self.predictor.model.process.y) * n_features * (n_features + 1) / 2
         return int(np.clip((_PAIR_CELLS / cost) ** 0.5, 30, super().pair_rows(n_features, scale)))

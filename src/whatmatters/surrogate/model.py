@@ -41,11 +41,9 @@ class Problem:
         is_known = self.columns is not None and len(self.columns) == n_columns
         return np.asarray(self.columns) if is_known else np.arange(n_columns)
 
-    def target_values(self, y: Floats, scaled: bool = True) -> Floats:
+    def target_values(self, y: Floats) -> Floats:
         """What the outputs should be, (outputs, rows)."""
-        if (classes := self.target.classes) is not None:
-            return 1.0 * (y == np.arange(len(classes))[-len(self.target.outputs) :, None])
-        return (self.scale(y) if self.scale and scaled else y)[None]
+        return self.target.ideal(self.scale(y) if self.scale else y)
 
     def whitening(self, cluster: Ints | None) -> Whitening | None:
         """The filter for a fit to these rows. Classes are fitted without one."""

@@ -1,4 +1,4 @@
-"""What Optuna stores about a study, gathered column by column from any of its storages."""
+"""Building a study column by column, from any of Optuna's storages or from Ax's snapshot."""
 
 from __future__ import annotations
 
@@ -74,8 +74,7 @@ class StudyBuilder:
     def to_study(self, numbers: Sequence[int] | None = None, assumed: str = "") -> Study:
         size = len(self.states)
         columns = {str(name): _parameter(cells, size) for name, cells in self.cells.items()}
-        values = [_numbers(list(column), list(column.values()), size) for column in self.values]
-        attributes = self.user_numbers.items()
+        values = [_numbers(column, size) for column in self.values]
         return assemble(
             self.name,
             np.arange(size) if numbers is None else np.array(numbers, int),
@@ -85,7 +84,7 @@ class StudyBuilder:
             directions=self.directions,
             distributions=[distribution for _, distribution in columns.values()],
             constraints=(self.constraints[k] or self.user_constraints[k] for k in range(size)),
-            attributes=[(key, _numbers(list(x), list(x.values()), size)) for key, x in attributes],
+            attributes=[(key, _numbers(x, size)) for key, x in self.user_numbers.items()],
             assumed=assumed,
         )
 
@@ -108,9 +107,9 @@ def _as_numbers(value: Any) -> list[float]:
         return []
 
 
-def _numbers(rows: Sequence[int], values: Sequence[float], size: int) -> Any:
+def _numbers(by_row: Mapping[int, float], size: int) -> Any:
     column = np.full(size, np.nan)
-    column[rows] = values
+    column[list(by_row)] = list(by_row.values())
     return column
 
 
@@ -119,7 +118,7 @@ def _parameter(cells: Cells, size: int) -> tuple[Any, Distribution]:
     values, each = zip(*cells.values(), strict=True)
     declared = list({id(distribution): distribution for distribution in each}.values())
     if all(distribution.choices is None for distribution in declared):
-        column, merged = _numbers(list(cells), values, size), widest(declared)
+        column, merged = _numbers(dict(zip(cells, values, strict=True)), size), widest(declared)
         whole = merged.integer and (np.abs(column) < 2**63).all()
         return column.astype(np.int64) if whole else column, merged
     offered = [choice for distribution in declared for choice in distribution.choices or ()]

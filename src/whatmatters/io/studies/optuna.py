@@ -28,7 +28,7 @@ _STATES = dict(enumerate(STATES))
 
 Entry = dict[str, Any]
 
-_PATIENCE = 30  # seconds to wait for a writer's lock
+_LOCK_TIMEOUT = 30  # seconds to wait for a writer's lock
 _INFINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf}
 _OF_STUDY = "JOIN trials USING (trial_id) WHERE study_id = ?"
 
@@ -63,7 +63,10 @@ def read_journal(path: Path, name: str | None) -> Study:
 
 
 class _Replay:
-    """Ids are not stored: they count the studies and the trials that were really created."""
+    """A journal's operations, one a line, applied as Optuna applies them.
+
+    Ids are not stored: they count the studies and the trials that were really created.
+    """
 
     def __init__(self) -> None:
         self.studies: dict[int, StudyBuilder] = {}
@@ -163,7 +166,7 @@ def _uri(path: PurePath) -> str:
 
 def _fetch(uri: str, name: str | None, path: Path) -> tuple[str, Fetched]:
     """One study's rows, in one short transaction, so that a running study hardly waits."""
-    with closing(sqlite3.connect(uri, uri=True, timeout=_PATIENCE)) as database:
+    with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_TIMEOUT)) as database:
         database.execute("BEGIN")
         columns = {
             f"{table}.{column}"

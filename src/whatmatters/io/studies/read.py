@@ -27,7 +27,7 @@ from whatmatters.io.studies.optuna import (
 from whatmatters.io.studies.tables import study_in
 from whatmatters.text import setting
 
-if TYPE_CHECKING:  # pyarrow is slow to import, and a study needs none
+if TYPE_CHECKING:  # the readers of tables are slow to import, and a study needs none
     from whatmatters.io.tables import TableFile
 
 _HEAD = 4096

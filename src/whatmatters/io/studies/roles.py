@@ -30,7 +30,7 @@ _EXPLAINED = 0.8  # R² from the columns before it, which drawn settings do not 
 
 @dataclass(frozen=True)
 class Roles:
-    """Attributes are results that were not optimised."""
+    """A table's columns by their role. Attributes are results that were not optimised."""
 
     parameters: Named
     objectives: Named
@@ -88,9 +88,10 @@ def with_none(name: str, column: pd.Series, rows: pd.Series) -> Named:
 
 
 def first_result(columns: Named, known: Floats | float = 0, is_sorted: bool = False) -> int:
-    """The place from which the columns look most like results. Of equal places, the last.
+    """Where the settings end and the results begin, in a table that does not mark it.
 
-    No one sign decides, since `eval_steps` is a setting and `fid` a result. `known` adds points.
+    No one sign decides, since `eval_steps` is a setting and `fid` a result. So each column gets
+    points, to which `known` is added, and the last cut with the most points after it wins.
     `is_sorted` says that each of the two parts is in alphabetical order.
     """
     points = np.array([_points(*columns[j], columns[:j]) for j in range(len(columns))]) + known
@@ -104,7 +105,7 @@ def first_result(columns: Named, known: Floats | float = 0, is_sorted: bool = Fa
 
 
 def _points(name: str, column: pd.Series, before: Named) -> float:
-    """For being a result. A column that shows nothing is more likely a setting."""
+    """The evidence that a column is a result. Without any, it is more likely a setting."""
     if column.dtype.kind not in "iuf":
         return -3
     if EFFORT.fullmatch(name):
@@ -123,7 +124,7 @@ def _points(name: str, column: pd.Series, before: Named) -> float:
 
 
 def _follows_from(column: pd.Series, before: Named) -> bool:
-    """Whether a bend in each of the other columns explains it, in ranks."""
+    """Whether a quadratic in the ranks of each of the other columns explains its ranks."""
     rows = column.notna()
     varied = [other[rows].rank(pct=True).fillna(0.5) for _, other in before if other.nunique() > 1]
     terms = [np.ones(rows.sum()), *varied, *(ranks**2 for ranks in varied)]

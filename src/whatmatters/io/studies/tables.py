@@ -63,7 +63,7 @@ def study_in(frame: pd.DataFrame, name: str = "trials", assumed: str = "") -> St
     """The study that a table's headings describe, or None for a plain table."""
     columns = [(str(key).strip(), column) for key, column in frame.reset_index(drop=True).items()]
     optimised = _optimised(columns)
-    if (roles := optimised or sweep_in(columns)) is None:
+    if (roles := optimised or _sweep_in(columns)) is None:
         return None
     study = _assembled(roles, columns, name, assumed)
     # Tables leave a cell empty for None, as for a parameter that is not in use. But whether one
@@ -138,7 +138,7 @@ def _numbers(cell: Any) -> list[float]:
     )
 
 
-def sweep_in(columns: Named) -> Roles | None:
+def _sweep_in(columns: Named) -> Roles | None:
     """The roles that one of the tools gave to these columns, or None."""
     table = dict(columns)
     state = next((x for _, x in named(columns, "([Ss]tate|[Ss]tatus|trial_status)")), None)
@@ -161,7 +161,7 @@ def sweep_in(columns: Named) -> Roles | None:
 
 
 def _sums_up(roles: Roles) -> pd.Series:
-    """The runs that have no objective, but a kind of result that no trial has."""
+    """The runs that sum up a sweep: they have no objective, but a result that no trial has."""
     is_scored = pd.concat([x.notna() for _, x in roles.objectives], axis=1).any(axis=1)
     found = pd.Series(False, is_scored.index)
     for _, column in roles.attributes:
@@ -246,7 +246,7 @@ def _hyperopt(columns: Named) -> Roles | None:
     """``pd.DataFrame(trials.trials)``. Its values are lists of one, or empty if not in use."""
     if not {"tid", "result", "misc"} <= (table := dict(columns)).keys():
         return None
-    results, drawn = unpacked(table["result"]), named(unpacked(table["misc"]), r"vals\.(.+)")
+    results, drawn = _unpacked(table["result"]), named(_unpacked(table["misc"]), r"vals\.(.+)")
     settings = [(name, x.explode().map(_as_choice)) for name, x in drawn]
     others = [(name, x) for name, x in numbers_only(results) if name != "loss"]
     if not settings or not (loss := numbers_only(named(results, "(loss)"))):
@@ -263,11 +263,11 @@ def _as_choice(value: object) -> object:
 
 def _packed(columns: Named) -> Roles | None:
     """A log with each run's settings as a dict in one cell, as from Hyperopt or W&B's API."""
-    each = ((name, unpacked(column)) for name, column in named(columns, _PACKED))
+    each = ((name, _unpacked(column)) for name, column in named(columns, _PACKED))
     source, settings = next((one for one in each if one[1]), ("", []))
     if not settings:
         return None
-    results = [one for _, x in named(columns, "(summary|metrics|results?)") for one in unpacked(x)]
+    results = [one for _, x in named(columns, "(summary|metrics|results?)") for one in _unpacked(x)]
     results = [(name, x.mask(x == "None")) for name, x in _own(results)]
     return _with_results(
         named(settings, "([^_].*)"),
@@ -278,6 +278,7 @@ def _packed(columns: Named) -> Roles | None:
 
 
 def _own(columns: Named) -> Named:
+    """Those that the user logged, and not the tool."""
     return [(name, column) for name, column in columns if not _RECORD.fullmatch(name)]
 
 
@@ -308,8 +309,11 @@ def _with_results(
     return Roles(settings, objectives, others, direction=direction, assumed=assumed)
 
 
-def unpacked(column: pd.Series) -> Named:
-    """A column for each key. None is spelt out, to tell it from a key that a cell lacks."""
+def _unpacked(column: pd.Series) -> Named:
+    """A column for each key of cells that hold a dict, or its text in Python or JSON.
+
+    None is spelt out, to tell it from a key that a cell lacks.
+    """
     if column.dtype.kind != "O":
         return []
     return list(
@@ -336,7 +340,7 @@ def _as_dict(cell: Any) -> Mapping[Any, Any]:
 
 
 class _Literals(ast.NodeTransformer):
-    """Makes a literal of what is none. Nothing is run: a call stays text."""
+    """Turns names and calls into literals. Nothing is run: a call stays text."""
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_WORDS.get(node.id, node.id))

@@ -44,7 +44,7 @@ def from_text(
     content: bytes, encoding: str | None, delimiter: str | None, reading: TableReading
 ) -> Cells:
     text, name = _decoded(content, encoding)
-    text = plain(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    text = _plain(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     # One cell can hold a whole geometry, far past the csv module's own limit.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter or _delimiter(text)
@@ -83,7 +83,7 @@ def _decoded(content: bytes, named: str | None) -> tuple[str, str]:
     return text, _ENCODINGS.get(codec, encoding)
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     """Text that looks the same is the same: one spelling of accents and of spaces."""
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "")
 
@@ -119,7 +119,7 @@ def _regular(text: str, delimiter: str) -> Cells | None:
             arrow_csv.ConvertOptions(column_types={f"f{j}": pa.string() for j in range(width)}),
         )
         if len(table) == n_lines:
-            return trimmed(table.columns, np.arange(len(table)) + 1)
+            return _trimmed(table.columns, np.arange(len(table)) + 1)
     return None
 
 
@@ -139,12 +139,12 @@ def _irregular(text: str, delimiter: str) -> Cells:
         check_size(len(lines), len(row))
         rows.append(row)
         starts.append(reader.line_num)
-    return trimmed(
+    return _trimmed(
         [pa.array(column, pa.string()) for column in zip_longest(*rows)], np.add(starts[:-1], 1)
     )
 
 
-def trimmed(columns: Sequence[pa.Array], lines: np.ndarray) -> Cells:
+def _trimmed(columns: Sequence[pa.Array], lines: np.ndarray) -> Cells:
     table = pa.table({str(j): pc.utf8_trim_whitespace(cells) for j, cells in enumerate(columns)})
     return Cells(table, lines)
 
@@ -172,7 +172,7 @@ def from_workbook(content: bytes, sheet: str | None, reading: TableReading) -> C
     columns = [
         pa.array(map(_written, column), pa.string()) for column in zip(*rows.values(), strict=True)
     ]
-    return trimmed(margin + columns, np.array([lines[i] if lines else i + 1 for i in rows], int))
+    return _trimmed(margin + columns, np.array([lines[i] if lines else i + 1 for i in rows], int))
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
@@ -188,7 +188,7 @@ def _n_filled(sheet: Any) -> int:
 def _written(value: object) -> str:
     """A workbook's cell as text that can be read in only one way."""
     if not isinstance(value, float):
-        return plain(str(value))
+        return _plain(str(value))
     text = repr(value).removesuffix(".0")
     return f"{text}0" if text[-4:-3] == "." else text  # 1.2340 cannot mean a thousand
 

@@ -44,7 +44,7 @@ def find_table(cells: Cells, header_row: int | None, reading: TableReading) -> C
     else:
         header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
         reading.assume("no column names, so x0, x1, ...", "header_row")
-    header = with_row_names(header, body, reading)
+    header = _with_row_names(header, body, reading)
     body = _without_extras(body, header, reading)
     if not len(body):
         raise ValueError("it has no rows below the column names")
@@ -63,7 +63,7 @@ def _stacked_header(top: Cells, line: int, reading: TableReading) -> tuple[int, 
         if (
             len(rows) > 2
             and rows.lines[1] == rows.lines[0] + 1
-            and (names := stacked(*rows.rows()))
+            and (names := _stacked(*rows.rows()))
         ):
             first, last = rows.lines[:2]
             reading.assume(f"column names on lines {first} and {last}", "header_row")
@@ -172,7 +172,7 @@ def _named(body: Cells, header: Row, reading: TableReading) -> Cells:
     return Cells(table, body.lines)
 
 
-def stacked(top: Row, sub: Row, *below: Row) -> Row | None:
+def _stacked(top: Row, sub: Row, *below: Row) -> Row | None:
     """The names, such as 'Glucose 30', if `top` has merged headings over the ones in `sub`.
 
     A text file keeps no record of merging, so the cells decide, and in a workbook too.
@@ -234,7 +234,7 @@ def _are_series(parts: list[list[str]], every_column_named: bool) -> bool:
     )
 
 
-def with_row_names(header: Row, body: Cells, reading: TableReading) -> Row:
+def _with_row_names(header: Row, body: Cells, reading: TableReading) -> Row:
     """The header, moved right if R's write.table left the row names without a heading."""
     if len(body) < 2 or len(header) < 2 or header[-1] is not None or header[-2] is None:
         return header

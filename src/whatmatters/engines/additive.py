@@ -14,7 +14,7 @@ from whatmatters.data.table import Table
 from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, check_donors
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
 from whatmatters.engines.threads import run, tiles
-from whatmatters.models.feeding import DWARFS
+from whatmatters.models.feeding import CANCELLATION
 from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
 
@@ -92,7 +92,7 @@ class AdditiveEngine(Engine):
         whole, rests = base + own.sum(axis=1), []
         for group in groups:
             rests.append(whole - own[:, group].sum(axis=1))
-            if (np.abs(whole) > DWARFS * np.abs(rests[-1])).any():
+            if (np.abs(whole) > CANCELLATION * np.abs(rests[-1])).any():
                 rests[-1] = base + np.delete(own, group, axis=1).sum(axis=1)
         return np.stack(rests, axis=1)[..., None] + np.stack(given, axis=1)
 
@@ -127,7 +127,7 @@ class _AdditiveShap:
         return self.model.base + self.means.sum(axis=1)
 
     def _terms(self, rows: Table) -> Floats:
-        """Few rows take the background along, since a Pipeline's steps cost much for each call."""
+        """A few rows share one call with the background, since a Pipeline's steps are slow."""
         background = self.background
         if self._means is not None or background is None or len(rows) + len(background) > _FEW_ROWS:
             return self.model.terms(rows)

@@ -33,8 +33,9 @@ T = TypeVar("T")
 
 Groups = Sequence[Sequence[int]]
 Transform = Callable[[Floats], Floats] | None
+
 _MAX_ENUMERATED = 16  # features
-_FEW_COALITIONS, _FEW_PREDICTIONS = 1 << 8, 1 << 23
+_FEW_COALITIONS, _FEW_PREDICTIONS = 1 << 8, 1 << 23  # up to either, all are tried
 _PARTS = 4  # of the background that get orders of their own in a repeat
 
 
@@ -114,9 +115,8 @@ class Engine(ABC):
         """The rows as a Pipeline's last stage gets them; or the first few, if they are wide."""
         model, rows = self.predictor.model, table.take(np.arange(len(table))).native  # a copy
         order = match_columns(model, table)
-        return kinds.transform(
-            kinds.stages(model)[:-1], rows if order is None else reorder(order, rows)
-        )
+        rows = rows if order is None else reorder(order, rows)
+        return kinds.transform(kinds.stages(model)[:-1], rows)
 
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:
@@ -127,7 +127,7 @@ class Engine(ABC):
         return self.trees
 
     def in_pieces(self, work: Callable[[S], T], pieces: Sequence[S]) -> Iterator[T]:
-        """`work` on each, a few at once, so that what comes between the kernels is shared too."""
+        """`work` on each piece, a few at once, so that the code between kernels is parallel too."""
         most = PIECES_AT_ONCE if self.takes_pieces_together else 1
         return run(work, pieces, self.n_threads, "Going through the pieces", most)
 
@@ -147,6 +147,7 @@ class Engine(ABC):
     ) -> Iterator[T]:
         """Predict with one group of columns at a time taken from donors; fold each block.
 
+        A donor is a row that lends its values, and `fold` reduces a block to what is needed of it.
         `index` has the shape (groups, rows, donors), where either of the first two may be 1:
         row i's r-th donor for group g is the row `index[g, i, r]` of `donors`. Groups may
         overlap. A prediction that the swap cannot affect equals `base` exactly.
@@ -306,7 +307,7 @@ class CoalitionShap:
         return ShapValues.with_pairs(values, pairs)
 
     def _sample(self, table: Table, n_repeats: int) -> ShapValues:
-        """Each repeat uses the whole background once, so each adds up and they are independent."""
+        """Each repeat uses the whole background, so its values add up to the row's prediction."""
         rng, p, m = np.random.default_rng(self.seed), len(self.members), len(self.background)
         own = self.engine.predict(table, self.scale).T
         others = self.engine.predict(self.background, self.scale).T

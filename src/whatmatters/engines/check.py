@@ -9,6 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,12 @@ _PARTS = {
 def verify(engine: TreesEngine, table: Table) -> bool:
     """Raise `Unreadable` unless the trees, and the columns that they read, are the model's.
 
-    False if they are, but rounding, ours or the model's, would show in the engine's answers.
+    Returns False if they are right, but rounding errors would show in the engine's answers.
     """
     rng, model = np.random.default_rng(0), engine.trees
     pool = table.take(rng.choice(len(table), min(len(table), _POOL_ROWS), replace=False))
     real = pool.take(np.arange(min(len(pool), ROWS)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about rows that the user never made
+    with warnings.catch_warnings(action="ignore"):  # about rows that the user never made
         encoded = _encoded(engine, pool)
         if model.credit is None:  # or else the stages prove the inputs' columns
             _verify_sources(model, table, pool, encoded, rng)
@@ -76,29 +76,32 @@ def verify(engine: TreesEngine, table: Table) -> bool:
         if scale == "label" and ours.shape == theirs.shape and (ours != theirs).any():
             ours = _with_ties_broken(engine, sums, ours, theirs)
         least = np.abs(engine.link(sums + reach, scale) - ours).max() if reach else 0.0
-        blur = np.abs(engine.link(sums + rounding, scale) - ours)
-        exact &= _compare(engine, ours, theirs, scale, least, blur)
+        rounded = partial(engine.link, sums + rounding, scale)
+        exact &= _compare(engine, ours, theirs, scale, least, rounded)
     return exact
 
 
 def _compare(
-    engine: Engine, ours: Floats, theirs: Floats, scale: str, least: float = 0, blur: Any = 0
+    engine: Engine, ours: Floats, theirs: Floats, scale: str, least: float = 0, rounded: Any = None
 ) -> bool:
-    """Raise unless the answers agree. False if they do only within rounding errors of `blur`.
+    """Raise unless the answers agree. False if they do only as far as rounding allows.
 
     `least` is the range that the predictions are known to have, whatever these rows show.
+    `rounded()` gives our answers with the largest rounding error that their sums may have.
     """
     if ours.shape != theirs.shape:
         raise Unreadable(f"We read {len(ours)} outputs, but the model gives {len(theirs)}.")
     bounded = engine.predictor.is_classifier and scale in ("response", "label")
     excess = np.abs(ours - theirs) - _allowed(theirs, least, bounded)
-    if not (excess <= (0 if bounded else np.fmax(blur, 0))).all():
+    if (excess <= 0).all():
+        return True
+    if bounded or rounded is None or not (excess <= np.abs(rounded() - ours)).all():
         raise Unreadable(
             f"The {engine.name} engine differs from the model's own {scale} by up to "
             f"{np.abs(ours - theirs).max():.3g}, on predictions that range over "
             f"{np.ptp(theirs, axis=1).max():.3g}."
         )
-    return bool((excess <= 0).all())
+    return False
 
 
 def _allowed(theirs: Floats, least: float, bounded: bool) -> Floats:

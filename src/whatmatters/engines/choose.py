@@ -47,7 +47,7 @@ def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_thre
 
 
 def with_unchecked_trees(engine: Engine, table: Table) -> Engine:
-    """For a look at the leaves, where the model is not to be answered for by its trees."""
+    """An engine whose leaves can be inspected, where the trees are not used to predict."""
     try:
         return TreesEngine(engine.predictor, read_trees(engine.predictor, table), "", 1)
     except Unreadable:

@@ -49,7 +49,7 @@ class MeanEngine(Engine):
         scale: str,
         fold: Callable[[Block], T],
     ) -> Iterator[T]:
-        """The members cut their blocks differently, so each is asked for larger ones, whole."""
+        """The members cut their blocks differently, so each fills larger blocks of our own."""
         cells = len(self.predictor.outputs(scale)) * index.shape[2]
         width = int(np.clip(PIECE_CELLS // (cells * min(len(table), 512)), 1, max(1, len(groups))))
         height = max(1, PIECE_CELLS // (cells * width))

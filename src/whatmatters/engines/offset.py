@@ -26,7 +26,7 @@ _TINY = np.finfo(float).tiny
 
 
 class OffsetEngine(WrappedEngine):
-    """The offset is the table's, so it stays with its row whatever is swapped."""
+    """The offset belongs to the table, so it stays with its row whatever is swapped."""
 
     def __init__(self, inner: Engine, table: Table) -> None:
         super().__init__(inner, inner.predictor)
@@ -98,7 +98,7 @@ class OffsetEngine(WrappedEngine):
 def _link(engine: Engine, table: Table) -> tuple[Link, bool]:
     """What takes the raw score to the response, and whether that score is the response's log.
 
-    It is so for a model of rates that shows no sum of its own, such as a mean of several.
+    The latter holds for a model of rates that has no raw score, such as a mean of several.
     """
     predictor = engine.predictor
     known: list[Link] = [sigmoid] if predictor.is_classifier else [None, np.exp, sigmoid]
@@ -125,13 +125,13 @@ def _link(engine: Engine, table: Table) -> tuple[Link, bool]:
 
 
 def check_added(engine: Engine, rows: Sample) -> None:
-    """Where nothing tells a model's link, the truth must not speak against adding the offset."""
+    """For a model of unknown link, raise if y shows that the offset is a log exposure."""
     objective, offset = engine.predictor.objective, rows.table.offset
     if objective.link or objective.censored or engine.predictor.is_classifier:
         return
     assert rows.y is not None and offset is not None
     added = engine.predict(rows.table, "response")
-    if not np.array_equal(added, engine.predict(rows.table, "raw")):  # its link has shown itself
+    if not np.array_equal(added, engine.predict(rows.table, "raw")):  # so it has a known link
         return
     own = added - offset
     with np.errstate(all="ignore"):

@@ -88,7 +88,10 @@ def ask_where_changed(
     size: int,
     first: int = 0,
 ) -> Iterator[Block]:
-    """The swaps of the rows from `first`, whose answers are `base`, in calls of `size` rows."""
+    """Swap the rows from `first`, whose answers are `base`, asking only about changed ones.
+
+    `ask` gets up to `size` rows at once.
+    """
     n_rows, n_donors = base.shape[1], index.shape[2]
     index = np.broadcast_to(index, (len(groups), n_rows, n_donors))
     jobs = tiles(len(groups), n_rows, size // n_donors)
@@ -140,7 +143,7 @@ class ModelFingerprint:
             self._said = predictor.answers(self._copy().native)
 
     def check(self, scale: str) -> None:
-        """Raise if the model now gives other answers, unless it never gives the same twice."""
+        """Raise if the model now predicts differently, unless its predictions are random."""
         if scale not in self._said:
             return
         try:

@@ -69,7 +69,7 @@ def run(
 
 
 class _Worker(threading.local):
-    """What a thread knows of the run that started it."""
+    """A worker's share of the threads, and the signal that its run has been stopped."""
 
     share = 0
     stop: threading.Event | None = None

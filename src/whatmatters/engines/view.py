@@ -1,4 +1,4 @@
-"""How the methods see a model, where that is not as the model sees itself."""
+"""How the methods see a model: with an offset, from its other class, or with dummies joined."""
 
 from __future__ import annotations
 
@@ -93,9 +93,9 @@ class FoldedEngine(WrappedEngine):
         return self.inner.totals(replace(request, table=table, points=points, groups=groups))
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:
-        """A feature's dummies become known together, which in a plain sum is to add them up."""
+        """A feature's dummies are one player. If they enter additively, their values add up."""
         background, scale = request.background, request.scale
-        if self.trees is None and background is not None and self._stand_alone(background, scale):
+        if self.trees is None and background is not None and self._are_additive(background, scale):
             own = replace(request, background=self._own(background), pairs=False)
             if request.leaders is not None:
                 firsts = np.array([members[0] for members in self.members])
@@ -109,8 +109,8 @@ class FoldedEngine(WrappedEngine):
     def has_paths(self, scale: str) -> bool:
         return Engine.has_paths(self, scale)
 
-    def _stand_alone(self, rows: Table, scale: str) -> bool:
-        """Whether, among these rows, a change of level does the same in every row."""
+    def _are_additive(self, rows: Table, scale: str) -> bool:
+        """Whether a change of level has the same effect in each of these rows."""
         if self.calls_model or len(rows) < 2:
             return False
         coded = [[j] for j, members in enumerate(self.members) if len(members) > 1]

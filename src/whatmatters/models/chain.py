@@ -1,4 +1,4 @@
-"""A model as a chain of stages. Feeds make inputs from the rows, and heads make sums from those."""
+"""A model as stages: *feeds* turn the rows into inputs, and *heads* compute sums from those."""
 
 from __future__ import annotations
 
@@ -58,7 +58,9 @@ class Affine:
 
     def __call__(self, sums: Floats) -> Floats:
         """As a link, whose outputs are the first axis."""
-        return (np.tensordot(self.matrix, sums, (0, 0)).T + self.bias).T
+        mapped = self.matrix.T.dot(sums.reshape(len(sums), -1))
+        mapped += self.bias[:, None]
+        return mapped.reshape(len(mapped), *sums.shape[1:])
 
     def of_totals(self, totals: Floats, weight: float) -> Floats:
         """The link's totals over rows of this total `weight`, from those of its inputs."""
@@ -229,7 +231,7 @@ class Chain:
 
 
 def linear_head(feed: Feed, terms: Affine) -> Linear:
-    """A linear head, into which a projection before it is folded."""
+    """A linear head, which absorbs a projection that comes just before it."""
     if feed.terms is not None and feed.before is not None:
         terms, feed = feed.terms.then(terms), feed.before
     return Linear(feed, terms)

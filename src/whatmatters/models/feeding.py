@@ -14,11 +14,11 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.models.chain import Affine, Feed
 
 DENSE_WIDTH = 256  # up to which sparse inputs are quicker as an array
-DWARFS = 1e5  # a term so much larger than the rest of its sum has cost the rest its digits
+CANCELLATION = 1e5  # subtracting a term this many times the rest of its sum loses digits
 
 
 class Swaps(NamedTuple):
-    """Altered rows, in one run for each group: the takers, with its columns from the givers."""
+    """Altered rows, in a run for each group: `takers`, with the group's columns from `givers`."""
 
     takers: Ints
     givers: Ints
@@ -157,7 +157,7 @@ def without(terms: Affine, x: Any, sums: Floats, inputs: Ints, own: Floats | Non
     rest = terms.of(x[:, inputs], inputs) if own is None else own
     np.subtract(sums, rest, out=rest)
     watched = slice(None) if sums.shape[1] <= 32 else slice(4)  # an outlier shows in every unit
-    lost = np.abs(sums[:, watched]) > DWARFS * np.abs(rest[:, watched])
+    lost = np.abs(sums[:, watched]) > CANCELLATION * np.abs(rest[:, watched])
     if lost.any():
         rows, others = np.flatnonzero(lost.any(axis=1)), np.ones(x.shape[1], bool)
         others[inputs] = False

@@ -28,7 +28,7 @@ class FitArguments:
     weight: Floats | None = None  # for its last step, as are the queries
     queries: Ints | None = None
     columns: Ints | None = None  # each row's own, where X is a kernel or distances between rows
-    settings: Mapping[str, Any] = field(default_factory=dict)  # scikit-learn's, when they came
+    settings: Mapping[str, Any] = field(default_factory=dict)  # scikit-learn's global ones
 
     def take(self, rows: Ints, n_rows: int) -> FitArguments:
         """Those of a fit to some rows: whatever has a value for each row is cut."""

@@ -75,7 +75,7 @@ def only_column(X: Any) -> Any:
 
 
 def takes_texts(model: Any, table: Table) -> bool:
-    """Whether the rows came as bare texts, or the estimator says that it takes nothing else."""
+    """Whether the rows came as bare texts, or the estimator's tags say that it takes only texts."""
     if len(table.names) > 1 or not hasattr(model, "get_params"):
         return False
     first = stages(model)[0]

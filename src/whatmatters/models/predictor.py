@@ -18,7 +18,7 @@ from whatmatters.models.links import Link, compose, indicators, side_by_side
 DOUBLING_GAINS = tuple(2.0**grade - 1 for grade in range(32))
 
 LinkName = Literal["identity", "log", "other"] | None  # None where nothing tells
-Ask = Callable[[Any], Floats]
+Ask = Callable[[Any], Floats]  # a call of the model: the user's kind of rows -> (outputs, rows)
 TrialRows = Callable[[], Any]  # a few rows to try the model on, made only if they are needed
 
 
@@ -58,7 +58,7 @@ def of_power(power: float) -> Objective:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A model, what it predicts, and how to ask it.
+    """A model, what it predicts, and how to call it.
 
     `scales` maps a name to a function from the user's kind of rows to float64 (outputs, rows):
 

@@ -20,15 +20,15 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Growth:
-    """What training left in each node. Most methods do not need it."""
+    """Each node's statistics from training. Most methods do not need them."""
 
     cover: Floats  # (nodes,) the weight that the library's own SHAP gives the node
-    # (nodes,) a split's term of impurity importance; 0 at leaves. SHAP does not wait for it.
+    # (nodes,) a split's term of impurity importance; 0 at leaves. It is computed on demand.
     gain: Callable[[], Floats]
     rows: Callable[[], Floats] | None = None  # (nodes,) distinct rows, if kept beside the cover
 
     def fewest_rows(self) -> Floats:
-        """The training rows that each node is known to have held. A whole cover counts them."""
+        """A lower bound on each node's training rows. Covers that are whole numbers are counts."""
         if self.rows is not None:
             return self.rows()
         return self.cover if (self.cover % 1 == 0).all() else np.sign(self.cover)
@@ -72,7 +72,7 @@ class Trees:
 
 @dataclass(frozen=True, eq=False)
 class Credit:
-    """For inputs that are made from several columns: those that share each one's score equally."""
+    """For each input, the columns that share its gain, and its SHAP value, equally."""
 
     by_gain: Sequence[tuple[int, ...]]
     by_shap: Sequence[tuple[int, ...]]

@@ -30,7 +30,7 @@ class ShapRequest:
 
 
 class ShapValues(NamedTuple):
-    """What is known of some rows. The first axis is rows and the last is outputs."""
+    """Values, interaction values and standard errors. Rows are the first axis, outputs last."""
 
     values: Floats
     pairs: Floats | None = None

@@ -30,7 +30,7 @@ _MANY_BLOCKS = 7
 Add = Callable[[ShapTrees, TiledRows, ShapSums], None]
 
 
-class _Way(NamedTuple):
+class _Strategy(NamedTuple):
     """How rows go through the kernels."""
 
     block: int  # rows at once
@@ -83,7 +83,7 @@ class TreeShap:
             yield from threads.run(explain, blocks, self.n_threads, "SHAP", most)
 
     def _explain(
-        self, way: _Way, plans: list[ShapTrees], n_features: int, inputs: Floats
+        self, way: _Strategy, plans: list[ShapTrees], n_features: int, inputs: Floats
     ) -> ShapValues:
         jobs = list(product([as_rows(inputs, self.inputs)], plans, way.adders))
         total = functools.reduce(_merge, threads.run(self._work, jobs, self.n_threads, "SHAP"))
@@ -100,7 +100,7 @@ class TreeShap:
     def _encode(self, table: Table) -> Floats:
         return table.native if type(table) is EncodedRows else self.model.encode(table.native)
 
-    def _choose(self, n_rows: int) -> _Way:
+    def _choose(self, n_rows: int) -> _Strategy:
         plan = self.plan
         depth, n_slots = int(plan.depth.max()), int(plan.n_slots.max())
         effort = n_slots if self.pairs else 1 + n_slots // 16
@@ -108,12 +108,12 @@ class TreeShap:
         if self.background is None:
             kinds = 1 << depth
             if 2 * kinds <= min(n_rows, 4 * _BLOCK) and is_symmetric(plan):
-                return _Way(
+                return _Strategy(
                     4 * _BLOCK, [add_symmetric], lambda n: effort * (kinds + 8 * n // kinds)
                 )
             if not self.pairs and tables_pay(plan, n_rows):
-                return _Way(min(most, 2 * _BLOCK), [add_tabled], lambda n: 100 + n // 4)
-            return _Way(min(most, _BLOCK // 2), [add_path], lambda n: effort * max(n, TILE))
+                return _Strategy(min(most, 2 * _BLOCK), [add_tabled], lambda n: 100 + n // 4)
+            return _Strategy(min(most, _BLOCK // 2), [add_path], lambda n: effort * max(n, TILE))
         # Every block of rows meets every block of the background, so both are large.
         most = min(most, max(TILE, PIECE_CELLS // (depth * (1 + n_slots // 64))), 16 * _BLOCK)
         parts = self.background.runs(max(1, PIECE_CELLS // len(self.model.source)))
@@ -121,13 +121,13 @@ class TreeShap:
         adders: list[Add] = [functools.partial(add_background, background=rows) for rows in blocks]
         n_others, room = blocks[0].n_rows, max(1, PIECE_CELLS // cells_per_row(n_slots, self.pairs))
         block = min(max(_BLOCK, n_others), most, room)
-        return _Way(block, adders, lambda n: 2 * effort * (n + n_others))
+        return _Strategy(block, adders, lambda n: 2 * effort * (n + n_others))
 
     def _blocks(self, table: Table, size: int) -> list[TiledRows]:
         inputs = self._encode(table)
         return [as_rows(inputs[i : i + size], self.inputs) for i in range(0, len(inputs), size)]
 
-    def _cut(self, n_rows: int, way: _Way) -> list[ShapTrees]:
+    def _cut(self, n_rows: int, way: _Strategy) -> list[ShapTrees]:
         """Runs of trees, each worth a job. They do not depend on the number of threads."""
         cells = n_rows * len(self.base) * len(self.columns) ** (1 + self.pairs)
         job = self.plan.start[:-1] * way.visits(n_rows) // max(_JOB, 8 * cells)

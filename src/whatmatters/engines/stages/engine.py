@@ -88,7 +88,7 @@ class StagesEngine(Engine):
         return replace(model, links=links)
 
     def _pool(self, table: Table, donors: Table | None = None) -> RowPool:
-        """The rows' latest pool serves again, if it has these donors or none are needed."""
+        """Reuses the rows' latest pool, if it has these donors or none are needed."""
         latest = self._pools.get(table)
         if latest is None or (donors is not None and latest[0]() is not donors):
             pool = RowPool(table, None if donors is table else donors)

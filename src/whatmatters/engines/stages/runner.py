@@ -38,7 +38,7 @@ class RowPool(Inputs):
         self._tables: dict[Feed, Table] = {}
 
     def kept(self, key: Hashable, make: Callable[[], Array]) -> Array:
-        """An array that every job on this pool needs, made once while there is room."""
+        """A cache, of limited size, for arrays that every job on this pool needs."""
         if key in self._kept:
             return self._kept[key]
         if (made := make()).size <= self._room:
@@ -171,7 +171,7 @@ class FedRunner(Runner):
         return out
 
     def moved(self, job: SwapJob, inputs: list[Ints]) -> Floats:
-        """As `swapped`, where each group brings these whole inputs from the donor."""
+        """As `swapped`, where each group moves these inputs whole, so no step is called again."""
         return self.asked(job)
 
     def asked(self, job: SwapJob) -> Floats:

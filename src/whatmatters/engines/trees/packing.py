@@ -53,7 +53,7 @@ class KeyedRows:
 
 
 class PackedForest:
-    """The kernels read `trees`. `scaling` is the worth of 1 in its values, and the divisor."""
+    """`trees` is for the kernels. `scaling` is its leaves' fixed-point unit, and the divisor."""
 
     def __init__(self, model: TreeModel, dtype: Any) -> None:
         given = model.trees
@@ -141,7 +141,7 @@ class PackedForest:
         return fixed * self.scaling[0] / self.scaling[1] + base * weight
 
     def number(self, groups: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
-        """Count disjoint groups from 1, with 0 for the unused: for each input; for each group."""
+        """The number of each input's group, and of each group: from 1, or 0 if no tree reads it."""
         owner = np.full(
             max([int(self.source.max(initial=0)), *(j for g in groups for j in g)]) + 1, len(groups)
         )
@@ -203,9 +203,9 @@ def _typical(given: Trees, leaves: Ints, first_leaf: Ints) -> Floats:
 
 
 def _unit(values: Floats, first_leaf: Ints, fine: float) -> tuple[float, int]:
-    """The worth of 1 in fixed point; and the bits of a low half, if two of 32 can hold a change.
+    """The fixed-point unit, and the bits of the low half of a sum if it can be traced, else 0.
 
-    That takes a larger unit, which is had only where it is still `fine`.
+    Tracing keeps a sum in two 32-bit halves. That needs a larger unit, which must stay `fine`.
     """
     n_trees = len(first_leaf) - 1
     bound = np.maximum(values.max(initial=0), -values.min(initial=0)) * n_trees

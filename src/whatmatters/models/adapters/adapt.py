@@ -74,7 +74,7 @@ def as_predictor(
         task = "classification"
     is_of_texts = isinstance(table, TextTable) and not hasattr(model, "get_params")
     model = after_texts(model, table)
-    # The user's own classes get the calls themselves. Trees and settings are read from a full copy.
+    # Objects of the user's own classes are called uncopied. Trees are read from a full copy.
     called = ModelSnapshot(model, libraries_only=True)
     kept = ModelSnapshot(model).model if called.may_change else called.model
     model = called.model
@@ -90,7 +90,7 @@ def as_predictor(
         return taken if order is None else reorder(order, taken)
 
     def labelled_rows() -> tuple[Any, Array] | None:
-        """Rows with their y, where a guess about the model can be put to the test."""
+        """Some rows with their y, on which a guess about the model can be tested."""
         if y is None or np.ndim(y) == 0 or len(y) != len(table):
             return None
         return rows(_LABELLED_ROWS), np.asarray(y)[places(_LABELLED_ROWS)]
@@ -169,7 +169,7 @@ def _check_fitted(model: Any) -> None:
 
         fitted = _is_fitted(last)
     else:
-        fitted = True  # nothing tells; its own predict will
+        fitted = True  # unknown; if it is not, its own predict will raise
     if not fitted:
         from sklearn.exceptions import NotFittedError
 

@@ -55,7 +55,7 @@ def takes_column(model: Any, name: str, names: Sequence[str]) -> bool | None:
 
 
 def _takers(steps: list[Any]) -> list[Any]:
-    """The estimators that first care which column is which; none if only a function knows."""
+    """The first estimators that know their columns; none if a function comes before them."""
     first, *rest = steps
     if kind(first) == "sklearn.FunctionTransformer":
         if not is_elementwise(first.func):

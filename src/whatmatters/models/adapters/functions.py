@@ -46,7 +46,7 @@ def suggests_classes(answer: Array) -> bool:
 
 
 def is_clearly_closer(one: Array, other: Array, truth: Array) -> bool:
-    """Whether one answer, (outputs, rows), is nearer the truth than another beyond all chance."""
+    """Whether one answer, (outputs, rows), has significantly less squared error than another."""
     gain = (np.square(other - truth) - np.square(one - truth)).sum(axis=0)
     return bool(gain.mean() > _ERRORS * gain.std() / np.sqrt(len(gain)) and len(gain) >= _ENOUGH)
 
@@ -57,7 +57,7 @@ def indicated(y: Array, classes: Sequence[Any]) -> Array:
 
 
 def check_order(predictor: Predictor, X: Any, y: Array) -> None:
-    """Labels are given to a model's columns in sorted order, which y must not speak against."""
+    """We give y's labels to the model's columns in sorted order. Raise if another fits better."""
     from scipy.optimize import linear_sum_assignment
 
     classes, chances = predictor.targets[0].classes or (), predictor.scales["response"](X)
@@ -239,7 +239,7 @@ def network_classifier(
         wanted = truth.T if is_wide else indicated(truth, targets[0].classes or ())[-n_scores:]
         is_final = _estimates_chances(answer, wanted.astype(float), are_apart, task)
         if is_final and not task and (is_wide or (n_scores == 1 and targets[0].classes == (0, 1))):
-            return None  # y is numbers too, and it is judged on what it says
+            return None  # y is numeric too, so the outputs are scored as a regression's
     raw = numeric(network)
     if is_final:
         chances = then(raw, _clipped if are_apart else _shares)
@@ -252,7 +252,7 @@ def network_classifier(
 
 
 def _are_sigmoids(logits: Array, one_hot: Array | None) -> bool:
-    """Whether each class was trained on its own. Two such logits look like a bolder softmax."""
+    """Whether each class has a sigmoid of its own. With two, that is just a steeper softmax."""
     if one_hot is None or logits.shape != one_hot.T.shape or len(logits) < 3:
         return False
     truth = one_hot.T.astype(float)
@@ -262,7 +262,7 @@ def _are_sigmoids(logits: Array, one_hot: Array | None) -> bool:
 
 
 def _estimates_chances(answer: Array, truth: Array, are_apart: bool, task: Any) -> bool:
-    """Whether scores are no logits but aim at 0 and 1 themselves, as under squared error."""
+    """Whether the scores estimate 0 and 1 directly, as under squared error, and are not logits."""
     if answer.shape != truth.shape:
         return False  # the mismatch gets an error of its own
     linked = links.sigmoid(answer.astype(float)) if are_apart else softmax(answer, axis=0)

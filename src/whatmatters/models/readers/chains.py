@@ -69,7 +69,7 @@ def read_chain(predictor: Predictor, rows: Inputs) -> tuple[Mapping[str, Head], 
 
 
 class _Reader:
-    """It has a few rows at hand, which show what each step gives."""
+    """Reads a model stage by stage, with a few rows that show what each step gives."""
 
     def __init__(self, rows: Inputs, whole: Predictor) -> None:
         self.rows, self.whole = rows, whole

@@ -97,7 +97,7 @@ def _read(model: Any) -> TreeModel:
 
 
 def _centred(trees: Trees) -> Trees:
-    """With a large common offset moved from the leaves to the base, where it swamps nothing."""
+    """With a large common offset moved from the leaves to the base, so that no digits are lost."""
     first_trees = trees.start[: len(trees.base) + 1]  # which would have it too
     if not _offsets(trees, first_trees).any():
         return trees

@@ -13,7 +13,7 @@ from whatmatters.engines.threads import count_threads
 from whatmatters.explanation import Explanation, source_of
 from whatmatters.importance.permutation import n_established
 from whatmatters.results.models import ModelComparison
-from whatmatters.sources.given import Options
+from whatmatters.sources.given import Arguments
 from whatmatters.sources.model import model_source
 from whatmatters.statistics.recalibration import LOGARITHMIC
 from whatmatters.text import option
@@ -98,7 +98,7 @@ def explain(
     'good'
     """
     terms = loss, offset, positive, feature_names, dummies, task, classes, sample_weight
-    options = Options(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
+    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
     return Explanation(model_source(model, X, y, train, options))
 
 
@@ -166,6 +166,11 @@ def analyze(
     from whatmatters.sources.table import table_source
     from whatmatters.sources.tunny import tunny_source
 
+    if np.ndim(target):
+        raise TypeError(
+            "target is the name of a column. Put the values in the table, as in "
+            'analyze(X.assign(y=y), "y").'
+        )
     choose(recipe, Recipe | None, "recipe")
     choose(transform, Transform, "transform")
     n_threads, seed = count_threads(n_jobs), _seed(random_state)
@@ -253,7 +258,7 @@ def cross_explain(
     from whatmatters.sources.cross import cross_source
 
     terms = loss, offset, positive, feature_names, dummies, task, classes, sample_weight
-    options = Options(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
+    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
     return Explanation(cross_source(estimator, X, y, cv, groups, params, options))
 
 

@@ -17,6 +17,7 @@ from whatmatters.effects.anova import anova
 from whatmatters.effects.interactions import interactions
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.effects.partial_dependence import conditional_expectation, ice, partial_dependence
+from whatmatters.effects.predictions import predict
 from whatmatters.engines.threads import one_blas_thread
 from whatmatters.importance.compare import compare
 from whatmatters.importance.groups import feature_groups
@@ -100,6 +101,7 @@ class Explanation:
     conditional_expectation = _bound(conditional_expectation)
     interactions = _bound(interactions)
     anova = _bound(anova)
+    predict = _bound(predict)
     findings = _bound(findings)
 
     def report(

@@ -14,6 +14,7 @@ from whatmatters.arguments import Features, select
 from whatmatters.arrays import Ints
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
+from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.errors import Unavailable
@@ -21,7 +22,7 @@ from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
-from whatmatters.screening.other_rows import broken_columns
+from whatmatters.screening.other_rows import as_features, broken_columns
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.held_out import HeldOutPredictions, skill
 from whatmatters.statistics.losses import Loss
@@ -48,6 +49,7 @@ class Origin:
     is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
     cross_fitted: bool = False  # the folds' models share most of their training rows
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
+    is_least_squares: bool = False  # the model is that of the sheet, too
     is_recipe: bool = False  # Tunny's, in which each measure has a forest of its own
     transform: str | None = None  # the name of the scale that the target was fitted on
     measures: tuple[str, ...] = ("permutation", "grouped", "conditional", "shap", "impurity")
@@ -242,6 +244,10 @@ class Source:
         if isinstance(features, str) or not isinstance(features, Iterable):
             return owners.get(features, features)
         return [owners.get(name, name) if isinstance(name, str) else name for name in features]
+
+    def as_features(self, rows: Any, argument: str) -> Table:
+        """Other rows that the user gives with X's columns, as the engine takes them."""
+        return as_features(rows, self.data.like, self.dummies, argument, self.origin.is_surrogate)
 
     def map(self, work: Callable[[Engine, Sample], T]) -> Iterator[T]:
         """`work` on the one model and each piece of the rows."""

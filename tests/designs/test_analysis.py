@@ -10,7 +10,7 @@ from scipy import stats
 
 import whatmatters as wm
 from benchmarks import designs
-from tests.surrogate.runs import cube, effects, frame, mattering, ranking, scattered, with_y
+from tests.designs.runs import cube, effects, frame, mattering, ranking, scattered, with_y
 from whatmatters.designs.evidence import _smallest
 
 SCREEN, COMPOSITE = frame(designs.plackett_burman(12, 11)), frame(designs.composite(3, 6))

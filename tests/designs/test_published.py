@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import whatmatters as wm
-from tests.surrogate.runs import cube, effects, frame, mattering
+from tests.designs.runs import cube, effects, frame, mattering
 from whatmatters.designs.model import pseudo_standard_error
 
 FILTRATION = cube(4).assign(y=[45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96])

@@ -362,3 +362,9 @@ def test_a_band_holds_the_error_of_the_class_rate_which_stratified_folds_hide():
     curve = wm.analyze(frame, "y").partial_dependence("b").to_frame()
     of_rate = 1.96 * frame["y"].std() / 1000**0.5
     assert (curve["high"] - curve["effect"]).min() > 0.85 * of_rate
+
+
+def test_values_in_place_of_the_targets_name_get_a_clear_error():
+    frame = mixed(40)
+    with pytest.raises(TypeError, match="name of a column"):
+        wm.analyze(frame, frame["size"])

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
-import pandas as pd
 
 from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample
 from whatmatters.data.study import Study
 from whatmatters.designs import evidence
-from whatmatters.designs.design import Design
+from whatmatters.designs.design import Design, settings
 from whatmatters.designs.evidence import FactorTests
-from whatmatters.designs.model import Model
+from whatmatters.designs.model import Error, FTest, Model
 from whatmatters.designs.search import as_planned, extend, weigh, with_sparse_terms
 from whatmatters.designs.terms import ROUNDED, DesignTerms, factors_in, order
 from whatmatters.screening.columns import logged_columns
+from whatmatters.statistics.intervals import LEVEL
 from whatmatters.statistics.scales import TargetScale
 
 # A term that is left out wrongly bends a curve, while one that is let in wrongly only adds noise.
@@ -30,16 +32,20 @@ class Unestimable(ValueError):
 
 
 class Analysis:
-    """Three nested models of one design.
+    """Nested models of one design.
 
     `mains` has every main effect. `strict` adds the terms that are all but certain, and is the one
-    that tests are made in. `model` adds the likely ones of second order, and predicts.
+    that tests are made in. `model` adds the likely ones of second order, and predicts. `tabled` has
+    all that the plan was built to show. A response surface is predicted by that one, as usual.
     """
 
     def __init__(self, design: Design) -> None:
         self.design, self.terms = design, DesignTerms(design)
         self.mains, self.twins = _main_effects(self.terms)
-        apart = factors_in(self.mains.chosen)
+        if design.plots is not None:  # the search knows only one error
+            self.strict = self.model = self.tabled = as_planned(self.mains)
+            return
+        apart = factors_in(self.mains.chosen).union(design.mixture)
         candidates = [*self.terms.second_order, *self.terms.beyond]
         self.weights = weigh(self.mains, (t for t in candidates if factors_in([t]) <= apart))
         start = self.mains
@@ -48,14 +54,23 @@ class Analysis:
         self.strict = extend(start, self.weights, evidence.entry_level(start.df))
         quadratic = {term: weight for term, weight in self.weights.items() if order(term) == 2}
         self.model = extend(self.strict, quadratic, _FOR_CURVES)
+        self.tabled = as_planned(self.model)
+        squares = [term for term in self.terms.second_order if len(term) == 1]
+        is_surface = design.mixture or (squares and set(squares) <= set(self.tabled.chosen))
+        if is_surface and design.planned and not self.tabled.error.by_lenth:
+            self.model = self.tabled
 
     def test(self, groups: Sequence[list[int]]) -> FactorTests:
         """Whether each group of factors has any effect."""
-        found = evidence.of_main_effects(self.strict, self.mains.chosen, groups)
-        if self.design.planned and not found.matters.all():
-            planned = as_planned(self.mains)
-            for g in np.flatnonzero(~found.matters & (planned is not self.mains)).tolist():
-                found.add(g, evidence.as_tabled(planned, groups[g], len(groups)))
+        mains = [*self.mains.chosen, *self.terms.mains(self.design.mixture[-1:])]
+        found = evidence.of_main_effects(self.strict, mains, groups)
+        if self.design.plots is not None:
+            for g, group in enumerate(groups):
+                found.add(g, evidence.in_split_plot(self.model, group))
+            return found
+        is_open = ~found.matters & (len(self.tabled.chosen) > len(self.strict.chosen))
+        for g in np.flatnonzero(is_open & self.design.planned).tolist():
+            found.add(g, evidence.as_tabled(self.tabled, groups[g], int(is_open.sum())))
         settled = {j for g in np.flatnonzero(found.matters).tolist() for j in groups[g]}
         unsettled = set(range(len(self.design.factors))) - settled
         bent = factors_in(term for term in self.model.chosen if order(term) > 1)
@@ -66,16 +81,31 @@ class Analysis:
         return found
 
     @cached_property
+    def error(self) -> Error:
+        """The table's. Where a verdict rests on pooling the idle terms, so does the table."""
+        real = self.mains.terms.mains(np.flatnonzero(self.evidence.matters).tolist())
+        each = [self.tabled.contrasts([term]) for term in real if term in self.mains.places]
+        pooled, tabled = self.strict, self.tabled
+        is_lost = any(
+            tabled.test(c).p_value >= LEVEL > tabled.test(c, pooled.error).p_value for c in each
+        )
+        return pooled.error if is_lost else tabled.error
+
+    @cached_property
     def evidence(self) -> FactorTests:
         """For each factor alone."""
         return self.test([[j] for j in range(len(self.design.factors))])
 
     @cached_property
     def judged(self) -> Model:
-        """The model, or its part in the factors that matter if that predicts better."""
-        real = set(np.flatnonzero(self.evidence.matters))
-        lean = self.model.without(t for t in self.model.chosen if not factors_in([t]) <= real)
-        return min(self.model, lean, key=lambda model: model.held_out_error)
+        """The model, or its part that acts if that predicts better."""
+        model, real = self.model, set(np.flatnonzero(self.evidence.matters))
+        idle = [term for term in model.chosen if not factors_in([term]) <= real]
+        options = [model, model.without(idle)]
+        if self.design.planned:  # whose terms were not searched for, so that their own tests hold
+            weak = [t for t in model.chosen if model.test(model.contrasts([t])).p_value >= LEVEL]
+            options += [model.without(weak)] * bool(real)
+        return min(options, key=lambda model: model.held_out_error)
 
     @property
     def held_out_error(self) -> float:
@@ -83,8 +113,9 @@ class Analysis:
 
     @cached_property
     def variance(self) -> float:
-        """Of the target, within blocks."""
-        return Model(self.terms, []).unexplained / len(self.design)
+        """Of the target within blocks, whose means are fitted on the other runs like any term."""
+        n_runs, blocks = len(self.design), Model(self.terms, [])
+        return blocks.unexplained / n_runs * ((n_runs - 1) / max(blocks.df, 1)) ** 2
 
     @property
     def score(self) -> float:
@@ -120,15 +151,35 @@ def _main_effects(terms: DesignTerms) -> tuple[Model, dict[int, int]]:
     return model, twins
 
 
-def analyse(
-    rows: Sample, blocks: Ints | None, study: Study | None, scale: TargetScale | None
-) -> Analysis:
-    y = rows.target if scale is None else scale(rows.target)
-    return Analysis(design_of(rows.table.native, y, blocks, study))
+def analyse(design: Design) -> Analysis:
+    """With the whole plots that the runs show, if they are in blocks and none were named."""
+    analysis = Analysis(design)
+    seeks = design.plots is None and design.planned and design.blocks.any()
+    if seeks and (plots := _whole_plots(analysis.mains)) is not None:
+        return Analysis(replace(design, plots=plots))
+    if not analysis.model.has_errors:
+        raise Unestimable(
+            "The clusters are too few to test the factors that are fixed within them."
+        )
+    return analysis
+
+
+def _whole_plots(mains: Model) -> Ints | None:
+    """Runs that share a block and some factors' levels, and that err together beyond chance."""
+    design, least, found = mains.terms.design, LEVEL, None
+    sets = [[*own] for size in (1, 2) for own in combinations(design.was_set, size)]
+    for own in sets:
+        plots = settings(np.vstack([design.blocks, design.numbers[own]]))
+        model = Model(DesignTerms(replace(design, plots=plots)), mains.chosen)
+        if model.has_errors:
+            between, within = (model := as_planned(model)).plot_error, model.error
+            p_value = FTest(between.variance, int(between.df), within).p_value * len(sets)
+            least, found = (p_value, plots) if p_value < least else (least, found)
+    return found
 
 
 def design_of(
-    frame: pd.DataFrame, y: object = None, blocks: Ints | None = None, study: Study | None = None
+    rows: Sample, blocks: Ints | None, study: Study | None, scale: TargetScale | None
 ) -> Design:
-    y = np.arange(len(frame)) if y is None else y
-    return Design.of(frame, np.asarray(y, float), blocks, logged_columns(frame, study))
+    frame, y = rows.table.native, rows.target if scale is None else scale(rows.target)
+    return Design.of(frame, y, blocks, rows.cluster, logged_columns(frame, study))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
+from whatmatters.screening.plan import MAX_LEVELS, SKEWED
 from whatmatters.surrogate.coding import Coding
 
 _WORDS = (
@@ -21,9 +22,8 @@ _WORDS = (
 )
 _RANKS = {word: rank for rank, words in enumerate(_WORDS) for word in words.split()}
 _NUMBER = re.compile(r"(?<![^\W\d])[-+]?\d+(?:\.\d+)?|\d+")
-MAX_LEVELS = 7  # of a number that was set, not measured
 _SAME = 1 - 5e-5  # the correlation of a factor with itself in other units, rounded
-_SKEWED = 0.35  # the correlation between two factors of a design that has lost a run or two
+_ROUNDED = 0.05  # of a part's spread, by which the total of rounded shares may vary
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +33,28 @@ class Factor:
     name: str
     values: Floats  # the distinct numbers that stand for the column's values, in order
     labels: tuple[Any, ...]  # those values themselves
-    nominal: bool  # three or more categories, each of which gets an effect of its own
+    nominal: bool  # three or more levels, each of which gets an effect of its own
     ordered: bool
     low: int  # the places of the low and the high level among `values`
     high: int
     centre: float
 
     def between(self, low: float, high: float) -> Factor:
-        """The same factor with these as its low and high levels, and its centre midway."""
+        """With these as its low and high levels, and centred on the mean of its levels."""
         first, last = np.searchsorted(self.values, [low, high])
-        return replace(self, low=int(first), high=int(last), centre=low / 2 + high / 2)
+        return replace(self, low=int(first), high=int(last), centre=self.values.mean())
+
+    def is_numbered(self, numbers: Floats) -> bool:
+        """Whether it is 1, 2, 3, ... or from 0, each about as often, as blocks are."""
+        counts = np.unique_counts(numbers[~np.isnan(numbers)]).counts
+        if self.nominal or len(counts) < 3 or self.values[0] not in (0, 1):
+            return False
+        return bool((np.diff(self.values) == 1).all() and np.ptp(counts) <= 1 < counts.min())
 
     def coded(self, numbers: Floats) -> Floats:
         """The main effect's columns, (rows, df). A missing value sits at the centre."""
-        if self.nominal:
-            return (numbers[:, None] == self.values) @ self.contrasts
+        if self.nominal:  # numbered levels may be amounts too, so lines join them
+            return np.nan_to_num([np.interp(numbers, self.values, c) for c in self.contrasts.T]).T
         half = (self.values[self.high] - self.values[self.low]) / 2
         return np.nan_to_num((numbers - self.centre) / half)[:, None]
 
@@ -106,6 +113,8 @@ class Design:
     numbers: Floats  # (factors, runs)
     y: Floats
     blocks: Ints  # each run's, from 0
+    plots: Ints | None  # each run's whole plot, if some factors were set once for several runs
+    mixture: tuple[int, ...]  # the factors that are parts of one whole
     runs: Ints  # the run that each of the table's rows belongs to
     was_set: tuple[int, ...]  # the factors of a plan; none, if the table had no plan
     skew: float  # the largest correlation between two of those, or else between any two
@@ -115,34 +124,40 @@ class Design:
         cls,
         frame: pd.DataFrame,
         y: Floats,
-        groups: Ints | None = None,
+        blocks: Ints | None = None,
+        clusters: Ints | None = None,
         logged: Collection[int] = (),
     ) -> Design:
         """Recognise the design in columns of numbers, flags, times and categories.
 
-        `groups` label rows that belong together. They are blocks, unless no factor changes within
-        any: then each is one run that was read several times.
+        `clusters` label rows that belong together. If every factor changes within them, they are
+        blocks. If none does, each is one run that was read several times. Otherwise they are the
+        whole plots of a split plot.
         """
         coding = coding_of(frame, logged)
         numbers = coding(frame)
         factors = [as_factor(frame.iloc[:, j], x, coding, j) for j, x in enumerate(numbers)]
-        blocks = np.zeros(len(y), np.intp) if groups is None else pd.factorize(groups)[0]
-        was_set = coarse = _coarse(factors, numbers)
-        skew = _skew(factors, numbers, coarse)
-        # Any other column is a covariate, and a plan has few of those.
-        if len(coarse) < 2 * len(factors) / 3 or skew > _SKEWED:
-            was_set, skew = [], _skew(factors, numbers, range(len(factors)))
+        mixture = _mixture(numbers, [j for j in range(len(factors)) if j not in coding.levels])
+        labelled = [
+            replace(factor, nominal=True) if not mixture and factor.is_numbered(x) else factor
+            for factor, x in zip(factors, numbers, strict=True)
+        ]
+        was_set, skew = _plan(labelled, numbers, mixture)
+        if was_set and (was_set[1:] or len(labelled[was_set[0]].values) <= MAX_LEVELS):
+            factors = labelled
+        else:
+            was_set, skew = _plan(factors, numbers, mixture)
         for j, ends in zip(was_set, _cube(factors, numbers, was_set), strict=True):
             factors[j] = factors[j].between(*ends)
-        replicable = bool(was_set) or len(coarse) == len(factors) or len(factors) == 1
-        if (run := settings(np.vstack([numbers, blocks]))).max() == blocks.max():
-            blocks = np.zeros_like(blocks)
-        else:
-            run = _runs(np.vstack([numbers, blocks]), y, replicable)
+        replicable = bool(was_set) or len(factors) in (1, len(_coarse(factors, numbers)))
+        blocks, plots, run = _strata(numbers, blocks, clusters)
+        if run is None:
+            apart = [numbers, blocks] if plots is None else [numbers, blocks, plots]
+            run = _runs(np.vstack(apart), y, replicable)
         first = np.unique(run, return_index=True)[1]
-        y = np.bincount(run, y) / np.bincount(run)
-        numbers, blocks = numbers[:, first], blocks[first]
-        return cls(coding, tuple(factors), numbers, y, blocks, run, tuple(was_set), skew)
+        y, plots = np.bincount(run, y) / np.bincount(run), None if plots is None else plots[first]
+        layout = blocks[first], plots, mixture, run
+        return cls(coding, tuple(factors), numbers[:, first], y, *layout, tuple(was_set), skew)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -159,6 +174,14 @@ class Design:
             return not np.ptp(np.bincount(settings(self.numbers[[*self.was_set]])))
         return self.planned and self.skew < 1e-3
 
+    def blended(self, numbers: Floats) -> Floats:
+        """Any rows, with a mixture's parts scaled to their usual total."""
+        if not (parts := [*self.mixture]):
+            return numbers
+        numbers, total = numbers.copy(), numbers[parts].sum(axis=0)
+        numbers[parts] *= self.numbers[parts].sum(axis=0).mean() / np.where(total, total, np.nan)
+        return numbers
+
     @cached_property
     def baseline(self) -> Floats:
         """The columns of every model: a constant, then the blocks' departures from it."""
@@ -168,7 +191,9 @@ class Design:
     @cached_property
     def pure_error(self) -> tuple[float, int]:
         """The sum of squares between replicates, and its degrees of freedom."""
-        cell = settings(np.vstack([self.numbers, self.blocks]))
+        cell = settings(
+            np.vstack([self.numbers, self.blocks if self.plots is None else self.plots])
+        )
         means = np.bincount(cell, self.y) / np.bincount(cell)
         return float(np.square(self.y - means[cell]).sum()), len(self) - len(means)
 
@@ -176,6 +201,44 @@ class Design:
 def settings(numbers: Floats) -> Ints:
     """A number for each row, the same for rows that agree in all these columns."""
     return np.unique(np.nan_to_num(numbers, nan=np.inf), axis=1, return_inverse=True)[1].ravel()
+
+
+def _strata(
+    numbers: Floats, blocks: Ints | None, clusters: Ints | None
+) -> tuple[Ints, Ints | None, Ints | None]:
+    """Each row's block, its whole plot if there are any, and its run if that is its cluster."""
+    blocks = np.zeros(numbers.shape[1], np.intp) if blocks is None else pd.factorize(blocks)[0]
+    units = blocks if clusters is None else settings(np.array([blocks, clusters], float))
+    is_fixed = [settings(np.array([x, units])).max() == units.max() for x in numbers]
+    if all(is_fixed):
+        return blocks * (clusters is not None), None, units
+    if clusters is not None and any(is_fixed):
+        return blocks, units, None
+    return units, None, None
+
+
+def _mixture(numbers: Floats, among: list[int]) -> tuple[int, ...]:
+    """Three or more amounts, none below 0, that add up to the same total in every run."""
+    among = [j for j in among if numbers[j].min() >= 0 and np.ptp(numbers[j])]
+    if not 3 <= len(among) < numbers.shape[1]:
+        return ()
+    spread = numbers[among].std(axis=1)
+    weights = np.linalg.eigh(np.corrcoef(numbers[among]))[1][:, 0]
+    parts = np.array(among)[np.abs(weights / spread) > np.abs(weights / spread).max() / 2]
+    is_constant = numbers[parts].sum(axis=0).std() < _ROUNDED * numbers[parts].std(axis=1).min()
+    return tuple(parts.tolist()) if len(parts) >= 3 and is_constant else ()
+
+
+def _plan(
+    factors: list[Factor], numbers: Floats, mixture: Collection[int]
+) -> tuple[list[int], float]:
+    """The factors that were set, if any, and their largest correlation."""
+    coarse = _coarse(factors, numbers)
+    skew = _skew(factors, numbers, [j for j in coarse if j not in mixture])
+    # Any other column is a covariate, and a plan has few of those.
+    if len(coarse) < 2 * len(factors) / 3 or skew > SKEWED:
+        return [], _skew(factors, numbers, range(len(factors)))
+    return coarse, skew
 
 
 def _coarse(factors: list[Factor], numbers: Floats) -> list[int]:

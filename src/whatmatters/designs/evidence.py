@@ -11,12 +11,12 @@ from scipy.special import chdtr, chdtri, expit, fdtri
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.designs.model import Error, Model, pseudo_standard_error
 from whatmatters.designs.search import Weights, best_addition, extend, wary_p_value
-from whatmatters.designs.terms import Component, Term, factors_in, order
+from whatmatters.designs.terms import Term, factors_in, order
 from whatmatters.statistics.intervals import LEVEL
 
 # The 5% is split between the main effects and all else, so that looking for curvature and
 # interactions costs a linear truth next to no power.
-MAIN_LEVEL, OTHER_LEVEL, PLANNED_LEVEL = 0.0425, 0.003, 0.0015
+MAIN_LEVEL, OTHER_LEVEL = 0.0425, 0.003
 # Lenth's part of the main effects' level, by the degrees of freedom of the residuals.
 _LENTH_PART = (1.0, 0.5, 0.25)
 _LENTH_CONTRASTS, _DRAWS = 4, 10_000
@@ -50,19 +50,28 @@ def of_main_effects(
     present = [g for g, terms in enumerate(owned) if terms]
     p_values, matters = np.ones(len(groups)), np.zeros(len(groups), bool)
     if present:
-        found = _step_down(model, [model.at(owned[g]) for g in present])
+        found = _step_down(model, [model.contrasts(owned[g]) for g in present])
         p_values[present], matters[present] = found.p_values, found.matters
     return FactorTests(p_values, matters)
 
 
-def as_tabled(planned: Model, group: list[int], n_groups: int) -> float:
+def as_tabled(tabled: Model, group: list[int], n_open: int) -> float:
     """The p-value of a group's main effects in the plan's whole model, on the main effects' scale.
 
-    Several interactions, none of them certain, can swell the error of the smaller model.
+    Several interactions, none of them certain, can swell the error of the smaller model. The two
+    tests seldom differ otherwise, so half the level for this one adds few false calls.
     """
-    own = [term for term in planned.chosen if term in [(Component(j),) for j in group]]
-    p_value = planned.p_value(planned.at(own), planned.error) if own else 1
-    return min(1, p_value * n_groups * MAIN_LEVEL / PLANNED_LEVEL)
+    contrasts = np.vstack([tabled.main_effect(j) for j in group])
+    p_value = tabled.test(contrasts).p_value if len(contrasts) else 1
+    return min(1, p_value * n_open * MAIN_LEVEL / (LEVEL / 2))
+
+
+def in_split_plot(model: Model, group: list[int]) -> float:
+    """The p-value of a group's interactions and squares, on the main effects' scale."""
+    others = [term for term in model.chosen if order(term) > 1]
+    own = [term for term in others if factors_in([term]).intersection(group)]
+    least = min((model.test(model.contrasts([term])).p_value for term in own), default=1)
+    return min(1, least * max(1, len(others)) * MAIN_LEVEL / (LEVEL - MAIN_LEVEL))
 
 
 def of_other_terms(model: Model, weights: Weights, group: list[int], unsettled: set[int]) -> float:
@@ -80,7 +89,7 @@ def of_other_terms(model: Model, weights: Weights, group: list[int], unsettled: 
     more, p_value = best_addition(without, {t: w / risky for t, w in weights.items() if t in own})
     if more:
         wider = without.adding(more)
-        plain = wider.p_value(wider.at(more), wider.residual_error)
+        plain = wider.test(wider.contrasts(more), wider.residual_error).p_value
         p_value *= wary_p_value(wider, more) / plain if plain else 1
     return min(1, p_value * MAIN_LEVEL / OTHER_LEVEL)
 
@@ -92,7 +101,7 @@ def _testable(model: Model, term: Term) -> bool:
     return min(missing, len(model.residuals) - missing) >= _MISSING_RUNS
 
 
-def _error(model: Model, places: Ints) -> Error:
+def _error(model: Model, contrasts: Floats) -> Error:
     """The residuals' variance, or more where the runs that bear on these effects fit worse.
 
     A curved model of unplanned rows tends to miss at the edges, where the rows have most leverage.
@@ -101,27 +110,23 @@ def _error(model: Model, places: Ints) -> Error:
     error = model.residual_error
     if model.terms.design.planned or all(order(term) == 1 for term in model.chosen):
         return error
-    leverage = np.square(model.basis @ model.directions(places)).mean(axis=1)
+    leverage = np.square(model.basis @ model.directions(contrasts)).mean(axis=1)
     return Error(
         max(error.variance, leverage @ np.nan_to_num(model.held_out_residuals) ** 2), error.df
     )
 
 
-def _step_down(model: Model, effects: list[Ints]) -> FactorTests:
-    sizes = np.array([len(places) for places in effects])
-    squares = np.array([model.mean_square(places) for places in effects])
+def _step_down(model: Model, effects: list[Floats]) -> FactorTests:
+    tests = [model.test(own, _error(model, own) if model.df else None) for own in effects]
+    sizes, squares = np.array([t.df for t in tests]), np.array([t.mean_square for t in tests])
+    p_values = np.array([test.p_value for test in tests])
+    ranked = np.argsort(p_values if model.df else -squares, kind="stable")
     part = _LENTH_PART[model.df] if model.df < len(_LENTH_PART) else 0
     if model.df and len(effects) + model.df < _LENTH_CONTRASTS:
         part = 0
-    p_values, ranked = np.ones(len(effects)), np.argsort(-squares, kind="stable")
-    if model.df:
-        p_values = np.array([model.p_value(at, _error(model, at)) for at in effects])
-        ranked = np.argsort(p_values, kind="stable")
-    else:
-        p_values = np.array([model.p_value(places, model.error) for places in effects])
     if part:
         reference = _LenthReference(
-            [model.directions(places) for places in effects],
+            [*map(model.directions, effects)],
             np.append(squares, model.unexplained / max(model.df, 1)),
             model.df,
             model.floor,

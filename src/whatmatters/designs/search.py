@@ -29,8 +29,8 @@ def weigh(mains: Model, candidates: Iterable[Term]) -> dict[Term, float]:
     Among aliases, those whose factors have the larger main effects come first, and so win ties.
     """
     terms, strength = mains.terms, np.zeros(len(mains.terms.design.factors))
-    for term, places in mains.places.items():
-        strength[term[0].j] += mains.mean_square(places) / terms.design.y.var()
+    for term in mains.chosen:
+        strength[term[0].j] += mains.of_term(term) / terms.design.y.var()
     listed = sorted(candidates, key=lambda t: (order(t), -np.prod([strength[p.j] for p in t])))
     probe = np.cos(np.arange(len(terms.design)) ** 2.0)
     probe -= mains.basis @ (mains.basis.T @ probe)
@@ -118,7 +118,7 @@ def wary_p_value(model: Model, some: list[Term]) -> float:
     support the terms most are taken out, and the test must still come near its result.
     """
     design, places = model.terms.design, model.at(some)
-    worst, df = model.p_value(places, model.residual_error), model.df
+    worst, df = model.test(model.contrasts(some), model.residual_error).p_value, model.df
     own = np.linalg.qr(model.root[places].T, "complete")[0]
     bases = [model.basis @ own[:, len(places) :], model.basis]  # without the terms, and with them
     y = design.y - design.y.mean()
@@ -186,12 +186,19 @@ class _Candidates:
 
 
 def as_planned(model: Model) -> Model:
-    """The model with every second-order term, or else every square, if the plan has room."""
-    factors = factors_in(model.chosen).intersection(model.terms.design.was_set)
+    """The model with every second-order term, or else every square, if the plan has room.
+
+    Without replicates, an interaction of many levels is all the error there is, and stays that.
+    """
+    design = model.terms.design
+    factors = factors_in(model.chosen).union(design.mixture).intersection(design.was_set)
     second = [term for term in model.terms.second_order if factors_in([term]) <= factors]
     squares: list[Term] = [term for term in second if len(term) == 1]
     for family in filter(None, (second, squares)):
-        if (wider := _with_all(model, family)) and _inflation(model, wider) <= _INFLATION:
+        if (wider := _with_all(model, family)) is None or not wider.has_errors:
+            continue
+        has_error = wider.df or all(len(places) == 1 for places in wider.places.values())
+        if has_error and (design.mixture or _inflation(model, wider) <= _INFLATION):
             return wider
     return model
 

@@ -1,4 +1,4 @@
-"""Telling a small table's factors from its blocks, its labels and its other responses."""
+"""A small table's analysis, with its blocks and the way back to the target's units."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.data.columns import is_number
 from whatmatters.data.sample import Sample
 from whatmatters.designs.analysis import Analysis, Unestimable, analyse, design_of
-from whatmatters.designs.design import MAX_LEVELS, Design, settings
+from whatmatters.designs.design import Design, settings
+from whatmatters.designs.findings import about_plots, aliased
 from whatmatters.models.links import Link
 from whatmatters.screening.columns import is_block
 from whatmatters.screening.dependence import Dependence
 from whatmatters.screening.screen import Screening
 from whatmatters.statistics.losses import Loss
-from whatmatters.text import listed, option
-
-_RESPONDS = 0.5  # the R² on held-out runs from which a column is an outcome of the factors
+from whatmatters.text import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,64 +59,51 @@ def read_sheet(screening: Screening, suits: Callable[[Design], bool]) -> Sheet |
     if screening.target.classes is not None or screening.dependence.series is not None:
         return None
     frame = rows.table.native
-    found = _other_columns(frame) if not (screening.are_named or screening.study) else {}
-    kept = [j for j, name in enumerate(frame) if name not in found]
-    factors = replace(rows, table=rows.table.with_only(kept), cluster=None)
-    labels = [pd.factorize(frame[name])[0] for name, why in found.items() if why == "block"]
-    labels += [] if rows.cluster is None else [rows.cluster]
-    blocks = settings(np.array(labels, float)) if labels else None
-    if not suits(design_of(factors.table.native, factors.target, blocks, screening.study)):
-        return None
-    try:
-        analysis = analyse(factors, blocks, screening.study, screening.scale)
-    except Unestimable:
-        return None
-    has_blocks = analysis.design.blocks.any()
-    if has_blocks and not analysis.design.planned:
-        return None
-    if blocks is not None and has_blocks:
-        factors = factors if screening.scale else _within(factors, analysis, blocks)
-        notes.append(f"Differences between {blocks.max() + 1} blocks are allowed for.")
-    if responses := [name for name, why in found.items() if why == "another response"]:
-        notes.append(
-            f"The factors drive {listed(responses)} too, which would hide their effects. To use "
-            f"such a column as an input, name it in {option('features', flag='--feature')}."
-        )
-    return Sheet(
-        replace(screening, notes=tuple(notes), left_out=screening.left_out | found),
-        factors,
-        analysis,
+    named = [] if screening.are_named or screening.study else [*filter(is_block, frame)]
+    if len(named) == frame.shape[1]:
+        named = []
+    factors = replace(
+        rows, table=rows.table.with_only([j for j, n in enumerate(frame) if n not in named])
     )
-
-
-def _other_columns(frame: pd.DataFrame) -> dict[str, str]:
-    """Those beside a plan that are not inputs, with what they are."""
-    counts = frame.nunique()
-    measured = [name for name in frame if is_number(frame[name]) and counts[name] > MAX_LEVELS]
-    found = {name: "block" for name in frame if is_block(name)}
-    plan = frame.drop(columns=[*found, *measured])
-    for name in list(plan):
-        rest = plan.drop(columns=name)
-        # A label for each treatment says nothing that the factors do not.
-        labels_all = counts[name] == len(plan.drop_duplicates()) == len(rest.drop_duplicates())
-        if labels_all and rest.shape[1] > 1 and counts[name] > rest.nunique().max():
-            found[name], plan = "run pattern", rest
-    if plan.empty or not (design := design_of(plan)).planned:
-        return {}
-    if design.complete and plan.shape[1] > 1:
-        outcomes = (name for name in measured if name not in found and _responds(plan, frame[name]))
-        found |= dict.fromkeys(outcomes, "another response")
-    return found
-
-
-def _responds(plan: pd.DataFrame, column: pd.Series) -> bool:
-    """What was measured before the runs of an experiment cannot depend on its factors."""
-    known = np.isfinite(values := column.to_numpy(float, na_value=np.nan))
+    labels = np.array([pd.factorize(frame[name])[0] for name in named], float)
+    design = design_of(
+        factors, settings(labels) if named else None, screening.study, screening.scale
+    )
+    if not suits(design) or not (
+        design.planned or (design.plots is None and not design.blocks.any())
+    ):
+        return None
     try:
-        analysis = Analysis(design_of(plan[known], values[known]))
+        analysis = analyse(design)
     except Unestimable:
-        return False
-    return bool(analysis.evidence.matters.any()) and analysis.score >= _RESPONDS
+        return None
+    factors = replace(factors, cluster=None)
+    if design.blocks.any():
+        factors = (
+            factors if screening.scale else _within(factors, analysis, design.blocks[design.runs])
+        )
+        notes.append(f"Differences between {design.blocks.max() + 1} blocks are allowed for.")
+    if numbered := [
+        f.name for j, f in enumerate(design.factors) if f.nominal and j not in design.coding.levels
+    ]:
+        notes.append(
+            f"The numbers in {listed(numbered)} may only be labels, so each level gets an effect "
+            "of its own."
+        )
+    if parts := [design.factors[j].name for j in design.mixture]:
+        notes.append(
+            f"{listed(parts)} add up to a constant, as in a mixture. Where one is changed, as in a "
+            "curve, the blend is scaled back to that total."
+        )
+    found = (
+        *aliased(analysis),
+        *about_plots(analysis, rows.cluster is not None and design.plots is not None),
+    )
+    left_out = screening.left_out | dict.fromkeys(named, "block")
+    screening = replace(
+        screening, notes=tuple(notes), left_out=left_out, findings=(*screening.findings, *found)
+    )
+    return Sheet(screening, factors, analysis)
 
 
 def _within(rows: Sample, analysis: Analysis, blocks: Ints) -> Sample:

@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Bools, Floats
-from whatmatters.designs.design import MAX_LEVELS, Design, Factor
+from whatmatters.designs.design import Design, Factor
+from whatmatters.screening.plan import MAX_LEVELS
 
 TINY = 1e-6  # the share of a column's sum of squares under which nothing is left of it
 ROUNDED = 1e-4  # the same, for telling aliases: a composite design's 1.414 is not quite √2
@@ -57,6 +58,10 @@ def factors_in(terms: Iterable[Term]) -> set[int]:
     return {part.j for term in terms for part in term}
 
 
+def is_main(term: Term) -> bool:
+    return term == (Component(term[0].j),)
+
+
 def order(term: Term) -> int:
     """1 for a main effect, 2 for a square or a two-factor interaction, and 3 for the rest."""
     return sum({"power": part.at, "missing": 1}.get(part.form, 3) for part in term)
@@ -88,12 +93,22 @@ class DesignTerms:
 
     @cached_property
     def first_order(self) -> list[Term]:
-        """The main effects, and a term for each factor's missing values."""
+        """The main effects, and a term for each factor's missing values.
+
+        A mixture's last part has none, since the others determine it.
+        """
         found: list[Term] = []
         for j, factor in enumerate(self.design.factors):
-            found += [(Component(j),)] * (len(factor.values) > 1)
+            found += [(Component(j),)] * (
+                len(factor.values) > 1 and j not in self.design.mixture[-1:]
+            )
             found += [(Component(j, "missing"),)] * bool(np.isnan(self.design.numbers[j]).any())
         return found
+
+    def mains(self, group: Iterable[int]) -> list[Term]:
+        """Those of the first order in these factors, with a mixture's last part."""
+        every = [*self.first_order, *((Component(j),) for j in self.design.mixture[-1:])]
+        return [term for term in every if term[0].j in group]
 
     @cached_property
     def second_order(self) -> list[Term]:
@@ -130,12 +145,16 @@ class DesignTerms:
 
     def _products(self, degree: int, mixed: bool = True) -> Iterator[Term]:
         factors, every = self.design.factors, self._paired
-        highest = [1 if factor.nominal else len(factor.values) - 1 for factor in factors]
+        parts = set(self.design.mixture)  # whose squares are sums of their products
+        highest = [
+            1 if f.nominal or j in parts else len(f.values) - 1 for j, f in enumerate(factors)
+        ]
         widths = [len(factor.values) - 1 if factor.nominal else 1 for factor in factors]
         sets = [*combinations_with_replacement(every, degree)] if mixed else []
         sets += [(j,) * degree for j in range(len(factors)) if not (mixed and j in every)]
         for powers in map(Counter, sets):
             fits = prod(widths[j] for j in powers) < min(len(self.design), _WIDEST)
+            fits &= parts >= powers.keys() or powers.keys().isdisjoint(self.design.mixture[-1:])
             if fits and all(power <= highest[j] for j, power in powers.items()):
                 yield tuple(Component(j, "power", power) for j, power in powers.items())
 
@@ -162,9 +181,8 @@ def span(columns: Floats) -> Floats:
 
 def inside(columns: Floats, basis: Floats) -> Bools:
     """Which columns the orthonormal `basis` spans."""
-    return np.square(basis.T @ columns).sum(axis=0) >= (1 - ROUNDED) * np.square(columns).sum(
-        axis=0
-    )
+    spanned, whole = (np.square(part).sum(axis=0) for part in (basis.T @ columns, columns))
+    return spanned >= (1 - ROUNDED) * whole
 
 
 def _centred(columns: Floats) -> Floats:

@@ -47,8 +47,8 @@ def findings(source: Source) -> Findings:
 
     The kinds are ``low_fit``, ``few_rows``, ``leak``, ``miscalibrated``, ``training_rows``,
     ``memorised``, ``correlated``, ``aliased``, ``interaction``, ``extrapolation``,
-    ``dependent_rows``, ``outliers`` and ``failures``. ``low_fit`` and ``leak`` need y,
-    ``memorised`` needs ``train``, and ``failures`` a study.
+    ``dependent_rows``, ``responses``, ``outliers`` and ``failures``. ``low_fit`` and ``leak`` need
+    y, ``memorised`` needs ``train``, and ``failures`` a study.
     While a leak is suspected, no advice is given to leave out any other feature.
 
     Returns

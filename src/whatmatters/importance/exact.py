@@ -80,10 +80,7 @@ def swapped(model: Model, group: list[int]) -> Change:
     given, runs = np.indices((len(donors), n_runs)).reshape(2, -1)
     altered = numbers[:, runs]
     altered[group] = numbers[group][:, donors[given]]
-    columns = np.zeros((len(runs), len(model.root)))
-    for term in _involving(model, group):
-        after = model.terms.columns_at(term, altered)
-        columns[:, model.places[term]] = after - model.terms[term][runs]
+    columns = model.rows(altered) - model.rows(numbers)[runs]
     n_donors = np.bincount(cell)[given] - (cell[runs] == given)
     return Change(runs, n_donors / n_donors.sum(), columns)
 
@@ -91,8 +88,12 @@ def swapped(model: Model, group: list[int]) -> Change:
 def dropped(model: Model, group: list[int]) -> Change:
     """The model refitted without the group."""
     n_runs, columns = len(model.residuals), np.zeros_like(model.basis)
-    if own := _involving(model, group):
-        directions = model.directions(model.at(own))
+    own = [
+        *_involving(model, group),
+        *model.terms.mains(set(group) & {*model.terms.design.mixture}),
+    ]
+    if own:
+        directions = model.directions(model.contrasts(own))
         columns = -model.basis @ directions @ directions.T @ np.linalg.inv(model.root)
     return Change(np.arange(n_runs), np.full(n_runs, 1 / n_runs), columns)
 
@@ -174,7 +175,8 @@ def _sizes(model: Model, change: Change) -> tuple[float, float, float]:
     """A change's mean square as fitted, the part of that due to noise, and its upper limit."""
     fitted = change.weights @ np.square(change.columns @ model.coefficients)
     form = change.columns.T * change.weights @ change.columns
-    spread, error = model.root.T @ form @ model.root, model.error
+    spread = model.root.T @ form @ model.root
+    error = model.error_along(spread)
     if not (total := np.trace(spread)) > 0:
         return 0, 0, 0
     df = total**2 / np.square(spread).sum()  # Satterthwaite's

@@ -14,11 +14,12 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import ndtri
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.curves import Axis, Curve, Surface
 from whatmatters.plots.layout import Panel, Ruler, density, line_of
-from whatmatters.plots.style import GREY, axes, label, level_ticks, palette, plain_numbers
+from whatmatters.plots.style import COLORS, GREY, axes, label, level_ticks, palette, plain_numbers
 from whatmatters.text import value_texts
 
 _MAX_PANELS, _MAX_LEVELS, _MAX_LEGEND = 60, 32, 59
@@ -374,3 +375,30 @@ def _ascending(axis: Axis) -> Ints:
     """The distinct points that are not missing, from the lowest."""
     points = np.flatnonzero(np.isfinite(axis.keys))
     return points[np.unique(axis.keys[points], return_index=True)[1]]
+
+
+def plot_residuals(table: pd.DataFrame, target: str, ax: Any) -> Any:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained", sharey=True)[1]
+    if len(panels := np.ravel(ax)) != 3:
+        raise ValueError(f"ax must be three axes, one for each chart; got {len(panels)}.")
+    residuals = table["residual"].to_numpy()
+    scores = ndtri(
+        (table["residual"].rank(method="first") - 3 / 8) / (len(table) + 1 / 4)
+    )  # Blom's
+    across = {
+        "normal score": scores,
+        f"fitted {label(target)}": table["fitted"],
+        "row of the table": np.arange(1, len(table) + 1),
+    }
+    for panel, (name, x) in zip(panels, across.items(), strict=True):
+        axes(panel, (0, 0)).plot(x, residuals, "o", color=COLORS[0], markersize=4)
+        slope = residuals.std() if x is scores else 0
+        panel.axline((np.mean(x), 0), slope=slope, color=GREY, linewidth=0.8, zorder=0)
+        panel.set_xlabel(name)
+        plain_numbers(panel.xaxis)
+    panels[0].set_ylabel("residual")
+    plain_numbers(panels[0].yaxis)
+    return panels

@@ -12,10 +12,13 @@ import pandas as pd
 from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
 from whatmatters.data.curves import Axis, Curve, Surface
+from whatmatters.errors import Unavailable
+from whatmatters.plots.curves import plot_residuals
 from whatmatters.plots.rankings import plot_anova, plot_interactions
-from whatmatters.results.base import Ranking, Result
+from whatmatters.results.base import Lazy, Ranking, Result
 
 COLUMNS = ["term", "effect", "low", "high", "df", "p_value", "aliases", "from_level", "to_level"]
+COLUMNS += ["sum_sq", "f_value"]
 BLOCKS, LACK_OF_FIT = "blocks", "lack of fit"
 
 
@@ -289,12 +292,17 @@ class Anova(Ranking):
     sigma : the standard deviation of one run's error.
     error_df : the degrees of freedom of that estimate.
     by_lenth : whether it comes from the smaller effects (Lenth's method), not from residuals.
+    means : factor, level, mean, low, high and group. A mean is the model's, over the settings of
+        the other factors. Levels that share no letter of `group` differ by Tukey's test.
+    residuals : actual, fitted, residual and standardized, for each of the table's rows.
     """
 
     target: str
     sigma: float
     error_df: float
     by_lenth: bool
+    means: Any = Lazy()  # noqa: RUF009
+    residuals: Any = None
 
     @property
     def title(self) -> str:
@@ -306,3 +314,9 @@ class Anova(Ranking):
     def plot(self, ax: Any = None, *, top: int = 20) -> Any:
         """Draw the `top` effects as signed bars, with their intervals, and return the axes."""
         return plot_anova(self.table, self.target, top, ax)
+
+    def plot_residuals(self, ax: Any = None) -> Any:
+        """Draw them against normal scores, the fit and the rows' order; return the three axes."""
+        if self.residuals is None:
+            raise Unavailable("This result was stored without residuals. Call anova() again.")
+        return plot_residuals(self.residuals, self.target, ax)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
@@ -11,8 +12,17 @@ import pandas as pd
 from whatmatters.arguments import select
 from whatmatters.arrays import Bools
 from whatmatters.data.columns import common_codes, is_ordered
+from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, Sample
-from whatmatters.data.table import DenseTable, PandasTable, Table, as_table, bare, frame_of
+from whatmatters.data.table import (
+    DenseTable,
+    PandasTable,
+    Table,
+    TextTable,
+    as_table,
+    bare,
+    frame_of,
+)
 from whatmatters.engines.base import Engine
 from whatmatters.screening.columns import typed
 
@@ -144,3 +154,38 @@ def _share_moved(column: pd.Series, train: pd.Series) -> float:
     parts = np.split(codes, [len(train)])
     gap = np.subtract(*(np.bincount(part, None, codes.max() + 1) / len(part) for part in parts))
     return float(np.ptp(gap.cumsum()) if is_ordered(both) else gap.clip(0).sum())
+
+
+def as_rows(rows: Any, like: Table) -> Any:
+    """A table of one row from a Series, a dict or a flat array; anything else as it is."""
+    if isinstance(like, TextTable) and not isinstance(rows, Mapping) and np.ndim(rows) < 2:
+        return pd.Series(rows).to_frame(like.names[0])
+    if isinstance(rows, pd.Series):
+        label = 0 if rows.name is None else rows.name
+        if isinstance(rows.index, pd.RangeIndex) and "0" not in like.names:
+            return np.array([rows.tolist()], rows.dtype if rows.dtype.kind != "O" else object)
+        return pd.DataFrame([rows.tolist()], pd.Index([label]), rows.index)
+    if isinstance(rows, Mapping):
+        return pd.DataFrame(rows if any(map(np.ndim, rows.values())) else [rows])
+    if isinstance(rows, list | tuple) and rows:
+        if isinstance(rows[0], Mapping):
+            return pd.DataFrame(rows)
+        cells = np.array(rows)  # which would turn the numbers beside any text into text
+        rows = np.array(rows, object) if cells.dtype.kind == "U" else cells
+    if isinstance(rows, np.ndarray) and rows.ndim == 1:
+        return rows[:, None] if len(like.names) == 1 else rows[None]
+    return rows
+
+
+def as_features(
+    rows: Any, like: Table, dummies: Dummies | None, argument: str, is_raw: bool
+) -> Table:
+    """`conform`, for rows that may still have their dummy columns."""
+    given = as_table(rows, argument)
+    if dummies is not None and not {one.name for one in dummies.sets} <= set(given.names):
+        if not hasattr(given.native, "columns") and len(given.names) == len(dummies.like.names):
+            given = type(given)(given.native, dummies.like.names)
+        if lacking := [name for name in dummies.owners if name not in given.names]:
+            raise ValueError(f"{argument} has no column {lacking[0]!r}. It needs all of X's.")
+        given = dummies.fold(given, argument)
+    return conform(given, like, argument, is_raw)

@@ -15,14 +15,18 @@ _BETTER = 0.1  # in log-likelihood a row
 _ADDS_UP = 0.15  # what a sum of curves leaves of the target's spread, if that is its true form
 
 
-def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> TargetScale | None:
+def choose_scale(
+    wanted: Transform, y: Floats, table: Table, is_table: bool, is_planned: bool = False
+) -> TargetScale | None:
     """For a study, unlike a table, the answer does not change with the target's offset."""
     if wanted == "log":
         return Logarithm() if y.min() > 0 else _symmetrising(y, 1)
     if wanted != "auto":
         return Ranks.of(y) if wanted else None
     skew, kurtosis = _shape(y)
-    if (abs(skew) < _SKEWED and kurtosis < _HEAVY) or len(np.unique(y)) < 15:
+    is_tailed = abs(skew) >= _SKEWED or kurtosis >= _HEAVY
+    spans_a_decade = is_planned and 0 < 10 * y.min() <= y.max()  # Box, Hunter and Hunter's sign
+    if not (is_tailed or spans_a_decade) or len(np.unique(y)) < 15:
         return None
     excerpt = Excerpt(table, len(table.names), y, False)
     some = excerpt.rows
@@ -35,6 +39,10 @@ def choose_scale(wanted: Transform, y: Floats, table: Table, is_table: bool) -> 
         return np.log(_size(errors(scale(y)))) - scale.log_slope(y[some]).mean()
 
     plain = errors(y)
+    if spans_a_decade and neg_log_likelihood(Logarithm()) < np.log(_size(plain)) - _BETTER:
+        return Logarithm()
+    if not is_tailed:
+        return None
     if not is_table and _size(plain) < _ADDS_UP * _size(y):  # skewed only by the sampler
         return None
     best: TargetScale | None = None

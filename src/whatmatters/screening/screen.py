@@ -18,10 +18,11 @@ from whatmatters.results.findings import Finding
 from whatmatters.screening.columns import typed, why_bookkeeping
 from whatmatters.screening.dependence import Dependence, find_dependence
 from whatmatters.screening.outliers import set_aside
+from whatmatters.screening.plan import Plan, read_plan
 from whatmatters.screening.scale import choose_scale
 from whatmatters.screening.selection import MIN_ROWS, Selection, check_size
 from whatmatters.statistics.scales import TargetScale
-from whatmatters.text import option
+from whatmatters.text import option, quoted
 
 MIN_RUNS, MAX_RUNS = 6, 500  # of a table that may be a designed experiment
 _LABELS = ("identifier", "mostly distinct values")
@@ -77,13 +78,19 @@ def screen(
             f"{target.name!r} was taken to be classes. Leave it out, or pass "
             f"{option('task', 'regression')}."
         )
+    plan = read_plan(rows.table.native, rows.target) if is_table else Plan()
+    if selection.wanted is None and _follow(plan, selection, frame):
+        frame = selection.features()
+        target, rows = selection.sample(frame)
     dependence = _dependence(selection, frame, rows, target.classes is not None)
     if dependence.label in frame and frame.shape[1] > 1 and selection.wanted is None:
         selection.cluster_column = dependence.label
         rows = replace(rows, table=as_table(selection.features()).take(selection.rows))
     elif dependence.label in selection.left_out:
         selection.left_out[str(dependence.label)] = "cluster"
-    scale = None if target.classes else choose_scale(transform, rows.target, rows.table, is_table)
+    scale = None
+    if not target.classes:
+        scale = choose_scale(transform, rows.target, rows.table, is_table, plan.is_balanced)
     if scale is not None:
         what = (
             "The model is fitted to" if has_own_loss else "Importance and the fit are measured on"
@@ -107,6 +114,27 @@ def screen(
         notes=tuple(dict.fromkeys(selection.notes)),
         findings=(*selection.findings, *dependence.findings),
     )
+
+
+def _follow(plan: Plan, selection: Selection, frame: pd.DataFrame) -> bool:
+    """Leave out what is no factor, and take nested units for clusters. Say if a column went."""
+    selection.findings += plan.findings
+    said = selection.declared
+    if has_unit := plan.unit and said.cluster is None and not said.is_independent:
+        selection.cluster_column = plan.unit
+        selection.declared = said._replace(
+            cluster=pd.factorize(frame[plan.unit], use_na_sentinel=False)[0]
+        )
+        selection.notes.append(
+            f"Each {quoted(plan.unit)} has one level of some factors, so those are tested against "
+            "the differences between such units. "
+            f"{option('cluster', False, '--independent')} keeps it as a feature."
+        )
+    if 0 < len(plan.left_out) < frame.shape[1]:
+        selection.left_out |= plan.left_out
+        selection.columns = {n: c for n, c in selection.columns.items() if n not in plan.left_out}
+        return True
+    return bool(has_unit)
 
 
 def _shorten(selection: Selection) -> None:

@@ -28,7 +28,7 @@ from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.source import Fitted, Origin, Source
 from whatmatters.sources import fitting
-from whatmatters.sources.given import Given, Options, RowSnapshot, Takes, given_rows, without
+from whatmatters.sources.given import Arguments, Given, RowSnapshot, Takes, given_rows, without
 from whatmatters.sources.model import facts, predictor_for
 from whatmatters.sources.splits import Rows, Split, Splitting, make_plan
 from whatmatters.statistics.replicates import Replicates
@@ -45,7 +45,7 @@ class _Refusal(ValueError):
 
 
 def cross_source(
-    estimator: Any, X: Any, y: Any, cv: Any, groups: Any, params: Any, options: Options
+    estimator: Any, X: Any, y: Any, cv: Any, groups: Any, params: Any, options: Arguments
 ) -> Source:
     """Its one engine is the mean of the models. A row may be in several folds, or in none."""
     from sklearn.base import is_classifier
@@ -203,7 +203,7 @@ def _without_each_part(split: Split, units: Any, seed: int) -> list[Split]:
 
 
 def _predictors(
-    rows: Given, options: Options, fits: Sequence[tuple[Any, Any]]
+    rows: Given, options: Arguments, fits: Sequence[tuple[Any, Any]]
 ) -> tuple[list[Predictor], bool]:
     """Each model as it sees itself, and whether `positive` is the class that they put first."""
     found = []

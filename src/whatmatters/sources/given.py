@@ -24,7 +24,7 @@ Takes = Callable[[str, Sequence[str]], bool | None]  # a column, among some; Non
 _RUN = 1 << 14  # rows of an array that stay in the cache while their columns are read
 
 
-class Options(NamedTuple):
+class Arguments(NamedTuple):
     """The arguments that `explain` and `cross_explain` share."""
 
     loss: Any
@@ -60,7 +60,7 @@ class Given:
         return self.declared.take(rows.positions)._replace(cluster=rows.cluster)
 
 
-def given_rows(takes: Takes, X: Any, y: Any, options: Options, snapshot: RowSnapshot) -> Given:
+def given_rows(takes: Takes, X: Any, y: Any, options: Arguments, snapshot: RowSnapshot) -> Given:
     """`offset`, `cluster` and `time` may name a column: a feature only if the model `takes` it."""
     names, offset, cluster, time = (
         options.feature_names,

@@ -25,7 +25,7 @@ from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
 from whatmatters.screening.seen import share_seen, was_fitted_on
 from whatmatters.source import Fitted, Origin, Source
-from whatmatters.sources.given import Given, Options, RowSnapshot, given_rows, training_rows
+from whatmatters.sources.given import Arguments, Given, RowSnapshot, given_rows, training_rows
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
 from whatmatters.text import percent
 
@@ -55,7 +55,7 @@ class _ScreenedLater:
         return (*[_training_rows(share)] * are_seen, *self.dependence.findings)
 
 
-def model_source(model: Any, X: Any, y: Any, train: Any, options: Options) -> Source:
+def model_source(model: Any, X: Any, y: Any, train: Any, options: Arguments) -> Source:
     offset, weight, n_threads, seed = (
         options.offset,
         options.sample_weight,
@@ -118,7 +118,7 @@ def model_source(model: Any, X: Any, y: Any, train: Any, options: Options) -> So
 
 
 def facts(
-    predictor: Predictor, every: Dataset, kept: Dataset, rows: Given, options: Options
+    predictor: Predictor, every: Dataset, kept: Dataset, rows: Given, options: Arguments
 ) -> dict[str, Any]:
     """The fields of a source that follow from the rows, of which those `kept` have a weight."""
     loss, has_queries = options.loss, rows.cluster is not None
@@ -137,7 +137,7 @@ def facts(
     }
 
 
-def predictor_for(model: Any, rows: Given, options: Options) -> tuple[Predictor, bool]:
+def predictor_for(model: Any, rows: Given, options: Arguments) -> tuple[Predictor, bool]:
     """The model as it sees itself, and whether `positive` is the class that it puts first."""
     task, classes, loss, positive = options.task, options.classes, options.loss, options.positive
     labels = some_labels(rows.y) if is_partitioned(rows.y) else rows.y

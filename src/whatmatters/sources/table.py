@@ -13,7 +13,6 @@ import pandas as pd
 from whatmatters.arrays import Floats
 from whatmatters.data.sample import Sample
 from whatmatters.data.table import as_table
-from whatmatters.designs.aliases import aliased
 from whatmatters.designs.analysis import Analysis
 from whatmatters.designs.design import Design
 from whatmatters.designs.model import EXACT, Model
@@ -46,6 +45,8 @@ _ORIGIN = Origin(
     "each row in turn, by the same terms fitted to the others",
     is_surrogate=True,
     cross_fitted=True,
+    is_least_squares=True,
+    measures=("permutation", "grouped", "conditional", "shap"),
 )
 
 
@@ -84,7 +85,6 @@ def _serves(analysis: Analysis) -> bool:
 
 def _best(sheet: Sheet, n_threads: int, seed: int, count: Callable[[Source], int]) -> Source:
     analysis, scale, screening = sheet.analysis, sheet.screening.scale, sheet.for_another_model()
-    screening = replace(screening, findings=(*screening.findings, *aliased(analysis)))
     models = LeastSquares(sheet, screening, n_threads, seed)
     error = _flexible_error(models)
     quadratic = analysis.model.without(term for term in analysis.model.chosen if order(term) > 2)
@@ -92,7 +92,11 @@ def _best(sheet: Sheet, n_threads: int, seed: int, count: Callable[[Source], int
     bent = len(quadratic.chosen) < len(analysis.model.chosen) and not analysis.design.planned
     lead = np.exp(-2 / np.sqrt(len(analysis.design)))  # by which so many runs could err
     is_complete = analysis.design.complete
-    if not error < (quadratic.held_out_error if bent else lead * analysis.held_out_error):
+    far_better = error < _FAR_BETTER * analysis.held_out_error
+    takes_over = far_better and count(models.flexible) >= analysis.evidence.matters.sum()
+    is_better = error < (quadratic.held_out_error if bent else lead * analysis.held_out_error)
+    # A plan's table, verdicts and curves are those of one model.
+    if not (is_better and (takes_over or not analysis.design.planned)):
         return Source(
             models=models,
             sheet=sheet,
@@ -106,8 +110,7 @@ def _best(sheet: Sheet, n_threads: int, seed: int, count: Callable[[Source], int
         )
     flexible = models.flexible
     flexible = replace(flexible, origin=replace(flexible.origin, complete_design=is_complete))
-    far_better = error < _FAR_BETTER * analysis.held_out_error
-    if far_better and count(flexible) >= analysis.evidence.matters.sum():
+    if takes_over:
         return flexible
     note = "Importance is by least squares, and curves by a more flexible model."
     return replace(flexible, sheet=sheet, notes=(*flexible.notes, note))
@@ -117,7 +120,8 @@ def _flexible_error(models: LeastSquares) -> float:
     """On held-out rows; infinite where the runs could not show a shape that is worth the try."""
     analysis = models.sheet.analysis
     fine = any(len(factor.values) > 3 and not factor.nominal for factor in analysis.design.factors)
-    if len(analysis.design) < (_CONTEST_ROWS if fine else _COARSE_CONTEST_ROWS):
+    too_few = len(analysis.design) < (_CONTEST_ROWS if fine else _COARSE_CONTEST_ROWS)
+    if too_few or analysis.design.plots is not None:
         return np.inf
     assert models.flexible.fit is not None
     return max(1 - models.flexible.fit.score, EXACT) * analysis.variance
@@ -147,7 +151,7 @@ class LeastSquares(Models):
         The moves' root sum of squares is then the exact margin of any curve.
         """
         model = self.sheet.analysis.model
-        moved = model.coefficients + model.error.margin * model.root.T
+        moved = model.coefficients + model.margins
         return Replicates([*map(self._engine_with, moved)], len(moved) ** 0.5)
 
     @property

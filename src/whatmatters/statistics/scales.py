@@ -43,6 +43,9 @@ class TargetScale(ABC):
         """It rises with y."""
 
     @abstractmethod
+    def inverse(self, values: Floats) -> Floats: ...
+
+    @abstractmethod
     def link(self, fitted: Floats, y: Floats) -> Link:
         """From a model's values on this scale to the mean of y among the rows that have them."""
 
@@ -122,11 +125,14 @@ class Ranks(TargetScale):
     def __call__(self, y: Floats) -> Floats:
         return np.interp(y, self.values, self.scores)
 
+    def inverse(self, values: Floats) -> Floats:
+        return np.interp(values, self.scores, self.values)
+
     def link(self, fitted: Floats, y: Floats) -> Link:
         from scipy.optimize import isotonic_regression
 
         order = np.argsort(fitted)
-        typical = np.interp(fitted[order], self.scores, self.values)
+        typical = self.inverse(fitted[order])
         errors = y[order] - typical  # whose tails may be too long to have a mean
         steps = isotonic_regression(typical + errors.clip(*np.quantile(errors, [0.01, 0.99])))
         middles = np.add.reduceat(fitted[order], steps.blocks[:-1]) / steps.weights

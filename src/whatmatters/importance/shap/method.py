@@ -15,8 +15,9 @@ from whatmatters.engines.shap.protocol import EncodedRows
 from whatmatters.importance.judging import Grouping, choose_groups
 from whatmatters.importance.segments import Segments, make_segments
 from whatmatters.importance.shap.sizes import breakdown_of, mean_sizes
-from whatmatters.importance.shap.values import ShapQuestion, as_features, as_rows, kept_question
+from whatmatters.importance.shap.values import ShapQuestion, kept_question
 from whatmatters.results.shap import Shap
+from whatmatters.screening.other_rows import as_rows
 from whatmatters.source import Source, remembered
 from whatmatters.text import commanded
 
@@ -172,7 +173,7 @@ def _quickly(
         kept=kept,
         data=DenseTable(cells, question.names)
         if is_plain
-        else partial(as_features, source, cells, "rows"),
+        else partial(source.as_features, cells, "rows"),
     )
 
 
@@ -180,4 +181,4 @@ def _new_rows(source: Source, rows: Any, by: Any) -> tuple[Sample, OriginalRows]
     given = as_table(as_rows(rows, source.data.like), "rows")
     is_beside = isinstance(by, str) and by in given.names
     beside = {by: given.column(given.names.index(by))} if is_beside else {}
-    return Sample(as_features(source, given, "rows")), OriginalRows.of(Sample(given), beside)
+    return Sample(source.as_features(given, "rows")), OriginalRows.of(Sample(given), beside)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from whatmatters.arguments import whole_number
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Dataset, Sample, drawn
 from whatmatters.data.table import (
     Table,
-    TextTable,
-    as_table,
 )
 from whatmatters.engines.base import Engine
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
@@ -81,7 +78,7 @@ class ShapQuestion:
             method = "path" if has_paths else "interventional"
         notes, donors, like = [*source.notes], None, source.data.like
         if background is not None:
-            donors = as_features(source, background, "background")
+            donors = source.as_features(background, "background")
         elif method == "interventional":
             donors = _background(source, notes)
         if like.offset is not None:
@@ -278,36 +275,3 @@ def _check_room(n_rows: int, n_features: int, n_outputs: int, interactions: bool
             f"{_memory() / 1e9:,.1f} GB of memory here. Pass max_rows= for fewer rows, or "
             "keep_values=False for the importance alone."
         )
-
-
-def as_rows(rows: Any, like: Table) -> Any:
-    """A table of one row from a Series, a dict or a flat array; anything else as it is."""
-    if isinstance(like, TextTable) and not isinstance(rows, Mapping) and np.ndim(rows) < 2:
-        return pd.Series(rows).to_frame(like.names[0])
-    if isinstance(rows, pd.Series):
-        label = 0 if rows.name is None else rows.name
-        if isinstance(rows.index, pd.RangeIndex) and "0" not in like.names:
-            return np.array([rows.tolist()], rows.dtype if rows.dtype.kind != "O" else object)
-        return pd.DataFrame([rows.tolist()], pd.Index([label]), rows.index)
-    if isinstance(rows, Mapping):
-        return pd.DataFrame(rows if any(map(np.ndim, rows.values())) else [rows])
-    if isinstance(rows, list | tuple) and rows:
-        if isinstance(rows[0], Mapping):
-            return pd.DataFrame(rows)
-        cells = np.array(rows)  # which would turn the numbers beside any text into text
-        rows = np.array(rows, object) if cells.dtype.kind == "U" else cells
-    if isinstance(rows, np.ndarray) and rows.ndim == 1:
-        return rows[:, None] if len(like.names) == 1 else rows[None]
-    return rows
-
-
-def as_features(source: Source, rows: Any, argument: str) -> Table:
-    """Other rows that the user gives with X's columns, as the engine takes them."""
-    given, dummies = as_table(rows, argument), source.dummies
-    if dummies is not None and not {one.name for one in dummies.sets} <= set(given.names):
-        if not hasattr(given.native, "columns") and len(given.names) == len(dummies.like.names):
-            given = type(given)(given.native, dummies.like.names)
-        if lacking := [name for name in dummies.owners if name not in given.names]:
-            raise ValueError(f"{argument} has no column {lacking[0]!r}. It needs all of X's.")
-        given = dummies.fold(given, argument)
-    return conform(given, source.data.like, argument, source.origin.is_surrogate)

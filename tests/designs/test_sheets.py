@@ -13,7 +13,7 @@ from scipy import stats
 
 import whatmatters as wm
 from benchmarks import designs
-from tests.surrogate.runs import (
+from tests.designs.runs import (
     cube,
     effects,
     findings,

@@ -166,7 +166,7 @@ def analyze(
     from whatmatters.sources.table import table_source
     from whatmatters.sources.tunny import tunny_source
 
-    if np.ndim(target):
+    if np.asarray(target, object).ndim:
         raise TypeError(
             "target is the name of a column. Put the values in the table, as in "
             'analyze(X.assign(y=y), "y").'

@@ -9,7 +9,7 @@ from tests import zoo
 from whatmatters.data.table import as_table
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.links import apply
-from whatmatters.models.readers.read import read_trees
+from whatmatters.models.read_trees import read_trees
 
 
 @cache

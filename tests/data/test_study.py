@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import whatmatters as wm
+from whatmatters.data.study import filled_inputs
 
 
 def test_a_trial_that_stopped_early_gets_only_the_parameters_of_its_branch():
@@ -17,6 +18,6 @@ def test_a_trial_that_stopped_early_gets_only_the_parameters_of_its_branch():
         "value": np.where(stopped, np.nan, rng.random(40)),
     }
     study = wm.read_study(pd.DataFrame(trials))
-    filled = study.filled_inputs(np.ones(40, bool), rng)
+    filled = filled_inputs(study, np.ones(40, bool), rng)
     assert filled["rate"].notna().all() and (filled["depth"].notna() == (kind == "tree")).all()
     pd.testing.assert_frame_equal(filled[~stopped], study.inputs[~stopped])

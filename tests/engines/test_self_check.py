@@ -80,9 +80,7 @@ def test_an_input_that_mixes_in_another_column_is_caught():
 
 
 def test_a_wrong_reader_costs_speed_and_not_the_answer(monkeypatch):
-    monkeypatch.setattr(
-        "whatmatters.models.readers.read.trace", lambda steps, outputs: outputs[::-1]
-    )
+    monkeypatch.setattr("whatmatters.models.read_trees.trace", lambda steps, outputs: outputs[::-1])
     engine, found = agreed(make_pipeline(StandardScaler(), forest()).fit(X, Y), X, Y)
     assert (engine, found.idxmax()) == ("predict", "signal")
 

@@ -20,7 +20,8 @@ from tests import zoo
 from tests.walk import case_of
 from whatmatters.engines.base import TotalsRequest
 from whatmatters.engines.stages import engine as stages
-from whatmatters.models.readers import chains, linear
+from whatmatters.models import read_chain
+from whatmatters.models.readers import linear
 from whatmatters.models.readers.steps import by_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -201,7 +202,7 @@ def test_a_column_with_no_weight_is_unused():
 
 
 def test_inputs_credited_to_other_columns_cost_speed_and_not_the_answer(monkeypatch):
-    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([0, 2, 1]), np.array([], int)))
+    monkeypatch.setattr(read_chain, "follow", lambda *_: (np.array([0, 2, 1]), np.array([], int)))
     ex = wm.explain(make_pipeline(StandardScaler(), Lasso(5)).fit(X, Y), X, Y)
     assert ex.engine == "predict" and "does not follow" in ex.engine_reason
 
@@ -211,12 +212,14 @@ def test_a_rare_level_credited_to_another_column_is_caught(monkeypatch):
     rows.loc[1234, "town"] = "Rye"
     model = make_pipeline(OneHotEncoder(), Ridge()).fit(rows, rows["door"] == "red")
     assert wm.explain(model, rows).engine == "stages"
-    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([0, 1, 1, 1]), np.array([], int)))
+    monkeypatch.setattr(
+        read_chain, "follow", lambda *_: (np.array([0, 1, 1, 1]), np.array([], int))
+    )
     assert "does not follow" in wm.explain(model, rows).engine_reason
 
 
 def test_a_mixed_input_that_reads_a_further_column_is_caught(monkeypatch):
-    monkeypatch.setattr(chains, "follow", lambda *_: (np.array([-1]), np.array([0, 1])))
+    monkeypatch.setattr(read_chain, "follow", lambda *_: (np.array([-1]), np.array([0, 1])))
     total = FunctionTransformer(lambda rows: rows.sum(axis=1).to_frame())
     assert wm.explain(make_pipeline(total, Ridge()).fit(X, Y), X, Y).engine == "predict"
 

@@ -254,7 +254,7 @@ def test_a_catboost_model_reads_the_same_from_a_file(name, tmp_path):
 @pytest.mark.slow
 def test_the_readers_import_no_model_library():
     code = (
-        "import sys, whatmatters.models.readers.read, whatmatters.models.adapters.adapt\n"
+        "import sys, whatmatters.models.read_trees, whatmatters.models.adapters.adapt\n"
         "assert not {'xgboost', 'lightgbm', 'catboost', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,7 +13,7 @@ from whatmatters.advice.space import Space
 from whatmatters.arguments import choose
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.objectives import direction_by_name, direction_by_trend
-from whatmatters.data.study import Study
+from whatmatters.data.study import Study, filled_inputs, outcomes_of
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.screening.trials import OUTCOMES, target_name
 from whatmatters.text import listed, setting
@@ -30,7 +30,7 @@ class Trials:
     space: Space
     rows: Ints  # in the study's table
     points: Floats
-    outcomes: Array  # as in `Study.outcomes`
+    outcomes: Array  # as in `outcomes_of`
     values: Floats  # (objectives, trials)
     constraints: Floats  # (constraints, trials)
     directions: dict[str, str | None]
@@ -94,7 +94,7 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
     rows = rows[study.trials["number"].iloc[rows].rank(method="first").fillna(0).argsort()]
     if not len(rows):
         raise TooFewRows(f"No trial of {study.name!r} has finished yet. Ask again when some have.")
-    space, points = Space.of(study, study.filled_inputs(finished, rng))
+    space, points = Space.of(study, filled_inputs(study, finished, rng))
     points, values, complete = points[rows], values[:, rows], complete[rows]
 
     directions, guessed = dict(asked), {}
@@ -110,7 +110,7 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
         space,
         rows,
         points,
-        outcomes=study.outcomes.to_numpy()[rows],
+        outcomes=outcomes_of(study).to_numpy()[rows],
         values=values * np.array([[_SIGNS[d]] for d in directions.values()]),
         constraints=study.constraints.reindex(rows).to_numpy(float).T,
         directions=directions,

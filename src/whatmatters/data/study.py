@@ -93,13 +93,6 @@ class Study(Stored):
         is_empty = (states == "complete") & self.trials[self.objectives].isna().all(axis=1)
         return states.mask(is_empty | self.penalised.any(axis=1), "failed")
 
-    @cached_property
-    def outcomes(self) -> pd.Series:
-        """`endings`, with each complete trial as "feasible", "infeasible" or "unchecked"."""
-        met = pd.Series(True, self.trials.index) if self.feasible is None else self.feasible
-        verdict = met.astype(object).map({True: "feasible", False: "infeasible"})
-        return self.endings.mask(self.endings == "complete", verdict.fillna("unchecked"))
-
     @property
     def conditional(self) -> list[str]:
         """The parameters that some complete trials do without."""
@@ -113,21 +106,6 @@ class Study(Stored):
             found |= find_conditions(self.inputs.loc[:, ~used | self.inputs.notna().all()])
         return found
 
-    def filled_inputs(self, among: Bools, rng: np.random.Generator) -> pd.DataFrame:
-        """`inputs`, where those trials get each other's values for what they never asked for.
-
-        A trial that stops early leaves gaps, from which a model could read how it ended.
-        """
-        filled, unexplained = dict(self.inputs.items()), {*self.conditional} - {*self.conditions}
-        for name, column in self.inputs.items():
-            gaps, rows = column.isna().to_numpy() & among, np.arange(len(column))
-            if name not in unexplained and 0 < gaps.sum() < among.sum():
-                rows[gaps] = rng.choice(rows[among & ~gaps], gaps.sum())
-                filled[name] = column.take(rows).set_axis(column.index)
-        for name, condition in self.conditions.items():
-            filled[name] = filled[name].where(condition.holds(filled) | self.inputs[name].notna())
-        return pd.DataFrame(filled)
-
     @property
     def _complete(self) -> pd.DataFrame:
         # Other trials may have stopped before they asked for every parameter.
@@ -139,6 +117,29 @@ class Study(Stored):
             f"{len(self.parameters):,} parameters, objectives {self.objectives}"
         )
         return writable(text)
+
+
+def outcomes_of(study: Study) -> pd.Series:
+    """Its `endings`, with each complete trial as "feasible", "infeasible" or "unchecked"."""
+    met = pd.Series(True, study.trials.index) if study.feasible is None else study.feasible
+    verdict = met.astype(object).map({True: "feasible", False: "infeasible"})
+    return study.endings.mask(study.endings == "complete", verdict.fillna("unchecked"))
+
+
+def filled_inputs(study: Study, among: Bools, rng: np.random.Generator) -> pd.DataFrame:
+    """Its `inputs`, where those trials get each other's values for what they never asked for.
+
+    A trial that stops early leaves gaps, from which a model could read how it ended.
+    """
+    filled, unexplained = dict(study.inputs.items()), {*study.conditional} - {*study.conditions}
+    for name, column in study.inputs.items():
+        gaps, rows = column.isna().to_numpy() & among, np.arange(len(column))
+        if name not in unexplained and 0 < gaps.sum() < among.sum():
+            rows[gaps] = rng.choice(rows[among & ~gaps], gaps.sum())
+            filled[name] = column.take(rows).set_axis(column.index)
+    for name, condition in study.conditions.items():
+        filled[name] = filled[name].where(condition.holds(filled) | study.inputs[name].notna())
+    return pd.DataFrame(filled)
 
 
 def _categories(column: pd.Series, choices: tuple[Any, ...]) -> pd.Categorical:

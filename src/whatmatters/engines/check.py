@@ -36,7 +36,7 @@ from whatmatters.engines.trees import TreesEngine
 from whatmatters.models import chain
 from whatmatters.models.feeding import take
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.readers.chains import read_chain
+from whatmatters.models.read_chain import read_chain
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 _POOL_ROWS = 128  # that columns are moved between

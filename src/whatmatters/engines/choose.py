@@ -9,7 +9,7 @@ from whatmatters.engines.check import checked_stages, verify
 from whatmatters.engines.predict import ModelFingerprint, PredictEngine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.models.predictor import Predictor
-from whatmatters.models.readers.read import read_trees
+from whatmatters.models.read_trees import read_trees
 from whatmatters.models.trees import Unreadable
 
 _TOO_WIDE = (

@@ -30,7 +30,7 @@ from whatmatters.kernels.simd.vectors import (
     weigh,
     word_of,
 )
-from whatmatters.kernels.swap.sweep import (
+from whatmatters.kernels.sweep import (
     INSIDE,
     LEFT,
     MAY_LEFT,

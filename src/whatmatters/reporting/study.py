@@ -12,7 +12,7 @@ import pandas as pd
 
 from whatmatters.data.columns import is_number
 from whatmatters.data.objectives import best_rows
-from whatmatters.data.study import Study
+from whatmatters.data.study import Study, outcomes_of
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
@@ -74,7 +74,7 @@ def best_trial(advice: Advice) -> Section | None:
 
 def _rivals(advice: Advice) -> str:
     """What the winner is the best of, and whether it is alone."""
-    feasible = advice.study.outcomes == "feasible"
+    feasible = outcomes_of(advice.study) == "feasible"
     kind = "complete" if advice.study.feasible is None else "feasible"
     count = feasible.sum()
     among = f"Of the {count:,} {kind} trials." if count > 1 else f"The only {kind} trial."
@@ -116,7 +116,7 @@ def front(advice: Advice) -> Section | None:
         return None
     study = advice.study
     trials = study.trials.assign(**{n: pd.to_numeric(study.results[n], "coerce") for n in names})
-    kind = study.outcomes.replace({"feasible": "beaten"})
+    kind = outcomes_of(study).replace({"feasible": "beaten"})
     kind = kind.mask(trials["number"].isin(advice.best["number"]), "front")
     kind = kind[kind.isin(list(_LAYERS)) & np.isfinite(trials[names].astype(float)).all(axis=1)]
     values = trials.loc[kind.index, names].astype(float)
@@ -187,7 +187,7 @@ def best_trials(
     study: Study, name: str, direction: str | None, order: Sequence[str]
 ) -> Section | None:
     """The best feasible trials for one objective, apart from the others, along each parameter."""
-    ending = study.outcomes
+    ending = outcomes_of(study)
     values = pd.to_numeric(study.results[name], errors="coerce").astype(float)
     score = values[(ending == "feasible") & np.isfinite(values)]
     ends = {"best": _ENDS[direction][1]} if direction else dict(_ENDS.values())
@@ -222,7 +222,7 @@ def failures(advice: Advice) -> list[Section | None]:
         Section("What fails and why", "failures.html", view, table, link="Failures")
     ]
     if blamed := list(dict.fromkeys(name for names in table["parameters"] for name in names)):
-        ending = advice.study.outcomes
+        ending = outcomes_of(advice.study)
         lanes = {name: ending.index[ending == name] for name in table["ending"]}
         lanes["ended well"] = ending.index[ending == "feasible"]
         drawn, shown = _strips(advice.study, blamed, lanes, told=[])

@@ -12,7 +12,7 @@ from whatmatters.arguments import Task, match_name
 from whatmatters.data.columns import is_number
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.objectives import penalties
-from whatmatters.data.study import Study
+from whatmatters.data.study import Study, filled_inputs, outcomes_of
 from whatmatters.screening.columns import typed
 from whatmatters.screening.selection import Selection
 from whatmatters.text import choices, listed, option
@@ -54,7 +54,7 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
         selection.drop(state == other, other)
     if task == "regression" and name not in study.objectives:
         selection.drop(penalties(values.where(selection.kept).to_numpy(float), None), "penalty")
-    infeasible = (study.outcomes == "infeasible") & selection.kept
+    infeasible = (outcomes_of(study) == "infeasible") & selection.kept
     if feasible_only and study.feasible is not None:
         selection.drop(study.feasible.isna(), "no constraints recorded")
         selection.drop(~study.feasible.fillna(True), "infeasible")
@@ -64,7 +64,7 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
             f"{option('feasible_only', True)} leaves them out."
         )
     if len(used) > 1:
-        inputs = study.filled_inputs(selection.kept, np.random.default_rng(seed))
+        inputs = filled_inputs(study, selection.kept, np.random.default_rng(seed))
         selection.columns = dict(inputs.items())
         if filled := list(inputs.columns[inputs.count() > study.inputs.count()]):
             selection.notes.append(

@@ -17,7 +17,7 @@ from whatmatters.data.target import Target
 from whatmatters.engines.base import Engine
 from whatmatters.engines.trees import TreesEngine
 from whatmatters.models.adapters.adapt import as_predictor
-from whatmatters.models.readers.read import read_trees
+from whatmatters.models.read_trees import read_trees
 from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding

@@ -12,7 +12,7 @@ from whatmatters.engines.threads import run
 from whatmatters.engines.trees.packing import KeyedRows, PackedForest, Spots, sets
 from whatmatters.kernels import totals
 from whatmatters.kernels.simd.vectors import ROWS
-from whatmatters.kernels.swap.sweep import SweepPlan
+from whatmatters.kernels.sweep import SweepPlan
 
 _JOB_NODES = 20_000
 _CALL_ROWS = 16 * ROWS  # kernels return this often, for Ctrl-C

@@ -13,12 +13,12 @@ import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
 from whatmatters.engines.threads import by_column
-from whatmatters.kernels import pack, totals
+from whatmatters.kernels import pack, sweep, totals
 from whatmatters.kernels.jit import aligned, plain
 from whatmatters.kernels.pack import INPUT, LOW, WIDTH, Packed
 from whatmatters.kernels.simd.vectors import ROWS, WORDS
-from whatmatters.kernels.swap import sweep, symmetric
-from whatmatters.kernels.swap.sweep import SweepPlan
+from whatmatters.kernels.swap import symmetric
+from whatmatters.kernels.sweep import SweepPlan
 from whatmatters.models.trees import TreeModel, Trees, Unreadable
 
 MAX_NODES = 1 << 28

@@ -19,10 +19,11 @@ from whatmatters.engines.trees.packing import (
     by_splits,
     sets,
 )
+from whatmatters.kernels import sweep
 from whatmatters.kernels.jit import aligned, plain
 from whatmatters.kernels.simd.registers import STRIP
 from whatmatters.kernels.simd.vectors import ROWS
-from whatmatters.kernels.swap import crossing, landings, sweep, symmetric, trace, walk
+from whatmatters.kernels.swap import crossing, landings, symmetric, trace, walk
 
 BLOCK_VALUES = 1 << 18  # handed on at once: few calls, and links and losses stay in the cache
 _CALL_TREES = 200  # the walk returns this often, for Ctrl-C

@@ -16,7 +16,7 @@ from whatmatters.data import objectives
 from whatmatters.data.columns import is_number, is_time
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.sample import Sample
-from whatmatters.data.study import Condition
+from whatmatters.data.study import Condition, outcomes_of
 from whatmatters.engines.threads import by_column
 from whatmatters.source import Source
 
@@ -186,7 +186,7 @@ def _contenders(
         if study.feasible is not None:  # a trial that breaks a constraint is not among the best
             columns = {name: study.inputs[name] for name in columns}
             values = pd.to_numeric(study.trials[target.name], errors="coerce")
-            score = values.where(study.outcomes == "feasible")
+            score = values.where(outcomes_of(study) == "feasible")
     if direction is None:
         raise ValueError('over="best" needs direction="minimize" or direction="maximize" here.')
     if (score := score.where(np.isfinite(score))).count() < 2:

@@ -24,7 +24,7 @@ from whatmatters.kernels.simd.scalar import (
     short_loop,
 )
 from whatmatters.kernels.simd.vectors import ROWS, WORDS, load, occupied, store
-from whatmatters.kernels.swap.sweep import LEFT, SweepPlan, fill
+from whatmatters.kernels.sweep import LEFT, SweepPlan, fill
 
 DONORS = 32
 

@@ -28,7 +28,8 @@ from whatmatters.kernels.simd.vectors import (
     mark,
     settle8,
 )
-from whatmatters.kernels.swap.sweep import (
+from whatmatters.kernels.swap.walk import Swap, add_change
+from whatmatters.kernels.sweep import (
     INSIDE,
     LEFT,
     MAY_LEFT,
@@ -40,7 +41,6 @@ from whatmatters.kernels.swap.sweep import (
     split_rows,
     spread,
 )
-from whatmatters.kernels.swap.walk import Swap, add_change
 from whatmatters.kernels.totals import Runs, add_runs
 
 MAX_NODES, MAX_DEPTH = 1 << 15, 63  # of a tree: a node takes 16 bits, and a path 64

@@ -16,7 +16,7 @@ from whatmatters.kernels.pack import INPUT, Packed
 from whatmatters.kernels.simd.registers import STRIP, add_where, no_sums, store_sums
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 from whatmatters.kernels.simd.vectors import WORDS, either, load, store
-from whatmatters.kernels.swap.sweep import SweepPlan, fill, first_node, split_rows
+from whatmatters.kernels.sweep import SweepPlan, fill, first_node, split_rows
 from whatmatters.kernels.totals import Runs
 
 

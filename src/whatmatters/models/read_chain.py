@@ -29,9 +29,9 @@ from whatmatters.models.chain import (
 from whatmatters.models.feeding import Inputs, take
 from whatmatters.models.kinds import configured, kind, stages, transform
 from whatmatters.models.predictor import Predictor
+from whatmatters.models.read_trees import WRAPPERS, read_trees, with_scales
 from whatmatters.models.readers import catboost, linear, machines, wrappers
 from whatmatters.models.readers.catboost_statistics import read_combined
-from whatmatters.models.readers.read import WRAPPERS, read_trees, with_scales
 from whatmatters.models.readers.steps import by_levels, follow, is_column_wise
 from whatmatters.models.trees import Unreadable
 

@@ -349,3 +349,18 @@ def test_only_the_named_features_are_used(ask, run, table):
     for wrong in ("twon", "Price"):
         result = run("houses.csv", "-t", "price", "--feature", wrong)
         assert result.status == 2 and wrong in result.err
+
+
+def test_a_sheet_with_roles_and_a_side_table_gives_the_clean_ranking(ask, tmp_path):
+    runs = [f"{i % 2},{i // 2 % 2},{50 + 8 * (i % 2) + i % 5}" for i in range(16)]
+    (tmp_path / "clean.csv").write_text("\n".join(["A:Heat,B:Time,Yield", *runs]))
+    headings = [
+        ",Factor 1,Factor 2,Response 1,Response 2",
+        "Run,A:Heat,B:Time,Yield,Haze",
+        ",K,s,%",
+    ]
+    rows = [f"{i + 1},{run},{i * 7 % 13}{',,best,62' * (i == 2)}" for i, run in enumerate(runs)]
+    (tmp_path / "sheet.csv").write_text("\n".join(headings + rows))
+    clean, sheet = (ask(name, "-t", "Yield")["Yield"] for name in ("clean.csv", "sheet.csv"))
+    assert sheet["importance"] == clean["importance"]
+    assert sheet["left_out"] == {"Run": "identifier", "Haze": "another response"}

@@ -13,6 +13,7 @@ from whatmatters.data.table import as_table
 from whatmatters.data.truth import as_sample
 from whatmatters.io.studies import is_optuna_study, open_source, read_study, study_in
 from whatmatters.io.tables import TableFile
+from whatmatters.io.tables.read import ROLES
 from whatmatters.screening.columns import is_infinite, typed
 from whatmatters.screening.dependence import ROWS, Declared, as_order
 from whatmatters.screening.selection import Selection
@@ -80,7 +81,8 @@ def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
         )
     name = match_name(target, list(columns))
     notes = [data.assumed] * bool(data.assumed)
-    return Selection(columns, name, typed(columns.pop(name)), notes=notes)
+    roles = data.frame.attrs.get(ROLES, {})
+    return Selection(columns, name, typed(columns.pop(name)), notes=notes, roles=roles)
 
 
 def _as_frame(data: Any) -> pd.DataFrame:

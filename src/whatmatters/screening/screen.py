@@ -118,6 +118,9 @@ def screen(
 
 def _follow(plan: Plan, selection: Selection, frame: pd.DataFrame) -> bool:
     """Leave out what is no factor, and take nested units for clusters. Say if a column went."""
+    if selection.roles:  # the file has said what was set and what was measured
+        guessed = {n: why for n, why in plan.left_out.items() if n not in selection.roles}
+        plan = plan._replace(left_out=guessed, findings=())
     selection.findings += plan.findings
     said = selection.declared
     if has_unit := plan.unit and said.cluster is None and not said.is_independent:

@@ -37,6 +37,7 @@ class Selection:
     labels: pd.Index | None = None  # of the rows, if not their positions
     original_rows: OriginalRows | None = None  # made with the features
     wanted: Features = None
+    roles: dict[str, str] = field(default_factory=dict)  # "factor" or "response", as a file says
     positive: Any = None
     cluster_column: str | None = None
     declared: Declared = field(default_factory=Declared)  # of all the rows
@@ -97,6 +98,8 @@ class Selection:
     def _why_not(self, name: str, column: pd.Series, keep_constants: bool) -> str | None:
         if name == self.cluster_column:
             return "cluster"
+        if self.roles.get(name) == "response":
+            return "another response"
         # A study says what its parameters are.
         if self.study is None and (reason := screening.why_no_feature(name, column)):
             return reason

@@ -31,6 +31,7 @@ class TableReading:
     delimiter: str | None = None  # None in a workbook
     quotes: bool = False  # whether the text starts with one
     assumed: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)  # "factor" or "response", where it is said
 
     def assume(self, what: str, setting: str = "") -> None:
         """`setting` is the one that overrules it."""
@@ -71,6 +72,10 @@ def check_size(n_rows: int, n_columns: int) -> None:
 def mask(flags: Any) -> Any:
     """Arrow's flags as NumPy's, with null as false."""
     return np.asarray(pc.fill_null(flags, False))
+
+
+def is_filled(cells: Strings) -> Any:
+    return mask(pc.binary_length(cells).cast(pa.bool_()))
 
 
 def matches(cells: Strings, pattern: str) -> Any:

@@ -10,22 +10,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whatmatters.io.tables.cells import Cells, Row, TableReading, mask, matches
+from whatmatters.io.tables.blocks import main_table
+from whatmatters.io.tables.cells import Cells, Row, TableReading, is_filled, mask, matches
 from whatmatters.io.tables.values import GAP, Numbers, is_numeral
 from whatmatters.text import option, quoted
 
 _TOP = 100  # rows searched for the header
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合計|総計|計):?")
-
+_ROLE = re.compile(r"(factor|component|response) \d+")
 _EXPORT_DETAIL = re.compile(r".*:|\d+[-/.]\d+[-/.]\d+.*")
 
 
 def find_table(cells: Cells, header_row: int | None, reading: TableReading) -> Cells:
     """The rows of data, under their column names."""
-    filled = sum((_filled(column) for column in cells.table.columns), np.zeros(len(cells), int))
+    filled = sum((is_filled(column) for column in cells.table.columns), np.zeros(len(cells), int))
     if not filled.any():
         raise ValueError("it is empty")
-    cells = cells if filled.all() else cells[filled > 0]
+    cells = main_table(cells if filled.all() else cells[filled > 0], header_row, reading)
     two_rows = None
     if header_row is None:
         header_row = _header_line(cells[:_TOP])
@@ -45,14 +46,20 @@ def find_table(cells: Cells, header_row: int | None, reading: TableReading) -> C
         header, body = tuple(f"x{j}" for j in range(cells.table.num_columns)), cells
         reading.assume("no column names, so x0, x1, ...", "header_row")
     header = _with_row_names(header, body, reading)
+    roles = zip(header, _roles(cells[:_TOP], header_row), strict=False)
+    reading.roles = {name: role for name, role in roles if name and role}
     body = _without_extras(body, header, reading)
     if not len(body):
         raise ValueError("it has no rows below the column names")
     return _named(body, header, reading)
 
 
-def _filled(column: pa.Array) -> np.ndarray:
-    return mask(pc.binary_length(column).cast(pa.bool_()))
+def _roles(top: Cells, line: int) -> list[str]:
+    """Each column's role, if the row above `line` gives them as Design-Expert does."""
+    above = top[top.lines < line].rows()[-1:]
+    found = (_ROLE.fullmatch((cell or "").lower()) for row in above for cell in row)
+    roles = [cell[1].replace("component", "factor") if cell else "" for cell in found]
+    return roles if {"factor", "response"} <= {*roles} else []
 
 
 def _stacked_header(top: Cells, line: int, reading: TableReading) -> tuple[int, Row] | None:
@@ -77,9 +84,11 @@ def _header_line(top: Cells) -> int:
     numbers = [sum(map(is_numeral, row)) for row in rows]
     usual = sorted(widths)[-2:][0]  # the widest may be one ragged row
     wide = [i for i, width in enumerate(widths) if width > usual / 2]
-    # Export details and group names can be wide too. Words over numbers are the surest sign.
-    for i in wide[1:-1]:
-        if widths[i] > max(widths[:i]) and not numbers[i] and numbers[i + 1]:
+    # Export details, group names and roles can be wide too. The surest sign is the fullest row of
+    # words over numbers, which units may come between.
+    for i in wide[1:] if len(rows) > 2 else ():
+        is_fullest = widths[i] > max(widths[:i]) or _roles(top[: i + 1], top.lines[i])
+        if is_fullest and not numbers[i] and any(numbers[i + 1 : i + 3]):
             return int(top.lines[i])
         if widths[i - 1] >= usual:
             break
@@ -146,10 +155,10 @@ def _adds_up(column: pa.Array) -> bool:
 def _named(body: Cells, header: Row, reading: TableReading) -> Cells:
     columns: dict[str, pa.Array] = {}
     for j, (name, column) in enumerate(zip(header, body.table.columns, strict=True)):
-        if not name and not _filled(column).any():
+        if not name and not is_filled(column).any():
             continue
         if name is None:
-            row = _filled(column).argmax()
+            row = is_filled(column).argmax()
             raise ValueError(
                 f"line {body.lines[row]} has more cells than there are column names; the first "
                 f"extra one is {quoted(column[row])}. Put quotes around text that holds the "

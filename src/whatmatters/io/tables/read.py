@@ -21,6 +21,7 @@ from whatmatters.stored import Stored
 from whatmatters.text import option, printable
 
 MAX_BYTES = 2 * 10**9
+ROLES = "whatmatters.roles"
 
 Decimal = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
@@ -76,6 +77,8 @@ def read_table(
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise ValueError(f"Cannot read {str(path)!r}: {cause}.") from error
+    if reading.roles:  # in the frame, so that they stay with it when columns are dropped
+        frame.attrs[ROLES] = reading.roles
     return TableFile(frame, printable(f"Read as {'; '.join(dict.fromkeys(reading.assumed))}."))
 
 

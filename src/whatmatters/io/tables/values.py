@@ -34,7 +34,7 @@ _FORMS = {
 }
 # The spread in 81.7 ± 0.7, with any letters or stars that mark significance. A unit may follow.
 _SPREAD = rf" ?(?:±|\+ ?/? ?-) ?{_MONEY}?[\d.,]*\d{_EXPONENT}(?: ?[a-fA-F]{{1,4}}$| ?\*+$)?"
-_ROUGHLY = re.compile(r"[-+−($€£¥ ]*[.,]?\d[-+\d.,:/ eET±]*[%)€]?")
+NUMERAL = r"[-+−($€£¥ ]*[.,]?\d[-+\d.,:/ eET±]*[%)€]?"  # roughly
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 _TIME = r"(?:(?:T|,? +)\d\d?:\d\d.*)?"
@@ -51,7 +51,7 @@ _ABOVE_12 = r"(?:1[3-9]|2\d|3[01])"
 
 def is_numeral(cell: str | None) -> bool:
     """Whether one cell looks like a number or a date, and so not like a name."""
-    return bool(cell and _ROUGHLY.fullmatch(cell))
+    return bool(cell and re.fullmatch(NUMERAL, cell))
 
 
 class Numbers:

@@ -276,3 +276,40 @@ def test_path_values_of_groups_add_up_and_groups_may_not_overlap():
     assert list(ex.shap(groups={"g": ["a", "b"]}, features="a")) == ["g"]
     with pytest.raises(ValueError, match="'b' is in two groups"):
         ex.shap(groups={"g": ["a", "b"], "h": ["b", "c"]})
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("down", -1)])
+def test_a_direction_lists_the_largest_contributions_of_that_sign(direction, sign):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 4)), columns=[*"abcd"])
+    values = wm.explain(lambda X: X @ [1, 2, 3, 0], X).shap()
+    every = values.reasons(4).query("contribution * @sign > 0").groupby("row").head(2)
+    expected = every.assign(rank=every.groupby("row").cumcount() + 1).reset_index(drop=True)
+    pd.testing.assert_frame_equal(values.reasons(2, direction=direction), expected)
+    assert expected["row"].nunique() < len(X)
+    with pytest.raises(ValueError, match="direction must be one of 'up', 'down'"):
+        values.reasons(direction="positive")
+
+
+def test_a_row_without_a_reason_of_that_sign_gives_an_empty_table():
+    X = np.arange(10.0)[:, None]
+    reasons = wm.explain(lambda X: X[:, 0], X).shap(X[:1]).reasons(direction="up")
+    assert reasons.empty and "contribution" in reasons
+
+
+@pytest.mark.parametrize("front", [wm.explain, wm.cross_explain])
+def test_new_rows_get_their_curves_on_the_explanations_grids(front):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(size=80), "kind": rng.choice([*"pqr"], 80)}, range(100, 180))
+    X = pd.get_dummies(X)
+    y = X["a"] * X["kind_q"]
+    ex = front(ensemble.GradientBoostingRegressor(n_estimators=20).fit(X, y), X, y)
+    every = ex.ice().to_frame(labels=True)
+    for rows, labels in (X.loc[[107, 103], ::-1], [107, 103]), (X.loc[105], [105]):
+        found = ex.ice(rows=rows).to_frame(labels=True)
+        for label in labels:
+            new, old = (frame[frame["row"] == label] for frame in (found, every))
+            assert new["value"].tolist() == old["value"].tolist()
+            assert_allclose(new["effect"], old["effect"])
+    assert ex.ice("a", rows=X.iloc[0].to_dict()).plot().has_data()
+    with pytest.raises(ValueError, match="rows has no column"):
+        ex.ice("a", rows=X[["a"]])

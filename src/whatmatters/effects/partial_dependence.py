@@ -12,7 +12,8 @@ import numpy as np
 from whatmatters.arguments import Features
 from whatmatters.arrays import Floats
 from whatmatters.data.curves import Curve
-from whatmatters.data.sample import Sample
+from whatmatters.data.sample import OriginalRows, Sample
+from whatmatters.data.table import as_table
 from whatmatters.effects.grids import Grid, nearest
 from whatmatters.effects.question import (
     OutputScale,
@@ -25,6 +26,7 @@ from whatmatters.effects.question import (
 )
 from whatmatters.engines.base import Block, Engine, TotalsRequest
 from whatmatters.results.effects import Effects, IndividualEffects
+from whatmatters.screening.other_rows import as_rows
 from whatmatters.source import Source
 
 
@@ -85,6 +87,7 @@ def ice(
     source: Source,
     features: Features = None,
     *,
+    rows: Any = None,
     grid: Grid = None,
     scale: ScaleName = "response",
     centered: bool = False,
@@ -98,43 +101,47 @@ def ice(
     ----------
     features, grid, scale
         As in `partial_dependence`.
+    rows : frame, array, Series or dict, optional
+        New rows with X's columns, to trace in place of X's own. The grids are still those of X.
+        As in `shap`, they are at an offset of 0.
     centered : bool
         Start each curve at 0, by subtracting its value at the grid's first point.
 
     Returns
     -------
     IndividualEffects
-        With the columns feature, row (the position in X), value, output and effect. It may hold
-        up to 200 million values.
+        With the columns feature, row (the position in X or `rows`), value, output and effect.
+        It may hold up to 200 million values.
     """
     question = ask(source, features, grid, scale)
-    sample, axes = source.data, question.axes
+    sample, axes, labels = source.data, question.axes, source.original_rows.labels
+    if rows is not None:
+        given = as_table(as_rows(rows, sample.like), "rows")
+        sample = Sample(source.as_features(given, "rows"))
+        labels = OriginalRows.of(Sample(given)).labels
     shape = (len(question.scale.outputs), len(sample))
     mend = "Name fewer features, pass a smaller grid, or explain fewer rows."
     check_size(shape[0] * shape[1] * sum(map(len, axes.values())), "ICE", mend)
     lines: dict[int, Floats] = {j: np.empty((*shape, len(axis))) for j, axis in axes.items()}
     share, stop = np.empty(len(sample)), 0
-    for weight, piece in source.map(partial(_trace, question, centered)):
-        rows = slice(stop, stop := stop + len(weight))
-        share[rows] = weight
+    for weight, piece in sample.map(partial(_trace, question, centered), source.engine):
+        run = slice(stop, stop := stop + len(weight))
+        share[run] = weight
         for j, own in piece.items():
             if len(weight) == len(sample):
                 lines[j] = own
             else:
-                lines[j][:, rows] = own
+                lines[j][:, run] = own
     curves = {}
     for j, axis in axes.items():
         unused = sample.column(j).isna().to_numpy() if j in question.conditional else np.s_[:0]
         weight = share.copy()
         weight[unused] = 0
-        mean = weight / weight.sum() @ lines[j]
+        mean = weight / (weight.sum() or np.nan) @ lines[j]
         lines[j][:, unused] = np.nan
         curves[axis.name] = Curve(axis, mean[None], axis.n_rows[None], lines[j])
     method, question = ("Centred ICE", question.relative()) if centered else ("ICE", question)
-    whose: Any = {
-        "rows": getattr(sample, "position", None),
-        "given_labels": source.original_rows.labels,
-    }
+    whose: Any = {"rows": getattr(sample, "position", None), "given_labels": labels}
     return IndividualEffects(method=method, curves=curves, **whose, **question.describe(source))
 
 

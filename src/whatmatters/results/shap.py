@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from whatmatters.arguments import find, select, whole_number
+from whatmatters.arguments import choose, find, select, whole_number
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.data.table import as_table
@@ -165,30 +165,36 @@ class Shap(Segmented):
         values = self.values[:, :, self._find(output)]
         return pd.DataFrame(values, self.labels, list(self.features), copy=True)
 
-    def reasons(self, top: int = 4, *, output: Any = None) -> pd.DataFrame:
+    def reasons(
+        self, top: int = 4, *, direction: Literal["up", "down"] | None = None, output: Any = None
+    ) -> pd.DataFrame:
         """Each row's `top` contributions, the largest in size first.
 
+        A `direction` lists only those that move the output that way, so a row may have fewer.
         The columns are row (its label), rank, feature, value and contribution, and output where
         there are several. That is by default the class that the model gives the row, or else the
         first output.
         """
         self._need_rows()
+        choose(direction, ("up", "down", None), "direction")
         count, every = whole_number(top, "top", 1), np.arange(len(self.values))
         # `top` and [] drop features from the table, but a table that is not yet made has them all.
         kept = np.sort(select(None if callable(vars(self)["table"]) else self, self.features))
         chosen = self._outputs_of(every, output)
         values = self.values[every, :, chosen][:, kept]
-        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
-        row, feature = every.repeat(order.shape[1]), kept[order].ravel()
+        sizes = np.abs(values) if direction is None else values if direction == "up" else -values
+        order = np.argsort(-sizes, axis=1, kind="stable")[:, :count]
+        row, rank = np.nonzero((np.take_along_axis(sizes, order, 1) > 0) | (direction is None))
+        feature = kept[place := order[row, rank]]
         cells = np.empty(len(row), object)
         for j in np.unique(feature):
             cells[feature == j] = self._cells(j, row[feature == j])
         columns = {
             "row": self.labels.to_flat_index()[row],
-            "rank": np.tile(np.arange(1, order.shape[1] + 1), len(every)),
+            "rank": rank + 1,
             "feature": np.array(self.features, object)[feature],
             "value": pd.Series(cells, dtype=object).infer_objects(),
-            "contribution": np.take_along_axis(values, order, 1).ravel(),
+            "contribution": values[row, place],
         }
         if len(self.outputs) > 1:
             columns["output"] = pd.Index(self.outputs, tupleize_cols=False)[chosen[row]]

@@ -28,6 +28,7 @@ from .results.importance import Importance as Importance
 from .results.importance import VarianceImportance as VarianceImportance
 from .results.models import ModelComparison as ModelComparison
 from .results.models import ModelEffects as ModelEffects
+from .results.performance import Performance as Performance
 from .results.report import Report as Report
 from .results.shap import Shap as Shap
 from .stored import restore as restore

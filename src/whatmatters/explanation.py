@@ -23,6 +23,7 @@ from whatmatters.importance.compare import compare
 from whatmatters.importance.groups import feature_groups
 from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.judging import Grouping
+from whatmatters.importance.performance import performance
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.refitting import drop_column_importance, noise_probe
 from whatmatters.importance.shap import shap
@@ -88,6 +89,7 @@ class Explanation:
     permutation_importance = _bound(permutation_importance)
     drop_column_importance = _bound(drop_column_importance)
     noise_probe = _bound(noise_probe)
+    performance = _bound(performance)
     impurity_importance = _bound(impurity_importance)
     variance_importance = _bound(variance_importance)
     cross_checks = _bound(cross_checks)

@@ -32,6 +32,7 @@ HOMES = {
     "Measure": "results.importance.Measure",
     "ModelComparison": "results.models.ModelComparison",
     "ModelEffects": "results.models.ModelEffects",
+    "Performance": "results.performance.Performance",
     "Report": "results.report.Report",
     "Shap": "results.shap.Shap",
     "ShapValues": "engines.shap.protocol.ShapValues",

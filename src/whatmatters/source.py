@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -24,11 +24,12 @@ from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
 from whatmatters.screening.other_rows import as_features, broken_columns
 from whatmatters.statistics.catalogue import as_loss
-from whatmatters.statistics.held_out import HeldOutPredictions, skill
+from whatmatters.statistics.held_out import HeldOutPredictions
 from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.metrics import Ndcg
 from whatmatters.statistics.recalibration import LOGARITHMIC, floored, has_right_level, recalibrated
 from whatmatters.statistics.replicates import Replicates
+from whatmatters.statistics.scoring import Scored, skill
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study
@@ -94,13 +95,26 @@ class Models:
         return ()
 
     def fit(self, source: Source) -> Fit | None:
-        score, kind = skill(source.judged_rows, source.default_loss)
+        score, kind, scored = skill(source.judged_rows, source.default_loss)
         n_rows = source.judged_rows.each_row_once.n_rows
-        return Fit(score, n_rows, source.is_classifier, source.dropped, kind)
+        ends = partial(_interval, scored, source.screening, score)
+        return Fit(score, n_rows, source.is_classifier, source.dropped, kind, ends)
 
     def stand_in(self, source: Source, measure: str) -> Source | None:
         """The source with other models, if these cannot give that measure of importance."""
         return None
+
+
+def _interval(scored: Scored, screening: Screened, score: float) -> tuple[float, float]:
+    return _clustered(scored, screening.dependence).score_interval(score)
+
+
+def _clustered(scored: Scored, found: Dependence) -> Scored:
+    """With the clusters that the screening found."""
+    if scored.rows.cluster is not None or found.counted is None:
+        return scored
+    cluster = found.at(scored.rows.position).counted
+    return replace(scored, rows=scored.rows._replace(cluster=cluster))
 
 
 class Fitted(Models):
@@ -186,6 +200,10 @@ class Source:
     @cached_property
     def judged_rows(self) -> HeldOutPredictions:
         return HeldOutPredictions([(f.engine, f.data) for f in self.models.scored], self.seed)
+
+    def scored_rows(self) -> Scored:
+        """Every judged row, with all that the fit makes of it."""
+        return _clustered(Scored.of(self.judged_rows, self.default_loss), self.dependence)
 
     @cached_property
     def broken_columns(self) -> dict[str, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from whatmatters.comparing.curves import overlaid
-from whatmatters.comparing.differences import differences
+from whatmatters.comparing.differences import differences, fit_differences
 from whatmatters.comparing.page import render_models
 from whatmatters.errors import Unavailable
 from whatmatters.importance.permutation import usual_importance
@@ -52,6 +52,7 @@ def compare_sources(named: Mapping[str, Source], loss: Any) -> ModelComparison:
         fits={name: source.fit for name, source in sources.items() if source.fit},
         loss=default_loss.name,
         unit=default_loss.unit,
+        fit_differences=fit_differences(sources),
         _differences=found,
         _curves=partial(overlaid, sources),
         _page=partial(render_models, sources),

@@ -1,10 +1,10 @@
-"""One model's importance less another's: row by row where they share rows, or else unpaired."""
+"""One model's importance or fit less another's: row by row where they share rows, or unpaired."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from typing import Any
 
@@ -38,14 +38,19 @@ def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame
     """For each pair of models and each feature that both have. `tables` go by feature."""
     features = list(dict.fromkeys(name for table in tables.values() for name in table.index))
     n_rows = max(len(source.original_rows.labels) for source in sources.values())
-    pairs = {(a, b): _same_rows(sources[a], sources[b]) for a, b in combinations(sources, 2)}
+    able = {name for name, source in sources.items() if _has_influence(source)}
+    pairs = {
+        (a, b): {a, b} <= able and same_rows(sources[a], sources[b])
+        for a, b in combinations(sources, 2)
+    }
     lines = []
     for some, _ in batches(len(features), 1, n_rows):
         sides = {name: _OneModel(sources[name], tables[name], features[some]) for name in sources}
         for (model, other), is_paired in pairs.items():
             one, two = sides[model], sides[other]
             if names := [name for name in one.names if name in two.names]:
-                found = (is_paired and _paired(one, two, names)) or _unpaired(one, two, names)
+                found = is_paired and _paired(one, two, names)
+                found = found or _unpaired(one.estimates(names), two.estimates(names))
                 lines.append(
                     pd.DataFrame({"feature": names, "model": model, "other": other} | found)
                 )
@@ -57,9 +62,35 @@ def differences(sources: Mapping[str, Source], tables: Mapping[str, pd.DataFrame
     return table[_COLUMNS].take(order).reset_index(drop=True)
 
 
-def _same_rows(one: Source, other: Source) -> bool:
+def fit_differences(sources: Mapping[str, Source]) -> pd.DataFrame:
+    """Each model's score less each later one's."""
+    fits = {name: source.fit for name, source in sources.items() if source.fit}
+    influence, lines = cache(lambda name: _influence_on_fit(sources[name])), []
+    for model, other in combinations(fits, 2):
+        found = _unpaired(*(np.array([f.score, f.low, f.high]) for f in (fits[model], fits[other])))
+        if np.isfinite(found["low"]) and same_rows(sources[model], sources[other]):
+            a, b = influence(model), influence(other)
+            if paired := _less(a, b, a.values - b.values):
+                low, high = np.concatenate(paired.interval()) - paired.mean + found["difference"]
+                found |= {"low": low, "high": high, "freedom": paired.freedom[0]}
+        lines.append({"model": model, "other": other} | found)
+    table = pd.DataFrame(lines)
+    return table.assign(differs=_established(table))[_COLUMNS[1:-1]]
+
+
+def _influence_on_fit(source: Source) -> Influence:
+    scored, n_rows = source.scored_rows(), len(source.original_rows.labels)
+    values, weight, rows = scored.pseudo_values(), scored.rows.weight, scored.rows.position
+    own = (values - np.average(values, weights=weight)) * weight / weight.sum()
+    unit = -1 - np.arange(n_rows)
+    unit[rows] = scored.units
+    sums = np.array([np.bincount(rows, own, n_rows)], float)
+    return Influence(sums, np.unique_inverse(unit)[1], unit >= 0)
+
+
+def same_rows(one: Source, other: Source) -> bool:
     """Whether each has the same truth in the same place, but for rows that either left out."""
-    if not (_has_influence(one) and _has_influence(other)):
+    if not (isinstance(one.data, Sample) and isinstance(other.data, Sample)):
         return False
     if len(one.original_rows.labels) != len(other.original_rows.labels):
         return False
@@ -101,17 +132,21 @@ class _OneModel:
         return float(np.log(loss.widened(one, one)[1][0])) if isinstance(loss, Recalibrated) else 0
 
 
-def _paired(one: _OneModel, other: _OneModel, names: Sequence[str]) -> dict[str, Any] | None:
+def _less(a: Influence, b: Influence, values: Floats) -> Estimate | None:
     """None where the two models' clusters cut across each other, so that few units are left."""
-    a, b = one.influences, other.influences
     rows = np.flatnonzero(a.is_judged | b.is_judged)
     unit = joined_groups(a.unit, b.unit)[rows]
     fewest = min(len(np.unique(side.unit[side.is_judged])) for side in (a, b))
     if len(np.unique(unit)) < max(2, fewest / 2):
         return None
+    return Estimate.of(of_means(values[:, rows].T * len(rows), np.ones(len(rows)), unit))
+
+
+def _paired(one: _OneModel, other: _OneModel, names: Sequence[str]) -> dict[str, Any] | None:
+    a, b = one.influences, other.influences
+    if (found := _less(a, b, a.values[one.places(names)] - b.values[other.places(names)])) is None:
+        return None
     first, second = one.estimates(names)[0], other.estimates(names)[0]
-    influences = (a.values[one.places(names)] - b.values[other.places(names)])[:, rows] * len(rows)
-    found = Estimate.of(of_means(influences.T, np.ones(len(rows)), unit))
     training = _Z * _of_training(one, other, names, found.error)
     slack = np.abs(first * one.slack - second * other.slack)
     below, above = (np.hypot(end - found.mean, training) + slack for end in found.interval())
@@ -142,9 +177,9 @@ def _same_splits(one: Source, other: Source) -> bool:
     return len(a) == len(b) and all(map(np.array_equal, a, b))
 
 
-def _unpaired(one: _OneModel, other: _OneModel, names: Sequence[str]) -> dict[str, Any]:
+def _unpaired(one: Floats, other: Floats) -> dict[str, Any]:
     """Each end joins the two margins that face it (Zou and Donner 2008), which keeps their skew."""
-    (a, a_low, a_high), (b, b_low, b_high) = one.estimates(names), other.estimates(names)
+    (a, a_low, a_high), (b, b_low, b_high) = one, other
     down, up = np.hypot(a - a_low, b_high - b), np.hypot(a_high - a, b - b_low)
     ends = {"low": a - b - down, "high": a - b + up}
     return {"difference": a - b, **ends, "paired": False, "freedom": _FREEDOM}
@@ -163,7 +198,7 @@ def _established(table: pd.DataFrame) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """Each of the user's rows' influence on the importances, whose errors are the sums of these."""
+    """Each of the user's rows' influence on some estimates, whose errors are the sums of these."""
 
     values: Floats  # (groups, rows)
     unit: Ints  # rows whose influences go together

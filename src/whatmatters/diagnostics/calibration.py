@@ -69,7 +69,7 @@ def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]
 
 
 def _means(source: Source, suspects: Sequence[str]) -> Iterator[Finding]:
-    y, weight, prediction = source.judged_rows.some()
+    y, weight, prediction = source.judged_rows.some()[:3]
     true, predicted = mean(y, weight), mean(prediction, weight)
     size = np.sqrt(mean((y - true[:, None]) ** 2, weight))
     # Sparse counts spread far more widely than their mean.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,23 @@ class Fit(Stored):
     is_classifier: bool = False
     dropped: dict[str, int] = field(default_factory=dict)
     other_skill: Skill | None = field(default=None, repr=False, compare=False)
+    # A function until it is needed: the interval waits for the screening, and curves must not.
+    _ends: Any = field(default=(math.nan, math.nan), repr=False, compare=False)
+
+    def _stored(self) -> dict[str, Any]:
+        if callable(self._ends):
+            vars(self)["_ends"] = self._ends()
+        return {"_ends": self._ends}
+
+    @property
+    def low(self) -> float:
+        """The lower end of a 95% interval for the score on endless rows; NaN if there is none."""
+        return float(self._stored()["_ends"][0])
+
+    @property
+    def high(self) -> float:
+        """The upper end of that interval."""
+        return float(self._stored()["_ends"][1])
 
     @property
     def skill(self) -> Skill:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -42,11 +42,14 @@ class ModelComparison(Ranking):
     Attributes
     ----------
     fits : each model's fit, in the one loss.
+    fit_differences : model, other, difference (the first's score less the second's), low, high
+        and differs, which allows for the number of pairs.
     loss : the name of that loss.
     unit : what the numbers count, such as ``"rise in squared error"``.
     """
 
     fits: dict[str, Fit]
+    fit_differences: pd.DataFrame = field(default_factory=pd.DataFrame)  # older pickles have none
     loss: str
     unit: str
     _differences: pd.DataFrame

@@ -77,7 +77,10 @@ class Dependence:
 
     def of(self, sample: Sample) -> Dependence:
         """The same for some of the rows, in their order."""
-        rows = sample.positions
+        return self.at(sample.positions)
+
+    def at(self, rows: Ints) -> Dependence:
+        """The same for the rows at these positions among the user's."""
         return self.take(rows if self.position is None else self.position.searchsorted(rows))
 
     def take(self, rows: Ints) -> Dependence:

@@ -29,7 +29,7 @@ from whatmatters.screening.screen import MAX_RUNS, MIN_RUNS, Screening
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Models, Origin, Source
 from whatmatters.sources.surrogate import Surrogates, surrogate_source
-from whatmatters.statistics.held_out import R_SQUARED, skill
+from whatmatters.statistics.held_out import R_SQUARED
 from whatmatters.statistics.replicates import Replicates
 from whatmatters.text import commanded
 
@@ -160,14 +160,19 @@ class LeastSquares(Models):
         analysis = self.sheet.analysis
         left_out = analysis.design.y - analysis.judged.held_out_residuals
         known = ~np.isnan(left_out)
-        rows = Sample(as_table(left_out[known, None]), self.sheet.truth[None, known])
+        table, position = as_table(left_out[known, None]), self.screening.rows.positions[known]
+        rows = Sample(table, self.sheet.truth[None, known], position=position)
         return (Fold(self._engine_of(np.transpose), rows),)
 
     def fit(self, source: Source) -> Fit:
-        score, kind = self.sheet.analysis.score, R_SQUARED
-        if not self.sheet.is_fitted_by(source.default_loss):
-            score, kind = skill(source.judged_rows, source.default_loss)
-        return Fit(score, len(source.data), False, source.dropped, kind)
+        score, kind, ends = self.sheet.analysis.score, R_SQUARED, np.full(2, np.nan)
+        is_own = self.sheet.is_fitted_by(source.default_loss)
+        if not is_own or np.isfinite(self.sheet.analysis.judged.held_out_residuals).any():
+            held_out = super().fit(source)
+            assert held_out is not None
+            score, kind = (score, kind) if is_own else (held_out.score, held_out.skill)
+            ends = (np.array([held_out.low, held_out.high]) + score - held_out.score).clip(max=1)
+        return Fit(score, len(source.data), False, source.dropped, kind, tuple(ends))
 
     def stand_in(self, source: Source, measure: str) -> Source | None:
         if measure == "permutation":

@@ -98,7 +98,7 @@ def _each(correct: links.Link, loss: RowLoss, y: Floats, prediction: Floats) -> 
 def corrections(judged_rows: HeldOutPredictions) -> tuple[Correction | None, ...]:
     """For each target, None unless its probabilities are off beyond chance and by much."""
     widths = [len(target.outputs) for target in judged_rows.parts[0][0].predictor.targets]
-    y, weight, chance = judged_rows.some()
+    y, weight, chance = judged_rows.some()[:3]
     weight = weight * weight.sum() / (weight @ weight or 1)  # its sum is the effective count
     by_target = zip(y, np.split(chance, np.cumsum(widths)[:-1]), strict=True)
     return tuple(_correction(*pair, weight) for pair in by_target)

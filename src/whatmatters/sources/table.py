@@ -160,7 +160,8 @@ class LeastSquares(Models):
         analysis = self.sheet.analysis
         left_out = analysis.design.y - analysis.judged.held_out_residuals
         known = ~np.isnan(left_out)
-        table, position = as_table(left_out[known, None]), self.screening.rows.positions[known]
+        firsts = np.unique(analysis.design.runs, return_index=True)[1]
+        table, position = as_table(left_out[known, None]), self.sheet.rows.positions[firsts[known]]
         rows = Sample(table, self.sheet.truth[None, known], position=position)
         return (Fold(self._engine_of(np.transpose), rows),)
 

@@ -81,6 +81,10 @@ def results():
     lines = {"one": methodcaller("dot", [3, 0, 0]), "two": methodcaller("dot", [4, 1, 0])}
     made["models"] = wm.compare_models({name: wm.explain(f, X, y) for name, f in lines.items()})
     made["curves, models"] = made["models"].partial_dependence("a")
+    if not hasattr(ex, "performance"):
+        return made
+
+    made["performance"] = mixed.performance(by="kind")
     return made
 
 

@@ -80,7 +80,15 @@ def with_commas(text: str) -> str:
 
 
 def percent(value: float, digits: int = 2) -> str:
-    return f"{number(round(100 * value, digits - 1), digits)}%"
+    value *= 100
+    return f"{number(value if abs(value) >= 1 else round(value, digits - 1), digits)}%"
+
+
+def to_places(value: float, places: int) -> float:
+    """Rounded, but a zero never stands in for the second digit: 15.4 to tens is 15, not 20."""
+    if places < 0 and 0 < abs(value) < math.inf:
+        places = min(0, max(places, 1 - math.floor(math.log10(abs(value)))))
+    return round(value, places)
 
 
 def rounded(value: float, low: float, high: float, as_percent: bool = False) -> list[str]:
@@ -97,7 +105,7 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
         places = -math.floor(math.log10(least))
         own = max(0, min(places, 0 if abs(x) >= 3 else 1 if abs(x) >= 0.3 else 2))
         # Whether an interval is clear of 0 must survive the rounding.
-        short = round(x, own if as_percent else places) or float(f"{x:.1g}")
+        short = to_places(x, own if as_percent else places) or float(f"{x:.1g}")
         if as_percent and abs(short) < 0.001:
             texts.append("<0.001%" if short > 0 else "0%")
         else:

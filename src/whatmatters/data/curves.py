@@ -47,9 +47,10 @@ class Curve:
     n_rows: Ints  # (subgroups, points)
     lines: Floats | None = None  # (outputs, rows, points), before averaging
     margin: Floats | None = None  # half the width of a 95% band, like `effect`
-    # Each replicate's scaled deviation from `effect`: (replicates, *effect.shape). The 95% margin
-    # of a difference between two points is the norm of these deviations' differences.
+    # Each replicate's scaled deviation from their centre: (replicates, *effect.shape). The 95%
+    # margin of a difference between two points is the norm of these deviations' differences.
     moves: Floats | None = None
+    offset: Floats | None = None  # like `effect`: how far it lies from the centre of the `moves`
 
     def at(self, points: Ints) -> Curve:
         """The means and their band, at only these points."""
@@ -57,6 +58,12 @@ class Curve:
         return Curve(
             self.axis.at(points), self.effect[..., points], self.n_rows[:, points], margin=margin
         )
+
+
+def band(effect: Floats, margin: Floats, bounds: tuple[float, float]) -> Floats:
+    """Its two ends. They stop at `bounds`, or at an effect that has itself passed one."""
+    low, high = np.clip([effect - margin, effect + margin], *bounds)
+    return np.array([np.minimum(low, effect), np.maximum(high, effect)])
 
 
 @dataclass(frozen=True, eq=False)

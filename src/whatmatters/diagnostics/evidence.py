@@ -100,7 +100,7 @@ def weighty_groups(source: Source) -> list[tuple[list[str], float, float]]:
 
 @remembered
 def pairs(source: Source) -> pd.DataFrame:
-    """feature, other, output and share (of the prediction's variance), the strongest first.
+    """feature, other, output, share (of the prediction's variance) and its scale, largest first.
 
     Friedman's H also counts two things that are no interaction, and these are taken out. Where
     features go together, trees that have learnt an exact sum stop adding up in the corners that
@@ -111,29 +111,37 @@ def pairs(source: Source) -> pd.DataFrame:
         real = set(table["feature"][table["low"] > 0])
         names = [name for name in names if name in real]
     if len(names) < 2:
-        return pd.DataFrame(columns=["feature", "other", "output", "share"])
+        return pd.DataFrame(columns=["feature", "other", "output", "share", "scale"])
     named = np.array(list(combinations(names, 2)), object)
     columns = [(source.features.index(a), source.features.index(b)) for a, b in named]
     rows = source.data.draw(source.engine.affordable_rows(_PAIR_ROWS), source.seed)
     raw = make_scale(source, "raw")
     which, share, left = unadded_shares(source, rows, columns, raw)
-    if len(strong := np.flatnonzero(share >= WEAK)) and (other := _other_scale(source, rows)):
+    own, other = _scales(source, rows)
+    scales = np.full(len(share), own, object)
+    if len(strong := np.flatnonzero(share >= WEAK)) and other:
         there = unadded_shares(source, rows, [columns[p] for p in strong], other)[2]
+        is_less = there < np.minimum(left[strong], share[strong] / 2)
+        scales[strong[is_less]] = "log-odds" if other.name == "logit" else other.name
         left[strong] = np.minimum(left[strong], there)
     share = np.where(left < share / 2, left, share)  # a little is always fitted by chance
     outputs = [raw.outputs[k] for k in which]
     found = {"feature": named[:, 0], "other": named[:, 1], "output": outputs, "share": share}
-    return pd.DataFrame(found).sort_values("share", ascending=False, kind="stable")
+    table = pd.DataFrame(found).assign(scale=scales)
+    return table.sort_values("share", ascending=False, kind="stable")
 
 
-def _other_scale(source: Source, rows: Sample) -> OutputScale | None:
-    """The scale besides the raw one on which the effects might add up, if there is one."""
+def _scales(source: Source, rows: Sample) -> tuple[str, OutputScale | None]:
+    """What the raw scale is called, and any other on which the effects might add up."""
     engine = source.engine
-    scale = make_scale(source, "logit" if engine.predictor.has_probabilities else "response")
-    if scale.transform is None:
-        one, raw = (engine.predict(rows.table, name) for name in (scale.source, "raw"))
-        return None if np.array_equal(one, raw) else scale
-    return scale
+    other = make_scale(source, "logit" if engine.predictor.has_probabilities else "response")
+    if other.source == "raw":
+        return "log-odds", None
+    response, raw = (engine.predict(rows.table, name) for name in ("response", "raw"))
+    if np.array_equal(response, raw):
+        return "response", other if other.transform else None
+    is_log = engine.predictor.objective.link == "log"
+    return source.origin.transform or ("log" if is_log else "raw"), other
 
 
 class Predictions(NamedTuple):

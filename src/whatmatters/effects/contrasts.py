@@ -28,6 +28,11 @@ class Contrast:
     change: float
     margin: float  # 95%, allowing for the choice of this contrast; 0 for a model taken as given
 
+    def ends(self, is_probability: bool) -> tuple[float, float]:
+        """The range of the change's size."""
+        size = abs(self.change)
+        return size - self.margin, min(size + self.margin, 1 if is_probability else np.inf)
+
 
 def typical(axis: Axis) -> Ints:
     """The points with rows enough to speak of: common levels, or the middle of the values."""
@@ -69,6 +74,8 @@ def contrast(curve: Curve, output: int, n_choices: int = 1) -> Contrast | None:
         if curve.moves is not None:
             moves = curve.moves[:, 0, output]
             margin = chosen_margin(moves[:, to] - moves[:, start], rivals, n_choices * n_tries)
+        if curve.offset is not None:  # one draw of the error in fitting, so twice it is a margin
+            margin += 2 * float(np.ptp(curve.offset[0, output, [to, start]]))
         # Settling for the ends would hide a peak that is much larger, though less sure.
         enough = max(4 * wiggle, np.ptp(effect[extremes]) / 3, _ROUNDING * abs(effect[to]))
         if abs(change) > margin and abs(change) > enough:

@@ -77,6 +77,10 @@ def make_scale(source: Source, name: str) -> OutputScale:
     elif predictor.is_classifier:
         unit = "probability" if predictor.has_probabilities else "share of predictions"
         return OutputScale(name, name, predictor.outputs(name), unit, bounds=(0, 1))
+    elif source.origin.is_surrogate:  # whose bands are for a mean of the target, and keep its sign
+        y = source.data.in_memory().target
+        bounds = (0 if y.min() >= 0 else -np.inf), (0 if y.max() <= 0 else np.inf)
+        return OutputScale(name, name, predictor.outputs(name), unit, bounds=bounds)
     return OutputScale(name, name, predictor.outputs(name), unit)
 
 
@@ -233,18 +237,18 @@ def trace(
 
     found = curves(source.engine, source.data)
     effects, counts = map(np.array, zip(*found.values(), strict=True))
-    margins = moves = None
+    margins = moves = offsets = None
     if (replicates := source.replicates) is not None:
         some = source.data.draw(source.engine.affordable_rows(_BAND_ROWS), source.seed)
         whole = found if some is source.data else curves(source.engine, some)
         others = [curves(engine, some) for engine in replicates.engines]
-        margins = np.full_like(effects, np.nan)
+        margins, offsets = np.full((2, *effects.shape), np.nan)
         moves = np.full((len(others), *effects.shape), np.nan)
         for k, code in enumerate(found):
             if code in whole:
                 estimates = np.array([other[code][0] for other in others])
                 margins[k] = spread(list(estimates), whole[code][0])
-                moves[:, k] = (estimates - whole[code][0]) * replicates.factor / len(others) ** 0.5
+                moves[:, k], offsets[k] = replicates.moves(estimates, whole[code][0])
         # A point or subgroup that the few rows missed is taken to be as doubtful as any.
         margins = replicates.factor * np.nan_to_num(margins, nan=np.fmax.reduce(margins, axis=None))
         if (level := replicates.level) and not question.is_relative:
@@ -252,8 +256,8 @@ def trace(
     traced, stop = {}, 0
     for axis in question.axes.values():
         own = np.s_[..., stop : (stop := stop + len(axis))]
-        margin, moved = (None if array is None else array[own] for array in (margins, moves))
-        traced[axis.name] = Curve(axis, effects[own], counts[own], margin=margin, moves=moved)
+        doubts = (None if array is None else array[own] for array in (margins, moves, offsets))
+        traced[axis.name] = Curve(axis, effects[own], counts[own], None, *doubts)
     return Effects(
         method=method,
         curves=traced,

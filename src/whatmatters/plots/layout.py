@@ -14,7 +14,7 @@ import pandas as pd
 
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_codes, is_ordered, quantiles
-from whatmatters.data.curves import Axis, Curve
+from whatmatters.data.curves import Axis, Curve, band
 from whatmatters.text import value_texts
 
 _LETTER = 6.6  # pixels, in an axis's label
@@ -45,10 +45,10 @@ def line_of(
     curve: Curve, subgroup: int, output: int, name: Any, color: int, bounds: tuple[float, float]
 ) -> Line:
     """One line of a curve. Its band stops at `bounds`, as that of a probability does at 0 and 1."""
-    effect, band = curve.effect[subgroup, output], None
+    effect, ends = curve.effect[subgroup, output], None
     if curve.margin is not None and not np.isnan(margin := curve.margin[subgroup, output]).all():
-        band = np.clip([effect - margin, effect + margin], *bounds)
-    return Line(name, color, effect, band)
+        ends = band(effect, margin, bounds)
+    return Line(name, color, effect, ends)
 
 
 @dataclass(frozen=True, eq=False)

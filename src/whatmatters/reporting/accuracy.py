@@ -13,6 +13,7 @@ from whatmatters.diagnostics.evidence import Predictions, judged_predictions, no
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
 from whatmatters.reporting.sections import Cell, Section
+from whatmatters.reporting.words import are_taken_as_new
 from whatmatters.source import Source
 from whatmatters.text import percent, value_text
 
@@ -40,6 +41,7 @@ def predicted_against_actual(source: Source) -> Section | None:
         "of": source.fit.n_rows,
         "noun": nouns(source)[0],
         "held_out": source.held_out,
+        "is_assumed": are_taken_as_new(source),
         "only": target.name if others and source.is_classifier else None,
     }
     return Section(

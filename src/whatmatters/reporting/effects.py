@@ -277,7 +277,7 @@ def _class_cell(one: Contrast | None, largest: float) -> Cell:
 
 def _record(trace: Trace, one: Contrast) -> tuple[object, ...]:
     curve, pair = trace.curve, [one.to, one.start]
-    ends = (one.change - one.margin, one.change + one.margin) if one.margin else (None, None)
+    ends = one.ends(is_probability=True) if one.margin else (None, None)
     chances = curve.effect[0, one.output, pair]
     values = curve.axis.values[pair]
     return curve.axis.name, *values, *chances, one.change, *ends, trace.leaves_data(one)

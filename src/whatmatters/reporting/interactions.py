@@ -11,7 +11,7 @@ import pandas as pd
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.curves import Axis, Surface
 from whatmatters.diagnostics.evidence import WEAK, nouns, pairs
-from whatmatters.effects.contrasts import chosen_margin, typical
+from whatmatters.effects.contrasts import Contrast, chosen_margin, typical
 from whatmatters.effects.joint_dependence import joint_dependence
 from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting.charts import figures_of
@@ -34,6 +34,7 @@ def interaction_sections(source: Source, traces: Traces) -> list[Section | None]
     bars = Ruler(0, max(table["share"].max(), 0.1))
     view = {
         "nouns": nouns(source),
+        "scales": (strong if len(strong) else table)["scale"].unique().tolist(),
         "among": len({*table["feature"], *table["other"]}),
         "pairs": [{**row, "at": bars.at(row["share"])} for row in strong.to_dict("records")],
     }
@@ -185,9 +186,8 @@ def _sentence(
     unit, said = " points" * as_percent, []
     for change, margin, place in zip(changes, margins, places, strict=False):
         size = abs(change)
-        value, low, high = amounts(
-            [size, size - margin, size + margin], abs(changes[2]), margin, as_percent
-        )
+        ends = Contrast(0, 0, 0, change, margin).ends(as_percent)
+        value, low, high = amounts([size, *ends], abs(changes[2]), margin, as_percent)
         span = f" ({low} to {high})" * (low != high)
         how = f"{value}{unit} {'higher' if change > 0 else 'lower'}{span}"
         clear = size > margin and value != "0"

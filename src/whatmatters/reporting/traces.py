@@ -79,8 +79,9 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
         more, also_cut = lay_grids(wide, later, size, min(size, _LEVELS))
         # A subsample's mean prediction differs by chance, which would shift its curves.
         shift = 0 if few is wide else (_mean_prediction(wide) - _mean_prediction(few))[:, None]
+        limits = more.scale.bounds if source.is_classifier else (-np.inf, np.inf)
         for name, curve in dependence_at(few, more).curves.items():
-            curves[name] = replace(curve, effect=np.clip(curve.effect + shift, *more.scale.bounds))
+            curves[name] = replace(curve, effect=np.clip(curve.effect + shift, *limits))
         cut |= also_cut
     partners = [name for name in leading(source, _PARTNERS) if name in curves]
     marks = made_up_points(wide, rows, {n: curve.axis for n, curve in curves.items()}, partners)

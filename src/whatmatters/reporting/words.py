@@ -21,6 +21,7 @@ from whatmatters.text import (
     printable,
     quoted,
     rounded,
+    to_places,
     value_text,
     value_texts,
     with_commas,
@@ -37,6 +38,12 @@ _VERDICTS = {
 }
 
 
+def are_taken_as_new(source: Source) -> bool:
+    """Whether nothing proves that the model has not seen the rows, nor shows that it has."""
+    is_known = source.origin.is_surrogate or source.origin.cross_fitted or source.train is not None
+    return source.held_out and not is_known
+
+
 def fit_sentence(source: Source, fit: Fit | None) -> str:
     """Whether the model beats a guess, by how much, and on how many rows."""
     rows = nouns(source)[0]
@@ -46,6 +53,8 @@ def fit_sentence(source: Source, fit: Fit | None) -> str:
             "accuracy is unknown. This page shows what its predictions respond to."
         )
     where = f"on {fit.n_rows:,} {'held-out' if source.held_out else 'already seen'} {rows}"
+    if are_taken_as_new(source):
+        where = f"on {fit.n_rows:,} {rows} that are assumed to be new to it"
     if not fit.score > 0:
         return f"The model does not beat {fit.skill.rival} {where}."
     gain = (
@@ -113,8 +122,7 @@ def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str
     pair = [found.to, found.start]
     one, other = labels(curve.axis, pair)
     size, margin = abs(found.change), found.margin
-    ends = [*curve.effect[0, found.output, pair], size - margin, size + margin]
-    ends[3] = min(ends[3], 1) if as_percent else ends[3]
+    ends = [*curve.effect[0, found.output, pair], *found.ends(as_percent)]
     then, before, low, high = amounts(ends, size, margin, as_percent)
     unit, way = ("%", " points") if as_percent else ("", ""), "more" if found.change > 0 else "less"
     return (
@@ -136,7 +144,7 @@ def amounts(values: list[float], size: float, margin: float, as_percent: bool) -
     places, texts = max(places, 0) if as_percent else places, []
     for value in (factor * float(value) for value in values):
         small = float(f"{value:.1g}") if abs(value) > 10.0**-places / 20 else 0
-        texts.append(with_commas(number(round(value, places) or small, 14)))
+        texts.append(with_commas(number(to_places(value, places) or small, 14)))
     return texts
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
-from whatmatters.data.curves import Axis, Curve, Surface
+from whatmatters.data.curves import Axis, Curve, Surface, band
 from whatmatters.errors import Unavailable
 from whatmatters.plots.curves import plot_residuals
 from whatmatters.plots.rankings import plot_anova, plot_interactions
@@ -52,7 +52,7 @@ class Effects(_OnScale):
     curves: dict[str, Curve]
     by: str | None = None
     subgroups: tuple[Any, ...] = ()
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # that no effect can pass
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # at which a band stops
 
     @property
     def title(self) -> str:
@@ -80,10 +80,8 @@ class Effects(_OnScale):
             "n_rows": np.concatenate([c.n_rows.repeat(shape[2], axis=0).ravel() for c in curves]),
         }
         if margins := [curve.margin.ravel() for curve in curves if curve.margin is not None]:
-            effect, margin = columns["effect"], np.concatenate(margins)
-            columns["low"], columns["high"] = np.clip(
-                [effect - margin, effect + margin], *self.bounds
-            )
+            ends = band(columns["effect"], np.concatenate(margins), self.bounds)
+            columns["low"], columns["high"] = ends
         if self.by is not None:
             columns["by"] = _labels(self.subgroups).take(subgroup)
         return _frame(columns)

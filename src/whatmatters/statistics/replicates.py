@@ -52,11 +52,13 @@ class Replicates:
     factor: float
     quantile: float = 2.0  # the part of `factor` that turns a standard error into a margin
     level: Level | None = None
+    are_refits: bool = False  # of a model that was fitted apart from them, to all the rows
 
     @classmethod
     def jackknife(cls, engines: Sequence[Engine]) -> Replicates:
         """From models that each did without one part of the rows."""
-        return cls(engines, jackknife_factor(len(engines)), float(stdtrit(len(engines) - 1, 0.975)))
+        quantile = float(stdtrit(len(engines) - 1, 0.975))
+        return cls(engines, jackknife_factor(len(engines)), quantile, are_refits=True)
 
     @classmethod
     def of_splits(cls, engines: Sequence[Engine], trains: Sequence[Ints]) -> Replicates:
@@ -88,6 +90,15 @@ class Replicates:
     def of_blocks(self, are_blocks: bool) -> Replicates:
         """A series' blocks take turns in the folds, whose errors are then the more alike."""
         return replace(self, factor=self.factor * _NEIGHBOURLY) if are_blocks else self
+
+    def moves(self, estimates: Floats, whole: Floats) -> tuple[Floats, Floats]:
+        """A curve's `moves` and `offset`, from each model's estimate and the whole model's.
+
+        The jackknife measures chance by the folds' spread about their own mean. Where they all
+        differ from the whole model alike, that comes from the fitting, and is not magnified.
+        """
+        centre = estimates.mean(axis=0) if self.are_refits else whole
+        return (estimates - centre) * self.factor / len(estimates) ** 0.5, whole - centre
 
     def error(self, estimates: Floats) -> Floats:
         """The standard error of the mean of one estimate from each model."""

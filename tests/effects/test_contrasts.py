@@ -7,7 +7,7 @@ import whatmatters as wm
 from whatmatters.data.curves import Curve
 from whatmatters.effects.contrasts import contrast
 from whatmatters.effects.grids import automatic
-from whatmatters.statistics.replicates import jackknife_factor
+from whatmatters.statistics.replicates import Replicates, jackknife_factor
 
 SMOOTH = automatic("x", pd.Series(np.linspace(0, 1, 3000)), 30)
 HOURS = automatic("x", pd.Series(np.arange(24).repeat(50)), 30)
@@ -33,6 +33,16 @@ def test_the_range_of_the_chosen_contrast_seldom_misses_the_truth(axis, height):
                 abs(found.change - height * (truth[found.to] - truth[found.start])) > found.margin
             )
     assert missed < 40 and said >= 200 * bool(height)
+
+
+def test_a_difference_that_all_the_folds_share_is_not_magnified():
+    """The folds' slopes are 6 or so, and the whole model's is 7."""
+    slopes, keys = np.array([5.9, 6, 6.1, 5.8, 6.2]), np.array([0.0, 1])
+    moves, offset = Replicates.jackknife([None] * 5).moves(np.outer(slopes, keys), 7 * keys)
+    axis = automatic("x", pd.Series(keys.repeat(50)), 30)
+    doubts = {"moves": moves[:, None, None], "offset": offset[None, None]}
+    found = contrast(Curve(axis, 7 * keys[None, None], axis.n_rows[None], **doubts), 0)
+    assert found.margin == pytest.approx(stats.t.ppf(0.975, 4) * 2 * slopes.std() + 2 * (7 - 6))
 
 
 def test_a_spike_is_passed_over_for_the_trend():

@@ -8,7 +8,7 @@ from whatmatters.effects.grids import automatic
 from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import chart
-from whatmatters.text import with_range
+from whatmatters.text import percent, with_range
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,7 @@ from whatmatters.text import with_range
         ((1452.3, 1410, 1490), "1,450 (1,410 to 1,490)"),
         ((0.4461, 0.2, 0.7), "0.45 (0.2 to 0.7)"),
         ((5.123, 0.002, 11), "5.1 (0.002 to 11)"),
+        ((15.4, -300, 334), "15 (-300 to 330)"),
         ((164_744, np.nan, np.nan), "165,000"),
         ((0.6812, 0.53, 0.932, True), "68% (53% to 93%)"),
         ((0.004, 1e-9, 0.373, True), "0.4% (<0.001% to 37%)"),
@@ -25,6 +26,17 @@ from whatmatters.text import with_range
 )
 def test_an_estimate_has_the_digits_that_its_interval_supports(numbers, text):
     assert with_range(*numbers) == text
+
+
+@pytest.mark.parametrize(
+    ("share", "text"), [(0.1148, "11%"), (0.1251, "13%"), (0.01449, "1.4%"), (0.00349, "0.3%")]
+)
+def test_a_percentage_is_rounded_once(share, text):
+    assert percent(share) == text
+
+
+def test_a_small_amount_beside_large_ones_keeps_two_digits():
+    assert words.amounts([15.4, 414.8, 2270], 400, 140, False) == ["15", "410", "2,270"]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from whatmatters.cli import demo
 from whatmatters.cli.options import Options
 from whatmatters.cli.own_model import explain_file
 from whatmatters.data.study import Study
-from whatmatters.diagnostics.findings import findings
+from whatmatters.diagnostics.findings import findings, findings_beside
 from whatmatters.diagnostics.headline import Headline
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.explanation import source_of
@@ -216,7 +216,7 @@ def _entry(source: Source | str, ranked: Headline) -> dict[str, Any]:
         **({"groups": importance.groups} if importance.groups else {}),
         **_recipe(source),
         **({} if effects is None else {"anova": effects.to_frame().to_dict("records")}),
-        "findings": findings(source).to_frame().to_dict("records"),
+        "findings": findings_beside(source, importance).to_dict("records"),
         "left_out": source.left_out,
         "notes": list(dict.fromkeys([*source.notes, *importance.notes])),
     }

@@ -14,8 +14,8 @@ from rich.text import Text
 
 from whatmatters.cli.answers import COLOURS, Answers
 from whatmatters.diagnostics.evidence import has_skill, nouns
-from whatmatters.diagnostics.findings import findings
-from whatmatters.diagnostics.headline import Headline
+from whatmatters.diagnostics.findings import findings_beside
+from whatmatters.diagnostics.headline import Headline, for_reading
 from whatmatters.reporting import words
 from whatmatters.reporting.first_screen import (
     TITLES,
@@ -85,7 +85,7 @@ def _parts(
     if isinstance(source, str):
         yield heading + _line(source)
         return
-    importance = ranked(source)
+    importance = for_reading(source, ranked(source))
     fit = importance.fit
     assert fit is not None
     yield heading + _line(f"{fit.grade} fit", COLOURS[fit.grade])
@@ -100,7 +100,7 @@ def _parts(
     if by_reason:
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
         yield _line(f"Columns left out: {listed}.")
-    for finding in findings(source).to_frame().itertuples():
+    for finding in findings_beside(source, importance).itertuples():
         said = f"{finding.message} {finding.advice}"
         if said in told and finding.kind == "failures":  # these are the whole study's
             continue

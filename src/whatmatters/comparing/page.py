@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.comparing.curves import overlaid
 from whatmatters.data.columns import as_numbers
@@ -23,6 +24,7 @@ from whatmatters.source import Source
 from whatmatters.text import listed, number, printable, quoted, with_range
 
 _OPEN, _LISTED = 8, 100  # features, or differences
+_DRAWN = 3 * CURVES
 
 
 def render_models(sources: Mapping[str, Source], result: ModelComparison, title: str | None) -> str:
@@ -56,7 +58,10 @@ def _answer(sources: Mapping[str, Source], result: ModelComparison, colors: View
             row | {"message": f"{listed(row['of'])}: {row['message']}"} for row in told.values()
         ],
     }
-    return Section("", "models-answer.html", view)
+    fields = ["measure", "score", "low", "high", "grade", "n_rows"]
+    fits = [[name, *(getattr(fit, key) for key in fields)] for name, fit in result.fits.items()]
+    table = pd.DataFrame(fits, columns=["model", *fields])
+    return Section("", "models-answer.html", view, table, "fits")
 
 
 def _importance(result: ModelComparison, colors: View) -> Section:
@@ -104,9 +109,9 @@ def _differences(result: ModelComparison) -> Section | None:
 
 
 def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View) -> Section | None:
-    used = result.table.query("verdict != 'unused'")["feature"].unique()[:CURVES]
-    owners = {name: [s for s in sources.values() if name in s.features] for name in used}
-    if not (names := [name for name in used if all(has_grid(s, name) for s in owners[name])]):
+    used = result.table.query("verdict != 'unused'")["feature"].unique()
+    owners = {n: [s for s in sources.values() if n in s.features] for n in used[:_DRAWN]}
+    if not (names := [name for name in owners if all(has_grid(s, name) for s in owners[name])]):
         return None
     grids = (lay_grids(effect_source(owners[name][0]), [name], POINTS)[0] for name in names)
     axes = {axis.name: axis for question in grids for axis in question.axes.values()}
@@ -119,7 +124,13 @@ def _curves(sources: Mapping[str, Source], result: ModelComparison, colors: View
         figure["chart"]["legend"] = [(line.color, line.name) for line in panel.lines]
         figure["notes"] = [f"The {predicted(like, found.outputs[k])}."] * (len(found.outputs) > 1)
     what = "prediction" if found.outputs[1:] else predicted(like, found.outputs[0])
-    view = {"figures": figures, "what": what, "banded": "low" in (table := found.to_frame())}
+    view = {
+        "figures": figures[:CURVES],
+        "folded": figures[CURVES:],
+        "left_off": [name for name in used if name not in names],
+        "what": what,
+        "banded": "low" in (table := found.to_frame()),
+    }
     return Section("Curves", "models-curves.html", view, table, "curves")
 
 

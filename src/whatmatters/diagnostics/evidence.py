@@ -13,7 +13,7 @@ from whatmatters.data.sample import Sample
 from whatmatters.effects.interactions import unadded_shares
 from whatmatters.effects.question import OutputScale, make_scale
 from whatmatters.importance.groups import all_groups, feature_groups
-from whatmatters.importance.permutation import usual_importance
+from whatmatters.importance.permutation import permutation_importance, usual_importance
 from whatmatters.importance.variance import variance_importance
 from whatmatters.results import importance
 from whatmatters.results.importance import FeatureGroups
@@ -96,6 +96,24 @@ def weighty_groups(source: Source) -> list[tuple[list[str], float, float]]:
         if (rows["verdict"] != "unused").any()
     ]
     return sorted(groups, key=lambda group: -group[2])
+
+
+@remembered
+def only_together(source: Source) -> list[list[str]]:
+    """The groups that are established although none of their members is.
+
+    A table's tests ask what a feature adds to the others, which for near copies is nothing.
+    """
+    if not (source.origin.is_surrogate and source.origin.cross_fitted):
+        return []
+    verdict = ranking(source).set_index("feature")["verdict"]
+    groups = (members for members, *_ in weighty_groups(source))
+    asked = {f"{own}": own for own in groups if not verdict[own].isin(ESTABLISHED).any()}
+    if not asked:
+        return []
+    table = permutation_importance(source, groups=asked).table
+    found = table["feature"][table["verdict"].isin(ESTABLISHED) & table["feature"].isin(asked)]
+    return [asked[name] for name in found]
 
 
 @remembered

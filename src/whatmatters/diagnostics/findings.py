@@ -17,6 +17,7 @@ from whatmatters.diagnostics.evidence import (
     has_skill,
     leading,
     nouns,
+    only_together,
     pairs,
     ranking,
     related,
@@ -26,8 +27,8 @@ from whatmatters.diagnostics.extrapolation import causes, extrapolation
 from whatmatters.diagnostics.failures import failures
 from whatmatters.diagnostics.leaks import leaks
 from whatmatters.importance.judging import order_in_doubt
-from whatmatters.importance.permutation import permutation_importance
 from whatmatters.results.findings import Finding, Findings
+from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.intervals import ESTABLISHED
 from whatmatters.text import by_option, listed, number, quoted
@@ -72,11 +73,9 @@ def findings(source: Source) -> Findings:
         *(usual for usual in (*low_fit, *_few_rows(source)) if usual.kind not in told),
         *_memorised(source, bool(leak), changed),
     ]
-    found += [
-        f for f in _correlated(source, bool(leak)) if has_skill(source) or f.severity == "high"
-    ]
+    found += _related_inputs(source, bool(leak), [])
     if has_skill(source):
-        found += [*_switched(source), *_interactions(source)]
+        found += _interactions(source)
         # A plan was laid out to say what happens between its runs.
         found += () if source.origin.complete_design else extrapolation(source)
     found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
@@ -86,6 +85,18 @@ def findings(source: Source) -> Findings:
         fit=source.fit,
         notes=(wide,) * (len(source.features) > GROUPED),
     )
+
+
+def findings_beside(source: Source, ranked: Importance) -> pd.DataFrame:
+    """Their table, without the advice to group what this ranking has grouped already."""
+    table = findings(source).table
+    if not ranked.groups:
+        return table
+    judged = [set(members) for members in ranked.groups.values()]
+    found = [Finding(*row) for row in table[table["kind"] != "correlated"].to_numpy()]
+    found += _related_inputs(source, "leak" in set(table["kind"]), judged)
+    found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    return pd.DataFrame(found, columns=Finding._fields)
 
 
 def _low_fit(source: Source) -> Iterator[Finding]:
@@ -182,9 +193,22 @@ def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[F
     )
 
 
-def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
+def _related_inputs(source: Source, leak: bool, judged: list[set[str]]) -> list[Finding]:
+    def is_open(members: list[str]) -> bool:
+        return not any(own.issuperset(members) for own in judged)
+
+    groups = [group for group in weighty_groups(source) if is_open(group[0])]
+    found = list(_correlated(source, groups, leak))
+    if not has_skill(source):
+        return [one for one in found if one.severity == "high"]
+    return found + [one for one in _switched(source) if is_open(one.features)]
+
+
+def _correlated(
+    source: Source, groups: list[tuple[list[str], float, float]], leak: bool
+) -> Iterator[Finding]:
     """One finding for all the groups. It is grave if a group's effect shows in no member."""
-    if not (groups := weighty_groups(source)):
+    if not groups:
         return
     (members, association, share), others = groups[0], [members for members, *_ in groups[1:]]
     message = (
@@ -194,7 +218,7 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
     if others:
         message += f" So do {'; '.join(listed(own, 3) for own in others[:_SPELT_OUT])}"
         message += f"; and {len(others) - _SPELT_OUT} more groups." if others[_SPELT_OUT:] else "."
-    if hidden := _only_together(source, [members, *others]):
+    if hidden := [own for own in only_together(source) if own in (members, *others)]:
         message += f" {listed(hidden[0])} matter as a group, although none is established alone."
     if hidden[1:]:
         message += (
@@ -207,17 +231,6 @@ def _correlated(source: Source, leak: bool) -> Iterator[Finding]:
         message,
         _as_one(members, bool(others or members[_SPELT_OUT:])) + f" {_WAIT}" * leak,
     )
-
-
-def _only_together(source: Source, groups: list[list[str]]) -> list[list[str]]:
-    """A table's tests ask what a feature adds to the others, which for near copies is nothing."""
-    verdict = ranking(source).set_index("feature")["verdict"]
-    asked = {f"{own}": own for own in groups if not verdict[own].isin(ESTABLISHED).any()}
-    if not (asked and source.origin.is_surrogate and source.origin.cross_fitted):
-        return []
-    table = permutation_importance(source, groups=asked).table
-    found = table["feature"][table["verdict"].isin(ESTABLISHED) & table["feature"].isin(asked)]
-    return [asked[name] for name in found]
 
 
 def _as_one(members: list[str], automatic: bool = False) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.arguments import as_list, choose, match_name
-from whatmatters.diagnostics.evidence import ranking
+from whatmatters.diagnostics.evidence import only_together, ranking
 from whatmatters.errors import Unavailable
 from whatmatters.importance.compare import METHODS, Groups, quick_for_shap, tries_coalitions, whose
 from whatmatters.importance.judging import Grouping, choose_groups
@@ -43,6 +43,18 @@ def headline(measure: Measure = "permutation", groups: Grouping = None) -> Headl
             f"Leave out {option('groups', flag='--group')}, or choose another measure."
         )
     return remembered(partial(_ranked, name, groups or None))
+
+
+def for_reading(source: Source, ranked: Importance) -> Importance:
+    """The usual ranking, with features that matter only together as one. Others are left alone."""
+    is_usual = ranked.measure == "Permutation importance" and not ranked.groups
+    return _joined(source) if is_usual and only_together(source) else ranked
+
+
+@remembered
+def _joined(source: Source) -> Importance:
+    groups = {" + ".join(members): members for members in only_together(source)}
+    return _by_measure("permutation", source, groups)
 
 
 def _ranked(name: str, groups: Grouping, source: Source) -> Importance:

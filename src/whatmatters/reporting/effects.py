@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from whatmatters.arrays import Bools, Ints
+from whatmatters.data.curves import Axis
 from whatmatters.diagnostics.evidence import nouns
 from whatmatters.diagnostics.extrapolation import bins_of
 from whatmatters.effects.contrasts import Contrast, contrast
@@ -47,9 +49,9 @@ def effects_section(
     source: Source, traces: Traces, verdicts: Mapping[str, str], key: int
 ) -> Section:
     """Every feature's curve. Those that are established come first, and the rest are folded."""
-    panels = [trace.panel for trace in traces.of.values()]
+    panels = [trace.panel for _, trace in traces.drawn]
     figures = figures_of(panels, source.is_classifier)
-    for place, (name, trace) in enumerate(traces.of.items()):
+    for place, (name, trace) in enumerate(traces.drawn):
         figures[place] |= {
             "id": f"curve-{key}-{place}",
             "tag": "" if verdicts[name] in ("matters", "used") else verdicts[name],
@@ -72,7 +74,7 @@ def effects_section(
         "leading": CURVES,
         "figures": figures[:n_open],
         "folded": figures[n_open:],
-        "left_off": len(source.features) - len(figures),
+        "left_off": len(source.features) - len(traces.of),
         "banded": any(trace.curve.margin is not None for trace in traces.of.values()),
         "made_up": any(line.marked.any() for panel in panels for line in panel.lines),
         "some_outputs": len(traces.outputs) > len(panels[0].lines),
@@ -190,22 +192,27 @@ def _view_section(
     return Section("", "views.html", view, as_frame(tables), stem, folded=heading)
 
 
-def classes_section(source: Source, traces: Traces, names: Sequence[str]) -> Section | None:
-    """A sentence on each class, and how far each of the features in `names` raises its chance."""
+def classes_section(
+    source: Source, traces: Traces, features: Sequence[str], rows_of_ranking: Sequence[str]
+) -> Section | None:
+    """Which of the `features` mark each class, and how far each of those rows raises its chance."""
+    chosen = [trace for name in rows_of_ranking[:CURVES] if (trace := traces.of_row(name))]
+    names = [trace.curve.axis.name for trace in chosen]
     if len(traces.outputs) < 2 or not source.is_classifier or not names:
         return None
-    chosen, labels = [traces.of[name] for name in names], traces.outputs[:_CLASSES]
+    labels = traces.outputs[:_CLASSES]
     found = [
         [_raising(contrast(trace.curve, k, len(names))) for trace in chosen]
         for k in range(len(labels))
     ]
     largest = max((one.change for row in found for one in row if one), default=1)
-    common, sentences, rows, records = _where_common(source, chosen), [], [], []
+    common = _where_common(source, [traces.of[name] for name in features])
+    sentences, rows, records = [], [], []
     for k, (label, row) in enumerate(zip(labels, found, strict=True)):
         clear = [(trace, one) for trace, one in zip(chosen, row, strict=True) if one]
-        best = max(clear, key=lambda pair: pair[1].change - pair[1].margin, default=None)
-        # Without a contrast that rests on real rows, the class's observed rates are given.
-        where = common.get(k) if best is None or best[0].leaves_data(best[1]) else None
+        own = [pair for pair in clear if len(source.targets) > 1 or _gains_most(*pair)]
+        best = max(own, key=lambda pair: pair[1].change - pair[1].margin, default=None)
+        where = common.get(k)
         sentences.append((label, _class_sentence(*best) if best else "", where))
         rows += [[label, *(_class_cell(one, largest) for one in row)]] * bool(clear)
         records += [(label, "model", *_record(*pair)) for pair in clear]
@@ -238,8 +245,7 @@ def _where_common(
     common, best = {}, np.full(len(rates), _SURE)
     for axis in (trace.curve.axis for trace in traces):
         column = rows.column(source.features.index(axis.name))
-        bins = bins_of(axis, 4)[nearest(axis, column)]
-        for inside in (bins == one for one in np.unique(bins_of(axis, 4)[:-1])):
+        for inside in _parts(axis, nearest(axis, column)):
             if not _FEW <= (count := inside.sum()) <= len(rows) - _FEW:
                 continue
             there, rest = is_class[:, inside].mean(axis=1), is_class[:, ~inside].mean(axis=1)
@@ -249,6 +255,16 @@ def _where_common(
                 best[k] = z[k]
                 common[int(k)] = axis.name, _span(column[inside]), there[k], rest[k]
     return common
+
+
+def _parts(axis: Axis, points: Ints) -> Iterator[Bools]:
+    """The rows of each level or quartile, and those on either side of each point."""
+    bins = bins_of(axis, 4)
+    yield from (bins[points] == one for one in np.unique(bins[:-1]))
+    if axis.kind != "level":
+        keys = axis.keys[points]
+        for key in axis.keys:
+            yield from ((points >= 0) & side for side in (keys >= key, keys <= key))
 
 
 def _span(values: pd.Series) -> str:
@@ -261,6 +277,12 @@ def _raising(one: Contrast | None) -> Contrast | None:
     if one is None or one.change > 0:
         return one
     return replace(one, to=one.start, start=one.to, change=-one.change)
+
+
+def _gains_most(trace: Trace, one: Contrast) -> bool:
+    """A change that does more for another class is that one's rule."""
+    effect = trace.curve.effect[0]
+    return bool(one.change >= np.max(effect[:, one.to] - effect[:, one.start]))
 
 
 def _class_sentence(trace: Trace, one: Contrast) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from whatmatters.diagnostics.evidence import STRONG, has_skill, nouns, pairs
 from whatmatters.diagnostics.headline import Measure, headline
 from whatmatters.effects.anova import anova, is_planned
-from whatmatters.effects.contrasts import typical
+from whatmatters.effects.contrasts import contrast, typical
 from whatmatters.errors import Unavailable
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import words
@@ -60,18 +61,24 @@ def ranking_section(source: Source, ranked: Importance, traces: Traces | None, k
         return Section("", "importance.html", view)
     n_open = words.n_open(table)
     rows = _rows(source, ranked, traces, key, max(_LISTED, n_open))
-    established = table["verdict"].isin(words.ESTABLISHED)
+    folds = table["verdict"].map(lambda verdict: words.fold_of(source, verdict))
     is_usual = ranked.measure == ("Permutation importance" if ranked.fit else "Variance importance")
     is_scaled = source.origin.transform and source.default_loss.scale == "raw"
     view |= {
         "open": rows[:n_open],
         "folds": [
             (
-                table["feature"][n_open:][established[n_open:] == state].tolist(),
-                [row for row in rows[n_open:] if row["established"] == state],
+                heading,
+                table["feature"][n_open:][folds[n_open:] == heading].tolist(),
+                [
+                    row
+                    for row, fold in zip(rows[n_open:], folds[n_open:], strict=False)
+                    if fold == heading
+                ],
             )
-            for state in (True, False)
+            for heading in words.FOLDS
         ],
+        "is_surrogate": source.origin.is_surrogate,
         "measure": ranked.measure,
         "unit": ranked.unit,
         "is_usual": is_usual,
@@ -96,21 +103,26 @@ def _rows(
     top = shares["importance"].abs().max()
     least = min(shares["importance"].min(), -top / 8)
     bars = Ruler.around(np.append(shares.clip(least, 2 * top), 0))
-    panels = {name: trace.panel for name, trace in traces.of.items()} if traces else {}
-    heights = shared_ruler(list(panels.values())) if panels else Ruler(0, 0)
-    places = {name: place for place, name in enumerate(panels)}
+    drawn = [trace for _, trace in traces.drawn] if traces else []
+    heights = shared_ruler([trace.panel for trace in drawn]) if drawn else Ruler(0, 0)
     rows = table.head(count).to_dict("records")
     # Where no feature is established, the shares would only divide up noise.
     texts = words.share_texts(table) if words.n_open(table) else [[]] * len(rows)
     for row, values, text in zip(rows, shares.to_numpy(float), texts, strict=False):
         name, established = row["feature"], row["verdict"] in words.ESTABLISHED
         row |= {"bar": bars.at([0, *values]), "texts": text, "established": established}
-        row["sentence"] = "" if established else words.why_not(source, row)
+        said = [] if established else [words.why_not(source, row)]
         if name in groups:
-            row["sentence"] += f" A group of {listed(groups[name])}."
-        elif traces and name in panels:
-            row |= {"spark": spark(panels[name], heights), "link": f"curve-{key}-{places[name]}"}
-            row["sentence"] = row["sentence"] or _sentence(source, traces.of[name], traces.outputs)
+            said.append(f"A group of {listed(groups[name])}.")
+        if traces and (
+            trace := traces.together.get(name) if name in groups else traces.of_row(name)
+        ):
+            link = f"curve-{key}-{drawn.index(trace)}"
+            row |= {"spark": spark(trace.panel, heights), "link": link}
+            # What the user's model does is a fact, whether or not it gains by it.
+            if established or (trace.contrast and not source.origin.is_surrogate):
+                said.append(_sentence(source, trace, traces.outputs))
+        row["sentence"] = " ".join(said)
         if row["verdict"] == "provisional":
             row["sentence"] = f"{words.PROVISIONAL} {row['sentence']}"
     return rows
@@ -135,7 +147,13 @@ def _sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
         return f"Its effect depends on {other}, and has no clear direction on average."
     if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
         return "On average its usual values give the same prediction."
-    return "It counts, but the direction of its average effect is not certain."
+    if drawn := contrast(replace(trace.curve, moves=None, offset=None), int(trace.outputs[0])):
+        cause, result = words.contrast_words(trace.curve, drawn, source.is_classifier)
+        return (
+            f"If {cause}, the {words.predicted(source, outputs[drawn.output])} is {result}, "
+            f"though other {nouns(source)[0]} could give another direction."
+        ) + " †" * trace.leaves_data(drawn)
+    return "It counts, but its average effect has no one direction."
 
 
 @remembered

@@ -10,8 +10,8 @@ import pandas as pd
 
 from whatmatters.advice import advise
 from whatmatters.diagnostics.evidence import has_skill, nouns, ranking
-from whatmatters.diagnostics.findings import findings
-from whatmatters.diagnostics.headline import Headline
+from whatmatters.diagnostics.findings import findings, findings_beside
+from whatmatters.diagnostics.headline import Headline, for_reading
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.reporting import first_screen
 from whatmatters.reporting.accuracy import predicted_against_actual
@@ -53,7 +53,7 @@ def render_report(
         if isinstance(one, str):
             rankings.append(Chapter([first_screen.no_result(one)], name, label))
             continue
-        first, rest = _sections(one, ranked(one), advised[name], key)
+        first, rest = _sections(one, for_reading(one, ranked(one)), advised[name], key)
         rankings.append(Chapter(first, name, label))
         detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
@@ -90,7 +90,7 @@ def _sections(
     source: Source, ranked: Importance, advice: Advice | None, key: int
 ) -> tuple[Sections, Sections]:
     """One target's first screen, and its details."""
-    found, groups = findings(source).table, ranked.groups or {}
+    found, groups = findings_beside(source, ranked), ranked.groups or {}
     main = found[found["severity"] != "low"].drop_duplicates("kind").head(_FINDINGS)
     known = set(source.features)
     verdicts = {
@@ -100,7 +100,9 @@ def _sections(
         if name in known
     }
     order = sorted(verdicts, key=lambda name: verdicts[name] not in ESTABLISHED)
-    traces = trace_all(source, order) if has_skill(source) else None
+    own = dict(zip(ranked.table["feature"], ranked.table["verdict"], strict=True))
+    established = {name: groups.get(name, [name]) for name in own if own[name] in ESTABLISHED}
+    traces = trace_all(source, order, established) if has_skill(source) else None
     before = [first_screen.signed_effects(source), first_screen.recipe(source)]
     shares = first_screen.ranking_section(source, ranked, traces, key)
     shares = replace(shares, heading="Importance") if any(before) else shares
@@ -111,9 +113,9 @@ def _sections(
     if traces:
         leaders = [name for name in traces.of if verdicts[name] in ESTABLISHED][:CURVES]
         rest += [
-            effects_section(source, traces, verdicts, key),
+            effects_section(source, traces, verdicts | own, key),
             *other_views(source, traces, leaders[:_OTHER_VIEWS]),
-            classes_section(source, traces, leaders),
+            classes_section(source, traces, leaders, list(established)),
             *interaction_sections(source, traces),
         ]
     if traces and any(verdict != "unused" for verdict in verdicts.values()):

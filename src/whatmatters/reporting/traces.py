@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +13,13 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Sample
-from whatmatters.diagnostics.evidence import leading, some_columns
+from whatmatters.diagnostics.evidence import leading, related, some_columns
 from whatmatters.diagnostics.extrapolation import absent_class, made_up_points
 from whatmatters.effects.contrasts import Contrast, contrast, typical
 from whatmatters.effects.grids import nearest
 from whatmatters.effects.partial_dependence import dependence_at
 from whatmatters.effects.question import Question, ask
+from whatmatters.effects.together import joint_curve
 from whatmatters.engines.base import Engine
 from whatmatters.plots.layout import Line, Panel, line_of
 from whatmatters.source import Fitted, Source, remembered
@@ -60,10 +61,26 @@ class Traces:
     outputs: tuple[Any, ...]
     n_rows: int  # behind the leading curves
     n_rows_later: int
+    together: dict[str, Trace]  # for rows of the ranking that are best told by a joint curve
+
+    @property
+    def drawn(self) -> list[tuple[str, Trace]]:
+        """Each with the name of its feature or group."""
+        return [*self.together.items(), *self.of.items()]
+
+    def of_row(self, name: str) -> Trace | None:
+        return self.together.get(name) or self.of.get(name)
 
 
-def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
-    """Partial dependence on each of the features in `order` that an axis can show."""
+def trace_all(
+    source: Source, order: Sequence[str], established: Mapping[str, Sequence[str]]
+) -> Traces | None:
+    """Partial dependence on each of the features in `order` that an axis can show.
+
+    `established` has the members of those rows of the ranking. Features that go together trade
+    their effects from fit to fit, so where they are one row, or one's own curve says nothing
+    for certain, they also get a joint curve.
+    """
     if not (names := [name for name in order[:MOST] if has_grid(source, name)]):
         return None
     wide = effect_source(source)
@@ -85,21 +102,36 @@ def trace_all(source: Source, order: Sequence[str]) -> Traces | None:
         cut |= also_cut
     partners = [name for name in leading(source, _PARTNERS) if name in curves]
     marks = made_up_points(wide, rows, {n: curve.axis for n, curve in curves.items()}, partners)
-    traces, outputs = {}, question.scale.outputs
-    for name, curve in curves.items():
+    outputs = question.scale.outputs
+
+    def traced(curve: Curve, name: str, marks: tuple[Bools, str]) -> Trace:
         column, drawn = rows.column(source.features.index(name)), _liveliest(curve)[:_LINES]
         found = next(filter(None, (contrast(curve, int(k), len(outputs)) for k in drawn)), None)
         drawn = np.roll(drawn, -list(drawn).index(found.output)) if found else drawn
         drawn = drawn if name in first else drawn[:n_lines]
-        (made_up, partner), absent = marks[name], _absent(source, rows, curve, outputs)
+        absent = _absent(source, rows, column, curve, outputs)
         lines = output_lines(curve, drawn, outputs, question.scale.bounds)
         lines = [
-            replace(line, made_up=made_up | absent.get(k, False))
+            replace(line, made_up=marks[0] | absent.get(k, False))
             for k, line in zip(drawn, lines, strict=True)
         ]
         panel = Panel(curve.axis, lines, as_numbers(column, curve.axis.kind))
-        traces[name] = Trace(curve, panel, drawn, found, made_up, partner, absent, name in cut)
-    return Traces(traces, outputs, len(rows), len(few.data))
+        return Trace(curve, panel, drawn, found, *marks, absent, name in cut)
+
+    traces = {name: traced(curve, name, marks[name]) for name, curve in curves.items()}
+    together, tied = dict[str, Trace](), related(source).groups.values()
+    for row, (lead, *others) in list(established.items())[:CURVES]:
+        kin = next((own for own in tied if {lead, *others} <= {*own}), None)
+        if kin is None or lead not in traces:
+            continue
+        if others or (traces[lead].curve.moves is not None and not traces[lead].contrast):
+            moved = others or [name for name in kin if name != lead]
+            curve = joint_curve(wide, lay_grids(wide, [lead], POINTS)[0], moved)
+            still = [name for name in partners if name not in moved]
+            axes = {name: curves[name].axis for name in still} | {lead: curve.axis}
+            joint = traced(curve, lead, made_up_points(wide, rows, axes, still)[lead])
+            together |= {row: joint} if others or joint.contrast else {}
+    return Traces(traces, outputs, len(rows), len(few.data), together)
 
 
 def output_lines(
@@ -148,12 +180,12 @@ def _mean_prediction(source: Source) -> Floats:
 
 
 def _absent(
-    source: Source, rows: Sample, curve: Curve, outputs: tuple[Any, ...]
+    source: Source, rows: Sample, column: pd.Series, curve: Curve, outputs: tuple[Any, ...]
 ) -> dict[int, Bools]:
     axis, (target, *others) = curve.axis, source.targets
     if axis.kind != "level" or target.classes is None or rows.y is None or others:
         return {}
-    places = nearest(axis, rows.column(source.features.index(axis.name)))
+    places = nearest(axis, column)
     found = {
         k: absent_class(axis, places, rows.y[0] == target.classes.index(name), curve.effect[0, k])
         for k, name in enumerate(outputs)

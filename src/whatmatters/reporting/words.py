@@ -30,11 +30,21 @@ from whatmatters.text import (
 ESTABLISHED = (*intervals.ESTABLISHED, "used")
 _OPEN = 6  # rows of a ranking
 PROVISIONAL = "Provisional: it matters if the rows are independent, and not as a series."
+FOLDS = (
+    "more with a smaller effect",
+    "with no established effect",
+    "that the model uses, with no established gain",
+    "that the model does not use",
+)
 _VERDICTS = {
     "unclear": "Unclear: these data cannot tell its effect from none.",
     "negligible": "Negligible: too small to matter to this model.",
     "unused": "Unused: it changes no prediction.",
     "harmful": "Harmful: the model predicts better without it.",
+}
+_OF_A_MODEL = {
+    "unclear": "Unclear: these data cannot tell whether the model predicts better for it.",
+    "negligible": "Negligible: the model predicts about as well when it is shuffled.",
 }
 
 
@@ -100,13 +110,21 @@ def n_open(table: pd.DataFrame) -> int:
     return int(places[places <= max(_OPEN - 1, places[0])][-1]) + 1 if len(places) else 0
 
 
+def fold_of(source: Source, verdict: str) -> str:
+    """Of the user's model, that it uses a feature and that it gains by it are two facts."""
+    if verdict in ESTABLISHED:
+        return FOLDS[0]
+    return FOLDS[1 if source.origin.is_surrogate else 3 if verdict == "unused" else 2]
+
+
 def why_not(source: Source, row: Any) -> str:
     """Why a row of a ranking is not established, above all where its interval is clear of 0."""
     verdict, column = row["verdict"], nouns(source)[1]
     if verdict == "negligible" and (row["low"] > 0 or row["high"] < 0):
         return "Negligible: the interval excludes 0, but is under 1% of what the model gains."
     if verdict != "unclear" or not (row["low"] > 0 or row["high"] < 0):
-        return _VERDICTS.get(verdict, _VERDICTS["unclear"])
+        said = _VERDICTS if source.origin.is_surrogate else _VERDICTS | _OF_A_MODEL
+        return said.get(verdict, said["unclear"])
     if "p_value" not in row:  # a measure with no test of its own
         why = "shuffling does not show that it helps to predict"
     elif not source.held_out:
@@ -126,7 +144,7 @@ def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str
     then, before, low, high = amounts(ends, size, margin, as_percent)
     unit, way = ("%", " points") if as_percent else ("", ""), "more" if found.change > 0 else "less"
     return (
-        f"{printable(curve.axis.name, 40)} is {one} rather than {other}",
+        f"{printable(curve.axis.name, 60)} is {one} rather than {other}",
         f"{then}{unit[0]} rather than {before}{unit[0]}"
         + f" ({low} to {high}{unit[1]} {way})" * (low != high),
     )

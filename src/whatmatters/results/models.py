@@ -118,18 +118,32 @@ class ModelComparison(Ranking):
         return plot_dots(tables, list(self), differing, words, top, ax)
 
     def _answer(self) -> list[str]:
+        return [*self._better(), *self._leanings()]
+
+    def _better(self) -> list[str]:
+        """The model with the highest score, against those nearest to it."""
+        if self.fit_differences.empty:
+            return []
+        best = max(self.fits, key=lambda name: self.fits[name].score)
+        leads = _both_ways(self.fit_differences).query("model == @best").sort_values("difference")
+        told = []
+        for row in leads.head(_TOLD).itertuples():
+            lead = with_range(100 * row.difference, 100 * row.low, 100 * row.high)
+            does = "predicts better than" if row.differs else "is not shown to predict better than"
+            told.append(
+                f"{quoted(best)} {does} {quoted(row.other)}: its lead is {lead} points of "
+                f"{self.fits[best].measure}."
+            )
+        return told
+
+    def _leanings(self) -> list[str]:
         """Where the models differ, in a few sentences."""
         if (every := self.differences).empty:
             return ["The models have no feature in common."]
         found = every.query("differs")
         if found.empty:
             return ["No model is shown to lean on a shared feature more than another does."]
-        # Each is turned so that the model that leans more comes first.
-        turned = found.rename(
-            columns={"model": "other", "other": "model", "low": "high", "high": "low"}
-        )
-        turned[["difference", "low", "high"]] *= -1
-        found = pd.concat([found, turned]).query("difference > 0")
+        found = _both_ways(found).query("difference > 0")
         found, told = found.sort_values("difference", ascending=False, kind="stable"), []
         for row in found.drop_duplicates("feature").head(_TOLD).itertuples():
             alike = found[(found["feature"] == row.feature) & (found["other"] == row.other)]
@@ -148,6 +162,14 @@ class ModelComparison(Ranking):
         usual = super()._footnotes()
         cut = len(usual) - len(self.notes)
         return [*usual[:cut], *self._answer(), *fits, *self.notes]
+
+
+def _both_ways(differences: pd.DataFrame) -> pd.DataFrame:
+    """With each pair of models also the other way round."""
+    swapped = {"model": "other", "other": "model", "low": "high", "high": "low"}
+    turned = differences.rename(columns=swapped)
+    turned[["difference", "low", "high"]] *= -1
+    return pd.concat([differences, turned])
 
 
 def _as_stored(answer: Any, is_default: bool) -> Any:

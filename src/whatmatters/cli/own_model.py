@@ -72,6 +72,8 @@ def _explain(
     if offset and offset not in used:
         left_out[offset] = "the offset"
     source = replace(source, notes=(*source.notes, *notes), dropped=dropped, left_out=left_out)
+    named = f"{source.origin.model} in {options.model and options.model.name}"
+    source = replace(source, origin=replace(source.origin, model=named))
     _ = source.fit  # the first prediction of every row, while a failure is still the model's
     return source
 

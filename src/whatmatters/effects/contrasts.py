@@ -83,6 +83,25 @@ def contrast(curve: Curve, output: int, n_choices: int = 1) -> Contrast | None:
     return None
 
 
+def turn(curve: Curve, output: int) -> list[int]:
+    """Three usual points, of which the middle one is a clear peak or trough; or none."""
+    effect = curve.effect[0, output]
+    points, wiggle = _steady(curve.axis, effect)
+    if not curve.axis.ordered or len(points := points[~curve.axis.missing[points]]) < 3:
+        return []
+    best, found = max(4 * wiggle, np.ptp(effect[points]) / 10, _ROUNDING * abs(effect[0])), []
+    for values in effect[points], -effect[points]:
+        for top in range(1, len(points) - 1):
+            ends = [values[:top].argmin(), top + 1 + values[top + 1 :].argmin()]
+            drops = values[top] - values[ends]
+            if curve.moves is not None:
+                moves = curve.moves[:, 0, output, points]
+                drops -= [chosen_margin(moves[:, top] - moves[:, end], drops) for end in ends]
+            if drops.min() > best:
+                best, found = drops.min(), points[[ends[0], top, ends[1]]].tolist()
+    return found
+
+
 def _differences(values: Floats) -> Floats:
     """The size of each contrast between two of the values."""
     return np.abs(np.subtract.outer(values, values))[np.triu_indices(len(values), 1)]

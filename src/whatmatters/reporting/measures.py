@@ -81,8 +81,11 @@ def swarm(source: Source) -> Section | None:
     for j in columns:
         shade, key = shades(result.data.column(j))
         strips[result.features[j]] = charts.dots(ruler.at(values[:, j]), shade[rows]), key
-        dots = {"shap": significant(values[:, j], 4), "shade": shade[rows]}
-        shown.append(pd.DataFrame({"feature": result.features[j], **dots}))
+        dots = {"row": result.labels[rows], "value": result.data.column(j).array[rows]}
+        dots |= {"shap": significant(values[:, j], 4), "shade": shade[rows]}
+        shown.append(
+            pd.DataFrame({"feature": result.features[j], **dots}).astype({"value": object})
+        )
     if not shown:
         return None
     view = {

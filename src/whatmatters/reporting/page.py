@@ -18,6 +18,7 @@ from whatmatters.reporting.accuracy import predicted_against_actual
 from whatmatters.reporting.effects import classes_section, effects_section, other_views
 from whatmatters.reporting.interactions import interaction_sections
 from whatmatters.reporting.measures import side_by_side, swarm
+from whatmatters.reporting.review import review
 from whatmatters.reporting.sections import Cell, Chapter, Section, render
 from whatmatters.reporting.study import best_trial, best_trials, decision, failures, front
 from whatmatters.reporting.traces import CURVES, trace_all
@@ -122,6 +123,7 @@ def _sections(
         # A recipe's measures are on the first screen.
         rest += [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
     rest += [_best_trials(source, advice), predicted_against_actual(source)]
+    rest += [review(source, traces)] if traces else []
     first = [first_screen.fit_section(source, ranked, main), *before, shares]
     return first, [*rest, _settings(source, ranked)]
 

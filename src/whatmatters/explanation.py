@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from whatmatters.diagnostics.cross_checks import cross_checks
 from whatmatters.diagnostics.findings import findings
-from whatmatters.diagnostics.headline import Measure, headline
+from whatmatters.diagnostics.headline import Headline, Measure
 from whatmatters.effects.accumulated_local_effects import accumulated_local_effects
 from whatmatters.effects.anova import anova
 from whatmatters.effects.interactions import interactions
@@ -212,4 +212,4 @@ def report(
     if not source:
         raise ValueError("There is nothing to report. Pass at least one {name: explanation}.")
     named = {name: one if isinstance(one, str) else source_of(one) for name, one in source.items()}
-    return deliver(partial(render_report, named, title, headline(measure, groups)), path)
+    return deliver(partial(render_report, named, title, Headline(measure, groups)), path)

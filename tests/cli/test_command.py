@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 import whatmatters as wm
+from tests.reporting.looks import text_of
 from whatmatters.cli import main
 from whatmatters.models.files import load_model
 
@@ -364,3 +366,49 @@ def test_a_sheet_with_roles_and_a_side_table_gives_the_clean_ranking(ask, tmp_pa
     clean, sheet = (ask(name, "-t", "Yield")["Yield"] for name in ("clean.csv", "sheet.csv"))
     assert sheet["importance"] == clean["importance"]
     assert sheet["left_out"] == {"Run": "identifier", "Haze": "another response"}
+
+
+@pytest.mark.parametrize("kind", ["xgboost.json", "lightgbm.txt", "catboost.cbm", "forest.skops"])
+def test_training_rows_give_their_importance_beside_the_held_out_one(run, ask, table, kind):
+    X = table.iloc[:, :4].astype({"town": "category"})
+    model = fitted(kind, X[:90], table.Price[:90])
+    table[:90].to_csv("train.csv", index=False)
+    table[90:].to_csv("test.csv", index=False)
+    arguments = ("test.csv", "-t", "Price", "--model", kind, "--train", "train.csv")
+    found = pd.DataFrame(ask(*arguments)["Price"]["importance"]).set_index("feature")
+    ex = wm.explain(model, X[90:], table.Price[90:], train=(X[:90], table.Price[:90]))
+    expected = ex.permutation_importance().to_frame().set_index("feature")
+    both = ["importance", "train_importance"]
+    np.testing.assert_allclose(found[both], expected.loc[found.index, both], atol=1e-4)
+    assert "in training" in run(*arguments).out
+    page = text_of(Path("test.report.html"))
+    assert "On the training rows" in page and "60 held-out rows" in page and f" in {kind}" in page
+
+
+def test_training_rows_let_a_saved_estimator_be_refitted(run, ask, table):
+    fitted("forest.skops", table.iloc[:90, :4].astype({"town": "category"}), table.Price[:90])
+    table[:90].to_csv("train.csv", index=False)
+    table[:90].drop(columns="zone").to_csv("less.csv", index=False)
+    table[90:].to_csv("test.csv", index=False)
+    arguments = ("test.csv", "-t", "Price", "--model", "forest.skops", "--measure", "noise-probe")
+    first = ask(*arguments, "--train", "train.csv")["Price"]["importance"][0]
+    assert first["feature"] == "floor area" and first["beats_noise"]
+    assert "--train" in run(*arguments).err
+    assert "--train lacks 'zone'" in run(*arguments, "--train", "less.csv").err
+
+
+def test_repeats_are_those_of_the_method(run, ask, table):
+    found = ask("houses.csv", "-t", "sold", "--repeats", 3)["sold"]["importance"]
+    ex = wm.analyze("houses.csv", "sold")
+    three, ten = (ex.permutation_importance(n_repeats=n).to_frame()["std"] for n in (3, 10))
+    assert [row["std"] for row in found] == pytest.approx(three.tolist()) != ten.tolist()
+    refused = run("houses.csv", "-t", "sold", "--repeats", 3, "--measure", "shap")
+    assert refused.status == 2 and "shuffles nothing" in refused.err
+
+
+def test_a_pair_is_drawn_though_it_does_not_act_together(run, table):
+    arguments = ("houses.csv", "-t", "Price", "--drop", "sold", "--pair")
+    assert run(*arguments, "Floor area,noise").status == 0
+    assert "floor area × noise No one difference" in text_of(Path("houses.report.html"))
+    for wrong, said in ("noise", "takes two features"), ("noise,tonw", "'town'"):
+        assert (result := run(*arguments, wrong)).status == 2 and said in result.err

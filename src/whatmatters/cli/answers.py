@@ -65,6 +65,7 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: b
             )
             ranked(source)  # both are cached; asking now makes any error come before the output
             findings(source)
+            ranked.pairs(source)
     if not has_advice and all(isinstance(one, str) for one in answers.values()):
         raise ValueError(next(iter(answers.values())))
     return answers
@@ -145,7 +146,8 @@ def _plan(table: TableFile, options: Options) -> Tasks:
     features = [match_name(name, names) for name in options.features] or None
     _check_targets(frame, targets, drop)
     if options.model:
-        return {targets[0]: partial(explain_file, options, frame, targets[0], drop, cluster)}
+        train = _rows_for_model(str(options.train), options).frame if options.train else None
+        return {targets[0]: partial(explain_file, options, frame, targets[0], drop, cluster, train)}
 
     def start(target: str) -> Source:
         # The other targets are outcomes, so they are not used as features.

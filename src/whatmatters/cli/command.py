@@ -45,14 +45,16 @@ def _run(options: Options) -> None:
     report, as_json = options.report_path(), options.json
     from whatmatters.cli.answers import advice_on, answer, prepare, to_json
     from whatmatters.cli.terminal import show, show_advice
-    from whatmatters.diagnostics.headline import headline
+    from whatmatters.diagnostics.headline import Headline
     from whatmatters.reporting.page import render_report
     from whatmatters.results.report import deliver
 
     out = sys.stdout
     # Whatever a model's library prints must not land among the results.
     with progress.announcing(), in_command(), redirect_stdout(sys.stderr):
-        ranked = headline(cast(Any, options.measure), options.grouping)
+        ranked = Headline(
+            cast(Any, options.measure), options.grouping, options.repeats, options.pairing
+        )
         data, plan = prepare(options)
         advice = advice_on(data, options)
         if advice is not None:

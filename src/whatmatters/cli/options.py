@@ -34,6 +34,11 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _names(typed: str) -> list[str]:
+    rows = csv.reader(typed.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row]
+
+
 @dataclass(kw_only=True)
 class Options:
     """Find which inputs drive a table, a study or a model, how, and how sure you can be.
@@ -73,6 +78,11 @@ class Options:
     groups: Annotated[Names, _what(
         "Columns to rank as one; repeat for several. auto groups those that go together.",
         "NAME=A,B", "--group")] = _NO_NAMES
+    repeats: Annotated[int | None, _what(
+        "How often each feature is shuffled; 10 by default.", "N", min=1)] = None
+    pairs: Annotated[Names, _what(
+        "Two features to draw together in the report; repeat for several.",
+        "A,B", "--pair")] = _NO_NAMES
     positive: Annotated[Text, _what("Which of two classes is of interest.", "LABEL")] = None
     study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None
     feasible_only: Annotated[bool, _what(
@@ -84,6 +94,9 @@ class Options:
     demo: Annotated[bool, _what("Explain a made-up table of rents.", "", "--demo")] = False
     model: Annotated[Path | None, _model(
         "An XGBoost, LightGBM, CatBoost or skops file. SOURCE holds rows that it has not seen.",
+        "FILE")] = None
+    train: Annotated[Path | None, _model(
+        "The table that the model was fitted on, to show what it memorised and to refit it.",
         "FILE")] = None
     classes: Annotated[Names, _model(
         "The label of class 0, then of class 1, ... if the model has only numbers for them.",
@@ -138,15 +151,19 @@ class Options:
             raise ValueError("--model does not go with --demo, --study, --recipe, --feasible-only.")
         if self.model and len(self.targets) != 1:
             raise ValueError("--model needs one --target: the column that the model predicts.")
-        if self.model and self.measure in ("drop-column", "noise-probe"):
+        if self.model and not self.train and self.measure in ("drop-column", "noise-probe"):
             raise ValueError(
                 f"--measure {self.measure} fits the model again, and a saved --model comes without "
-                "its training rows. Use --measure conditional, or leave out --model."
+                "its training rows. Give them as --train, or use --measure conditional."
             )
         if self.offset and not self.model:
             raise ValueError(
                 "--offset is added to the raw score of a --model. Give one, or leave it out."
             )
+        if self.train and not self.model:
+            raise ValueError("--train holds the rows of a --model. Give one, or leave it out.")
+        if self.pairs and self.no_report:
+            raise ValueError("--pair is drawn in the report. Leave it out, or else --no-report.")
         if self.classes and not self.model:
             raise ValueError("--class names the classes of a --model. Give one, or leave it out.")
 
@@ -179,11 +196,7 @@ class Options:
         groups = {}
         for typed in dict.fromkeys(self.groups):
             name, _, held = map(str.strip, typed.partition("="))
-            members = [
-                one.strip()
-                for row in csv.reader(held.splitlines(), skipinitialspace=True)
-                for one in row
-            ]
+            members = _names(held)
             if not name or not any(members):
                 raise ValueError(
                     "--group takes a name and columns, as in size=area,rooms, or else auto "
@@ -193,6 +206,14 @@ class Options:
                 raise ValueError(f"Two groups are named {name!r}. Rename one --group.")
             groups[name] = list(filter(None, members))
         return groups
+
+    @property
+    def pairing(self) -> list[list[str]]:
+        pairs = {typed: _names(typed) for typed in self.pairs}
+        for typed, pair in pairs.items():
+            if len(pair) != 2 or pair[0].casefold() == pair[1].casefold():
+                raise ValueError(f"--pair takes two features, as in area,rooms; got {typed!r}.")
+        return list(pairs.values())
 
     def title(self, data: object) -> str:
         """The line above the page's heading: the file, and the study where it has another name."""
@@ -213,7 +234,8 @@ class Options:
 
         path = self.output or Path(f"{self.name.stem}.report.html")
         file = check_path(path)
-        for given in (os.path.expanduser(str(one)) for one in (self.source, self.model) if one):
+        inputs = self.source, self.model, self.train
+        for given in (os.path.expanduser(str(one)) for one in inputs if one):
             if file.exists() and os.path.exists(given) and file.samefile(given):
                 raise ValueError(
                     f"The report would overwrite the input {given}. Choose another -o."

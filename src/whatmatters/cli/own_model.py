@@ -21,16 +21,22 @@ from whatmatters.models.files import dummies_of, load_model, respelt, with_fitte
 from whatmatters.models.kinds import kind, stages
 from whatmatters.screening.dependence import ROWS
 from whatmatters.source import Source
+from whatmatters.text import listed
 
 
 def explain_file(
-    options: Options, frame: pd.DataFrame, target: str, drop: list[str], cluster: str | None
+    options: Options,
+    frame: pd.DataFrame,
+    target: str,
+    drop: list[str],
+    cluster: str | None,
+    train: pd.DataFrame | None,
 ) -> Source:
     """Explain the model in `options.model` on the rows of `frame` that have a target."""
     assert options.model is not None
     model = load_model(options.model, options.allow_pickle)
     try:
-        return _explain(model, options, frame, target, drop, cluster)
+        return _explain(model, options, frame, target, drop, cluster, train)
     except ValueError:
         raise
     except Exception as error:  # the model's own code, which can raise anything
@@ -46,20 +52,25 @@ def _explain(
     target: str,
     drop: list[str],
     cluster: str | None,
+    train: pd.DataFrame | None,
 ) -> Source:
-    known = frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
+    known = _with_target(frame, target)
     notes: list[str] = []
     offset = options.offset and match_name(options.offset, list(frame.columns))
     time = match_name(options.time, [*frame.columns, ROWS]) if options.time else None
-    X, used = _columns(model, known, target, drop, [cluster, offset, time], notes)
+    # Both tables are typed as one, so that their categories have the same codes.
+    both = known if train is None else _with_training_rows(known, train, target, [*drop, cluster])
+    X, used = _columns(model, both, target, drop, [cluster, offset, time], notes)
     X = with_fitted_types(model, X, notes)
     if kind(model) == "xgboost.Booster":
         notes += _lost_missing_code(X, options)
-    y, classes = _labels(model, X, known[target], options, notes)
+    y, classes = _labels(model, X, both[target], options, notes)
+    n_rows, columns = len(known), (X, y, *([both[offset]] if offset else []))
     explanation = wm.explain(
         model,
-        X,
-        y,
+        X.iloc[:n_rows],
+        y.iloc[:n_rows],
+        train=None if train is None else tuple(own.iloc[n_rows:] for own in columns),
         classes=classes,
         cluster=known[cluster] if cluster else False if options.independent else None,
         time=known[time] if time in known and time not in X else time,
@@ -76,6 +87,19 @@ def _explain(
     source = replace(source, origin=replace(source.origin, model=named))
     _ = source.fit  # the first prediction of every row, while a failure is still the model's
     return source
+
+
+def _with_target(frame: pd.DataFrame, target: str) -> pd.DataFrame:
+    return frame[frame[target].notna() & ~frame[target].isin([np.inf, -np.inf])]
+
+
+def _with_training_rows(
+    known: pd.DataFrame, train: pd.DataFrame, target: str, optional: list[str | None]
+) -> pd.DataFrame:
+    if lacking := [name for name in known if name not in (*train, *optional)]:
+        raise ValueError(f"--train lacks {listed(lacking)}. Give it the same columns, or --drop.")
+    train = _with_target(train, target).reindex(columns=known.columns)
+    return pd.concat([known, train.set_axis(-1 - np.arange(len(train)))])
 
 
 def _columns(

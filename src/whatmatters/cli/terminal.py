@@ -15,7 +15,7 @@ from rich.text import Text
 from whatmatters.cli.answers import COLOURS, Answers
 from whatmatters.diagnostics.evidence import has_skill, nouns
 from whatmatters.diagnostics.findings import findings_beside
-from whatmatters.diagnostics.headline import Headline, for_reading
+from whatmatters.diagnostics.headline import Headline
 from whatmatters.reporting import words
 from whatmatters.reporting.first_screen import (
     TITLES,
@@ -85,7 +85,7 @@ def _parts(
     if isinstance(source, str):
         yield heading + _line(source)
         return
-    importance = for_reading(source, ranked(source))
+    importance = ranked.for_reading(source)
     fit = importance.fit
     assert fit is not None
     yield heading + _line(f"{fit.grade} fit", COLOURS[fit.grade])
@@ -157,7 +157,9 @@ def _ranking(table: pd.DataFrame, column: str, screen: ConsoleOptions) -> Table:
     interval = "95% interval" if shares["high"].notna().any() else ""
     headings = column, "share", interval, "", "verdict", "value"
     drawn = _table(headings, _WORDS, _NUMBER, _NUMBER, _BAR, _WHOLE, _NUMBER)
-    room = screen.max_width - _FIXED - max(name.cell_len for name in names)
+    if seen := words.on_training_rows(table):
+        drawn.add_column("in training", justify="right", no_wrap=True)
+    room = screen.max_width - _FIXED - 13 * bool(seen) - max(name.cell_len for name in names)
     step = shares[["importance", "high"]].max(axis=None) / min(max(room, 6), 20)
     for name, (share, *ends), part, row in zip(
         names, texts, shares.itertuples(), table.itertuples(), strict=False
@@ -170,6 +172,7 @@ def _ranking(table: pd.DataFrame, column: str, screen: ConsoleOptions) -> Table:
             Text(_bar(part.importance, part.high, step, screen.ascii_only), style),
             Text(row.verdict, style),
             Text(rounded(row.importance, row.low, row.high)[0], "dim"),
+            *[Text(text, "dim") for text in seen[row.Index : row.Index + 1]],
         )
     return drawn
 

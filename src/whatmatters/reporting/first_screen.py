@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.diagnostics.evidence import STRONG, has_skill, nouns, pairs
-from whatmatters.diagnostics.headline import Measure, headline
+from whatmatters.diagnostics.headline import Headline, Measure
 from whatmatters.effects.anova import anova, is_planned
 from whatmatters.effects.contrasts import contrast, typical
 from whatmatters.errors import Unavailable
@@ -89,6 +89,8 @@ def ranking_section(source: Source, ranked: Importance, traces: Traces | None, k
         "exact": [_exact(row) for row in table.head(MOST).to_dict("records")],
         "hidden": max(0, len(table) - MOST),
     }
+    for row, text in zip(view["exact"], words.on_training_rows(table), strict=False):
+        row.append(text)
     ends = words.as_shares(table)[["low", "high"]].add_prefix("share_")
     return Section("", "importance.html", view, table.join(ends))
 
@@ -216,7 +218,7 @@ def recipe_shares(source: Source) -> tuple[pd.DataFrame, dict[Measure, Fit]] | N
     """A column of shares for each measure, by feature, and their fits. None without a recipe."""
     if not source.origin.is_recipe:
         return None
-    results = {name: headline(name)(source) for name in TITLES}
+    results = {name: Headline(name)(source) for name in TITLES}
     columns = {name: one.table.set_index("feature")["share"] for name, one in results.items()}
     shares = pd.DataFrame(columns).sort_values(list(TITLES), ascending=False, kind="stable")
     return shares, {name: one.fit for name, one in results.items() if one.fit}

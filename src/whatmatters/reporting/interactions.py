@@ -26,10 +26,13 @@ _ROWS, _REPLICATE_ROWS = 1000, 300
 _DOWN, _ACROSS = 10, 4  # rows and columns of a pair's table
 
 
-def interaction_sections(source: Source, traces: Traces) -> list[Section | None]:
-    """The strongest pairs, and a chart, a table and a sentence for the first two."""
+def interaction_sections(
+    source: Source, traces: Traces, asked: list[list[str]]
+) -> list[Section | None]:
+    """The strongest pairs. The first two, and any asked for, get a chart, table and sentence."""
+    own = [_pair(source, traces, *pair) for pair in asked if traces.of.keys() >= {*pair}]
     if (table := pairs(source)).empty:
-        return []
+        return [*own]
     strong = table[table["share"] >= WEAK].head(_LISTED)
     bars = Ruler(0, max(table["share"].max(), 0.1))
     view = {
@@ -39,10 +42,13 @@ def interaction_sections(source: Source, traces: Traces) -> list[Section | None]
         "pairs": [{**row, "at": bars.at(row["share"])} for row in strong.to_dict("records")],
     }
     drawn = [pair for pair in strong[["feature", "other"]].values if traces.of.keys() >= {*pair}]
-    maps = [_pair(source, traces, *pair) for pair in drawn[:_MAPS]]
+    maps = [
+        _pair(source, traces, *pair) for pair in drawn[:_MAPS] if {*pair} not in map(set, asked)
+    ]
     maps = maps[:1] + [section for section in maps[1:] if section.view["sentence"]]
     return [
         Section("Interactions", "interactions.html", view, strong if len(strong) else None),
+        *own,
         *maps,
     ]
 
@@ -130,7 +136,7 @@ def _sharpest(effect: Floats, usable: Any) -> tuple[Ints | None, Floats]:
 
     Also that change in every usable row, with the sign that makes the first row's the largest.
     """
-    best, corners, rivals = 0.0, None, np.empty(0)
+    best, corners, rivals = np.ptp(effect) / 1000, None, np.empty(0)  # beyond any rounding
     for a, b in combinations(range(effect.shape[1]), 2):
         points = np.flatnonzero(usable[:, a] & usable[:, b])
         change = effect[points, b] - effect[points, a]

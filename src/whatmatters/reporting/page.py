@@ -11,7 +11,7 @@ import pandas as pd
 from whatmatters.advice import advise
 from whatmatters.diagnostics.evidence import has_skill, nouns, ranking
 from whatmatters.diagnostics.findings import findings, findings_beside
-from whatmatters.diagnostics.headline import Headline, for_reading
+from whatmatters.diagnostics.headline import Headline
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.reporting import first_screen
 from whatmatters.reporting.accuracy import predicted_against_actual
@@ -54,7 +54,7 @@ def render_report(
         if isinstance(one, str):
             rankings.append(Chapter([first_screen.no_result(one)], name, label))
             continue
-        first, rest = _sections(one, for_reading(one, ranked(one)), advised[name], key)
+        first, rest = _sections(one, ranked, advised[name], key)
         rankings.append(Chapter(first, name, label))
         detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
@@ -88,9 +88,10 @@ def target_names(source: Source) -> str:
 
 
 def _sections(
-    source: Source, ranked: Importance, advice: Advice | None, key: int
+    source: Source, chosen: Headline, advice: Advice | None, key: int
 ) -> tuple[Sections, Sections]:
     """One target's first screen, and its details."""
+    ranked = chosen.for_reading(source)
     found, groups = findings_beside(source, ranked), ranked.groups or {}
     main = found[found["severity"] != "low"].drop_duplicates("kind").head(_FINDINGS)
     known = set(source.features)
@@ -117,7 +118,7 @@ def _sections(
             effects_section(source, traces, verdicts | own, key),
             *other_views(source, traces, leaders[:_OTHER_VIEWS]),
             classes_section(source, traces, leaders, list(established)),
-            *interaction_sections(source, traces),
+            *interaction_sections(source, traces, chosen.pairs(source)),
         ]
     if traces and any(verdict != "unused" for verdict in verdicts.values()):
         # A recipe's measures are on the first screen.

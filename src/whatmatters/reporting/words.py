@@ -104,6 +104,11 @@ def share_texts(table: pd.DataFrame) -> list[list[str]]:
     ]
 
 
+def on_training_rows(table: pd.DataFrame) -> list[str]:
+    """Each row's importance there; none unless those rows were given."""
+    return [rounded(value, np.nan, np.nan)[0] for value in table.get("train_importance", ())]
+
+
 def n_open(table: pd.DataFrame) -> int:
     """How many rows are unfolded: down to the last established of the first few, or the first."""
     places = np.flatnonzero(table["verdict"].isin(ESTABLISHED))

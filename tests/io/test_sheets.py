@@ -108,6 +108,19 @@ def test_a_column_with_gaps_past_a_spacer_stays(saved):
     assert frame["ash"].dropna().to_dict() == {1: 1.5, 6: 6.5, 11: 11.5}
 
 
+def test_a_sparse_flag_and_a_last_run_without_a_result_stay(saved):
+    flags = [["cracked"], *(["yes"] if i % 5 == 1 else [] for i in range(16))]
+    frame = wm.read_table(saved(*split([*TABLE[:-1], TABLE[-1][:3]], 3), (0, 6, flags))).frame
+    assert frame.count().tolist() == [16, 16, 16, 15, 3]
+
+
+def test_rows_with_identifiers_are_no_summary(saved):
+    rows = [["id", "grade", "size"], *([f"S{i}", i % 3, 5 + i % 2] for i in range(12))]
+    rows[-1][2] = None
+    for at in 8, 12:
+        assert len(wm.read_table(saved((0, 0, rows[:at]), (at + 1, 0, rows[at:]))).frame) == 12
+
+
 def test_a_last_run_with_a_new_label_stays(saved):
     frame = wm.read_table(saved((0, 0, TABLE), (18, 0, [["none", 160, 30, 41.5]]))).frame
     assert frame.iloc[-1].tolist() == ["none", 160, 30, 41.5]

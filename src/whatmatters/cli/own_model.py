@@ -98,7 +98,7 @@ def _with_training_rows(
 ) -> pd.DataFrame:
     if lacking := [name for name in known if name not in (*train, *optional)]:
         raise ValueError(f"--train lacks {listed(lacking)}. Give it the same columns, or --drop.")
-    train = _with_target(train, target).reindex(columns=known.columns)
+    train = _with_target(train, target).filter(known.columns)
     return pd.concat([known, train.set_axis(-1 - np.arange(len(train)))])
 
 

@@ -145,13 +145,13 @@ def _without_summaries(table: _Block) -> _Block:
     for below in map(table.at, stretches[::-1]):
         if below.rows[-1] <= data.rows[-1]:
             break
-        filled = below.kinds[:, is_usual] > _EMPTY
         fits = ~(below.kinds[:, are_numbers] == _WORD).any(axis=1)
-        fits &= 2 * filled.sum(axis=1) > is_usual.sum()
+        fits &= 2 * np.count_nonzero(below.kinds[:, is_usual], axis=1) > is_usual.sum()
         above = table.at(table.rows[table.rows < below.rows[0]]).body
-        # Rows under labels of their own must also be whole, and no mean of those above.
-        if fits.any() and _is_summary(below) and below.words() - above.words():
-            fits &= filled.all(axis=1) & (not _has_means(below, above, are_numbers))
+        # Rows under labels of their own must be no means, and whole unless all rows have labels.
+        if fits.any() and _is_summary(below) and not below.words() & above.words():
+            fits &= not _has_means(below, above, are_numbers)
+            fits &= below.kinds[:, above.kinds.all(axis=0)].all(axis=1) | _is_summary(above)
         if fits.any():
             break
         table = table.at(table.rows[table.rows < below.rows[0]])
@@ -160,22 +160,23 @@ def _without_summaries(table: _Block) -> _Block:
 
 def _has_means(below: _Block, above: _Block, are_numbers: Bools) -> bool:
     """Whether some row holds the mean of every column above it, to the digits that it shows."""
-    agrees = np.full(len(below.rows), are_numbers.any())
+    agrees, is_new = np.full((2, len(below.rows)), [[True], [False]])
     for j in np.flatnonzero(are_numbers).tolist():
         own, column = (Numbers(block.texts(j)).values(".") for block in (below, above))
         mean = np.nansum(column) / max(1, np.isfinite(column).sum())
         places = pc.utf8_length(pc.replace_substring_regex(below.texts(j), r"^[^.,]*[.,]?", ""))
         agrees &= np.abs(own - mean) <= 0.51 * 0.1 ** np.asarray(places).clip(max=9)
-    return bool(agrees.any())
+        is_new |= ~np.isin(own, column)  # a whole number may well be the rounded mean of its like
+    return bool((agrees & is_new).any())
 
 
 def _is_summary(block: _Block) -> bool:
-    """Notes have no numbers, and a summary gives each row a label of its own."""
+    """Whether each row has a label of its own, as in a summary or in notes and seldom in data."""
     body = block.at(block.body.used)
-    first = int((body.kinds == _WORD).any(axis=0).argmax())
-    is_labelled = (body.kinds[:, first] == _WORD).all()
-    is_distinct = len(pc.unique(body.texts(first))) == len(body.rows)
-    return bool(is_labelled and is_distinct) or _NUMBER not in body.kinds
+    first = int((are_words := body.kinds == _WORD).any(axis=0).argmax())
+    is_labelled = are_words[:, first].all() or _NUMBER not in body.kinds
+    labels = body.texts(first).filter(are_words[:, first])
+    return bool(is_labelled) and len(pc.unique(labels)) == len(labels)
 
 
 def _keeps_step(strip: _Block, main: _Block, header_row: int | None) -> bool:
@@ -186,18 +187,19 @@ def _keeps_step(strip: _Block, main: _Block, header_row: int | None) -> bool:
     own, data = strip.used[strip.used >= first_data], full[full >= first_data]
     if not len(own) or not len(data) or strip.used[0] > first_data:
         return False
-    # It may run on below the table, and one more row may be a total.
+    # It may run on below the table, by a row for a total, or lack the last value.
     last = next(
         run[-1] for run in strip.at(np.arange(len(strip.cells))).stretches() if own[-1] in run
     )
     is_long = 2 * len(own) > len(data)
-    if is_long and data[-1] <= last <= main.used[-1] + 1:
+    if is_long and data[-2:][0] <= last <= main.used[-1] + 1:
         return True
     if not np.isin(strip.used, full[full < first_data]).any():  # it has no name among the others
         return False
     # A table of its own is solid, while columns of data have their gaps anywhere.
     if not np.isin(data[data <= own[-1]], own).all():
-        return is_long or _WORD not in strip.at(own).kinds
+        words, numbers = ((strip.at(own).kinds == kind).any(axis=0) for kind in (_WORD, _NUMBER))
+        return is_long or not ((words & numbers).any() or _is_summary(strip.at(own)))
     is_doubtful = is_long and not _is_summary(strip)
     if is_doubtful and header_row is None:
         raise ValueError(

@@ -100,7 +100,7 @@ def test_results_without_donors_equal_those_on_one_machine(client, model, frames
 def test_the_report_covers_all_the_rows(client, model, frames, tmp_path):
     here, there = both(model, frames)
     there.report(tmp_path / "report.html")
-    assert "24,000 held-out rows" in (tmp_path / "report.html").read_text()
+    assert "24,000 rows that are assumed" in (tmp_path / "report.html").read_text()
     assert list(there.findings().to_frame()["kind"]) == list(here.findings().to_frame()["kind"])
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from whatmatters.arguments import Features, Task, Transform, choose
+from whatmatters.arguments import Features, Task, Transform, as_seed, choose
 from whatmatters.engines.choose import EngineName
 from whatmatters.engines.threads import count_threads
 from whatmatters.explanation import Explanation, source_of
@@ -98,7 +98,7 @@ def explain(
     'good'
     """
     terms = loss, offset, positive, feature_names, dummies, task, classes, sample_weight
-    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
+    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), as_seed(random_state))
     return Explanation(model_source(model, X, y, train, options))
 
 
@@ -173,7 +173,7 @@ def analyze(
         )
     choose(recipe, Recipe | None, "recipe")
     choose(transform, Transform, "transform")
-    n_threads, seed = count_threads(n_jobs), _seed(random_state)
+    n_threads, seed = count_threads(n_jobs), as_seed(random_state)
     is_amount = isinstance(loss, str) and loss in LOGARITHMIC
     task = task or ("regression" if is_amount else None)  # counts from 0 to 3 look like classes
     selection = take_in(data, target, features, task, cluster, time, feasible_only, seed)
@@ -191,7 +191,7 @@ def analyze(
     screening = screen(
         selection, transform=transform, keep_outliers=keep_outliers, has_own_loss=loss is not None
     )
-    source = table_source(screening, n_threads, seed, _seed(0), n_established)
+    source = table_source(screening, n_threads, seed, as_seed(0), n_established)
     return Explanation(source if loss is None else source.with_loss(loss))
 
 
@@ -258,7 +258,7 @@ def cross_explain(
     from whatmatters.sources.cross import cross_source
 
     terms = loss, offset, positive, feature_names, dummies, task, classes, sample_weight
-    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), _seed(random_state))
+    options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), as_seed(random_state))
     return Explanation(cross_source(estimator, X, y, cv, groups, params, options))
 
 
@@ -300,12 +300,3 @@ def compare_models(models: Mapping[str, Explanation], *, loss: Any = None) -> Mo
             f"got {len(named):,}."
         )
     return compare_sources(named, loss)
-
-
-def _seed(random_state: Any) -> int:
-    try:
-        return int(np.random.default_rng(random_state).integers(1 << 31))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_state must be a whole number from 0, or None; got {random_state!r}."
-        ) from None

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from whatmatters.text import commanded, setting
 
 Features = str | Iterable[str] | None
@@ -69,3 +71,12 @@ def whole_number(value: Any, argument: str, least: int, most: int | None = None)
         allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
         raise ValueError(f"{argument} must be a whole number {allowed}; got {value!r}.")
     return int(value)
+
+
+def as_seed(random_state: Any) -> int:
+    try:
+        return int(np.random.default_rng(random_state).integers(1 << 31))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be a whole number from 0, or None; got {random_state!r}."
+        ) from None

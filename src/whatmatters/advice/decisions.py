@@ -10,6 +10,8 @@ from enum import Enum, auto
 import numpy as np
 
 from whatmatters.advice.evidence import StudyEvidence
+from whatmatters.advice.optima import Optima
+from whatmatters.advice.response import MIN_TRIALS
 from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Floats
@@ -46,14 +48,20 @@ class Decision:
     bound: int = 0  # -1 or 1, where the best lies at the low or the high one
 
 
-def decide(trials: Trials, evidence: StudyEvidence, optima: Floats) -> list[Decision]:
+def decide(trials: Trials, evidence: StudyEvidence, found: Optima) -> list[Decision]:
+    optima, held = trials.space.in_use(found.plausible), trials.points[trials.best]
+    held = held if len(held) else trials.points[trials.leading[:1]]
+    if evidence.region:  # whose predicted best is the answer
+        held = np.vstack([held, trials.space.in_use(found.predicted)])
     # A parent is not frozen while a parameter that it switches on may still matter.
     axes = enumerate(trials.space.axes)
     live = trials.space.with_parents(
         np.array([not (a.is_fixed or evidence.is_inert(j)) for j, a in axes])
     )
-    decisions = [_decide(j, not x, trials, evidence, optima) for j, x in enumerate(live)]
-    if not any(decision.drives for decision in decisions):
+    decisions = [
+        _decide(j, not x, trials, evidence, optima[:, j], held[:, j]) for j, x in enumerate(live)
+    ]
+    if not any(d.drives or evidence.is_used(j) for j, d in enumerate(decisions)):
         # Nothing moved the result, so freezing would leave nothing to search.
         return [d if d.why is not Why.INERT else _keep(d.axis, Why.DOUBT) for d in decisions]
     return _without_unreachable(decisions, trials)
@@ -64,13 +72,17 @@ def _keep(axis: ParameterAxis, why: Why) -> Decision:
 
 
 def _decide(
-    j: int, inert: bool, trials: Trials, evidence: StudyEvidence, optima: Floats
+    j: int, inert: bool, trials: Trials, evidence: StudyEvidence, optima: Floats, held: Floats
 ) -> Decision:
     axis, drives = trials.space.axes[j], evidence.drives(j)
-    untried = axis.untried(trials.points[:, j], _FEW_TRIALS if drives else 1)
+    acts = bool(drives) or evidence.is_used(j)
+    # A plan may well try each level once or twice, and its model knows how little that tells.
+    untried = axis.untried(trials.points[:, j], _FEW_TRIALS if acts and not evidence.region else 1)
+    if axis.is_fixed and not axis.is_declared and trials.complete.sum() < MIN_TRIALS:
+        return _keep(axis, Why.DOUBT)
     if axis.is_fixed:
         return Decision(axis, "freeze", axis.range, Why.FIXED, [])
-    if not drives:
+    if not acts:
         if len(untried):
             return _keep(axis, Why.UNTRIED)
         if not inert:
@@ -82,19 +94,41 @@ def _decide(
     risky_zones = [zone for hazard in evidence.hazards for zone in hazard.zones]
     zones = evidence.forbidden_zones if moves_result else risky_zones
     zones = [zone for zone in zones if zone.column == j]
-    places = optima[:, j][~np.isnan(optima[:, j])]
-    if len(places) < _FEW_OPTIMA * len(optima) or (zones and not moves_result):
+    places = optima[~np.isnan(optima)]
+    is_modelled = moves_result or (evidence.is_used(j) and not zones)
+    if len(places) < _FEW_OPTIMA * len(optima) or not is_modelled:
         places = places[:0]
-    held = trials.points[trials.best if len(trials.best) else trials.leading[:1], j]
     untried = np.array([x for x in untried if not any(zone.covers(x) for zone in zones)])
     found = _next_range(axis, places, np.append(held, untried), zones, to_the_edge=moves_result)
-    if found == axis.range:
+    if repr(found) == repr(axis.range):  # since NaN, for the ends of choices, equals nothing
         return Decision(axis, "keep", found, Why.UNTRIED if len(untried) else Why.DRIVER, drives)
     # A model of a risk knows little about a corner that no trial reached.
     risky = any(hazard.risk and hazard.drives[j] for hazard in evidence.hazards)
     bound = _bound(axis, places, held, _VERY_NEAR if risky else _NEAR) if moves_result else 0
-    action = "widen" if bound else "narrow"
-    return Decision(axis, action, found, Why.DRIVER, drives, bound)
+    if bound and (past := _past_bound(axis.range, found, bound)):
+        return Decision(axis, "widen", past, Why.DRIVER, drives, bound)
+    return Decision(axis, "narrow", found, Why.DRIVER, drives, bound)
+
+
+def _past_bound(searched: Distribution, near: Distribution, side: int) -> Distribution | None:
+    """The range slid past a bound until it starts where `near` does; None at 0, or a count's 1.
+
+    Values of the other sign, or a fraction above 1, may be ones that the objective cannot take.
+    """
+    low, high = searched.low, searched.high
+    floor = -np.inf if low < 0 else float(searched.integer and low > 0)
+    ceiling = 0 if high <= 0 else 1 if high <= 1 and not searched.integer else np.inf
+    bound, limit = (low, floor) if side < 0 else (high, ceiling)
+    if bound == limit and (side < 0 or not limit):
+        return None
+    start, other = (near.high, high) if side < 0 else (near.low, low)
+    end = bound * start / other if searched.log else bound + start - other
+    if side < 0 and not floor and end <= 0:  # nor 0 itself, which was not tried
+        limit = searched.step or low / 10
+    if side * (end - limit) > 0:
+        end, start = limit, other * limit / bound if searched.log else other + limit - bound
+    low, high = _typed(searched.on_step(np.array(sorted([start, end]))), searched)
+    return replace(searched, low=low, high=high)
 
 
 def _bound(axis: ParameterAxis, optima: Floats, best: Floats, near: float) -> int:
@@ -163,19 +197,24 @@ def _next_range(
 def _rounded(axis: ParameterAxis, low: float, high: float) -> Distribution:
     """The range between two places, with ends that a person would type."""
     declared = axis.range
-    ends = declared.on_step(declared.at(np.array([low, high]))).tolist()
-    if not declared.step and ends[0] < ends[1]:
-        width = ends[1] - ends[0]
-        for k, outward in enumerate((math.floor, math.ceil)):
-            size = min(width, ends[k]) if declared.log else width
-            unit = 10.0 ** math.floor(math.log10(size) - 1.7)
-            ends[k] = outward(ends[k] / unit) * unit
-    ends = [float(f"{end:.14g}") for end in ends]
+    ends = _typed(declared.on_step(declared.at(np.array([low, high]))), declared)
     return replace(
         declared,
         low=declared.low if low == 0 else max(ends[0], declared.low),
         high=declared.high if high == 1 else min(ends[1], declared.high),
     )
+
+
+def _typed(exact: Floats, kind: Distribution) -> list[float]:
+    """A range's ends, moved outward to numbers of few digits."""
+    ends = [float(f"{end:.14g}") for end in exact]
+    if not kind.step and ends[0] < ends[1]:
+        width = ends[1] - ends[0]
+        for k, outward in enumerate((math.floor, math.ceil)):
+            size = min(width, abs(ends[k]) or width) if kind.log else width
+            unit = 10.0 ** math.floor(math.log10(size) - 1.7)
+            ends[k] = outward(round(ends[k] / unit, 9)) * unit
+    return [float(f"{end:.14g}") for end in ends]
 
 
 def _only(axis: ParameterAxis, place: float) -> Distribution:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from whatmatters.advice.response import Response, fit
+from whatmatters.advice.response import Model, Response, fit
 from whatmatters.advice.trials import Trials
-from whatmatters.arrays import Bools, Ints
+from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.data.goals import AT_MOST_0, Goal, loss, specifications
 from whatmatters.data.objectives import cliff, penalties
 from whatmatters.statistics.zones import Zone, find_zones
 
@@ -27,17 +29,36 @@ class Hazard:
     drives: Bools
 
 
+class Limit(NamedTuple):
+    """A range that a model must stay within."""
+
+    name: str
+    model: Model
+    goal: Goal = AT_MOST_0
+    unit: float = 1  # so that one limit's excess can be added to another's
+    is_strict: bool = True  # a trial that breaks it is wasted
+
+    def excess(self, values: Floats) -> Floats:
+        return np.maximum(loss(self.goal, values), 0) / self.unit
+
+
 @dataclass(frozen=True, eq=False)
 class StudyEvidence:
-    objectives: dict[str, Response]
-    constraints: list[Response]
+    """The models tell where the best lies. What drives a result is the ranking's to say."""
+
+    constraints: list[Limit]
     hazards: list[Hazard]
+    results: dict[str, Model] = field(default_factory=dict)  # those that have a goal
+    established: dict[str, Bools] = field(default_factory=dict)  # for each of those
+    specifications: list[Limit] = field(default_factory=list)
+    region: Limit | None = None  # that a table's rows cover; a study may search all its space
 
     @property
-    def limits(self) -> list[Response]:
-        """The constraints and risks that depend on the parameters. Each must be at most 0."""
-        risks = [hazard.risk for hazard in self.hazards if hazard.risk]
-        return [response for response in self.constraints + risks if response.drives.any()]
+    def limits(self) -> list[Limit]:
+        """Without the constraints and risks that depend on no parameter."""
+        risks = [Limit(hazard.name, hazard.risk) for hazard in self.hazards if hazard.risk]
+        found = [limit for limit in self.constraints + risks if limit.model.drives.any()]
+        return found + self.specifications + ([self.region] if self.region else [])
 
     @property
     def forbidden_zones(self) -> list[Zone]:
@@ -45,20 +66,24 @@ class StudyEvidence:
         return [zone for hazard in self.hazards if not hazard.risk for zone in hazard.zones]
 
     def drives(self, j: int) -> list[str]:
-        """The objectives that a parameter moves, and then the bad endings."""
-        names = [name for name, response in self.objectives.items() if response.drives[j]]
-        names += ["infeasible" for response in self.constraints if response.drives[j]]
-        names += [hazard.name for hazard in self.hazards if hazard.drives[j]]
-        return sorted(set(names), key=lambda name: (name not in self.objectives, names.index(name)))
+        """The results that a parameter moves, and then the bad endings."""
+        names = [name for name, established in self.established.items() if established[j]]
+        names += ["infeasible" for limit in self.constraints if limit.model.drives[j]]
+        names += [h.name for h in self.hazards if h.drives[j] and h.name not in self.results]
+        return list(dict.fromkeys(names))
 
     def moves_a_result(self, j: int) -> bool:
-        """Whether a parameter moves an objective or a constraint, and not only a hazard."""
-        return any(r.drives[j] for r in (*self.objectives.values(), *self.constraints))
+        """Whether the model of an objective or a constraint uses it, and not only a hazard's."""
+        models = *self.results.values(), *(limit.model for limit in self.constraints)
+        return any(model.drives[j] for model in models)
+
+    def is_used(self, j: int) -> bool:
+        return self.moves_a_result(j) or any(hazard.drives[j] for hazard in self.hazards)
 
     def is_inert(self, j: int) -> bool:
-        explained = [response for response in self.constraints if response.drives.any()]
-        responses = (*self.objectives.values(), *explained)
-        return not self.drives(j) and all(response.inert[j] for response in responses)
+        explained = [limit.model for limit in self.constraints if limit.model.drives.any()]
+        are_inert = (model.inert[j] for model in (*self.results.values(), *explained))
+        return not (self.drives(j) or self.is_used(j)) and all(are_inert)
 
 
 def bad_endings(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
@@ -70,51 +95,72 @@ def bad_endings(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
         ("pruned", trials.outcomes == "pruned", trials.outcomes != "failed"),
     ]
     hazards = [_hazard(trials, *ending, rng) for ending in endings if ending[1].any()]
-    return StudyEvidence({}, constraints, hazards)
+    return StudyEvidence(constraints, hazards)
 
 
-def gather_evidence(trials: Trials, rng: np.random.Generator) -> StudyEvidence:
+def gather_evidence(
+    trials: Trials, established: dict[str, Bools], rng: np.random.Generator
+) -> StudyEvidence:
     evidence = bad_endings(trials, rng)
     among, is_detail = trials.complete, False
     if (far := _past_cliff(trials)).any():
-        fall = _hazard(trials, next(iter(trials.directions)), far, trials.complete, rng)
+        fall = _hazard(trials, next(iter(trials.objectives)), far, trials.complete, rng)
         if is_detail := bool(fall.drives.any()):
             evidence = replace(evidence, hazards=[fall, *evidence.hazards])
         if is_detail or far.sum() < (among & ~far).sum():  # unexplained, only a minority goes
             among = among & ~far
-    rows = _sample(trials, among, rng)
-    objectives = {
-        name: fit(trials.space, trials.points[rows], y[rows], is_detail=is_detail)
-        for name, y in zip(trials.directions, trials.values, strict=True)
-    }
-    return replace(evidence, objectives=objectives)
+    rows, models = _sample(trials, among, rng), dict[str, Model]()
+    for name, y in trials.results.items():
+        sign = -1 if trials.goals[name] == "maximize" else 1
+        found = fit(trials.space, trials.points[rows], sign * y[rows], is_detail=is_detail)
+        models[name] = replace(found, sign=sign)
+    return with_results(evidence, trials, models, established)
 
 
-def _constraints(trials: Trials, rng: np.random.Generator) -> tuple[list[Response], Bools]:
+def with_results(
+    evidence: StudyEvidence, trials: Trials, models: dict[str, Model], established: dict[str, Bools]
+) -> StudyEvidence:
+    limits = [
+        Limit(name, models[name], goal, _unit(trials.results[name][trials.complete]), False)
+        for name, goal in specifications(trials.goals).items()
+    ]
+    return replace(evidence, results=models, established=established, specifications=limits)
+
+
+def _unit(y: Floats) -> float:
+    return float(len(y) and np.median(np.abs(y - np.median(y)))) or 1
+
+
+def _constraints(trials: Trials, rng: np.random.Generator) -> tuple[list[Limit], Bools]:
     """Models of the constraints that some trial broke, and the trials that broke any other."""
-    models: list[Response] = []
+    limits: list[Limit] = []
     flagged = np.zeros(len(trials.rows), bool)
-    broken = (trials.constraints[:, trials.complete] > 0).sum(axis=1)
-    for y in trials.constraints[np.argsort(-broken, kind="stable")[: np.count_nonzero(broken)]]:
+    broken = {
+        name: np.count_nonzero(y[trials.complete] > 0) for name, y in trials.constraints.items()
+    }
+    for name in sorted(filter(broken.get, broken), key=lambda name: -broken[name]):
+        y = trials.constraints[name]
         known = trials.complete & ~np.isnan(y) & ~penalties(y, None)
         # Where one side has a single value, or went unrecorded, it does not tell how near the
         # limit a trial was.
         sides = y[known & (y > 0)], y[known & (y <= 0)]
         is_flat = any(len(x) > 1 and not np.ptp(x) for x in sides)
         is_unrecorded = not len(sides[1]) and np.isnan(y[trials.complete]).any()
-        if len(models) == _MAX_CONSTRAINTS or is_flat or is_unrecorded:
+        if len(limits) == _MAX_CONSTRAINTS or is_flat or is_unrecorded:
             known[:] = False
         else:
             rows = _sample(trials, known, rng)
-            models.append(fit(trials.space, trials.points[rows], y[rows]))
+            model = fit(trials.space, trials.points[rows], y[rows])
+            limits.append(Limit(name, model, unit=_unit(y[rows])))
         flagged |= (y > 0) & ~known
-    return models, flagged & trials.complete
+    return limits, flagged & trials.complete
 
 
 def _past_cliff(trials: Trials) -> Bools:
     """Trials so much worse than the rest that one smooth model cannot serve both."""
     y, none = trials.values[0], np.zeros(len(trials.rows), bool)
-    if len(trials.values) > 1 or not trials.has_direction or not len(trials.best):
+    is_extreme = [*trials.objectives.values()] in (["minimize"], ["maximize"])
+    if not is_extreme or not len(trials.best):
         return none
     # Infeasible trials may score far better than any that counts.
     scores = y[trials.complete & (y >= y[trials.best[0]])]
@@ -138,9 +184,7 @@ def _hazard(
     if not response.drives.any():
         return Hazard(name, zones, response, zoned)
     # A pruner stops many trials even at the optimum, so only a risk well above the least counts.
-    least = np.quantile(
-        response.predict(trials.space.inputs(trials.points[among][-_MAX_TRIALS:])), 0.1
-    )
+    least = np.quantile(response.predict(trials.points[among][-_MAX_TRIALS:]), 0.1)
     response = replace(response, centre=response.centre - max(float(least) + 0.5, 0) / 2)
     return Hazard(name, [z for z in zones if response.drives[z.column]], response, response.drives)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -36,30 +37,50 @@ _SURE = 0.02  # the least probability that a flag's model gives to either outcom
 _LUCK = 0.15  # the share of a flag's fit that an idle parameter may add, by parting a few trials
 
 
-@dataclass(frozen=True, eq=False)
-class Response:
+class Model(Protocol):
     """A result's model. A parameter that neither `drives` it nor is `inert` is in doubt."""
 
+    @property
+    def drives(self) -> Bools: ...
+
+    @property
+    def inert(self) -> Bools: ...
+
+    def predict(self, points: Floats) -> Floats: ...
+
+    def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """(count, points): functions that could have given the trials, without their noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A Gaussian process as a `Model`. Without a driver, it has only the trials' mean to give."""
+
+    space: Space
     process: Process
     drives: Bools
     inert: Bools
+    observed: Floats
     scale: Logarithm | None = None  # the process models the result on this scale, standardised
     centre: float = 0
     spread: float = 1
+    logged: bool = False  # whether it takes the logarithms of the parameters
+    sign: int = 1  # -1 if it models the negative, so that less is better
 
-    def predict(self, inputs: Floats) -> Floats:
+    def predict(self, points: Floats) -> Floats:
         if not self.drives.any():
-            return np.zeros(len(inputs))
-        return self._in_units(self.process.predict(inputs))
+            return np.full(len(points), self.sign * self.observed.mean())
+        return self._in_units(self.process.predict(self.space.inputs(points, self.logged)))
 
-    def draw(self, inputs: Floats, count: int, rng: np.random.Generator) -> Floats:
+    def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
         if not self.drives.any():
-            return np.zeros((count, len(inputs)))
-        return self._in_units(self.process.draw(inputs, count, rng))
+            error = self.observed.std() / np.sqrt(len(self.observed))
+            return self.predict(points) + error * rng.standard_normal((count, 1))
+        return self._in_units(self.process.draw(self.space.inputs(points, self.logged), count, rng))
 
     def _in_units(self, standardised: Floats) -> Floats:
         values = self.centre + self.spread * standardised.clip(-99, 99)
-        return self.scale.inverse(values) if self.scale else values
+        return self.sign * (self.scale.inverse(values) if self.scale else values)
 
 
 class _FlagProcess(Process):
@@ -94,25 +115,35 @@ def fit(
         own_mean=True,
     )
     if len(y) < MIN_TRIALS or not np.ptp(y[some]):
-        return Response(empty, empty.used, varies & (len(y) >= MIN_TRIALS and not np.ptp(y)))
+        inert = varies & (len(y) >= MIN_TRIALS and not np.ptp(y))
+        return Response(space, empty, empty.used, inert, y)
     scaled = {scale: Standardised.of(scale(y) if scale else y) for scale in _scales(y)}
 
-    def likeliest(process: Process, kernels: Sequence[Kernel]) -> tuple[Process, Logarithm | None]:
+    def likeliest(
+        process: Process, kernels: Sequence[Kernel]
+    ) -> tuple[float, Process, Logarithm | None]:
         options = []
         for scale, (values, _, spread) in scaled.items():
             jacobian = np.sum((scale.log_slope(y) if scale else 0 * y)[some] - np.log(spread))
             for kernel in kernels:
                 tuned = replace(_with_kernel(process, kernel), y=values[some]).tuned()
                 options.append((tuned.neg_log_likelihood - jacobian, tuned, scale))
-        return min(options, key=lambda option: option[0])[1:]
+        return min(options, key=lambda option: option[0])
 
     empty = replace(empty, y=next(iter(scaled.values())).values[some])
     starts = [empty.with_length(varies, np.log(length)).tuned() for length in FIRST_LENGTHS]
-    process, scale = likeliest(min(starts, key=lambda start: start.neg_log_likelihood), [matern])
+    fitted = likeliest(start := min(starts, key=lambda one: one.neg_log_likelihood), [matern])
+    logged = False
+    if space.can_log.any() and not is_flag:  # sizes often act by powers and products
+        other = space.inputs(points, logged=True)
+        rival = likeliest(replace(start, inputs=other[some]), [matern])
+        if logged := rival[0] < fitted[0]:
+            fitted, inputs = rival, other
+    _, process, scale = fitted
     # With few trials, a few parameters can fit anything.
     evidence = (_EVIDENCE + np.log(varies.sum() or 1)) * (1 + 2 / len(y))
     process = _pruned(process, evidence, _LUCK * is_flag)
-    process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
+    _, process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
 
     terms = [_terms(space, j, places) for j, places in enumerate(points.T)]
     while True:  # a weak and simple effect is easier to see as an extra term, and in all the trials
@@ -122,13 +153,16 @@ def fit(
             p_value[j], largest[j] = whole.test(terms[j])
         if p_value.min() > _REAL / len(terms):
             break
-        process, scale = likeliest(process.with_length(int(p_value.argmin()), 0), [process.kernel])
-    spread = max(_spread(whole, space), is_detail)
+        _, process, scale = likeliest(
+            process.with_length(int(p_value.argmin()), 0), [process.kernel]
+        )
+    spread = max(_spread(whole, space, logged), is_detail)
     inert = (p_value > _MAYBE) & (largest < np.where(p_value > _NO_HINT, _SMALL, _TINY) * spread)
     if whole.errors.std() > _TINY / 2 * spread:  # a rugged effect has no slope and no bend
         for j in np.flatnonzero(inert & ~space.is_choice):
             inert[j] = whole.test(_steps(points[:, j]))[0] > _REAL
-    return Response(whole, space.with_parents(whole.used), inert, scale, *scaled[scale][1:])
+    drives = space.with_parents(whole.used)
+    return Response(space, whole, drives, inert, y, scale, *scaled[scale][1:], logged)
 
 
 def _scales(y: Floats) -> list[Logarithm | None]:
@@ -177,11 +211,11 @@ def _pruned(process: Process, evidence: float, luck: float) -> Process:
     return process if loss(empty) > evidence * process.used.sum() else empty
 
 
-def _spread(process: Process, space: Space) -> float:
+def _spread(process: Process, space: Space, logged: bool) -> float:
     """The standard deviation that the model explains: among the trials, or over the whole space."""
     if not process.used.any():
         return 0
-    anywhere = space.inputs(space.in_use(space.draw(256, np.random.default_rng(0))))
+    anywhere = space.inputs(space.in_use(space.draw(256, np.random.default_rng(0))), logged)
     explained = max(0, 1 - (process.errors**2).mean() / process.y.var())
     return np.sqrt(explained * np.maximum(process.y.var(), process.predict(anywhere).var()))
 

@@ -13,6 +13,7 @@ import pandas as pd
 from whatmatters.arrays import Bools, Floats
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Condition, Study
+from whatmatters.designs.design import Design
 from whatmatters.errors import Unavailable
 from whatmatters.screening.columns import looks_logarithmic, typed
 from whatmatters.surrogate.coding import Coding, ProcessInputs
@@ -63,6 +64,13 @@ class ParameterAxis:
         kept = np.isin(list(map(repr, self.range.choices or ())), list(map(repr, within.choices)))
         return np.flatnonzero(kept)[(u * kept.sum()).astype(int)].astype(float)
 
+    def within(self, places: Floats, part: Distribution) -> Floats:
+        """The nearest places in a part of the range. A choice outside it becomes its first."""
+        if part.choices is None:
+            return places.clip(*self.place([part.low, part.high]))
+        kept = self.draw((np.arange(len(part.choices)) + 0.5) / len(part.choices), part)
+        return np.where(np.isin(places, kept), places, kept[0])
+
     def untried(self, places: Floats, enough: int) -> Floats:
         """The choices that few trials took, or the ends of the wide stretches that none did."""
         places = places[~np.isnan(places)]
@@ -86,11 +94,20 @@ class Space:
     axes: list[ParameterAxis]
     conditions: dict[str, Condition]  # parents first
     process_inputs: ProcessInputs
+    mixture: tuple[int, ...] = ()  # the axes that add up to `total`
+    total: float = 0
 
     @classmethod
-    def of(cls, study: Study, inputs: pd.DataFrame) -> tuple[Space, Floats]:
-        """A study's space, and its `inputs` as points."""
-        axes, places = [], []
+    def of(cls, study: Study, inputs: pd.DataFrame, design: Design | None) -> tuple[Space, Floats]:
+        """A study's space, and its `inputs` as points. An experiment's `design` knows more."""
+        axes, places, factors = [], [], design.factors if design else ()
+        parts = [factors[j].name for j in design.mixture] if design else []
+        # A plan's round levels say nothing against the values between them, unless they are a flag.
+        amounts = [
+            factor.name
+            for factor in factors
+            if design and design.planned and not factor.nominal and factor.labels != (0, 1)
+        ]
         for name, column in inputs.items():
             if name in study.distributions:
                 declared = study.distributions[name]
@@ -100,7 +117,7 @@ class Space:
                 tried = Distribution(choices=study.choices[name])
                 axis = ParameterAxis(name, tried, column.cat.categories, is_declared=False)
             else:
-                axis, column = _observed(name, typed(column))
+                axis, column = _observed(name, typed(column), name in (*amounts, *parts))
             if column.count():
                 places.append(axis.place(column))
                 numbers = column.tolist() if axis.labels is None else []
@@ -110,7 +127,9 @@ class Space:
         levels = {j: axis.labels for j, axis in enumerate(axes) if axis.labels is not None}
         # A gap marks no input, lest a parameter that is not in use explain its parent's effect.
         coded = ProcessInputs(Coding(levels, list(levels), ()), np.array(places), mark_gaps=False)
-        return cls(axes, study.conditions, coded), np.array(places).T
+        mixture = tuple(j for j, axis in enumerate(axes) if axis.name in parts)
+        total = float(inputs[parts].sum(axis=1).median())
+        return cls(axes, study.conditions, coded, mixture, total), np.array(places).T
 
     @cached_property
     def names(self) -> list[str]:
@@ -120,15 +139,42 @@ class Space:
     def is_choice(self) -> Bools:
         return np.array([axis.labels is not None for axis in self.axes])
 
-    def inputs(self, points: Floats) -> Floats:
+    @cached_property
+    def can_log(self) -> Bools:
+        return np.array([0 < a.range.low < a.range.high and not a.range.log for a in self.axes])
+
+    def inputs(self, points: Floats, logged: bool = False) -> Floats:
+        """For a process. If `logged`, every positive range is on a log scale."""
+        points = points.copy()
+        for j in np.flatnonzero(self.can_log & logged):
+            own = self.axes[j].range
+            points[:, j] = replace(own, log=True).place(own.at(points[:, j]))
         return self.process_inputs(points.T)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Random points, with a place for every parameter, in use or not."""
-        return np.column_stack([axis.draw(rng.random(count)) for axis in self.axes])
+        return self._blended(np.column_stack([axis.draw(rng.random(count)) for axis in self.axes]))
 
     def nearest(self, points: Floats) -> Floats:
-        return np.column_stack([a.nearest(x) for a, x in zip(self.axes, points.T, strict=True)])
+        places = [axis.nearest(x) for axis, x in zip(self.axes, points.T, strict=True)]
+        return self._blended(np.column_stack(places))
+
+    def _blended(self, points: Floats) -> Floats:
+        """With a mixture's parts all moved alike, within their ranges, until they add up."""
+        if parts := [*self.mixture]:
+            low, high = np.array(
+                [(self.axes[j].range.low, self.axes[j].range.high) for j in parts]
+            ).T
+            for _ in parts:  # each turn ends at the total, or takes one more part to its end
+                short = self.total - low.sum() - points[:, parts] @ (high - low)
+                can_move = points[:, parts] != (short > 0)[:, None]
+                shift = short / (can_move @ (high - low)).clip(1e-300)
+                points[:, parts] = (points[:, parts] + can_move * shift[:, None]).clip(0, 1)
+        return points
+
+    def settings(self, points: Floats) -> pd.DataFrame:
+        """The points as a model takes them."""
+        return pd.DataFrame({name: self._column(name, points) for name in self.names})
 
     def in_use(self, points: Floats) -> Floats:
         """The points without the parameters that their conditions switch off."""
@@ -155,7 +201,7 @@ class Space:
         return pd.Series(numbers.round(10) if axis.range.step else numbers)
 
 
-def _observed(name: str, column: pd.Series) -> tuple[ParameterAxis, pd.Series]:
+def _observed(name: str, column: pd.Series, is_amount: bool) -> tuple[ParameterAxis, pd.Series]:
     """The axis that the values suggest, since a table declares none; and the values for it."""
     if column.dtype.kind not in "iuf":
         column = column.map(str, na_action="ignore") if column.dtype == object else column
@@ -167,7 +213,9 @@ def _observed(name: str, column: pd.Series) -> tuple[ParameterAxis, pd.Series]:
         return ParameterAxis(name, Distribution()), column
     integer, log = bool((values == values.round()).all()), looks_logarithmic(column)
     is_grid = 2 < len(values) <= column.count() / 2
-    if is_grid and values[0] > 0:  # the scale on which its steps are more even
+    if is_amount:
+        integer = log = False
+    elif is_grid and values[0] > 0:  # the scale on which its steps are more even
         plain, logged = (np.diff(x).max() / np.ptp(x) for x in (values, np.log(values)))
         log = bool(logged < plain)
     observed = Distribution(values[0], values[-1], log, 1.0 if integer else None, integer)

@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.advice.space import Space
-from whatmatters.arguments import choose
 from whatmatters.arrays import Array, Bools, Floats, Ints
+from whatmatters.data.goals import Goal, as_goal, loss, objectives, specifications
 from whatmatters.data.objectives import direction_by_name, direction_by_trend
 from whatmatters.data.study import Study, filled_inputs, outcomes_of
+from whatmatters.designs.design import Design
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.screening.trials import OUTCOMES, target_name
 from whatmatters.text import listed, setting
 
-Directions = str | Sequence[str] | Mapping[str, str | None] | None
-
-_SIGNS = {"minimize": 1, "maximize": -1, None: 1}
+Directions = str | Sequence[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
     """The trials that are over, in their order."""
 
+    study: Study  # with any specifications among its constraints
     space: Space
     rows: Ints  # in the study's table
     points: Floats
     outcomes: Array  # as in `outcomes_of`
-    values: Floats  # (objectives, trials)
-    constraints: Floats  # (constraints, trials)
-    directions: dict[str, str | None]
+    results: dict[str, Floats]  # those that have a goal
+    constraints: dict[str, Floats]  # the study's own
+    goals: dict[str, Goal]
     guessed: dict[str, str]  # how each direction that nobody gave was found
+
+    @cached_property
+    def objectives(self) -> dict[str, Goal]:
+        return objectives(self.goals)
+
+    @cached_property
+    def values(self) -> Floats:
+        """(objectives, trials), as losses."""
+        return np.array([loss(goal, self.results[n]) for n, goal in self.objectives.items()])
 
     @property
     def complete(self) -> Bools:
@@ -48,7 +58,7 @@ class Trials:
 
     @property
     def has_direction(self) -> bool:
-        return None not in self.directions.values()
+        return None not in self.goals.values()
 
     def usual(self, j: int) -> float:
         """A parameter's place in the best trial that used it."""
@@ -60,7 +70,8 @@ class Trials:
         """The complete trials, best first: by how far they break constraints, then by rank."""
         rows = np.flatnonzero(self.complete)
         ranks = pd.DataFrame(self.values[:, rows].T).rank().to_numpy()
-        broken = pd.DataFrame(self.constraints[:, rows].T).where(lambda c: c > 0).rank().sum(axis=1)
+        limits = self.study.constraints.reindex(self.rows[rows])
+        broken = limits.where(limits > 0).rank().sum(axis=1)
         on_front, feasible = np.isin(rows, self.best), self.outcomes[rows] == "feasible"
         return rows[np.lexsort([ranks.sum(axis=1), ~on_front, broken, ~feasible])]
 
@@ -85,7 +96,9 @@ def pareto_front(values: Floats) -> Ints:
     return np.array(front, int)
 
 
-def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -> Trials:
+def read_trials(
+    study: Study, direction: Directions, rng: np.random.Generator, design: Design | None = None
+) -> Trials:
     asked, ending = _asked(study, direction), study.endings.to_numpy()
     values = study.results[list(asked)].apply(pd.to_numeric, errors="coerce").to_numpy(float).T
     complete = (ending == "complete") & np.isfinite(values).all(axis=0)
@@ -94,7 +107,7 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
     rows = rows[study.trials["number"].iloc[rows].rank(method="first").fillna(0).argsort()]
     if not len(rows):
         raise TooFewRows(f"No trial of {study.name!r} has finished yet. Ask again when some have.")
-    space, points = Space.of(study, filled_inputs(study, finished, rng))
+    space, points = Space.of(study, filled_inputs(study, finished, rng), design)
     points, values, complete = points[rows], values[:, rows], complete[rows]
 
     directions, guessed = dict(asked), {}
@@ -106,41 +119,52 @@ def read_trials(study: Study, direction: Directions, rng: np.random.Generator) -
                 directions[name], guessed[name] = found, "the way the trials went"
             elif found := direction_by_name(name):
                 directions[name], guessed[name] = found, "its name"
-    return Trials(
-        space,
-        rows,
-        points,
-        outcomes=outcomes_of(study).to_numpy()[rows],
-        values=values * np.array([[_SIGNS[d]] for d in directions.values()]),
-        constraints=study.constraints.reindex(rows).to_numpy(float).T,
-        directions=directions,
-        guessed=guessed,
+    constraints = {name: x.to_numpy(float) for name, x in study.constraints.reindex(rows).items()}
+    study = _with_specifications(study, directions)
+    outcomes, results = outcomes_of(study).to_numpy()[rows], dict(zip(asked, values, strict=True))
+    return Trials(study, space, rows, points, outcomes, results, constraints, directions, guessed)
+
+
+def _with_specifications(study: Study, goals: dict[str, Goal]) -> Study:
+    """The study, in which a trial outside a specification is infeasible."""
+    if not (wanted := specifications(goals)):
+        return study
+    results = study.results[list(wanted)].apply(pd.to_numeric, errors="coerce").astype(float)
+    excess = results.apply(lambda y: loss(wanted[y.name], y)).add_prefix("constraint_")
+    met = (excess <= 0).all(axis=1).astype("boolean")
+    return replace(
+        study,
+        constraints=study.constraints.reindex(excess.index).assign(**excess),
+        feasible=met if study.feasible is None else met & study.feasible,
     )
 
 
-def _asked(study: Study, direction: Directions) -> dict[str, str | None]:
-    """The objectives to advise on, each with its direction if that is known."""
-    known = dict(zip(study.objectives, study.directions, strict=True))
+def _asked(study: Study, direction: Directions) -> dict[str, Goal]:
+    """The results to advise on, each with its goal if that is known."""
+    known: dict[str, Goal] = dict(zip(study.objectives, study.directions, strict=True))
     if isinstance(direction, Mapping):
-        given = {target_name(study, name): word for name, word in direction.items()}
-        names, words = list(given), [word or known.get(name) for name, word in given.items()]
+        given = {target_name(study, name): as_goal(goal) for name, goal in direction.items()}
+        goals = {name: known.get(name) if goal is None else goal for name, goal in given.items()}
+        if goals and goals == specifications(goals):  # they only limit the study's own aims
+            goals = known | goals
     elif direction is None:
-        names, words = list(known), list(known.values())
+        goals = known
     else:
-        names = list(known)
-        words = [direction] * len(names) if isinstance(direction, str) else list(direction)
-    if len(words) != len(names):
-        raise ValueError(
-            f"{setting('direction')} needs one word for each of {listed(names)}; got {words}."
-        )
-    for word in words:
-        choose(word, tuple(_SIGNS), "direction")
+        words = list(direction) if np.iterable(direction) else [direction]
+        words = [direction] * len(known) if isinstance(direction, str) else words
+        if len(words) != len(known):
+            raise ValueError(
+                f"{setting('direction')} needs one word for each of {listed(list(known))}; "
+                f"got {words}."
+            )
+        goals = dict(zip(known, map(as_goal, words), strict=True))
+    names = list(goals)
     # A table's outputs may also be text, or empty.
     results = study.results.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
     usable = results.count() > 0 if (study.endings == "complete").any() else results.count() >= 0
     if not usable.any():
         raise Unavailable(f"Advice needs an objective with numbers; got {listed(names) or 'none'}.")
-    return {name: word for name, word in zip(names, words, strict=True) if usable[name]}
+    return {name: goal for name, goal in goals.items() if usable[name]}
 
 
 def _by_penalties(study: Study, name: str) -> str | None:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from whatmatters.advice.decisions import Decision, Why
-from whatmatters.advice.evidence import StudyEvidence
+from whatmatters.advice.evidence import Limit, StudyEvidence
 from whatmatters.advice.response import MIN_TRIALS
 from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
-from whatmatters.data.study import Study
+from whatmatters.data.goals import loss, specifications, wish
 from whatmatters.statistics.zones import Zone
 from whatmatters.text import listed, number, option, quoted
 
+_HIT = 0.01  # of a result's standard deviation
 # For each hazard: what a parameter drives, and what became of the trials.
 _HAZARDS = {
     "failed": ("failures", "failed"),
@@ -29,7 +32,13 @@ def reason(
     axis = decision.axis
     driven = _joined([_HAZARDS.get(name, (name,))[0] for name in decision.drives])
     if decision.why is Why.DRIVER:
-        return f"It drives {driven}{_where(decision, trials, evidence, front)}."
+        start = (
+            f"It drives {driven}"
+            if driven
+            else "The ranking cannot establish its effect, but the search needs it"
+        )
+        where = _where(decision, trials, evidence, front)
+        return f"{start}{where}."
     if decision.why is Why.FIXED:
         return "It has only one value."
     if decision.why is Why.UNREACHABLE:
@@ -37,7 +46,7 @@ def reason(
         return f"It is used only with values of {parents} that are left out."
     if decision.why is Why.INERT:
         return "It shows no effect, and could hide only a small one."
-    if trials.complete.sum() < MIN_TRIALS:
+    if trials.complete.sum() < MIN_TRIALS and not evidence.region:
         return "Too few trials are complete to tell what it does."
     if decision.why is Why.UNTRIED:
         left = "some of its choices" if axis.labels is not None else "part of its range"
@@ -60,9 +69,10 @@ def _where(
     if decision.bound:
         end, way = (axis.range.low, "lower") if decision.bound < 0 else (axis.range.high, "higher")
         limit = "bound" if axis.is_declared else "last value tried"
-        best = f"the best lies at the {limit}, {_text(end)}, so allow {way} values if you can"
+        best = f"the best seems to lie at the {limit}, {_text(end)}"
+        best += f", so allow {way} values if you can" * (decision.action == "widen")
     else:
-        best = "" if front is None else _on_front(axis, front.iloc[j], list(trials.directions))
+        best = "" if front is None else _on_front(j, front.iloc[j], trials)
     if zones:
         return f": {', and '.join(zones[:2] + [best] * bool(best))}"
     if not best and decision.action == "narrow":
@@ -75,12 +85,13 @@ def _where(
     return ", but the trials cannot tell where its best value lies"
 
 
-def _on_front(axis: ParameterAxis, row: pd.Series, objectives: list[str]) -> str:
-    ends = {name: row[f"best {name}"] for name in objectives}
+def _on_front(j: int, row: pd.Series, trials: Trials) -> str:
+    axis, ends = trials.space.axes[j], {name: row[f"best {name}"] for name in trials.objectives}
     ends = {name: value for name, value in ends.items() if value is None or pd.notna(value)}
-    if row["role"] == "same" and ends:
-        near = "about " * (axis.labels is None)
-        return f"it is {near}{_text(next(iter(ends.values())))} all along the front"
+    if row["role"] == "same":
+        places = trials.points[trials.best, j]
+        span = dict.fromkeys(_text(axis.value(place)) for place in (places.min(), places.max()))
+        return f"it is {' to '.join(span)} all along the front"
     if row["role"] != "moves":
         return ""
     parts = [f"{_text(value)} for the best {name}" for name, value in ends.items()]
@@ -104,7 +115,8 @@ def _zone(zone: Zone, axis: ParameterAxis, ending: str, name: str = "") -> str:
 
 
 def drivers(ending: str, trials: Trials, evidence: StudyEvidence) -> list[str]:
-    return [name for j, name in enumerate(trials.space.names) if ending in evidence.drives(j)]
+    causes = {ending, *specifications(trials.goals)} if ending == "infeasible" else {ending}
+    return [name for j, name in enumerate(trials.space.names) if causes & {*evidence.drives(j)}]
 
 
 def explanation(ending: str, trials: Trials, evidence: StudyEvidence, n_zones: int = 3) -> str:
@@ -119,8 +131,9 @@ def explanation(ending: str, trials: Trials, evidence: StudyEvidence, n_zones: i
     return f"{start}, which depends on {listed(names)}{': ' * bool(parts)}{'; '.join(parts)}."
 
 
-def failures(study: Study, trials: Trials, evidence: StudyEvidence) -> pd.DataFrame:
+def failures(trials: Trials, evidence: StudyEvidence) -> pd.DataFrame:
     """Each bad ending with its explanation, and with the constraints or penalties behind it."""
+    study = trials.study
     broken = (study.constraints[study.endings == "complete"] > 0).sum()
     broken = broken[broken > 0].sort_values(ascending=False, kind="stable")
     penalties = study.penalised.any(axis=1).sum()
@@ -143,12 +156,27 @@ def failures(study: Study, trials: Trials, evidence: StudyEvidence) -> pd.DataFr
     return pd.DataFrame(rows, columns=["ending", "trials", "share", "parameters", "reason"])
 
 
-def notes(trials: Trials, evidence: StudyEvidence) -> tuple[str, ...]:
-    found = [
-        f"{name} is taken to be {str(trials.directions[name])[:-3]}ised, from {source}."
+def notes(
+    trials: Trials, evidence: StudyEvidence, recommended: pd.DataFrame, bound: list[Limit]
+) -> tuple[str, ...]:
+    found = [*_unmet(trials, recommended)]
+    names = [limit.name for limit in bound if limit in evidence.constraints]
+    names += [limit.name for limit in bound if limit in evidence.specifications and not found]
+    if names:
+        where = "part of the front" if len(trials.objectives) > 1 else "the best"
+        found.append(f"What holds {where} back is the limit on {_joined(names)}.")
+    axes = range(len(trials.space.axes))
+    if evidence.region:
+        if not any(map(evidence.drives, axes)):
+            found.append("No setting has an established effect, so any other may do as well.")
+        elif evidence.region in bound:
+            found.append("These settings lie at the edge of the region that the rows cover.")
+        return tuple(found)
+    found += [
+        f"{name} is taken to be {str(trials.goals[name])[:-3]}ised, from {source}."
         for name, source in trials.guessed.items()
     ]
-    if unknown := [name for name, direction in trials.directions.items() if direction is None]:
+    if unknown := [name for name, goal in trials.goals.items() if goal is None]:
         found.append(
             f"Nothing says whether to minimise or maximise {_joined(unknown)}. Give "
             f"{option('direction')} to learn where the best lies."
@@ -156,12 +184,33 @@ def notes(trials: Trials, evidence: StudyEvidence) -> tuple[str, ...]:
     found += [explanation(ending, trials, evidence, 0) for ending in trials.bad_endings]
     if trials.complete.any() and not len(trials.best):
         found.append("No trial is feasible, so the advice leads to where one is most likely.")
-    has_drivers = any(map(evidence.drives, range(len(trials.space.axes))))
+    has_drivers = any(evidence.drives(j) or evidence.is_used(j) for j in axes)
     if trials.complete.sum() >= MIN_TRIALS and not has_drivers:
         found.append("No parameter has an effect that the trials can see.")
     if not all(axis.is_declared for axis in trials.space.axes):
         found.append("A table declares no ranges, so they are taken from its values.")
     return tuple(found)
+
+
+def _unmet(trials: Trials, recommended: pd.DataFrame) -> Iterator[str]:
+    """The specifications and the values to hit that the first row is predicted to miss."""
+    for best in recommended.head(1).to_dict("records"):
+        missed = [
+            f"{name} {wish(goal)}"
+            for name, goal in trials.goals.items()
+            if isinstance(goal, tuple | float)
+            and loss(goal, best[name])
+            > _HIT * isinstance(goal, float) * np.nanstd(trials.results[name])
+        ]
+        if missed:
+            yield (
+                "No setting in the region searched is predicted to meet the specifications. "
+                f"The nearest still fails to have {_joined(missed)}."
+            )
+
+
+def margin_name(constraint: str) -> str:
+    return f"margin_{constraint.removeprefix('constraint_')}"
 
 
 def _text(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from whatmatters.arrays import Bools, Floats
 from whatmatters.data.columns import as_numbers, kind_of
@@ -19,12 +19,13 @@ from whatmatters.screening.other_rows import as_rows
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.held_out import gather
 from whatmatters.statistics.intervals import LEVEL
-from whatmatters.statistics.replicates import spread
+from whatmatters.statistics.replicates import Replicates, spread
 
 if TYPE_CHECKING:
     from whatmatters.screening.screen import Screening
 
 _Map = Callable[[Floats], Floats]
+_KNOWN_ROWS, _LEVELS = 5000, 20  # among which neighbours are sought
 _COLUMNS = ("prediction", "low", "high", "run_low", "run_high")
 
 
@@ -39,9 +40,9 @@ def predict(source: Source, rows: Any) -> pd.DataFrame:
     -------
     DataFrame
         With the columns prediction and extrapolated. A row is extrapolated if a value lies outside
-        the range or the levels of the rows (and of ``train``) or, for least squares, if the runs
-        say less of it than of any run. From `analyze` it also has low and high, a 95% interval for
-        the mean, and run_low and run_high, one for a single new row of a numeric target. A
+        the range or the levels of the rows (and of ``train``), or if it lies further from them than
+        any of them does from the others. From `analyze` it also has low and high, a 95% interval
+        for the mean, and run_low and run_high, one for a single new row of a numeric target. A
         classifier gives probabilities. With several outputs, each has a row, named in output.
 
     Examples
@@ -127,11 +128,60 @@ def extrapolated(source: Source, table: Table) -> Bools:
             values, usual = (as_numbers(own, kind_of(known)) for own in (column, known))
             found |= (values < np.nanmin(usual)) | (values > np.nanmax(usual))
         found |= column.isna().to_numpy() & (not known.hasnans)
+    return found | (remoteness(source, table) > 1)
+
+
+def remoteness(source: Source, table: Table, share: float = 1) -> Floats:
+    """Above 1 for rows whose values may each be usual, but not together.
+
+    For least squares it is a row's leverage over the largest of any run. Otherwise it is the
+    distance to the nearest known row, over that within which a `share` of those have another.
+    """
     if (model := _least_squares(source)) is not None:
         design = model.terms.design
         new, old = (
             np.square(model.rows(numbers) @ model.root).sum(axis=1)
             for numbers in (design.coding(table.native), design.numbers)
         )
-        found |= new > old.max() * (1 + 1e-6)
-    return found
+        return new / (old.max() * (1 + 1e-6))
+    place, known, gaps = _neighbourhood(source)
+    return known.query(place(table))[0] / (np.quantile(gaps, share) * (1 + 1e-6))
+
+
+@remembered
+def _neighbourhood(source: Source) -> tuple[Callable[[Table], Floats], Any, Floats]:
+    """From rows to points; a tree of the known ones; and the distance from each to the next."""
+    from scipy.spatial import KDTree
+
+    rows = (source.train or source.data).draw(_KNOWN_ROWS, source.seed).table
+    columns = [rows.column(j) for j in range(len(source.features))]
+
+    def coded(column: pd.Series, known: pd.Series) -> Floats:
+        if kind_of(known) == "level":  # two levels lie as far apart as the ends of a range
+            levels = known.value_counts().index[:_LEVELS]
+            return (
+                pd.Index(levels).get_indexer(column)[:, None] == np.arange(len(levels))
+            ) / 2**0.5
+        values, usual = (as_numbers(own, kind_of(known)) for own in (column, known))
+        usual = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
+        placed = (values - np.median(usual)) / (np.ptp(usual) or 1)
+        return np.nan_to_num(placed, posinf=0, neginf=0)[:, None]
+
+    def place(table: Table) -> Floats:
+        return np.hstack([coded(table.column(j), known) for j, known in enumerate(columns)])
+
+    tree = KDTree(points := np.unique(place(rows), axis=0))
+    return place, tree, tree.query(points, 2)[0][:, 1]
+
+
+def drawn(source: Source, table: Table, count: int, rng: np.random.Generator) -> Floats:
+    """(count, rows): means of a surrogate's one numeric target, as they may truly be."""
+    replicates, engine = cast(Replicates, source.replicates), source.engine
+    (fitted,), (to_mean, _, _) = engine.predict(table, "raw"), _held_out(source)
+    if (model := _least_squares(source)) is not None:  # the same as below, in one product
+        moves = model.margins @ model.rows(model.terms.design.coding(table.native)).T
+    else:
+        moves = np.vstack([other.predict(table, "raw") for other in replicates.engines]) - fitted
+        moves *= replicates.factor / np.sqrt(len(moves))
+    raw = fitted + rng.standard_normal((count, len(moves))) @ moves / ndtri(1 - LEVEL / 2)
+    return engine.predict(table, "response") + to_mean(raw) - to_mean(fitted)

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from whatmatters.data.distribution import Distribution
+from whatmatters.data.goals import objectives, wish
 from whatmatters.data.study import Study
 from whatmatters.plots.rankings import plot_advice
 from whatmatters.results.base import Result, notebook_html
-from whatmatters.text import digits_for, listed, number, printable, quoted, writable
+from whatmatters.results.code import as_code
+from whatmatters.text import (
+    digits_for,
+    listed,
+    number,
+    printable,
+    quoted,
+    value_text,
+    with_range,
+    writable,
+)
 
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
 
@@ -23,25 +34,31 @@ class Advice(Result):
 
     Attributes
     ----------
-    best : the best feasible trial, or the Pareto front, as rows of `Study.to_frame()`.
+    recommended : up to five settings to run next, the best first. Each result has its predicted
+        mean, and NAME_low and NAME_high for a 95% interval that allows for the picking.
+    best : the best feasible trial, or the Pareto front, as rows of `Study.to_frame()`, with each
+        constraint's margin.
     along_front : with several objectives, each parameter's role along the front (``"moves"``,
-        ``"same"``, ``"inert"`` or ``"unclear"``) and its value where each objective is best.
+        ``"same"``, ``"inert"`` or ``"unclear"``) and its value in each objective's best trial.
         Otherwise None.
     failures : a row for each way in which trials ended badly: ending (``"failed"``, ``"pruned"``
         or ``"infeasible"``), trials, share, parameters (those that drive it) and reason.
-    directions : the objectives, each with ``"minimize"``, ``"maximize"``, or None if unknown.
+    directions : the results, each with what is wanted of it, or None if that is unknown.
     searched, space : each parameter's `Distribution` in this study, and in the next.
     beyond : ``"lower"`` or ``"higher"``, for each parameter to widen.
+    is_of_table : whether it is on a plain table, whose rows `study` then holds.
     """
 
     study: Study
-    directions: dict[str, str | None]
+    directions: dict[str, Any]
     searched: dict[str, Distribution]
     space: dict[str, Distribution]
     beyond: dict[str, str]
     best: pd.DataFrame
     along_front: pd.DataFrame | None
     failures: pd.DataFrame
+    recommended: pd.DataFrame = field(default_factory=pd.DataFrame)
+    is_of_table: bool = False
 
     @property
     def title(self) -> str:
@@ -50,7 +67,10 @@ class Advice(Result):
             for way, verb in _VERBS.items()
             if (names := [name for name, its in self.directions.items() if its == way])
         ]
-        return f"What to search next, {' and '.join(goals)}"
+        others = [f"{n} {wish(its)}" for n, its in self.directions.items() if its not in _VERBS]
+        start = "The best settings" if self.is_of_table else "What to search next"
+        parts = " and ".join(goals), f"with {listed(others, 12, str)}" * bool(others)
+        return ", ".join([start, *filter(None, parts)])
 
     @property
     def about(self) -> str:
@@ -85,36 +105,67 @@ class Advice(Result):
         renamed = self.study.renamed
         return {renamed.get(name, name): theirs(ours) for name, ours in self.space.items()}
 
+    def sampler(self, base: Any = None) -> Any:
+        """An Optuna sampler with which the same study goes on, within the advised space.
+
+        Set it as ``study.sampler``; the objective stays as it is. It runs the `recommended`
+        trials, and then asks `base`, which by default is Optuna's own. A widened range still ends
+        where the objective's does.
+        """
+        from whatmatters.results.sampler import AdvisedSampler
+
+        renamed, space = self.study.renamed, self.distributions()
+        rows = self.recommended[[name for name in self.space if name in self.recommended]]
+        first = [
+            {renamed.get(name, name): value for name, value in row.items() if value == value}
+            for row in rows.astype(object).to_dict("records")
+        ]
+        frozen = self.table["parameter"][self.table["action"] == "freeze"]
+        return AdvisedSampler(space, {renamed.get(name, name) for name in frozen}, first, base)
+
+    def code(self) -> str:
+        """The next search space as lines for an Optuna objective, with its conditions."""
+        return as_code(self.study, self.space)
+
     def summary(self) -> pd.DataFrame:
         """The table to read: parameter, action, the next range or value as text, and reason."""
         shown = self.table[["parameter", "action", "reason"]].copy()
         ranges = [
-            in_words(space) + (f", or {self.beyond[name]}" if name in self.beyond else "")
+            in_words(space)
+            + (
+                f", or {self.beyond[name]}"
+                if name in self.beyond and space == self.searched[name]
+                else ""
+            )
             for name, space in self.space.items()
         ]
         shown.insert(2, "next", ranges)
         return shown
 
     def remarks(self) -> list[str]:
-        """The best trial in a sentence, and the notes."""
-        if len(self.best) == 0 or None in self.directions.values():
-            return list(self.notes)
-        if len(self.directions) > 1:
-            return [f"Trials on the Pareto front: {len(self.best):,}.", *self.notes]
-        (name,) = self.directions
-        trial, value = self.best["number"][0], number(float(self.best[name][0]), 6)
-        return [f"The best trial is number {trial}, with {name} = {value}.", *self.notes]
+        """The best trial and the best settings in a sentence each, and the notes."""
+        found, names = [], list(objectives(self.directions))
+        if len(self.best) and None not in self.directions.values() and not self.is_of_table:
+            trial, value = self.best["number"][0], number(float(self.best[names[0]][0]), 6)
+            found.append(
+                f"Trials on the Pareto front: {len(self.best):,}."
+                if names[1:]
+                else f"The best trial is number {trial}, with {names[0]} = {value}."
+            )
+        return [*found, *filter(None, [next_run(self)]), *self.notes]
 
     def __repr__(self) -> str:
         cells = self.summary().map(printable)
         left = cells.iloc[:, :3].map(printable, width=32)
         widths = left.map(len).max()
-        lines = [printable(self.title)]
+        lines, remarks = [printable(self.title)], [*map(printable, self.remarks())]
+        if self.is_of_table:  # whose answer is the settings
+            lines, remarks = [*lines, *remarks], []
         for row, reason in zip(left.itertuples(index=False), cells["reason"], strict=True):
             start = "".join(f"{cell:{width}}  " for cell, width in zip(row, widths, strict=True))
             indents: Any = {"initial_indent": start, "subsequent_indent": " " * len(start)}
             lines.append(textwrap.fill(reason, max(100, len(start) + 45), **indents))
-        return writable("\n".join([*lines, *map(printable, self.remarks())]))
+        return writable("\n".join([*lines, *remarks]))
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None):
@@ -124,6 +175,23 @@ class Advice(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw each parameter's next range within the present one, and return the axes."""
         return plot_advice(self.summary(), self.searched, self.space, self.title, ax)
+
+
+def next_run(advice: Advice) -> str:
+    """The first of the recommended settings and their results, in a sentence, if there are any."""
+    for row in advice.recommended.head(1).astype(object).to_dict("records"):
+        settings = [
+            f"{name} = {'None' if row[name] is None else value_text(row[name], 4)}"
+            for name in advice.space
+            if row[name] == row[name]
+        ]
+        results = [
+            f"{name} = {with_range(row[name], row[f'{name}_low'], row[f'{name}_high'])}"
+            for name in advice.directions
+        ]
+        start = "Use" if advice.is_of_table else "Next try"
+        return f"{start} {listed(settings, 12, str)}, and expect {listed(results, 12, str)}."
+    return ""
 
 
 def in_words(space: Distribution) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -59,14 +60,20 @@ def take_in(
     return selection
 
 
-def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
+def opened(data: Any, targets: Sequence[Any]) -> Study | TableFile:
+    """A study, or else a plain table, from whatever holds it."""
     if isinstance(data, str | os.PathLike):
-        data = open_source(data)
-    elif is_optuna_study(data):
-        data = read_study(data)
-    elif not isinstance(data, Study | TableFile):
-        frame = _as_frame(data)
-        data = _study_of(frame, target) or TableFile(frame, "")
+        return open_source(data)
+    if is_optuna_study(data):
+        return read_study(data)
+    if isinstance(data, Study | TableFile):
+        return data
+    frame = _as_frame(data)
+    return _study_of(frame, targets) or TableFile(frame, "")
+
+
+def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
+    data = opened(data, [target])
     if isinstance(data, Study):
         return from_study(data, target, feasible_only, seed)
     if feasible_only:
@@ -100,12 +107,13 @@ def _as_frame(data: Any) -> pd.DataFrame:
     return pd.DataFrame({name: table.column(j) for j, name in enumerate(table.names)})
 
 
-def _study_of(frame: pd.DataFrame, target: Any) -> Study | None:
-    """The study that the headings describe, unless the target is one of the other columns."""
+def _study_of(frame: pd.DataFrame, targets: Sequence[Any]) -> Study | None:
+    """The study that the headings describe, unless a target is one of the other columns."""
     study = study_in(frame)
-    if study is not None and str(target) in map(str, frame.columns):
-        try:
-            target_name(study, target)
-        except ValueError:
-            return None
+    for target in targets:
+        if study is not None and str(target) in map(str, frame.columns):
+            try:
+                target_name(study, target)
+            except ValueError:
+                return None
     return study

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import pandas as pd
 from optuna.importance import BaseImportanceEvaluator
 
 from whatmatters.api import analyze
@@ -24,8 +25,9 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
     """Shares of the objective's variance, for ``get_param_importances`` and its plots.
 
     They are those of ``analyze(study).variance_importance()``, which also gives the intervals
-    and the fit. Log scales are honoured and conditional parameters are kept. With too few
-    trials it warns and ranks nothing; with a low fit it warns.
+    and the fit. Log scales are honoured and conditional parameters are kept. With several
+    objectives and no ``target``, a share is the mean over them. With too few trials it warns
+    and ranks nothing; with a low fit it warns.
 
     Parameters
     ----------
@@ -69,6 +71,7 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
         if params is not None and not isinstance(params, list | tuple):
             raise TypeError(f"params must be a list of names; got {params!r}.")
         ours = _with_target(study, target)
+        names = ours.objectives if target is None else ours.objectives[:1]
         used = ours.inputs[ours.trials["state"] == "COMPLETE"].count()
         columns = {ours.renamed.get(name, name): name for name in used.index[used > 0]}
         known = list(columns)
@@ -76,15 +79,15 @@ class ImportanceEvaluator(BaseImportanceEvaluator):
         if params is not None and not wanted:
             return {}
         try:
-            shares = self._shares(ours)
+            each = [shares for name in names if (shares := self._shares(ours, name))]
         except TooFewRows as error:
             warnings.warn(f"Nothing is ranked. {error}", stacklevel=3)
             return {}
+        shares = pd.DataFrame(each, dtype=float).fillna(0).mean()
         found = {name: float(shares.get(columns[name], 0)) for name in wanted}
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
-    def _shares(self, study: Study) -> dict[str, float]:
-        name = study.objectives[0]
+    def _shares(self, study: Study, name: str) -> dict[str, float]:
         complete = study.trials["state"] == "COMPLETE"
         varies = study.inputs[complete].nunique(dropna=False).gt(1).any()
         if complete.sum() >= MIN_ROWS and (
@@ -105,11 +108,6 @@ def _with_target(study: Any, target: Callable[[Any], float] | None) -> Study:
     """The study, with the values to explain as its first objective."""
     ours = read_study(study)
     if target is None:
-        if len(ours.objectives) > 1:
-            raise ValueError(
-                "The study has several objectives. Specify the `target`, "
-                "such as target=lambda t: t.values[0] for the first."
-            )
         return ours
     frame = ours.to_frame()
     trials = study.get_trials(deepcopy=False)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -58,7 +59,8 @@ def advise(
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
+    >>> import narwhals as nw
+import numpy as np, pandas as pd
     >>> depth, colour = np.random.default_rng(0).random((2, 40))
     >>> trials = {"in:depth": depth, "in:colour": colour, "out:cost": (depth - 0.3) ** 2}
     >>> advise(pd.DataFrame(trials)).to_frame()[["parameter", "action"]]
@@ -66,6 +68,8 @@ def advise(
     0     depth  narrow
     1    colour  freeze
     """
+    frame = nw.from_native(study, pass_through=True) if hasattr(study, "collect") else None
+    study = frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else study
     data = opened(study, list(direction) if isinstance(direction, Mapping) else [])
     return advice_from(data, direction, features, random_state, {})
 
@@ -92,6 +96,7 @@ def advice_from(
     study = trials.study
     results = study.trials.assign(**{name: study.results[name] for name in trials.goals})
     margins = (0 - study.constraints).rename(columns=words.margin_name)
+    margins = margins.drop(columns=results.columns, errors="ignore")
     return Advice(
         table=table,
         fit=None,
@@ -105,7 +110,7 @@ def advice_from(
             for d in decisions
             if d.action == "widen"
         },
-        best=results.join(margins, rsuffix=" ")
+        best=pd.concat([results, margins], axis=1)
         .iloc[trials.rows[trials.best]]
         .reset_index(drop=True),
         along_front=front,

@@ -100,7 +100,7 @@ def _decide(
         places = places[:0]
     untried = np.array([x for x in untried if not any(zone.covers(x) for zone in zones)])
     found = _next_range(axis, places, np.append(held, untried), zones, to_the_edge=moves_result)
-    if repr(found) == repr(axis.range):  # since NaN, for the ends of choices, equals nothing
+    if found.choices == axis.range.choices and (found.choices or found == axis.range):
         return Decision(axis, "keep", found, Why.UNTRIED if len(untried) else Why.DRIVER, drives)
     # A model of a risk knows little about a corner that no trial reached.
     risky = any(hazard.risk and hazard.drives[j] for hazard in evidence.hazards)
@@ -111,24 +111,23 @@ def _decide(
 
 
 def _past_bound(searched: Distribution, near: Distribution, side: int) -> Distribution | None:
-    """The range slid past a bound until it starts where `near` does; None at 0, or a count's 1.
+    """The range slid past a bound until it starts where `near` does, or None if it cannot go on.
 
-    Values of the other sign, or a fraction above 1, may be ones that the objective cannot take.
+    The objective may not take the other sign, a fraction above 1, or a count under 1.
     """
     low, high = searched.low, searched.high
-    floor = -np.inf if low < 0 else float(searched.integer and low > 0)
+    floor = -np.inf if low < 0 else searched.step or low / 10
     ceiling = 0 if high <= 0 else 1 if high <= 1 and not searched.integer else np.inf
-    bound, limit = (low, floor) if side < 0 else (high, ceiling)
-    if bound == limit and (side < 0 or not limit):
+    bound, start, other = (low, near.high, high) if side < 0 else (high, near.low, low)
+    if searched.log:
+        end, floor = bound * start / other, searched.step or 0
+    else:
+        end = bound + start - other
+    end = float(searched.on_step(np.clip(end, floor, ceiling)))
+    if side * (end - bound) <= 0 or (low > 0 >= end):
         return None
-    start, other = (near.high, high) if side < 0 else (near.low, low)
-    end = bound * start / other if searched.log else bound + start - other
-    if side < 0 and not floor and end <= 0:  # nor 0 itself, which was not tried
-        limit = searched.step or low / 10
-    if side * (end - limit) > 0:
-        end, start = limit, other * limit / bound if searched.log else other + limit - bound
-    low, high = _typed(searched.on_step(np.array(sorted([start, end]))), searched)
-    return replace(searched, low=low, high=high)
+    low, high = _typed(np.sort([start, end]), searched)
+    return replace(searched, low=low or min(start, end), high=high)
 
 
 def _bound(axis: ParameterAxis, optima: Floats, best: Floats, near: float) -> int:

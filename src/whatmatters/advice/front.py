@@ -55,6 +55,8 @@ def _role(stretches: list[Floats], seen: Floats, is_choice: bool) -> str:
     else:
         low, middle, high = np.array([np.quantile(x, [0.25, 0.5, 0.75]) for x in stretches]).T
         moves = np.ptp(middle) > _MOVES and low.max() > high.min()
+        if np.ptp(middle) <= _MOVES and np.median(high - low) < _MOVES:
+            span /= 2  # the trials may then stray that far to either side
     if span > _MOVES:
         return "moves" if moves else "unclear"
     return "unclear" if moves or np.isnan(seen).any() else "same"

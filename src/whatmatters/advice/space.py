@@ -205,7 +205,7 @@ def _observed(name: str, column: pd.Series, is_amount: bool) -> tuple[ParameterA
     """The axis that the values suggest, since a table declares none; and the values for it."""
     if column.dtype.kind not in "iuf":
         column = column.map(str, na_action="ignore") if column.dtype == object else column
-        labels = pd.Index(column.dropna().unique().tolist())
+        labels = pd.Index(column.dropna().unique().tolist(), tupleize_cols=False)
         return ParameterAxis(name, Distribution(choices=tuple(labels)), labels, False), column
     column = column.astype(float).where(np.isfinite)
     values = np.unique(column.dropna())

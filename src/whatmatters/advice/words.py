@@ -70,7 +70,7 @@ def _where(
         end, way = (axis.range.low, "lower") if decision.bound < 0 else (axis.range.high, "higher")
         limit = "bound" if axis.is_declared else "last value tried"
         best = f"the best seems to lie at the {limit}, {_text(end)}"
-        best += f", so allow {way} values if you can" * (decision.action == "widen")
+        best += f", so allow {way} values if you can"
     else:
         best = "" if front is None else _on_front(j, front.iloc[j], trials)
     if zones:

@@ -29,8 +29,8 @@ def as_goal(given: Any) -> Goal:
             low, high = (None if end is None else float(end) for end in (low, high))
             return low if low == high else (low, high)
     raise ValueError(
-        f"{setting('direction')} must be 'minimize', 'maximize', a number to hit, or a low and a "
-        f"high limit to stay within; got {given!r}."
+        f"{setting('direction')} must be one of 'minimize', 'maximize', a number to hit, or "
+        f"limits to stay within; got {given!r}."
     )
 
 

@@ -132,12 +132,7 @@ class Advice(Result):
         shown = self.table[["parameter", "action", "reason"]].copy()
         ranges = [
             in_words(space)
-            + (
-                f", or {self.beyond[name]}"
-                if name in self.beyond and space == self.searched[name]
-                else ""
-            )
-            for name, space in self.space.items()
+            for space in self.space.values()
         ]
         shown.insert(2, "next", ranges)
         return shown

@@ -13,7 +13,6 @@ from whatmatters.arguments import Features, as_list, find, select
 from whatmatters.arrays import Ints
 from whatmatters.data.curves import Axis, Curve, Surface, band
 from whatmatters.errors import Unavailable
-from whatmatters.plots.curves import plot_residuals
 from whatmatters.plots.rankings import plot_anova, plot_interactions
 from whatmatters.results.base import Lazy, Ranking, Result
 
@@ -317,4 +316,6 @@ class Anova(Ranking):
         """Draw them against normal scores, the fit and the rows' order; return the three axes."""
         if self.residuals is None:
             raise Unavailable("This result was stored without residuals. Call anova() again.")
+        from whatmatters.plots.curves import plot_residuals
+
         return plot_residuals(self.residuals, self.target, ax)

@@ -66,6 +66,8 @@ def read_plan(frame: pd.DataFrame, y: Floats) -> Plan:
     responses = [name for name in measured if _responds(numbers[name], terms)]
     if not balance or (factors.shape[1] == 1 and not units):
         return Plan(balance, left_out, _in_doubt(responses, "depends on"))
+    if not _responds(y, terms):  # then it would cost the answer to guess wrongly
+        responses = [name for name in responses if not _goes_with(numbers[name], y, every)]
     if len(frame) - 1 - every.shape[1] - len(measured) < _SPARE:
         responses = measured  # as inputs, they would leave nothing to test the factors by
     left_out |= dict.fromkeys(patterns, "run pattern") | dict.fromkeys(

@@ -161,7 +161,9 @@ class Regression:
         test = Test(p_value, p_value, size, np.sqrt(line.chance / n_rows), line.freedom, 0.0)
         if effect is None or not (whole := np.linalg.norm(white := self.centred(effect))):
             return test
-        if (length := np.linalg.norm(alone := apart(white))) < _NOTHING**0.5 * whole:
+        # What is taken out of the target must leave the effect too (Frisch and Waugh 1933).
+        alone = apart(white) - np.vdot(known, white) * known
+        if (length := np.linalg.norm(alone)) < _NOTHING**0.5 * whole:
             return test._replace(slope_error=np.inf)
         sums, slope = robust.of_effect(alone / length, y), np.vdot(alone, y) / length
         # Each fold trains the others' models, which can double the variance of noise.

@@ -26,7 +26,7 @@ from whatmatters.data.study import Study
 from whatmatters.engines.threads import one_blas_thread
 from whatmatters.errors import TooFewRows
 from whatmatters.io.tables import TableFile
-from whatmatters.results.advice import Advice
+from whatmatters.results.advice import Advice, margin_name
 from whatmatters.screening.columns import typed
 from whatmatters.screening.intake import opened
 from whatmatters.source import Source
@@ -34,7 +34,7 @@ from whatmatters.text import choices, commanded
 
 
 def advise(
-    study: Any, *, direction: Directions = None, features: Features = None, random_state: int = 0
+    data: Any, *, direction: Directions = None, features: Features = None, random_state: int = 0
 ) -> Advice:
     """Say which settings to run next, and whether to keep, narrow, widen or freeze each range.
 
@@ -43,11 +43,11 @@ def advise(
 
     Parameters
     ----------
-    study : a study or any table, as for `analyze`
+    data : a study or any table, as for `analyze`
     direction : str, list or dict, optional
         ``"minimize"`` or ``"maximize"``, for all objectives or for each. A dict by name also
-        chooses the results, each with one of those words, a number to hit, or ``(low, high)`` to
-        stay within, where None is open. A plain table needs the dict.
+        chooses the results, each with one of those words, a number to hit, or ``(low, high)``
+        to stay within, where None is open. A plain table needs the dict.
     features : list of str, optional
         The parameters or columns to advise on. By default, those that `analyze` would rank.
     random_state : int
@@ -60,7 +60,7 @@ def advise(
     Examples
     --------
     >>> import narwhals as nw
-import numpy as np, pandas as pd
+    import numpy as np, pandas as pd
     >>> depth, colour = np.random.default_rng(0).random((2, 40))
     >>> trials = {"in:depth": depth, "in:colour": colour, "out:cost": (depth - 0.3) ** 2}
     >>> advise(pd.DataFrame(trials)).to_frame()[["parameter", "action"]]
@@ -68,9 +68,9 @@ import numpy as np, pandas as pd
     0     depth  narrow
     1    colour  freeze
     """
-    frame = nw.from_native(study, pass_through=True) if hasattr(study, "collect") else None
-    study = frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else study
-    data = opened(study, list(direction) if isinstance(direction, Mapping) else [])
+    frame = nw.from_native(data, pass_through=True) if hasattr(data, "collect") else None
+    data = frame.collect().to_native() if isinstance(frame, nw.LazyFrame) else data
+    data = opened(data, list(direction) if isinstance(direction, Mapping) else [])
     return advice_from(data, direction, features, random_state, {})
 
 
@@ -95,7 +95,7 @@ def advice_from(
     table = pd.DataFrame([_row(d, words.reason(d, trials, evidence, front)) for d in decisions])
     study = trials.study
     results = study.trials.assign(**{name: study.results[name] for name in trials.goals})
-    margins = (0 - study.constraints).rename(columns=words.margin_name)
+    margins = (0 - study.constraints).rename(columns=margin_name)
     margins = margins.drop(columns=results.columns, errors="ignore")
     return Advice(
         table=table,

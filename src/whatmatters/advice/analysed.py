@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.advice.evidence import Limit, StudyEvidence, with_results
-from whatmatters.advice.response import Model
-from whatmatters.advice.space import Space
 from whatmatters.advice.trials import Trials
 from whatmatters.arguments import Features, as_seed
 from whatmatters.arrays import Bools, Floats
@@ -26,6 +24,8 @@ from whatmatters.screening.screen import screen
 from whatmatters.source import Source
 from whatmatters.sources.table import table_source
 from whatmatters.statistics.intervals import ESTABLISHED, LEVEL
+from whatmatters.surrogate.response import Model
+from whatmatters.surrogate.space import Space
 
 REGION = "region"
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from whatmatters.advice.evidence import StudyEvidence
 from whatmatters.advice.optima import Optima
-from whatmatters.advice.response import MIN_TRIALS
-from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Floats
 from whatmatters.data.distribution import Distribution
 from whatmatters.statistics.zones import Zone
+from whatmatters.surrogate.response import MIN_TRIALS
+from whatmatters.surrogate.space import ParameterAxis
 
 _FEW_OPTIMA = 0.1  # the share in which a conditional parameter must be in use, to be narrowed
 _ON, _VERY_NEAR, _NEAR = 0.005, 0.05, 0.35  # distances from a bound, as shares of the range

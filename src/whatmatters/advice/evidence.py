@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whatmatters.advice.response import Model, Response, fit
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.goals import AT_MOST_0, Goal, loss, specifications
 from whatmatters.data.objectives import cliff, penalties
 from whatmatters.statistics.zones import Zone, find_zones
+from whatmatters.surrogate.response import MAX_TRIALS, Model, Response, fit
 
-_MAX_TRIALS = 1000  # in one model
 _MAX_CONSTRAINTS = 8  # with a model each; the rest count as one
 _BELOW_CLIFF = 0.15  # the least share of the trials on which to model what lies below one
 
@@ -171,7 +170,7 @@ def _hazard(
     trials: Trials, name: str, bad: Bools, among: Bools, rng: np.random.Generator
 ) -> Hazard:
     def risk(where: Bools) -> Response:
-        rows = rng.permutation(np.flatnonzero(where))[:_MAX_TRIALS]
+        rows = rng.permutation(np.flatnonzero(where))[:MAX_TRIALS]
         return fit(trials.space, trials.points[rows], bad[rows] - 0.5, is_flag=True)
 
     zones = find_zones(trials.points[among], trials.space.is_choice, bad[among])
@@ -184,7 +183,7 @@ def _hazard(
     if not response.drives.any():
         return Hazard(name, zones, response, zoned)
     # A pruner stops many trials even at the optimum, so only a risk well above the least counts.
-    least = np.quantile(response.predict(trials.points[among][-_MAX_TRIALS:]), 0.1)
+    least = np.quantile(response.predict(trials.points[among][-MAX_TRIALS:]), 0.1)
     response = replace(response, centre=response.centre - max(float(least) + 0.5, 0) / 2)
     return Hazard(name, [z for z in zones if response.drives[z.column]], response, response.drives)
 
@@ -192,9 +191,9 @@ def _hazard(
 def _sample(trials: Trials, among: Bools, rng: np.random.Generator) -> Ints:
     """In random order: all of them, or else the best, the first, which explore, and any others."""
     rows = np.flatnonzero(among)
-    if len(rows) > _MAX_TRIALS:
-        best = trials.leading[among[trials.leading]][: _MAX_TRIALS // 4]
-        chosen = np.union1d(best, rows[: _MAX_TRIALS // 4])
-        others = rng.permutation(np.setdiff1d(rows, chosen))[: _MAX_TRIALS - len(chosen)]
+    if len(rows) > MAX_TRIALS:
+        best = trials.leading[among[trials.leading]][: MAX_TRIALS // 4]
+        chosen = np.union1d(best, rows[: MAX_TRIALS // 4])
+        others = rng.permutation(np.setdiff1d(rows, chosen))[: MAX_TRIALS - len(chosen)]
         rows = np.concatenate([chosen, others])
     return rng.permutation(rows)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from whatmatters.advice.evidence import StudyEvidence
-from whatmatters.advice.response import MIN_TRIALS, Model
 from whatmatters.advice.trials import Trials
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.goals import loss
+from whatmatters.surrogate.response import MIN_TRIALS, Model
 
 _STARTS, _CANDIDATES, _DRAWS = 10, 600, 200
 _ROUNDS, _KEPT_ROUNDS = 20, 8

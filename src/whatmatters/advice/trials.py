@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatmatters.advice.space import Space
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.data.goals import Goal, as_goal, loss, objectives, specifications
 from whatmatters.data.objectives import direction_by_name, direction_by_trend
@@ -18,6 +17,7 @@ from whatmatters.data.study import Study, filled_inputs, outcomes_of
 from whatmatters.designs.design import Design
 from whatmatters.errors import TooFewRows, Unavailable
 from whatmatters.screening.trials import OUTCOMES, target_name
+from whatmatters.surrogate.space import Space
 from whatmatters.text import listed, setting
 
 Directions = str | Sequence[str] | Mapping[str, Any] | None
@@ -99,7 +99,7 @@ def pareto_front(values: Floats) -> Ints:
 def read_trials(
     study: Study, direction: Directions, rng: np.random.Generator, design: Design | None = None
 ) -> Trials:
-    asked, ending = _asked(study, direction), study.endings.to_numpy()
+    asked, ending = asked_of(study, direction), study.endings.to_numpy()
     values = study.results[list(asked)].apply(pd.to_numeric, errors="coerce").to_numpy(float).T
     complete = (ending == "complete") & np.isfinite(values).all(axis=0)
     finished = complete | np.isin(ending, ["failed", "pruned"])
@@ -139,7 +139,7 @@ def _with_specifications(study: Study, goals: dict[str, Goal]) -> Study:
     )
 
 
-def _asked(study: Study, direction: Directions) -> dict[str, Goal]:
+def asked_of(study: Study, direction: Directions) -> dict[str, Goal]:
     """The results to advise on, each with its goal if that is known."""
     known: dict[str, Goal] = dict(zip(study.objectives, study.directions, strict=True))
     if isinstance(direction, Mapping):

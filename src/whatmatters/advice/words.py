@@ -10,11 +10,11 @@ import pandas as pd
 
 from whatmatters.advice.decisions import Decision, Why
 from whatmatters.advice.evidence import Limit, StudyEvidence
-from whatmatters.advice.response import MIN_TRIALS
-from whatmatters.advice.space import ParameterAxis
 from whatmatters.advice.trials import Trials
 from whatmatters.data.goals import loss, specifications, wish
 from whatmatters.statistics.zones import Zone
+from whatmatters.surrogate.response import MIN_TRIALS
+from whatmatters.surrogate.space import ParameterAxis
 from whatmatters.text import listed, number, option, quoted
 
 _HIT = 0.01  # of a result's standard deviation
@@ -207,10 +207,6 @@ def _unmet(trials: Trials, recommended: pd.DataFrame) -> Iterator[str]:
                 "No setting in the region searched is predicted to meet the specifications. "
                 f"The nearest still fails to have {_joined(missed)}."
             )
-
-
-def margin_name(constraint: str) -> str:
-    return f"margin_{constraint.removeprefix('constraint_')}"
 
 
 def _text(value: Any) -> str:

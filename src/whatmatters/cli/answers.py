@@ -9,17 +9,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import whatmatters as wm
-from whatmatters.advice import advise
+from whatmatters.advice.advise import advice_from, table_goals
+from whatmatters.advice.trials import asked_of
 from whatmatters.arguments import match_name
 from whatmatters.cli import demo
 from whatmatters.cli.options import Options
 from whatmatters.cli.own_model import explain_file
+from whatmatters.data.goals import as_goal
 from whatmatters.data.study import Study
 from whatmatters.diagnostics.findings import findings, findings_beside
 from whatmatters.diagnostics.headline import Headline
@@ -49,8 +52,7 @@ def prepare(options: Options) -> tuple[Study | TableFile, Tasks]:
     return data, _study_plan(data, options) if isinstance(data, Study) else _plan(data, options)
 
 
-def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: bool) -> Answers:
-    """Explain each target. If none can be ranked and there is no advice, raise the reason."""
+def answer(data: Study | TableFile, plan: Tasks, ranked: Headline) -> Answers:
     answers: Answers = {}
     for target, start in plan.items():
         say(f"Explaining {printable(target, 60)} ...")
@@ -66,31 +68,61 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline, has_advice: b
             ranked(source)  # both are cached; asking now makes any error come before the output
             findings(source)
             ranked.pairs(source)
-    if not has_advice and all(isinstance(one, str) for one in answers.values()):
-        raise ValueError(next(iter(answers.values())))
     return answers
 
 
-def advice_on(data: Any, options: Options) -> Advice | None:
-    """None for a plain table, and for a study that has nothing to go by."""
-    if not isinstance(data, Study):
-        if options.directions:
-            raise ValueError("--direction is for a study, and this is a plain table. Leave it out.")
-        return None
-    try:
-        return advise(data, direction=_direction(options.directions), random_state=options.seed)
-    except (TooFewRows, Unavailable):
-        return None
+def advice_on(data: Study | TableFile, options: Options, answers: Answers) -> Advice | None:
+    """None for a plain table without a direction, and for a study that has nothing to go by.
+
+    If nothing is ranked either, it raises the reason.
+    """
+    shown = {name: one for name, one in answers.items() if isinstance(one, Source)}
+    features = None
+    if isinstance(data, TableFile):  # a result that is analysed again gets the same columns
+        features = next((list(source.features) for source in shown.values()), None)
+    if isinstance(data, Study) or options.directions:
+        with suppress(TooFewRows, Unavailable):
+            return advice_from(data, _goals(data, options), features, options.seed, shown)
+    if not shown:
+        raise ValueError(next(iter(answers.values())))
+    return None
 
 
-def _direction(given: list[str]) -> Any:
-    names = [one.rpartition("=")[0] for one in given]
-    words = [one.rpartition("=")[2].lower().replace("mise", "mize") for one in given]
+def _goals(data: Study | TableFile, options: Options) -> Any:
+    """The `direction` of `advise`. Any targets are the results that it covers."""
+    names = [one.rpartition("=")[0] for one in options.directions]
+    goals = [_goal(one.rpartition("=")[2]) for one in options.directions]
     if any(names) and not all(names):
         raise ValueError("Give every --direction a NAME=, or none of them.")
+    targets = options.targets or [demo.TARGET] * options.demo
+    if isinstance(data, Study):  # whose constraints and bad endings are always covered
+        named = (target_name(data, name) for name in targets)
+        targets = [name for name in named if name in (*data.objectives, *data.attributes)]
+        names = [name and target_name(data, name) for name in names]
+    direction: Any = goals[0] if len(goals) == 1 and isinstance(goals[0], str) else goals or None
     if any(names):
-        return dict(zip(names, words, strict=True))
-    return words[0] if len(words) == 1 else words or None
+        direction = dict(zip(names, goals, strict=True))
+        direction = dict.fromkeys(targets) | direction if isinstance(data, Study) else direction
+    elif targets and len(goals) in (0, 1, len(targets)):
+        direction = dict(zip(targets, cycle(goals or [None]), strict=False))
+    elif targets and isinstance(data, Study):  # a word for each objective
+        every = asked_of(data, direction)
+        direction = {name: every.get(name) for name in targets}
+    return direction if isinstance(data, Study) else table_goals(data.frame, direction)
+
+
+def _goal(text: str) -> Any:
+    """From ``maximize``, ``12.5``, ``62..68`` or ``..3400``."""
+    with suppress(ValueError):
+        ends = [float(end) if end.strip() else None for end in text.split("..")]
+        return as_goal(tuple(ends) if ends[1:] else ends[0] if text else text)
+    word = text.strip().lower().replace("mise", "mize")
+    if word not in ("minimize", "maximize"):
+        raise ValueError(
+            "--direction must be one of minimize, maximize, a number to hit, or limits such as "
+            f"62..68 or ..3400, with the lower first; got {text!r}."
+        )
+    return word
 
 
 def _read(options: Options) -> Study | TableFile:
@@ -138,9 +170,14 @@ def _analysis(options: Options, data: Any, target: str, cluster: Any, **more: An
 def _plan(table: TableFile, options: Options) -> Tasks:
     frame, names = table.frame, list(table.frame.columns)
     typed = options.targets or [demo.TARGET] * options.demo
+    if options.directions:
+        if options.model:
+            raise ValueError("--direction is for a table or a study, not a --model. Leave it out.")
+        typed = [*typed, *_goals(table, options)]
     if not typed:
         raise ValueError(f"Name the column to explain with --target. Choose from {choices(names)}.")
     targets, drop = ([match_name(name, names) for name in given] for given in (typed, options.drop))
+    targets = list(dict.fromkeys(targets))
     cluster = options.cluster and match_name(options.cluster, names)
     time = options.time and options.time != ROWS and match_name(options.time, names)
     features = [match_name(name, names) for name in options.features] or None
@@ -163,6 +200,8 @@ def _plan(table: TableFile, options: Options) -> Tasks:
 
 def _study_plan(study: Study, options: Options) -> Tasks:
     targets = [target_name(study, name) for name in options.targets]
+    if options.directions:
+        asked_of(study, _goals(study, options))  # so that a mistake shows at once
     drop = [match_name(name, study.parameters, "parameter") for name in options.drop]
     cluster = options.cluster and match_name(options.cluster, study.parameters, "parameter")
     complete = study.results[study.endings == "complete"]
@@ -204,8 +243,10 @@ def _no_target(column: pd.Series) -> str | None:
 def to_json(answers: Answers, ranked: Headline, advice: Advice | None) -> str:
     """Strict JSON: what is not a finite number is null."""
     targets = {target: _entry(source, ranked) for target, source in answers.items()}
-    rows = {} if advice is None else {"advice": advice.to_frame().to_dict("records")}
-    return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False)
+    tables = {} if advice is None else {"advice": advice.table, "recommended": advice.recommended}
+    rows = {name: table.astype(object).to_dict("records") for name, table in tables.items()}
+    rows |= {} if advice is None else {"advice_notes": advice.notes}
+    return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False, default=str)
 
 
 def _entry(source: Source | str, ranked: Headline) -> dict[str, Any]:

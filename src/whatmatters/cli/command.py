@@ -56,10 +56,10 @@ def _run(options: Options) -> None:
             cast(Any, options.measure), options.grouping, options.repeats, options.pairing
         )
         data, plan = prepare(options)
-        advice = advice_on(data, options)
+        answers = answer(data, plan, ranked)
+        advice = advice_on(data, options, answers)
         if advice is not None:
             show_advice(advice, sys.stderr if as_json else out, only_notes=as_json)
-        answers = answer(data, plan, ranked, has_advice=advice is not None)
         if not as_json:
             show(answers, ranked, out)
         if report:

@@ -88,7 +88,7 @@ class Options:
     feasible_only: Annotated[bool, _what(
         "Use only trials that meet the constraints.", "", "--feasible-only")] = False
     directions: Annotated[Names, _what(
-        "minimize or maximize, for a table of trials; NAME=maximize also chooses an objective.",
+        "What is wanted: minimize, maximize, NAME=maximize, NAME=12.5 or NAME=62..68.",
         "WAY", "--direction")] = _NO_NAMES
     recipe: Annotated[Text, _what("tunny: follow Tunny Dashboard's procedures.", "NAME")] = None
     demo: Annotated[bool, _what("Explain a made-up table of rents.", "", "--demo")] = False

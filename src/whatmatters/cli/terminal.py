@@ -25,7 +25,7 @@ from whatmatters.reporting.first_screen import (
     recipe_shares,
     term_words,
 )
-from whatmatters.reporting.study import trial_rows, trial_table
+from whatmatters.reporting.study import trial_rows
 from whatmatters.results.advice import Advice
 from whatmatters.results.effects import Anova
 from whatmatters.results.importance import Importance
@@ -215,6 +215,9 @@ def _effect_parts(result: Anova) -> Iterator[RenderableType]:
 
 def _advice_parts(advice: Advice) -> Iterator[RenderableType]:
     yield _line(advice.title, "bold")
+    if advice.is_of_table:
+        yield from map(_line, advice.remarks())
+        return
     yield _line(advice.about)
     table = _table(["parameter", "action", "next", "why"], _WORDS, _WHOLE, _WORDS, _WORDS)
     for row in advice.summary().itertuples():
@@ -222,8 +225,10 @@ def _advice_parts(advice: Advice) -> Iterator[RenderableType]:
         table.add_row(*map(_line, cells), style=_ACTIONS[row.action])
     yield table
     remarks = advice.remarks()
-    if len(advice.directions) == 1 and len(remarks) > len(advice.notes):
-        names, ((_, _, *values),) = trial_rows(advice, trial_table(advice, advice.best))
-        settings = [f"{name} = {value}" for name, value in zip(names[2:], values, strict=True)]
+    if remarks and remarks[0].startswith("The best trial"):
+        names, ((_, *values),) = trial_rows(
+            advice, advice.best[["number", *advice.study.parameters]]
+        )
+        settings = [f"{name} = {value}" for name, value in zip(names[1:], values, strict=True)]
         remarks[0] += f" It has {listed(settings, 12, str)}."
     yield from map(_line, remarks)

@@ -22,6 +22,7 @@ from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Groups
 from whatmatters.importance.judging import as_independent, model_variance, rests_on_few
+from whatmatters.importance.of_trials import with_process
 from whatmatters.importance.shuffles import Shuffle, batches
 from whatmatters.importance.tested_rows import as_series, may_drift, regression_on, tested_rows
 from whatmatters.refits import Fold
@@ -71,6 +72,8 @@ def in_the_data(source: Source, shuffle: Shuffle) -> dict[str, Array]:
 
     dependence, drifts = source.dependence.of(held.rows), [may_drift(source, g) for g in groups]
     slopes, test = _tested(held, groups, dependence, drifts if dependence.series else ())
+    sizes = np.square(slopes.clip(0)) * own.mean
+    test = with_process(source, groups, test, sizes, own.constant - own.base)
     found = reading(
         own if dependence.suspected is None else as_independent(source, own), slopes, test
     )

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.advice import advise
+from whatmatters.advice.advise import advice_from
+from whatmatters.data.study import Study
 from whatmatters.diagnostics.evidence import has_skill, nouns, ranking
 from whatmatters.diagnostics.findings import findings, findings_beside
 from whatmatters.diagnostics.headline import Headline
@@ -20,7 +23,15 @@ from whatmatters.reporting.interactions import interaction_sections
 from whatmatters.reporting.measures import side_by_side, swarm
 from whatmatters.reporting.review import review
 from whatmatters.reporting.sections import Cell, Chapter, Section, render
-from whatmatters.reporting.study import best_trial, best_trials, decision, failures, front
+from whatmatters.reporting.study import (
+    best_trial,
+    best_trials,
+    decision,
+    failures,
+    front,
+    recommended,
+)
+from whatmatters.reporting.surface import contour
 from whatmatters.reporting.traces import CURVES, trace_all
 from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
@@ -48,6 +59,9 @@ def render_report(
     sources = {name: one for name, one in named.items() if isinstance(one, Source)}
     advised = {name: advice or _advice(one, sources.values()) for name, one in sources.items()}
     studies = [one for one in dict.fromkeys([advice, *advised.values()]) if one]
+    tables, studies = (
+        [one for one in studies if one.is_of_table == kind] for kind in (True, False)
+    )
     rankings, detailed, several = [], [], len(named) > 1
     for key, (name, one) in enumerate(named.items(), 1):
         label = str(name) if several else ""
@@ -58,7 +72,8 @@ def render_report(
         rankings.append(Chapter(first, name, label))
         detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
-    opening = [section for one in studies for section in (decision(one), best_trial(one))]
+    opening = [*map(recommended, tables)]
+    opening += [make(one) for one in studies for make in (decision, best_trial, recommended)]
     across = [_overview(sources, ranked)] if len(sources) > 1 else []
     across += [section for one in studies for section in (front(one), *failures(one))]
     chapters = [Chapter(opening, subject), *rankings, Chapter(across, subject), *detailed]
@@ -71,16 +86,21 @@ def _advice(source: Source, every: Iterable[Source]) -> Advice | None:
     """Targets of one study share its advice, although a file is read anew for each."""
     if (study := source.study) is None:
         return None
-    named_alike = [(one, one.study) for one in every if one.study and one.study.name == study.name]
-    return _advise(next(one for one, its in named_alike if its.trials.equals(study.trials)))
+    alike = [one for one in every if one.study and one.study.trials.equals(study.trials)]
+    shown = tuple(one for one in alike if one.study and one.study.name == study.name)
+    known = _advised(shown[0])
+    if shown[1:] not in known:
+        known[shown[1:]] = None
+        with suppress(TooFewRows, Unavailable):
+            sources = {target_names(one): one for one in shown}
+            known[shown[1:]] = advice_from(cast(Study, shown[0].study), None, None, 0, sources)
+    return known[shown[1:]]
 
 
 @remembered
-def _advise(source: Source) -> Advice | None:
-    try:
-        return advise(source.study)
-    except (TooFewRows, Unavailable):
-        return None
+def _advised(source: Source) -> dict[tuple[Source, ...], Advice | None]:
+    """By the other sources on the page, whose verdicts the advice shares too."""
+    return {}
 
 
 def target_names(source: Source) -> str:
@@ -115,6 +135,7 @@ def _sections(
     if traces:
         leaders = [name for name in traces.of if verdicts[name] in ESTABLISHED][:CURVES]
         rest += [
+            contour(source, order, advice),
             effects_section(source, traces, verdicts | own, key),
             *other_views(source, traces, leaders[:_OTHER_VIEWS]),
             classes_section(source, traces, leaders, list(established)),
@@ -131,7 +152,7 @@ def _sections(
 
 def _best_trials(source: Source, advice: Advice | None) -> Section | None:
     """For a target that is one of a study's objectives."""
-    if advice is None:
+    if advice is None or advice.is_of_table:
         return None
     name, study = target_names(source), advice.study
     directions = dict(zip(study.objectives, study.directions, strict=True)) | advice.directions

@@ -11,14 +11,23 @@ import numpy as np
 import pandas as pd
 
 from whatmatters.data.columns import is_number
+from whatmatters.data.goals import Goal, loss, objectives
 from whatmatters.data.objectives import best_rows
 from whatmatters.data.study import Study, outcomes_of
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
 from whatmatters.reporting.sections import Cell, Section
-from whatmatters.results.advice import Advice, in_words
-from whatmatters.text import digits_for, listed, number, percent, value_text, value_texts
+from whatmatters.results.advice import Advice, in_words, margin_name, next_run
+from whatmatters.text import (
+    digits_for,
+    listed,
+    number,
+    percent,
+    value_text,
+    value_texts,
+    with_range,
+)
 
 _OPEN_PARAMETERS = 12  # the rest are folded
 _CHARTS = 6
@@ -29,7 +38,7 @@ _LAYERS = {"infeasible": "s5", "beaten": "s0", "front": "s1 big"}
 _LANE_DOTS = 300  # in one lane
 _PARAMETERS = 30
 _LEVELS = 5  # that can be named along an axis on a phone
-_ENDS = {"minimize": ("lowest", 1), "maximize": ("highest", -1)}
+_ENDS: dict[Goal, str] = {"minimize": "lowest", "maximize": "highest"}
 _SHADES = {"best": 1, "lowest": 1, "highest": 5, "failed": 5, "pruned": 5, "infeasible": 5}
 
 
@@ -44,9 +53,33 @@ def decision(advice: Advice) -> Section:
         "open": rows[:_OPEN_PARAMETERS],
         "folded": rows[_OPEN_PARAMETERS:],
         "notes": advice.notes,
+        "code": advice.code(),
     }
     exact = table.join(advice.table[["low", "high"]])  # the next range, unrounded
     return Section(advice.title, "decision.html", view, exact, "advice", "Next search")
+
+
+def recommended(advice: Advice) -> Section | None:
+    """The settings to run next: the first in a sentence, and all of them in a table."""
+    if (table := advice.recommended).empty:
+        return None
+    settings, results = list(advice.space), list(advice.directions)
+    rows = [
+        [
+            f"Run {k}",
+            *(with_range(*(row[name + end] for end in ("", "_low", "_high"))) for name in results),
+            *(_setting(row[name], 4) for name in settings),
+        ]
+        for k, row in enumerate(table.astype(object).to_dict("records"), 1)
+    ]
+    view = {
+        "sentence": next_run(advice),
+        "notes": advice.notes * advice.is_of_table,
+        "columns": ["", *results, *settings],
+        "rows": rows,
+    }
+    heading = advice.title if advice.is_of_table else "Trials to run next"
+    return Section(heading, "recommended.html", view, table, "recommended", "Run next")
 
 
 def best_trial(advice: Advice) -> Section | None:
@@ -54,11 +87,10 @@ def best_trial(advice: Advice) -> Section | None:
     if advice.best.empty:
         return None
     winners: dict[int, list[str]] = {}
-    for name, direction in advice.directions.items():
-        values = advice.best[name].astype(float)
-        ends = {"minimize": ("lowest", values.idxmin()), "maximize": ("highest", values.idxmax())}
-        for word, row in [ends[direction]] if direction else ends.values():
-            winners.setdefault(row, []).append(f"{word} {name}")
+    for name, goal in objectives(advice.directions).items():
+        for way in _ENDS if goal is None else [goal]:
+            place = loss(way, advice.best[name].astype(float).to_numpy()).argmin()
+            winners.setdefault(int(place), []).append(f"{_ENDS.get(way, 'nearest')} {name}")
     table = trial_table(advice, advice.best.loc[list(winners)])
     columns, rows = trial_rows(advice, table)
     labels = [", ".join(won) for won in winners.values()]
@@ -86,7 +118,10 @@ def _rivals(advice: Advice) -> str:
 
 
 def trial_table(advice: Advice, trials: pd.DataFrame) -> pd.DataFrame:
-    return trials[list(dict.fromkeys(["number", *advice.directions, *advice.study.parameters]))]
+    margins = [name for name in map(margin_name, advice.study.constraints) if name in trials]
+    return trials[
+        [*dict.fromkeys(["number", *advice.directions, *advice.study.parameters, *margins])]
+    ]
 
 
 def trial_rows(advice: Advice, table: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
@@ -111,7 +146,7 @@ def _setting(value: Any, digits: int) -> str:
 
 
 def front(advice: Advice) -> Section | None:
-    names = list(advice.directions)
+    names = list(objectives(advice.directions))
     if len(names) < 2 or None in advice.directions.values() or advice.best.empty:
         return None
     study = advice.study
@@ -128,7 +163,8 @@ def front(advice: Advice) -> Section | None:
 
     better = {"minimize": "lower", "maximize": "higher"}
     labels = {
-        name: f"{name} ({better[str(way)]} is better)" for name, way in advice.directions.items()
+        name: f"{name} ({better.get(way) or f'nearer {way}'} is better)"
+        for name, way in advice.directions.items()
     }
     pairs = list(combinations(names, 2))
     drawn = [
@@ -183,15 +219,16 @@ def leaders(score: pd.Series) -> pd.Index:
     return as_good if len(as_good) < len(score) else better
 
 
-def best_trials(
-    study: Study, name: str, direction: str | None, order: Sequence[str]
-) -> Section | None:
+def best_trials(study: Study, name: str, direction: Goal, order: Sequence[str]) -> Section | None:
     """The best feasible trials for one objective, apart from the others, along each parameter."""
     ending = outcomes_of(study)
     values = pd.to_numeric(study.results[name], errors="coerce").astype(float)
     score = values[(ending == "feasible") & np.isfinite(values)]
-    ends = {"best": _ENDS[direction][1]} if direction else dict(_ENDS.values())
-    lanes = {word: leaders(sign * score) for word, sign in ends.items()}
+    ends = {word: way for way, word in _ENDS.items()} if direction is None else {"best": direction}
+    lanes = {
+        word: leaders(pd.Series(loss(way, score.to_numpy()), score.index))
+        for word, way in ends.items()
+    }
     if not all(map(len, lanes.values())):
         return None
     spans = {word: (len(rows), _span(score[rows])) for word, rows in lanes.items()}

@@ -130,10 +130,7 @@ class Advice(Result):
     def summary(self) -> pd.DataFrame:
         """The table to read: parameter, action, the next range or value as text, and reason."""
         shown = self.table[["parameter", "action", "reason"]].copy()
-        ranges = [
-            in_words(space)
-            for space in self.space.values()
-        ]
+        ranges = [in_words(space) for space in self.space.values()]
         shown.insert(2, "next", ranges)
         return shown
 
@@ -195,3 +192,7 @@ def in_words(space: Distribution) -> str:
     ends = dict.fromkeys([space.low, space.high])
     digits = 15 if space.integer else digits_for(ends, 4, 17)
     return " to ".join(number(end, digits) for end in ends)
+
+
+def margin_name(constraint: str) -> str:
+    return f"margin_{constraint.removeprefix('constraint_')}"

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from whatmatters.advice.space import Space
 from whatmatters.arrays import Bools, Floats
+from whatmatters.statistics.intervals import LEVEL
 from whatmatters.statistics.kriging import (
     FIRST_LENGTHS,
     TUNING_ROWS,
@@ -21,12 +21,12 @@ from whatmatters.statistics.kriging import (
     matern,
 )
 from whatmatters.statistics.scales import Logarithm, Standardised
+from whatmatters.surrogate.space import Space
 
-MIN_TRIALS = 10
+MIN_TRIALS, MAX_TRIALS = 10, 1000  # in one model
 
 _LEAST_NOISE = 1e-11  # a simulation has none
 _MAX_STEPS = 60
-_EVIDENCE = 3.0  # in log likelihood, that a parameter must add, on top of the log of their number
 _BEYOND_DOUBT = 30.0
 # P-values: below these an effect is real, or may be; above the last there is no hint of one.
 _REAL, _MAYBE, _NO_HINT = 0.001, 0.005, 0.1
@@ -140,9 +140,7 @@ def fit(
         if logged := rival[0] < fitted[0]:
             fitted, inputs = rival, other
     _, process, scale = fitted
-    # With few trials, a few parameters can fit anything.
-    evidence = (_EVIDENCE + np.log(varies.sum() or 1)) * (1 + 2 / len(y))
-    process = _pruned(process, evidence, _LUCK * is_flag)
+    process = _pruned(process, evidence_needed(varies.sum(), len(y)), _LUCK * is_flag)
     _, process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
 
     terms = [_terms(space, j, places) for j, places in enumerate(points.T)]
@@ -163,6 +161,11 @@ def fit(
             inert[j] = whole.test(_steps(points[:, j]))[0] > _REAL
     drives = space.with_parents(whole.used)
     return Response(space, whole, drives, inert, y, scale, *scaled[scale][1:], logged)
+
+
+def evidence_needed(n_parameters: int, n_trials: int) -> float:
+    """The log likelihood that a driver adds, at least. With few trials, anything can be fitted."""
+    return float(np.log((n_parameters or 1) / LEVEL) * (1 + 2 / n_trials))
 
 
 def _scales(y: Floats) -> list[Logarithm | None]:

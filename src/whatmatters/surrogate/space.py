@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,12 @@ import pandas as pd
 from whatmatters.arrays import Bools, Floats
 from whatmatters.data.distribution import Distribution
 from whatmatters.data.study import Condition, Study
-from whatmatters.designs.design import Design
 from whatmatters.errors import Unavailable
 from whatmatters.screening.columns import looks_logarithmic, typed
 from whatmatters.surrogate.coding import Coding, ProcessInputs
+
+if TYPE_CHECKING:
+    from whatmatters.designs.design import Design
 
 _WIDE_GAP, _NARROW_SPAN = 0.501, 0.55  # of a range; ten random trials seldom cover it so badly
 

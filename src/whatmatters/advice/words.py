@@ -12,6 +12,7 @@ from whatmatters.advice.decisions import Decision, Why
 from whatmatters.advice.evidence import Limit, StudyEvidence
 from whatmatters.advice.trials import Trials
 from whatmatters.data.goals import loss, specifications, wish
+from whatmatters.results.advice import UNMET
 from whatmatters.statistics.zones import Zone
 from whatmatters.surrogate.response import MIN_TRIALS
 from whatmatters.surrogate.space import ParameterAxis
@@ -203,10 +204,7 @@ def _unmet(trials: Trials, recommended: pd.DataFrame) -> Iterator[str]:
             > _HIT * isinstance(goal, float) * np.nanstd(trials.results[name])
         ]
         if missed:
-            yield (
-                "No setting in the region searched is predicted to meet the specifications. "
-                f"The nearest still fails to have {_joined(missed)}."
-            )
+            yield f"{UNMET} The nearest still fails to have {_joined(missed)}."
 
 
 def _text(value: Any) -> str:

@@ -25,6 +25,7 @@ from whatmatters.text import (
     writable,
 )
 
+UNMET = "No setting in the region searched is predicted to meet the specifications."
 _VERBS = {"minimize": "to minimise", "maximize": "to maximise", None: "for"}
 
 
@@ -144,7 +145,8 @@ class Advice(Result):
                 if names[1:]
                 else f"The best trial is number {trial}, with {names[0]} = {value}."
             )
-        return [*found, *filter(None, [next_run(self)]), *self.notes]
+        told = [note for note in self.notes if not note.startswith(UNMET)]
+        return [*found, *filter(None, [next_run(self)]), *told]
 
     def __repr__(self) -> str:
         cells = self.summary().map(printable)
@@ -182,6 +184,8 @@ def next_run(advice: Advice) -> str:
             for name in advice.directions
         ]
         start = "Use" if advice.is_of_table else "Next try"
+        if advice.notes and advice.notes[0].startswith(UNMET):
+            start = f"{advice.notes[0]} For that, use"
         return f"{start} {listed(settings, 12, str)}, and expect {listed(results, 12, str)}."
     return ""
 

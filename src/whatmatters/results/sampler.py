@@ -7,6 +7,7 @@ the base sampler runs a second study, in memory, whose trials have the advised r
 from __future__ import annotations
 
 import threading
+from copy import copy
 from typing import Any
 
 import optuna
@@ -82,9 +83,8 @@ class AdvisedSampler(optuna.samplers.BaseSampler):
                     "This study's constraints come from its sampler's constraints_func. Pass that "
                     "sampler, as in advice.sampler(study.sampler), so that they are still recorded."
                 )
-            storage = optuna.storages.InMemoryStorage()
             self.inner = optuna.create_study(
-                storage=storage, sampler=self.base, directions=study.directions
+                study_name="advised space", sampler=_unused(self.base), directions=study.directions
             )
         for trial in finished:
             if trial.number not in self.copied and (moved := self._moved(trial)):
@@ -145,3 +145,13 @@ def _allows(advised: Any, choice: Any) -> bool:
     if isinstance(advised, CategoricalDistribution):
         return repr(choice) in map(repr, advised.choices) or choice in advised.choices
     return isinstance(choice, int | float) and advised.low <= choice <= advised.high
+
+
+def _unused(base: Any) -> Any:
+    """A copy without what a sampler remembers of the study that it has served."""
+    if (fresh := copy(base)) is not None:
+        for name, kept in vars(base).items():
+            if hasattr(kept, "calculate"):  # one of Optuna's search spaces
+                setattr(fresh, name, type(kept)(getattr(kept, "_include_pruned", False)))
+        fresh._cached_study_id = None  # under which genetic samplers keep their generation
+    return fresh

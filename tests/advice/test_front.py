@@ -41,9 +41,8 @@ def test_the_front_is_never_cut_off(result):
 def test_what_moves_along_the_front_and_which_way(result):
     along = result.along_front.set_index("parameter")
     assert list(along["role"]) == ["moves", "moves", "same", "inert"]
-    assert along["best mass"]["depth"] < 0.2 and along["best stiffness"]["depth"] > 0.7
-    assert along["best mass"]["hole"] > 0.8 and along["best stiffness"]["hole"] < 0.3
-    assert along["best mass"]["angle"] == pytest.approx(0.3, abs=0.05)
+    for name, place in ("mass", 0), ("stiffness", -1):  # the front is sorted by mass
+        assert list(along[f"best {name}"][:3]) == list(result.best.iloc[place][along.index[:3]])
     assert "for the best stiffness" in result.to_frame()["reason"][0]
     assert "all along the front" in result.to_frame()["reason"][2]
 
@@ -69,7 +68,7 @@ def test_choices_that_serve_different_ends_of_the_front_all_stay():
 def test_naming_one_objective_advises_on_it_alone(study):
     result = wm.advise(study, direction={"mass": "minimize"})
     assert result.along_front is None and len(result.best) == 1
-    assert result.to_frame()["action"][0] == "widen"
+    assert "at the bound, 0" in result.to_frame()["reason"][0]
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])

@@ -58,14 +58,17 @@ def random_study(seed):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize("seed", range(25))
-def test_the_next_space_is_valid_lies_within_the_old_and_holds_the_best(seed):
+def test_the_next_space_is_valid_leaves_the_old_only_to_widen_and_holds_the_best(seed):
     study = random_study(seed)
     advice = wm.advise(study)
     old = {name: kind for trial in study.trials for name, kind in trial.distributions.items()}
     new, rows = advice.distributions(), advice.to_frame().set_index("parameter")
     assert new.keys() == old.keys()
     for name, value in optuna.create_study().ask(new).params.items():
-        assert old[name]._contains(old[name].to_internal_repr(value))
+        if rows["action"][name] == "widen":
+            assert new[name].low < old[name].low or new[name].high > old[name].high
+        else:
+            assert old[name]._contains(old[name].to_internal_repr(value))
         assert (new[name] == old[name]) or rows["action"][name] != "keep"
         assert new[name].single() or rows["action"][name] != "freeze"
     for number in advice.best["number"]:

@@ -37,9 +37,9 @@ def test_the_objectives_direction_offset_and_unit_change_nothing(offset, unit):
     np.testing.assert_allclose(found[["low", "high"]], plain[["low", "high"]], atol=0.03)
 
 
-def test_a_best_value_at_a_bound_asks_for_a_wider_range_but_stays_within_it():
+def test_a_best_value_at_0_or_1_is_said_but_the_range_stays_within_them():
     found = advice(run(lambda t, up, down, near: down - up + (near - 0.9) ** 2, "up down near"))
-    assert list(found["action"]) == ["widen", "widen", "narrow"]
+    assert list(found["action"]) == ["narrow"] * 3
     assert found["high"]["up"] == 1 and found["low"]["down"] == 0
     assert "higher" in found["reason"]["up"] and "lower" in found["reason"]["down"]
 

@@ -35,7 +35,7 @@ def test_the_advice_is_printed_first_and_failures_are_explained(command, tmp_pat
 def test_json_has_the_advice_beside_the_targets(command):
     out = command("--json", "--no-report", "--direction", "value=minimize").out
     found = json.loads(out, parse_constant=pytest.fail)
-    assert list(found) == ["advice", "targets"]
+    assert list(found) == ["advice", "recommended", "targets"]
     span, mesh, _ = sorted(found["advice"], key=lambda row: row["parameter"], reverse=True)
     assert span["low"] < 0.4 < span["high"] and span["choices"] is None
     assert mesh["drives"] == ["failed"] and mesh["low"] >= 0.25

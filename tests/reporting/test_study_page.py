@@ -229,10 +229,11 @@ def test_tunnys_shares_sum_to_one_beside_each_forests_fit_and_colour(show):
 @pytest.mark.slow
 def test_impurity_and_shap_stay_and_say_whose_they_are(show):
     for name, model in ("single", "Gaussian process"), ("design", "least squares"):
-        page = show(name)
+        page, has_trees = show(name), name == "single"  # a design's page is that of one model
         measures, swarm = part(page, "measures"), part(page, "shap")
-        assert {"shap", "impurity"} <= set(download(measures))
-        assert "boosted trees" in measures.inner_text() and model in measures.inner_text()
+        assert "shap" in download(measures) and ("impurity" in download(measures)) == has_trees
+        assert ("boosted trees" in measures.inner_text()) == has_trees
+        assert model in measures.inner_text() or not has_trees
         assert model in swarm.inner_text() and dots(swarm) == len(download(swarm))
 
 

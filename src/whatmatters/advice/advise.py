@@ -169,7 +169,7 @@ def table_goals(frame: pd.DataFrame, direction: Directions) -> dict[str, Any]:
     if not isinstance(direction, Mapping) or not direction or None in direction.values():
         how = "--direction NAME=maximize" if commanded() else 'direction={NAME: "maximize"}'
         raise ValueError(
-            f"This is a plain table, not a study, so say what is wanted of it, as in {how}. "
+            f"The table is not a study, so name a result and what is wanted of it, as in {how}. "
             f"Choose from {choices(names)}."
         )
     goals = {match_name(name, names): as_goal(goal) for name, goal in direction.items()}

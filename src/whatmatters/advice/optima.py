@@ -94,10 +94,14 @@ class Search:
     def score(self, losses: Floats, weights: Floats | float = 1) -> Floats:
         """One loss for all the objectives, each in units of its range on the trials' front."""
         least, unit = self._front
-        are_values = np.array([isinstance(goal, float) for goal in self.trials.objectives.values()])
         scaled = (losses - least[:, None, None]) / unit[:, None, None]
-        missed = _FIRST * scaled[are_values].sum(axis=0)
-        return missed + _chebyshev(scaled * ~are_values[:, None, None], weights)
+        missed = _FIRST * (scaled * self.are_values).sum(axis=0)
+        return missed + _chebyshev(scaled * ~self.are_values, weights)
+
+    @cached_property
+    def are_values(self) -> Bools:
+        """(objectives, 1, 1): those that are a value to hit."""
+        return np.array([[[isinstance(goal, float)]] for goal in self.trials.objectives.values()])
 
     @cached_property
     def _front(self) -> tuple[Floats, Floats]:

@@ -30,9 +30,14 @@ def recommend(search: Search, optima: Optima, decisions: Sequence[Decision]) -> 
     used = space.in_use(candidates)
     drawn = {name: model.draw(used, _DRAWS, search.rng) for name, model in evidence.results.items()}
     losses = np.array([loss(goal, drawn[name]) for name, goal in trials.objectives.items()])
-    score = search.score(search.judged(candidates)[0])[0]
+    (score,) = search.score(predicted := search.judged(candidates)[0])
     each = search.score(losses, random_weights(losses, search.rng))
-    chosen = [int(score.argmin())]
+    first = int(score.argmin())
+    if evidence.region:  # a table's answer is acted on, so a gain must outweigh its standard error
+        error = losses.std(axis=1, keepdims=True) * ~search.are_values
+        first = int(search.score(predicted + error)[0].argmin())
+        each[:, score < score[first]] = np.inf
+    chosen = [first]
     while len(chosen) < _ROWS:  # by expected improvement
         gain = np.maximum(each[:, chosen].min(axis=1, keepdims=True) - each, 0).mean(axis=0)
         if not gain.any():
@@ -47,9 +52,9 @@ def recommend(search: Search, optima: Optima, decisions: Sequence[Decision]) -> 
         for axis, places in zip(space.axes, used[chosen].T, strict=True)
     ]
     for name, model in evidence.results.items():
-        predicted = model.predict(used)
         columns += [
-            pd.Series(own[chosen]) for own in _with_interval(predicted, drawn[name], picked)
+            pd.Series(own[chosen])
+            for own in _with_interval(model.predict(used), drawn[name], picked)
         ]
     return pd.concat(columns, axis=1, keys=[*space.names, *ends])
 

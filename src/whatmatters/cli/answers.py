@@ -245,7 +245,6 @@ def to_json(answers: Answers, ranked: Headline, advice: Advice | None) -> str:
     targets = {target: _entry(source, ranked) for target, source in answers.items()}
     tables = {} if advice is None else {"advice": advice.table, "recommended": advice.recommended}
     rows = {name: table.astype(object).to_dict("records") for name, table in tables.items()}
-    rows |= {} if advice is None else {"advice_notes": advice.notes}
     return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False, default=str)
 
 

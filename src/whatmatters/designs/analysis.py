@@ -55,10 +55,13 @@ class Analysis:
         quadratic = {term: weight for term, weight in self.weights.items() if order(term) == 2}
         self.model = extend(self.strict, quadratic, _FOR_CURVES)
         self.tabled = as_planned(self.model)
-        squares = [term for term in self.terms.second_order if len(term) == 1]
-        is_surface = design.mixture or (squares and set(squares) <= set(self.tabled.chosen))
-        if is_surface and design.planned and not self.tabled.error.by_lenth:
-            self.model = self.tabled
+        squares = {term for term in self.terms.second_order if len(term) == 1}
+        surface = as_planned(self.model.without(t for t in self.model.chosen if order(t) > 2))
+        is_surface = design.mixture or (squares and squares <= set(surface.chosen))
+        if is_surface and design.planned and not surface.error.by_lenth:
+            # A step may have stood in for a square, so higher terms must earn their place again.
+            higher = {term: self.weights[term] for term in self.model.chosen if order(term) > 2}
+            self.model = self.tabled = extend(surface, higher, evidence.entry_level(surface.df))
 
     def test(self, groups: Sequence[list[int]]) -> FactorTests:
         """Whether each group of factors has any effect."""

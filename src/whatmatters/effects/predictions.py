@@ -165,7 +165,8 @@ def _neighbourhood(source: Source) -> tuple[Callable[[Table], Floats], Any, Floa
         values, usual = (as_numbers(own, kind_of(known)) for own in (column, known))
         usual = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
         placed = (values - np.median(usual)) / (np.ptp(usual) or 1)
-        return np.nan_to_num(placed, posinf=0, neginf=0)[:, None]
+        is_gap = ~np.isfinite(placed)  # which is as far from any number
+        return np.column_stack([np.where(is_gap, 0, placed), *[is_gap] * known.hasnans])
 
     def place(table: Table) -> Floats:
         return np.hstack([coded(table.column(j), known) for j, known in enumerate(columns)])

@@ -48,7 +48,7 @@ def _call(name: str, space: Distribution) -> str:
     kind = int if space.integer else float
     parts = [repr(name), *(_literal(kind(end)) for end in (space.low, space.high))]
     parts += [f"step={kind(space.step)}"] if space.step and space.step != space.integer else []
-    parts += ["log=True"] * space.log
+    parts += ["log=True"] * bool(space.log)
     return f"trial.suggest_{kind.__name__}({', '.join(parts)})"
 
 

@@ -93,7 +93,9 @@ def _best(sheet: Sheet, n_threads: int, seed: int, count: Callable[[Source], int
     lead = np.exp(-2 / np.sqrt(len(analysis.design)))  # by which so many runs could err
     is_complete = analysis.design.complete
     far_better = error < _FAR_BETTER * analysis.held_out_error
-    takes_over = far_better and count(models.flexible) >= analysis.evidence.matters.sum()
+    takes_over = far_better and count(models.flexible) >= max(
+        analysis.evidence.matters.sum(), analysis.design.planned
+    )
     is_better = error < (quadratic.held_out_error if bent else lead * analysis.held_out_error)
     # A plan's table, verdicts and curves are those of one model.
     if not (is_better and (takes_over or not analysis.design.planned)):

@@ -131,7 +131,9 @@ class Space:
         coded = ProcessInputs(Coding(levels, list(levels), ()), np.array(places), mark_gaps=False)
         mixture = tuple(j for j, axis in enumerate(axes) if axis.name in parts)
         total = float(inputs[parts].sum(axis=1).median())
-        return cls(axes, study.conditions, coded, mixture, total), np.array(places).T
+        names = {axis.name for axis in axes}
+        conditions = {n: c for n, c in study.conditions.items() if {n, *c.parents} <= names}
+        return cls(axes, conditions, coded, mixture, total), np.array(places).T
 
     @cached_property
     def names(self) -> list[str]:

@@ -23,7 +23,7 @@ from whatmatters.screening.intake import take_in
 from whatmatters.screening.screen import screen
 from whatmatters.source import Source
 from whatmatters.sources.table import table_source
-from whatmatters.statistics.intervals import ESTABLISHED, LEVEL
+from whatmatters.statistics.intervals import ESTABLISHED
 from whatmatters.surrogate.response import Model
 from whatmatters.surrogate.space import Space
 
@@ -84,10 +84,10 @@ class _Fitted:
 
 
 class _Region(_Fitted):
-    """Above 0 outside the region that the rows cover."""
+    """Above 0 outside the region that the rows cover: further from any than they usually are."""
 
     def predict(self, points: Floats) -> Floats:
-        return remoteness(self.source, self._table(points), 1 - LEVEL) - 1
+        return remoteness(self.source, self._table(points), 0.5) - 1
 
     def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
         return np.tile(self.predict(points), (count, 1))

@@ -92,6 +92,12 @@ def test_coded_levels_are_amounts_and_words_are_choices():
     assert (best["a"], best["b"]) == pytest.approx((0.4, -0.3), abs=0.05) and best["wood"] == "ash"
 
 
+def test_columns_keep_names_that_a_study_would_not_allow(composite):
+    runs = composite.rename(columns={"time": "state", "temp": "number"})
+    advice = wm.advise(runs, direction={"yield": "maximize"})
+    assert list(advice.recommended)[:2] == ["state", "number"] and "Use state = 8" in repr(advice)
+
+
 def test_eight_runs_give_a_corner():
     runs = pd.DataFrame(product([160, 180], [20, 40], [0, 1]), columns=["heat", "dose", "lid"])
     runs["y"] = runs.eval("heat - dose / 2 + 6 * lid") + np.random.default_rng(0).normal(0, 0.3, 8)

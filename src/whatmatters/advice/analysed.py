@@ -27,8 +27,6 @@ from whatmatters.statistics.intervals import ESTABLISHED
 from whatmatters.surrogate.response import Model
 from whatmatters.surrogate.space import Space
 
-REGION = "region"
-
 
 def analysed(data: Any, name: str, features: Features, random_state: Any) -> Source:
     """The source of ``analyze(data, name)``, for a result that is a number."""
@@ -100,5 +98,7 @@ def table_evidence(
     # Least squares knows the region best. Every setting can lead out of it.
     widest = max(sources.values(), key=lambda s: (len(s.features), s.origin.is_least_squares))
     region = _Region(widest, trials, np.ones(len(trials.space.axes), bool))
-    evidence = StudyEvidence([], [], region=Limit(REGION, region, is_strict=False))
+    # Between scattered rows there are edges everywhere, and none is worth a mention.
+    name = "the region that the runs cover" * widest.origin.is_least_squares
+    evidence = StudyEvidence([], [], region=Limit(name, region, is_strict=False))
     return with_results(evidence, trials, models, matter)

@@ -24,8 +24,10 @@ def recommend(search: Search, optima: Optima, decisions: Sequence[Decision]) -> 
     """The best by the predictions, then those that add most to it if the predictions are off."""
     trials, evidence, space = search.trials, search.evidence, search.trials.space
     ends = [f"{name}{end}" for name in trials.goals for end in ("", "_low", "_high")]
+    own = (trials.study.renamed.get(name, name) for name in space.names)
+    names = [new if new not in ends else old for new, old in zip(own, space.names, strict=True)]
     if not search.is_possible:
-        return pd.DataFrame(columns=[*space.names, *ends])
+        return pd.DataFrame(columns=[*names, *ends])
     candidates = _candidates(search, optima, decisions)
     used = space.in_use(candidates)
     drawn = {name: model.draw(used, _DRAWS, search.rng) for name, model in evidence.results.items()}
@@ -56,7 +58,7 @@ def recommend(search: Search, optima: Optima, decisions: Sequence[Decision]) -> 
             pd.Series(own[chosen])
             for own in _with_interval(model.predict(used), drawn[name], picked)
         ]
-    return pd.concat(columns, axis=1, keys=[*space.names, *ends])
+    return pd.concat(columns, axis=1, keys=[*names, *ends])
 
 
 def _candidates(search: Search, optima: Optima, decisions: Sequence[Decision]) -> Floats:

@@ -170,8 +170,8 @@ def notes(
     if evidence.region:
         if not any(map(evidence.drives, axes)):
             found.append("No setting has an established effect, so any other may do as well.")
-        elif evidence.region in bound:
-            found.append("These settings lie at the edge of the region that the rows cover.")
+        elif evidence.region in bound and evidence.region.name:
+            found.append(f"These settings lie at the edge of {evidence.region.name}.")
         return tuple(found)
     found += [
         f"{name} is taken to be {str(trials.goals[name])[:-3]}ised, from {source}."

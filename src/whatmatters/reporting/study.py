@@ -63,7 +63,7 @@ def recommended(advice: Advice) -> Section | None:
     """The settings to run next: the first in a sentence, and all of them in a table."""
     if (table := advice.recommended).empty:
         return None
-    settings, results = list(advice.space), list(advice.directions)
+    settings, results = list(table)[: len(advice.space)], list(advice.directions)
     rows = [
         [
             f"Run {k}",

@@ -37,7 +37,6 @@ def contour(source: Source, order: Sequence[str], advice: Advice | None) -> Sect
     if len(names) < 2:
         return None
     best = advice.recommended.head(1) if advice and advice.is_of_table else runs[:0]
-    best = best.rename(columns=advice.study.renamed if advice else {})
     held = {
         name: best[name][0] if len(best) else own.median() if is_number(own) else own.mode()[0]
         for name, own in runs.drop(columns=names).items()

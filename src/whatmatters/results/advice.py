@@ -116,10 +116,10 @@ class Advice(Result):
         from whatmatters.results.sampler import AdvisedSampler
 
         renamed, space = self.study.renamed, self.distributions()
-        rows = self.recommended[[name for name in self.space if name in self.recommended]]
+        rows = self.recommended.iloc[:, : len(space)]
         first = [
-            {renamed.get(name, name): value for name, value in row.items() if value == value}
-            for row in rows.astype(object).to_dict("records")
+            {name: value for name, value in zip(space, row, strict=True) if value == value}
+            for row in rows.astype(object).to_numpy().tolist()
         ]
         frozen = self.table["parameter"][self.table["action"] == "freeze"]
         return AdvisedSampler(space, {renamed.get(name, name) for name in frozen}, first, base)
@@ -176,7 +176,7 @@ def next_run(advice: Advice) -> str:
     for row in advice.recommended.head(1).astype(object).to_dict("records"):
         settings = [
             f"{name} = {'None' if row[name] is None else value_text(row[name], 4)}"
-            for name in advice.space
+            for name in list(row)[: len(advice.space)]
             if row[name] == row[name]
         ]
         results = [

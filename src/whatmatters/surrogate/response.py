@@ -28,6 +28,7 @@ MIN_TRIALS, MAX_TRIALS = 10, 1000  # in one model
 _LEAST_NOISE = 1e-11  # a simulation has none
 _MAX_STEPS = 60
 _BEYOND_DOUBT = 30.0
+_CLEAR = 2  # standard errors
 # P-values: below these an effect is real, or may be; above the last there is no hint of one.
 _REAL, _MAYBE, _NO_HINT = 0.001, 0.005, 0.1
 # The largest effect that an inert parameter may hide, as a share of the explained standard
@@ -142,6 +143,13 @@ def fit(
     _, process, scale = fitted
     process = _pruned(process, evidence_needed(varies.sum(), len(y)), _LUCK * is_flag)
     _, process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
+
+    for j in np.flatnonzero(process.used & space.is_choice & (not is_flag)).tolist():
+        # Choices can part trials that no smooth function fits, which is likely but predicts nothing.
+        simpler = process.without(j).tuned()
+        gains = np.abs(simpler.errors) - np.abs(process.errors)
+        if gains.mean() * np.sqrt(len(gains)) < _CLEAR * gains.std():
+            process = simpler
 
     terms = [_terms(space, j, places) for j, places in enumerate(points.T)]
     while True:  # a weak and simple effect is easier to see as an extra term, and in all the trials

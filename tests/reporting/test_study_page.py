@@ -141,8 +141,10 @@ def test_a_study_opens_with_its_name_the_decision_and_the_best_trial(show, made)
 def test_the_front_is_optunas_and_no_infeasible_trial_is_among_the_best(show, made):
     page, study = show("front"), made["front"]
     front = download(part(page, "front"))
-    headings = part(page, "front").locator("thead").first.locator("th").all_inner_texts()
-    assert list(front)[1:] == headings[1:]
+    headings = part(page, "front").locator("thead").locator("th").all_text_contents()
+    assert ["Trial", *list(front)[1:]] == [heading.strip() for heading in headings]
+    margins = [-max(study.trials[number].constraints.values()) for number in front["number"]]
+    np.testing.assert_allclose(front.filter(like="margin").min(axis=1), margins)
     assert set(front["number"]) == {trial.number for trial in study.best_trials}
     assert (
         dots(part(page, "front"), ".s1")
@@ -154,6 +156,23 @@ def test_the_front_is_optunas_and_no_infeasible_trial_is_among_the_best(show, ma
     assert barred["span"].max() < 0.2 <= best["span"].min()
     assert best["span"].max() < lanes.query("lane == 'others'")["span"].min()
     assert dots(part(page, "best-trials").locator("figure").first) == len(lanes)
+
+
+@pytest.mark.slow
+def test_a_dot_on_the_front_names_its_trial_on_focus_and_under_the_pointer(made, browser):
+    page = browser.new_page(offline=True)
+    page.goto((made["folder"] / "front.html").as_uri())
+    front, area = download(part(page, "front")), part(page, "front").locator(".area").first
+    ends = front.sort_values(front.columns[1])["number"].iloc[[0, -1]].tolist()
+    area.focus()
+    assert page.locator(".reading").inner_text().startswith(f"Trial {ends[0]}: ")
+    page.keyboard.press("End")
+    assert page.locator(".reading").inner_text().startswith(f"Trial {ends[1]}: ")
+    ring = page.locator(".cursor").bounding_box()
+    page.keyboard.press("Home")
+    page.mouse.click(ring["x"] + ring["width"] / 2 - 2, ring["y"] + ring["height"] / 2)
+    assert page.locator(".reading").inner_text().startswith(f"Trial {ends[1]}: ")
+    page.close()
 
 
 @pytest.mark.slow

@@ -40,8 +40,12 @@ def scatter(
     *,
     log: tuple[bool, bool] = (False, False),
     diagonal: bool = False,
+    names: Sequence[str] = (),
 ) -> View:
-    """Layers of (x, y, style), the last on top. With `diagonal`, both axes share one scale."""
+    """Layers of (x, y, style), the last on top. With `diagonal`, both axes share one scale.
+
+    The last layer's dots may have `names`, which appear when the reader points at them.
+    """
     xs, ys = ([np.asarray(layer[side], float) for layer in layers] for side in (0, 1))
     across = Ruler.around(np.concatenate([*xs, *ys] if diagonal else xs), log[0])
     up = across if diagonal else Ruler.around(np.concatenate(ys), log[1])
@@ -50,8 +54,11 @@ def scatter(
         known = np.isfinite(x) & np.isfinite(y)
         places = dict.fromkeys(zip(across.at(x[known]), 100 - up.at(y[known]), strict=True))
         paths.append((style, "".join(f"M{a:g} {b:.4g}h0" for a, b in places)))
+    named = sorted(zip(across.at(xs[-1]), 100 - up.at(ys[-1]), names, strict=False))
     return {
         "paths": paths,
+        "readout": named
+        and [[[float(x), round(y, 1)] for x, y, _ in named], [n for *_, n in named]],
         "diagonal": diagonal,
         "x_label": x_label,
         "y_label": y_label,

@@ -24,6 +24,7 @@ from whatmatters.text import (
     listed,
     number,
     percent,
+    printable,
     value_text,
     value_texts,
     with_range,
@@ -173,21 +174,28 @@ def front(advice: Advice) -> Section | None:
             labels[x],
             labels[y],
             log=(log[x], log[y]),
+            names=[
+                f"{trial}: {printable(x, 24)} {number(a, 4)}, {printable(y, 24)} {number(b, 4)}"
+                for trial, a, b in trials.loc[layers["front"], ["number", x, y]].itertuples(
+                    index=False
+                )
+            ],
         )
         for x, y in pairs[:_CHARTS]
     ]
     some = advice.best.iloc[_spread(len(advice.best), _LISTED)]
-    columns, rows = trial_rows(advice, trial_table(advice, some))
-    first = _spread(len(rows), _OPEN_TRIALS)
+    (_, *columns), rows = trial_rows(advice, trial_table(advice, some))
+    rows = [[str(trial), *cells] for trial, (_, *cells) in zip(some["number"], rows, strict=True)]
     view = {
         "charts": drawn,
         "n_pairs": len(pairs),
         "n_front": len(advice.best),
         "has_infeasible": len(layers["infeasible"]) > 0,
         "left_off": len(kind) - sum(map(len, layers.values())),
-        "columns": columns,
-        "open": [rows[i] for i in first],
-        "folded": [row for i, row in enumerate(rows) if i not in first],
+        "columns": ["Trial", *columns],
+        "rows": rows,
+        "is_open": len(rows) <= _OPEN_TRIALS,
+        "has_margins": not study.constraints.empty,
     }
     table = trial_table(advice, advice.best)
     return Section("The Pareto front", "front.html", view, table, link="Front")

@@ -145,7 +145,7 @@ def fit(
     _, process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
 
     for j in np.flatnonzero(process.used & space.is_choice & (not is_flag)).tolist():
-        # Choices can part trials that no smooth function fits, which is likely but predicts nothing.
+        # To part trials that no smooth function fits adds likelihood, but predicts nothing.
         simpler = process.without(j).tuned()
         gains = np.abs(simpler.errors) - np.abs(process.errors)
         if gains.mean() * np.sqrt(len(gains)) < _CLEAR * gains.std():

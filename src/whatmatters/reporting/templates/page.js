@@ -1,11 +1,11 @@
-// Exact values from any curve, by pointer, touch or keyboard. The page is whole without this.
+// Exact values from any curve or named dot, by pointer, touch or keyboard. The page is whole without this.
 const cursor = document.createElement("i");
 const reading = document.createElement("p");
 cursor.className = "cursor";
 reading.className = "reading";
 const hide = () => { cursor.remove(); reading.remove(); };
 
-for (const plot of document.querySelectorAll(".plot")) {
+for (const plot of document.querySelectorAll("[data-readout]")) {
   const [places, texts] = JSON.parse(plot.dataset.readout);
   if (!texts.length) continue;
   const last = texts.length - 1;
@@ -17,7 +17,8 @@ for (const plot of document.querySelectorAll(".plot")) {
   };
   const show = wanted => {
     choose(wanted);
-    cursor.style.setProperty("--at", places[point] + "%");
+    const [at, down] = [places[point]].flat();
+    cursor.style.cssText = `--at:${at}%;--down:${down}%`;
     reading.textContent = plot.dataset.name + " " + texts[point];
     reading.style.top = plot.offsetTop - 4 + "px";
     plot.append(cursor);
@@ -27,8 +28,9 @@ for (const plot of document.querySelectorAll(".plot")) {
   choose(0);
   plot.onpointerdown = plot.onpointermove = event => {
     const box = plot.getBoundingClientRect();
-    const at = 100 * (plot.matches(".up") ? (event.x - box.x) / box.width : (event.y - box.y) / box.height);
-    const distances = places.map(place => Math.abs(place - at));
+    const off = (x, y) => [box.x + x * box.width / 100 - event.x, box.y + y * box.height / 100 - event.y];
+    const distances = places.map(place =>
+      Array.isArray(place) ? Math.hypot(...off(...place)) : Math.abs(off(place, place)[plot.matches(".up") ? 0 : 1]));
     show(distances.indexOf(Math.min(...distances)));
   };
   plot.onpointerleave = event => { if (event.pointerType === "mouse") hide(); };

@@ -170,7 +170,7 @@ def test_a_dot_on_the_front_names_its_trial_on_focus_and_under_the_pointer(made,
     assert page.locator(".reading").inner_text().startswith(f"Trial {ends[1]}: ")
     ring = page.locator(".cursor").bounding_box()
     page.keyboard.press("Home")
-    page.mouse.click(ring["x"] + ring["width"] / 2 - 2, ring["y"] + ring["height"] / 2)
+    page.mouse.click(ring["x"] + ring["width"] / 2 - 2, ring["y"] + ring["height"] / 2 - 2)
     assert page.locator(".reading").inner_text().startswith(f"Trial {ends[1]}: ")
     page.close()
 

@@ -54,11 +54,10 @@ def scatter(
         known = np.isfinite(x) & np.isfinite(y)
         places = dict.fromkeys(zip(across.at(x[known]), 100 - up.at(y[known]), strict=True))
         paths.append((style, "".join(f"M{a:g} {b:.4g}h0" for a, b in places)))
-    named = sorted(zip(across.at(xs[-1]), 100 - up.at(ys[-1]), names, strict=False))
+    named = sorted(zip(across.at(xs[-1]), (100 - up.at(ys[-1])).round(1), names, strict=False))
     return {
         "paths": paths,
-        "readout": named
-        and [[[float(x), round(y, 1)] for x, y, _ in named], [n for *_, n in named]],
+        "readout": [[dot[:2] for dot in named], [dot[2] for dot in named]] if named else None,
         "diagonal": diagonal,
         "x_label": x_label,
         "y_label": y_label,

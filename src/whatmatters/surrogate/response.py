@@ -144,9 +144,9 @@ def fit(
     process = _pruned(process, evidence_needed(varies.sum(), len(y)), _LUCK * is_flag)
     _, process, scale = likeliest(process, [matern] if is_flag else [matern, gaussian])
 
-    for j in np.flatnonzero(process.used & space.is_choice & (not is_flag)).tolist():
+    for choice in np.flatnonzero(process.used & space.is_choice & (not is_flag)).tolist():
         # To part trials that no smooth function fits adds likelihood, but predicts nothing.
-        simpler = process.without(j).tuned()
+        simpler = process.without(choice).tuned()
         gains = np.abs(simpler.errors) - np.abs(process.errors)
         if gains.mean() * np.sqrt(len(gains)) < _CLEAR * gains.std():
             process = simpler

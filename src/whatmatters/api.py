@@ -14,7 +14,7 @@ from whatmatters.explanation import Explanation, source_of
 from whatmatters.importance.permutation import n_established
 from whatmatters.results.models import ModelComparison
 from whatmatters.sources.given import Arguments
-from whatmatters.sources.model import model_source
+from whatmatters.sources.model import OutOfBag, model_source
 from whatmatters.statistics.recalibration import LOGARITHMIC
 from whatmatters.text import option
 
@@ -38,6 +38,7 @@ def explain(
     sample_weight: Any = None,
     cluster: Any = None,
     time: Any = None,
+    out_of_bag: OutOfBag = "auto",
     engine: EngineName = "auto",
     n_jobs: int | None = -1,
     random_state: Any = 0,
@@ -49,8 +50,8 @@ def explain(
     model : estimator, Pipeline, Booster, PyTorch module, statsmodels result or function
         It is never changed, and always receives the kind of object and the dtypes of `X`.
     X : array, tensor, sparse matrix, or pandas, polars, Arrow or Dask frame
-        Rows that the model was not fitted on. The features are its own columns; an array's are
-        named ``x0``, ``x1``, ... A Series or list of texts is one feature.
+        Rows that the model was not fitted on, but see `out_of_bag`. The features are its own
+        columns; an array's are named ``x0``, ``x1``, ... A Series or list of texts is one feature.
     y : array-like, optional
         The true values, which permutation importance and the fit need.
     train : (X, y), optional
@@ -82,6 +83,9 @@ def explain(
         The column that puts the rows in time, one time a row, or ``"rows"`` for their own order.
         Intervals then count blocks of the series. By default a column of dates or years is
         sought, and an order that only suggests a series makes some verdicts ``provisional``.
+    out_of_bag : "auto" or bool
+        A scikit-learn forest or bagged ensemble on its training rows is judged by the members
+        that did not see each row. True raises an error where that cannot be done; False forbids it.
     engine : {"auto", "trees", "predict"}
         By default the model's trees or weights are read wherever that reproduces its predictions.
         ``"predict"`` always calls the model, which is slower.
@@ -99,7 +103,8 @@ def explain(
     """
     terms = loss, offset, positive, feature_names, dummies, task, classes, sample_weight
     options = Arguments(*terms, cluster, time, engine, count_threads(n_jobs), as_seed(random_state))
-    return Explanation(model_source(model, X, y, train, options))
+    choose(out_of_bag, ("auto", True, False), "out_of_bag")
+    return Explanation(model_source(model, X, y, train, options, out_of_bag))
 
 
 def analyze(

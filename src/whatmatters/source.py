@@ -49,6 +49,7 @@ class Origin:
     judged_on: str
     is_surrogate: bool = False  # ours, so that nothing is established unless it has learnt
     cross_fitted: bool = False  # the folds' models share most of their training rows
+    is_out_of_bag: bool = False  # so each row also trained the members that judge the others
     complete_design: bool = False  # every run of a plan, so that the inputs were set, not seen
     is_least_squares: bool = False  # the model is that of the sheet, too
     is_recipe: bool = False  # Tunny's, in which each measure has a forest of its own

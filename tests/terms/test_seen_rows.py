@@ -36,7 +36,9 @@ y = X["a"] + np.random.default_rng(5).normal(size=len(X))
 @pytest.mark.parametrize("rows", [slice(400), slice(399, 100, -1), slice(200, 600)])
 def test_training_rows_are_noticed(rows):
     model = RandomForestRegressor(10, random_state=0).fit(X[:400], y[:400])
-    ex = wm.explain(model, X[rows].astype("f4"), y[rows], train=(X[:400], y[:400]))
+    ex = wm.explain(
+        model, X[rows].astype("f4"), y[rows], train=(X[:400], y[:400]), out_of_bag=False
+    )
     assert "training_rows" in kinds(ex) and "matters" not in set(ranking(ex)["verdict"])
 
 
@@ -65,14 +67,16 @@ POINTS = [
 
 
 def is_noticed(model, rows, truth):
-    return was_fitted_on(wm.explain(model, rows, truth)._source.models.scored[0], 0)
+    return was_fitted_on(
+        wm.explain(model, rows, truth, out_of_bag=False)._source.models.scored[0], 0
+    )
 
 
 @pytest.mark.parametrize("engine", ["auto", "predict"])
 @pytest.mark.parametrize(("model", "truth"), FITTED)
 def test_trees_give_their_training_rows_away(model, truth, engine):
     model = clone(model).fit(X[600:1200], truth[600:1200])
-    ex = wm.explain(model, X[1199:599:-1], truth[1199:599:-1], engine=engine)
+    ex = wm.explain(model, X[1199:599:-1], truth[1199:599:-1], engine=engine, out_of_bag=False)
     found = ranking(ex)
     assert "training_rows" in kinds(ex) and "already seen" in ex.report()._repr_html_()
     assert (found["low"] > 0).all() and found.index[found["verdict"] == "matters"].tolist() == ["a"]
@@ -108,7 +112,8 @@ def test_rows_that_repeat_by_chance_are_not_training_rows(levels):
 @pytest.mark.parametrize("given", [slice(600), slice(800), slice(300)])
 @pytest.mark.parametrize(("model", "truth"), RESAMPLED + POINTS)
 def test_noise_does_not_matter_on_all_or_some_of_the_training_rows(model, truth, given):
-    ex = wm.explain(clone(model).fit(X[:600], truth[:600]), X[given], truth[given])
+    model = clone(model).fit(X[:600], truth[:600])
+    ex = wm.explain(model, X[given], truth[given], out_of_bag=False)
     found = ranking(ex)
     assert "training_rows" in kinds(ex)
     assert found.index[found["verdict"] == "matters"].tolist() == ["a"]

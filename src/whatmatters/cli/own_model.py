@@ -82,6 +82,7 @@ def _explain(
     left_out = {name: "not in the model" for name in frame if name not in (*used, target)}
     if offset and offset not in used:
         left_out[offset] = "the offset"
+    dropped |= source.dropped
     source = replace(source, notes=(*source.notes, *notes), dropped=dropped, left_out=left_out)
     named = f"{source.origin.model} in {options.model and options.model.name}"
     source = replace(source, origin=replace(source.origin, model=named))

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.sample import PIECE_CELLS, PIECES_AT_ONCE
 from whatmatters.data.table import Table
 from whatmatters.engines.shap.protocol import Explainer, ShapRequest, ShapValues
@@ -117,6 +117,10 @@ class Engine(ABC):
         order = match_columns(model, table)
         rows = rows if order is None else reorder(order, rows)
         return kinds.transform(kinds.stages(model)[:-1], rows)
+
+    def judges(self, table: Table) -> Bools | None:
+        """(rows, members), if each row is answered by only some members of an ensemble."""
+        return None
 
     def need_trees(self, what: str) -> TreeModel:
         if self.trees is None:

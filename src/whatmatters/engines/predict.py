@@ -51,10 +51,13 @@ class PredictEngine(Engine):
     def predict(self, table: Table, scale: str) -> Floats:
         if self._fingerprint is not None:
             self._fingerprint.check(scale)
-        ask, runs = self.predictor.scales[scale], table.runs(call_rows(len(table.names)))
+        runs = table.runs(call_rows(len(table.names)))
         # Always a copy, in case the model writes to its input.
         copies = (run.take(np.arange(len(run))) if run is table else run for run in runs)
-        return np.concatenate([ask(copy.native) for copy in copies], axis=1)
+        return np.concatenate([self._ask(copy, scale) for copy in copies], axis=1)
+
+    def _ask(self, table: Table, scale: str) -> Floats:
+        return self.predictor.scales[scale](table.native)
 
     def swap(
         self,
@@ -66,10 +69,10 @@ class PredictEngine(Engine):
         fold: Callable[[Block], T],
     ) -> Iterator[T]:
         check_donors(index, donors)
-        base, ask = self.predict(table, scale), self.predictor.scales[scale]
+        base = self.predict(table, scale)
         pool, offset = (table, 0) if donors is table else (table.stack(donors), len(table))
         blocks = ask_where_changed(
-            lambda swaps: ask(swaps.of_table(pool).native),
+            lambda swaps: self._ask(swaps.of_table(pool), scale),
             partial(value_codes, pool),
             base,
             index + offset,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.table import Table
 from whatmatters.data.target import Target
 from whatmatters.engines.base import Block, Engine, Groups, TotalsRequest, Transform
@@ -33,6 +33,9 @@ class WrappedEngine(Engine):
 
     def prepared(self, table: Table) -> Any:
         return self.inner.prepared(table)
+
+    def judges(self, table: Table) -> Bools | None:
+        return self.inner.judges(table)
 
     def has_paths(self, scale: str) -> bool:
         return self.inner.has_paths(scale)

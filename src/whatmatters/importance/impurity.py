@@ -200,8 +200,12 @@ def _truth(engine: Engine, y: Floats) -> Floats:
 def _leaf_sums(engine: Engine, sample: Sample) -> Floats:
     """For each leaf, the weight of its rows and then their weighted truth."""
     assert sample.y is not None
-    trees, truth = engine.need_trees(_WHAT).trees, signal(engine, sample, _truth(engine, sample.y))
-    return leaf_sums(engine, trees, sample.table, truth, sample.weights, trees.value.shape[1])
+    trees, table, truth = engine.need_trees(_WHAT).trees, sample.table, _truth(engine, sample.y)
+    if (judges := engine.judges(table)) is None:
+        truth = signal(engine, sample, truth)
+    else:  # a member may be several trees
+        judges = judges.repeat(len(trees.output) // judges.shape[1], axis=1)
+    return leaf_sums(engine, trees, table, truth, sample.weights, trees.value.shape[1], judges)
 
 
 def signal(engine: Engine, sample: Sample, truth: Floats) -> Floats:

@@ -13,7 +13,7 @@ from whatmatters.arguments import Features, as_list
 from whatmatters.arrays import Array, Bools, Floats
 from whatmatters.engines.base import Groups
 from whatmatters.importance.groups import all_groups
-from whatmatters.importance.tested_rows import p_of_changes
+from whatmatters.importance.tested_rows import p_between_units, p_of_changes
 from whatmatters.results.findings import Finding
 from whatmatters.results.importance import Importance, ranking, shares
 from whatmatters.screening.dependence import ROWS, in_words
@@ -103,7 +103,7 @@ def judged(
     is_void = not source.held_out and source.train is not None
 
     def reading(moments: Moments, is_series: bool) -> dict[str, Array]:
-        if not origin.cross_fitted:
+        if not (origin.cross_fitted or origin.is_out_of_bag):
             inference = of_model(moments)
             if is_void:
                 inference = inference._replace(p_value=(ones := np.ones(len(groups))), p_harm=ones)
@@ -112,6 +112,9 @@ def judged(
         if is_series:
             p_value = np.maximum(inference.p_value, p_of_changes(source, [*groups.values()]))
             inference = inference._replace(p_value=p_value)
+        elif origin.is_out_of_bag and dependence.cluster is not None:
+            between = p_between_units(source, [*groups.values()], inference.p_value)
+            inference = inference._replace(p_value=np.maximum(inference.p_value, between))
         if origin.is_surrogate:  # which may have missed an effect of two standard errors
             missed = 2 * 2**2 * abs(moments.base) / moments.n_units
             inference = inference._replace(high=np.maximum(inference.high, missed))
@@ -123,13 +126,15 @@ def judged(
         found = under_both(reading(as_independent(source, moments), False), reading(moments, True))
     found["few_rows"] = rests_on_few(source, moments)
     if is_void:
-        notes.append("The model has seen these rows, so no effect is established.")
+        notes.append(
+            "The model has seen these rows, so no effect is established. Use cross_explain."
+        )
     elif not source.held_out:
         asked = np.isin(found["verdict"], ESTABLISHED)
         found["verdict"][_memorised(source, groups, asked, moments.mean)] = "unclear"
         notes.append(
             "The model has seen these rows, so the scores are too high, and a feature matters only "
-            "if the rows themselves show it, on its own or in a pair."
+            "if the rows themselves show it, on its own or in a pair. Use cross_explain."
         )
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
@@ -205,6 +210,8 @@ def described(
         *(f for f in source.screening.findings if f.kind in _TOLD),
     ]
     notes = [*notes, *(f"{finding.message} {finding.advice}" for finding in told)]
+    if "p_value" in table and not source.held_out:  # a test would measure the model's memory
+        table = table.assign(p_value=np.nan)
     members = {n: [source.features[j] for j in js] for n, js in groups.items()}
     return Importance(
         table=table,

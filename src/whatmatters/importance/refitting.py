@@ -66,6 +66,7 @@ def drop_column_importance(
     """
     if source.sheet is not None:
         return exact.exact_importance(source, _DROPPING, exact.dropped, loss, features, groups)
+    source = source.stand_in("refit")
     refits, chosen = _learners(source, _DROPPING), choose_groups(source, features, groups)
     columns, judge = list(chosen.values()), choose_loss(source, loss)
     moments = _compare(source, source.folds, refits, judge, columns)
@@ -176,7 +177,7 @@ def noise_probe(
     ['a']
     """
     whole_number(n_probes, "n_probes", 2, MAX_PROBES)
-    source = source.stand_in("permutation")
+    source = source.stand_in("permutation").stand_in("refit")
     wanted = [source.features[j] for j in source.select(features)]
     prefix = "noise probe "
     while any(name.startswith(prefix) for name in source.features):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from whatmatters.engines.base import Groups
 from whatmatters.screening.dependence import Dependence
 from whatmatters.screening.excerpt import coded, stretches
 from whatmatters.source import Source, remembered
+from whatmatters.statistics.intervals import LEVEL
 from whatmatters.statistics.noise import places_in_runs
 from whatmatters.statistics.regression import Regression
 
@@ -67,9 +69,29 @@ def p_of_changes(source: Source, groups: Groups) -> Floats:
     return p_values
 
 
+def p_between_units(source: Source, groups: Groups, own: Floats) -> Floats:
+    """Whether features bear on the target with each unit counted once, and do not just name it.
+
+    Those whose `own` p-value is small are tested beside the others and, failing that, alone.
+    """
+    p_values = np.zeros(len(groups))
+    for g in np.flatnonzero(own < LEVEL).tolist():
+        if len(source.features) <= _MAX_COLUMNS:
+            p_values[g] = _on_changes(source).test(groups[g]).p_value
+        if p_values[g] * len(groups) > LEVEL:
+            alone = _regression(source, list(groups[g])).test(range(len(groups[g])))
+            p_values[g] = min(p_values[g], alone.p_value)
+    return p_values
+
+
 @remembered
 def _on_changes(source: Source) -> Regression:
+    return _regression(source, None)
+
+
+def _regression(source: Source, columns: list[int] | None) -> Regression:
     rows = source.data.in_memory()
+    rows = rows if columns is None else replace(rows, table=rows.table.with_only(columns))
     rows = rows.take(tested_rows(rows, as_series(source.dependence.of(rows))))
     truth = source.default_loss.ideal(rows.target[None])
     truth = truth if source.is_classifier else truth / (np.ptp(rows.target) or 1)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import kernel, plain
 
 
@@ -16,12 +16,15 @@ def add_to_leaves(
     inputs: Floats,
     truth: Floats,
     weight: Floats,
+    among: Bools,
     sums: Floats,
 ) -> None:
     """Add each row's weight to `sums[leaf, 0]`, and its weighted truth to `sums[leaf, 1:]`."""
     left, right, feature, threshold, missing_left, level_set, levels = nodes
     for tree in range(len(roots)):
         for row in range(len(inputs)):
+            if len(among) and not among[tree, row]:
+                continue
             node = root = roots[tree]
             while left[node] >= 0:
                 x = inputs[row, feature[node]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -61,6 +62,15 @@ def stages(model: Any) -> list[Any]:
         if not hasattr(step, "fit_resample")
         for stage in stages(step)
     ]
+
+
+def some_members(ensemble: Any, which: slice) -> Any:
+    """A forest or a bagged ensemble of only those, which still knows their columns and draws."""
+    some = copy(ensemble)
+    for name in vars(some).keys() & {"estimators_", "estimators_features_", "_seeds"}:
+        setattr(some, name, getattr(some, name)[which])
+    some.n_estimators, some.n_jobs, some.verbose = len(some.estimators_), None, 0
+    return some
 
 
 def transform(steps: list[Any], X: Any) -> Any:

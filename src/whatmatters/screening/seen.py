@@ -7,6 +7,7 @@ allows, so every sign rests on exact agreement, never on closeness.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -259,13 +260,7 @@ def share_seen(rows: Sample, train: Sample, n_rows: int) -> float:
     Where columns have few values, new rows repeat old ones as often as old ones repeat each other.
     """
     n = len(rows)
-    code = np.zeros(n + len(train), np.int64)
-    for new, old in zip(_columns(rows), _columns(train), strict=True):
-        try:
-            values = pd.factorize(np.concatenate([new, old]))[0] + 1
-        except TypeError:  # cells that cannot be hashed, such as lists
-            continue
-        code = pd.factorize(code * (len(code) + 1) + values)[0]
+    for code in _codes(rows, train):
         counts = np.bincount(code[n:], minlength=code.max() + 1)
         if (seen := np.mean(counts[code[:n]] > 0)) < _REPEATED:
             return 0.0
@@ -274,6 +269,28 @@ def share_seen(rows: Sample, train: Sample, n_rows: int) -> float:
     repeated = np.mean(counts[code[n:]] > 1)
     error = np.sqrt(repeated * (1 - repeated) * (1 / n + 2 / len(train)))
     return float(seen) if seen - repeated > max(_REPEATED, _ERRORS * error, 2 / n) else 0.0
+
+
+def places_in(rows: Sample, train: Sample) -> Ints:
+    """Where each row is among the training rows, or -1. Equal ones take turns."""
+    new, old = np.split(deque(_codes(rows, train), 1)[0], [len(rows)])
+    counts = np.bincount(old, minlength=new.max() + 1)
+    turn = pd.Series(new).groupby(new).cumcount().to_numpy() % counts[new].clip(1)
+    places = np.argsort(old, kind="stable").take(
+        (counts.cumsum() - counts)[new] + turn, mode="clip"
+    )
+    return np.where(counts[new] > 0, places, -1)
+
+
+def _codes(rows: Sample, train: Sample) -> Iterator[Ints]:
+    """For both end to end: equal for rows that agree on the first column, the first two, ..."""
+    code = np.zeros(len(rows) + len(train), np.int64)
+    for new, old in zip(_columns(rows), _columns(train), strict=True):
+        try:
+            values = pd.factorize(np.concatenate([new, old]))[0] + 1
+        except TypeError:  # cells that cannot be hashed, such as lists
+            continue
+        yield (code := pd.factorize(code * (len(code) + 1) + values)[0])
 
 
 def _columns(sample: Sample) -> Iterator[Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.truth import as_offset, as_sample, is_survival, target_names
 from whatmatters.engines.choose import choose_engine, with_unchecked_trees
 from whatmatters.engines.offset import check_added
+from whatmatters.engines.out_of_bag import out_of_bag_engine
 from whatmatters.engines.view import View
 from whatmatters.models.adapters.adapt import as_predictor
 from whatmatters.models.adapters.columns import takes_column
@@ -22,12 +23,17 @@ from whatmatters.models.adapters.functions import as_network
 from whatmatters.models.predictor import RISK, Predictor
 from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.results.findings import Finding
+from whatmatters.screening.bags import NoBags, need_bags, unseen_rows
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
 from whatmatters.screening.seen import share_seen, was_fitted_on
 from whatmatters.source import Fitted, Origin, Source
+from whatmatters.sources.bagged import out_of_bag
+from whatmatters.sources.fitting import fit_arguments
 from whatmatters.sources.given import Arguments, Given, RowSnapshot, given_rows, training_rows
 from whatmatters.statistics.catalogue import as_loss, suitable_loss
 from whatmatters.text import percent
+
+OutOfBag = bool | Literal["auto"]
 
 _COMPARED_ROWS = 5000
 
@@ -55,7 +61,9 @@ class _ScreenedLater:
         return (*[_training_rows(share)] * are_seen, *self.dependence.findings)
 
 
-def model_source(model: Any, X: Any, y: Any, train: Any, options: Arguments) -> Source:
+def model_source(
+    model: Any, X: Any, y: Any, train: Any, options: Arguments, by_bags: OutOfBag
+) -> Source:
     offset, weight, n_threads, seed = (
         options.offset,
         options.sample_weight,
@@ -76,9 +84,10 @@ def model_source(model: Any, X: Any, y: Any, train: Any, options: Arguments) -> 
     view = View(offset is not None, is_flipped, sets)
     features = view.features(rows.table)
     chosen = view.engine(inner, rows.table, features.names)
-    targets, readable = chosen.predictor.targets, chosen
+    targets, readable, with_trees = chosen.predictor.targets, chosen, inner
     if inner.name == "predict":
-        readable = view.engine(with_unchecked_trees(inner, rows.table), rows.table, features.names)
+        with_trees = with_unchecked_trees(inner, rows.table)
+        readable = view.engine(with_trees, rows.table, features.names)
 
     every: Dataset
     if rows.dask is None:
@@ -103,7 +112,7 @@ def model_source(model: Any, X: Any, y: Any, train: Any, options: Arguments) -> 
     seeks = isinstance(data, Sample) and data.has_truth and rows.cluster is None
     declared = rows.declared_of(data.in_memory()) if seeks else None
     name = getattr(model, "__name__", type(model).__name__)
-    return Source(
+    source = Source(
         models=Fitted(chosen, (Fold(chosen, data, learner),)),
         screening=_ScreenedLater(
             Fold(readable, data), declared, None if old is None else seen, seed
@@ -115,6 +124,29 @@ def model_source(model: Any, X: Any, y: Any, train: Any, options: Arguments) -> 
         check_unchanged=snapshot.check,
         **facts(chosen.predictor, every, data, rows, options),
     )
+    if not by_bags or (by_bags == "auto" and old is not None and not seen):
+        return source
+    try:
+        ensemble = need_bags(inner)
+        if (
+            not (isinstance(every, Sample) and every.has_truth)
+            or offset is not None
+            or targets[0].censored
+        ):
+            raise NoBags("It needs numbers or classes as y, the rows in memory, and no offset.")
+        own = as_sample(rows.table, rows.y, predictor.targets, weight)
+        known = None if old is None else as_sample(old.table, old.y, predictor.targets)
+        unseen = unseen_rows(with_trees, ensemble, own, known)
+    except NoBags as why:
+        if by_bags == "auto":
+            return source
+        raise ValueError(f"out_of_bag=True cannot be met. {why} Or use cross_explain.") from None
+    engine = view.engine(out_of_bag_engine(inner, rows.table, unseen), rows.table, features.names)
+    arguments = fit_arguments(predictor.model, {}, every.weight, None, [])
+    learner = EstimatorLearner(
+        every, predictor.model, predictor.targets, seed, view, arguments=arguments
+    )
+    return out_of_bag(source, engine, unseen, learner)
 
 
 def facts(
@@ -180,5 +212,5 @@ def _training_rows(share: float | None) -> Finding:
         [],
         "high",
         f"{how}. There the fit flatters the model and memorised noise scores too{verdicts}.",
-        "Pass rows that the model was not fitted on.",
+        "Pass rows that the model was not fitted on, or use cross_explain, which needs none.",
     )

@@ -128,6 +128,8 @@ class Forests(Models):
 
     def stand_in(self, source: Source, measure: str) -> Source:
         """The measure's forest with its training rows, judged on the last fifth."""
+        if measure == "refit":
+            return source
         fold, failure = self._forest(measure)
         assert fold.learner is not None
         fit = (

@@ -113,12 +113,12 @@ class TreesEngine(Engine):
         return self._sums[table].copy()
 
     def _add_up(self, table: Table) -> Floats:
-        forest, rows = self._load(table)
-        if predicts_quickest(forest, rows.size) and not can_trace(forest):
+        (forest, rows), judges = self._load(table), self.judges(table)
+        if judges is None and predicts_quickest(forest, rows.size) and not can_trace(forest):
             crosser, blocks = Crosser(forest, rows, rows, np.zeros(1, int)), spans(rows.size, ROWS)
             parts = run(partial(crosser.sums, groups=[()]), blocks, self.n_threads, "Predicting")
             return np.concatenate([part[:, 0, :, 0] for part in parts], axis=1)
-        way = swapper(forest, rows, rows, np.zeros((1, 1, 1), int), [()])
+        way = swapper(forest, rows, rows, np.zeros((1, 1, 1), int), [()], judges)
         firsts = range(0, rows.size, way.height)
         sums = run(lambda first: way.block(first)[0], firsts, self.n_threads, "Predicting")
         return np.concatenate(list(sums), axis=1)
@@ -134,7 +134,7 @@ class TreesEngine(Engine):
     ) -> Iterator[T]:
         (forest, rows), given = self._load(table), self._load(donors)[1]
         check_donors(index, donors)
-        if crossing_pays(forest, index, groups):
+        if (judges := self.judges(table)) is None and crossing_pays(forest, index, groups):
             crosser = Crosser(forest, rows, given, index[0, 0])
             yield from self._cross(table, crosser, groups, scale, fold)
             return
@@ -151,7 +151,7 @@ class TreesEngine(Engine):
 
         for batch in batches(forest, groups, index.shape[2]):
             theirs = index if len(index) == 1 else index[batch]
-            way = swapper(forest, rows, given, theirs, groups[batch])
+            way = swapper(forest, rows, given, theirs, groups[batch], judges)
             job, firsts = partial(work, way, batch.start), range(0, rows.size, way.height)
             for results in run(job, firsts, self.n_threads, "Going through the trees"):
                 yield from results

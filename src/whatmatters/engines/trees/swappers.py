@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.trees.packing import (
     KeyedRows,
@@ -152,8 +152,28 @@ class Walker(_ByLanes):
 
     def _add_pass(self, swap: walk.Swap, lists: Ints, state: Ints) -> None:
         trees, n_trees = self.forest.trees, len(self.forest.trees.start) - 1
+        judges = self._judges(swap.first)
         for first in range(0, n_trees, _CALL_TREES):
-            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), swap, lists, state)
+            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), swap, lists, state, judges)
+
+    def _judges(self, first: int) -> Bools:
+        return np.empty((0, 0), bool)
+
+
+class OutOfBagWalker(Walker):
+    """Each row gets the mean of its own trees, which are prepared as flags, (rows, trees)."""
+
+    def _set_up(self, prepared: Bools) -> None:
+        super()._set_up(prepared)
+        self.judges = prepared
+
+    def _judges(self, first: int) -> Bools:
+        return plain(self.judges[first : first + self.height].T, bool)
+
+    def block(self, first: int) -> tuple[Floats, Iterator[tuple[slice, Floats]]]:
+        own, parts = super().block(first)
+        count = self.judges[first : first + self.height].sum(axis=1)
+        return own / count, ((some, np.divide(sums, count[:, None], sums)) for some, sums in parts)
 
 
 class Sweeper(_ByLanes):

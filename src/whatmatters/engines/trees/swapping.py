@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Bools, Ints
 from whatmatters.engines.base import Groups
 from whatmatters.engines.trees.packing import KeyedRows, PackedForest
 from whatmatters.engines.trees.swappers import (
     Jumper,
     NextSweeper,
+    OutOfBagWalker,
     PointSweeper,
     Swapper,
     Sweeper,
@@ -52,14 +53,21 @@ def batches(forest: PackedForest, groups: Groups, n_donors: int) -> Iterator[sli
 
 
 def swapper(
-    forest: PackedForest, rows: KeyedRows, donors: KeyedRows, index: Ints, groups: Groups
+    forest: PackedForest,
+    rows: KeyedRows,
+    donors: KeyedRows,
+    index: Ints,
+    groups: Groups,
+    judges: Bools | None = None,
 ) -> Swapper:
-    """The quickest way to swap some disjoint groups, for this model and these donors."""
+    """The quickest way to swap some disjoint groups. `judges` are each row's trees, if not all."""
     group_of, numbers = forest.number(groups)
     passes, lanes = lanes_for(index.shape[2])
     cells = 2 * (numbers.max() + 1) * passes * len(forest.base) + np.count_nonzero(group_of)
     height = int(np.clip(min(_BATCH_BYTES // (4 * lanes * cells), rows.size), 1, ROWS))
     given = forest, rows, donors, index, group_of, numbers
+    if judges is not None:
+        return OutOfBagWalker(*given, height, judges)
     if forest.symmetric and np.count_nonzero(group_of) == numbers.max():  # one input a group
         return Jumper(*given, height, forest.symmetric)
 

@@ -13,7 +13,7 @@ tree, and not its size.
 
 from typing import Any, NamedTuple
 
-from whatmatters.arrays import Floats, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, Packed, go_left, goes_right
 from whatmatters.kernels.simd.scalar import choose, count_bits, pointer, shifted, short_loop, touch
@@ -148,17 +148,14 @@ def _fork(
 
 @inline
 def _walk_tree(
-    trees: Packed, root: int, swap: Swap, lists: Ints, following: Any, lanes: int, mixed: bool
+    trees: Packed, n_paths: int, swap: Swap, lists: Ints, following: Any, lanes: int, mixed: bool
 ) -> int:
-    """Leave the rows' own ends in `lists[3]` and the detours' in `lists[4]`; count the latter."""
+    """From the paths in `lists[1]` to their ends in `lists[3]`, and the detours' in `lists[4]`."""
     room, size = lists.shape[2], lists[0].size
     active = pointer(lists)
     paused, spare = shifted(active, size), shifted(active, 2 * size)
     arrived, ended = shifted(active, 3 * size), shifted(active, 4 * size)
-    paths, n_paths, n_active, n_arrived, n_ended = paused, swap.n_rows, 0, 0, 0
-    for row in range(n_paths):
-        short_loop()
-        paths[row], paths[room + row] = root, row | -1 << _GROUP
+    paths, n_active, n_arrived, n_ended = paused, 0, 0, 0
     while n_paths:
         for i in range(0, n_paths, 16):
             append16(spare, i, paths, i, -1)
@@ -181,18 +178,20 @@ def _walk_tree(
 
 
 @inline
-def _add_leaves(trees: Packed, swap: Swap, lists: Ints, count: int, own_leaf: Any) -> None:
+def _add_leaves(
+    trees: Packed, swap: Swap, lists: Ints, n_paths: int, count: int, own_leaf: Any
+) -> None:
     _, n_groups, height, lanes = swap.change.shape
     fields, room, plane = pointer(trees.nodes), lists.shape[2], n_groups * height * lanes
     entry, output, value = pointer(trees.entry), pointer(trees.output), pointer(trees.value)
     arrived, ended = pointer(lists[3]), pointer(lists[4])
     own, change = pointer(swap.own), pointer(swap.change)
-    for i in range(swap.n_rows):
-        own_leaf[arrived[room + i] & _ROW] = fields[4 * ~arrived[i] + LOW]
     if trees.scalar:
-        own = shifted(own, output[own_leaf[0]] * height)
-        change = shifted(change, output[own_leaf[0]] * plane)
-    for row in range(swap.n_rows):
+        k = output[fields[4 * ~arrived[0] + LOW]]
+        own, change = shifted(own, k * height), shifted(change, k * plane)
+    for i in range(n_paths):
+        row = arrived[room + i] & _ROW
+        own_leaf[row] = fields[4 * ~arrived[i] + LOW]
         if trees.scalar:
             own[row] += value[own_leaf[row]]
             continue
@@ -213,18 +212,31 @@ def _add_leaves(trees: Packed, swap: Swap, lists: Ints, count: int, own_leaf: An
 
 @kernel
 def walk(
-    trees: Packed, first_tree: int, last_tree: int, swap: Swap, lists: Ints, state: Ints
+    trees: Packed,
+    first_tree: int,
+    last_tree: int,
+    swap: Swap,
+    lists: Ints,
+    state: Ints,
+    judges: Bools,
 ) -> None:
     """Add some trees to `swap.own` and `swap.change`.
 
     `lists` is (5, 3, n), n being 16 above the size of one output's changes. `state` is
-    (groups + 2, rows) zeros.
+    (groups + 2, rows) zeros. `judges` is (trees, rows): which go down which; or empty for all.
     """
     _, n_groups, height, lanes = swap.change.shape
     following = pointer(state[1])  # for each group and row, the donors still on the row's own path
     for tree in range(first_tree, last_tree):
         root, stop = trees.start[tree], trees.start[tree + 1]
-        if stop - root < 200 * swap.n_rows:  # most of it is needed, and in order it comes faster
+        paths, room, n_paths = pointer(lists[1]), lists.shape[2], 0
+        for row in range(swap.n_rows):
+            short_loop()
+            paths[n_paths], paths[room + n_paths] = root, row | -1 << _GROUP
+            n_paths += judges[tree, row] if len(judges) else 1
+        if not n_paths:
+            continue
+        if stop - root < 200 * n_paths:  # most of it is needed, and in order it comes faster
             for node in range(root, stop, 4):
                 touch(pointer(trees.nodes), 4 * node)
             for leaf in range((root + tree) // 2, (stop + tree) // 2 if trees.scalar else 0, 8):
@@ -232,10 +244,10 @@ def walk(
         for i in range(height, n_groups * height):
             following[i] = (1 << lanes) - 1
         if len(trees.levels):  # each call is compiled apart, the second with fewer tests
-            count = _walk_tree(trees, root, swap, lists, following, lanes, True)
+            count = _walk_tree(trees, n_paths, swap, lists, following, lanes, True)
         else:
-            count = _walk_tree(trees, root, swap, lists, following, lanes, False)
-        _add_leaves(trees, swap, lists, count, pointer(state))
+            count = _walk_tree(trees, n_paths, swap, lists, following, lanes, False)
+        _add_leaves(trees, swap, lists, n_paths, count, pointer(state))
 
 
 @kernel

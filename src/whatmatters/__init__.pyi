@@ -29,6 +29,7 @@ from .results.importance import VarianceImportance as VarianceImportance
 from .results.models import ModelComparison as ModelComparison
 from .results.models import ModelEffects as ModelEffects
 from .results.performance import Performance as Performance
+from .results.performance import Selection as Selection
 from .results.report import Report as Report
 from .results.shap import Shap as Shap
 from .stored import restore as restore

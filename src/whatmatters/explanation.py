@@ -26,6 +26,7 @@ from whatmatters.importance.judging import Grouping
 from whatmatters.importance.performance import performance
 from whatmatters.importance.permutation import permutation_importance
 from whatmatters.importance.refitting import drop_column_importance, noise_probe
+from whatmatters.importance.selection import select
 from whatmatters.importance.shap import shap
 from whatmatters.importance.variance import variance_importance
 from whatmatters.reporting.page import render_report, target_names
@@ -89,6 +90,7 @@ class Explanation:
     permutation_importance = _bound(permutation_importance)
     drop_column_importance = _bound(drop_column_importance)
     noise_probe = _bound(noise_probe)
+    select = _bound(select)
     performance = _bound(performance)
     impurity_importance = _bound(impurity_importance)
     variance_importance = _bound(variance_importance)

@@ -34,6 +34,7 @@ HOMES = {
     "ModelEffects": "results.models.ModelEffects",
     "Performance": "results.performance.Performance",
     "Report": "results.report.Report",
+    "Selection": "results.performance.Selection",
     "Shap": "results.shap.Shap",
     "ShapValues": "engines.shap.protocol.ShapValues",
     "Skill": "statistics.held_out.Skill",

@@ -25,7 +25,13 @@ from whatmatters.engines.view import View
 from whatmatters.engines.wrapped import with_every_class
 from whatmatters.errors import Unavailable
 from whatmatters.models.adapters.adapt import as_predictor
-from whatmatters.models.fitting import FitArguments, clone, fit_clone, seeded_clone
+from whatmatters.models.fitting import (
+    FitArguments,
+    allow_new_levels,
+    clone,
+    fit_clone,
+    seeded_clone,
+)
 from whatmatters.models.kinds import after_texts, kind, stages
 from whatmatters.models.predictor import Predictor
 from whatmatters.statistics.losses import as_labels
@@ -58,6 +64,10 @@ class Learner(ABC):
     def prepared(self, what: str) -> Learner:
         """A learner that is known to be able to refit."""
         return self
+
+    def on(self, rows: Sample) -> Learner:
+        """A learner for other rows of the same source. It is yet to be `prepared`."""
+        return replace(self, train=rows)
 
     def reseeded(self, step: int) -> Learner:
         """A learner with other seeds, wherever the user left them open."""
@@ -130,8 +140,15 @@ class EstimatorLearner(Learner):
         ready = replace(self, model=model, own_classes=own_classes, open_seeds=seeds)
         if self.rows is None:
             return ready
+        allow_new_levels(model)  # which these rows may lack
         arguments = self.arguments.take(self.rows, len(self.train))
         return replace(ready, train=self.train.take(self.rows), arguments=arguments)
+
+    def on(self, rows: Sample) -> Learner:
+        own, queries = rows.positions, self.arguments.queries  # whose rows must lie together
+        return replace(
+            self, rows=own if queries is None else own[queries[own].argsort(kind="stable")]
+        )
 
     def reseeded(self, step: int) -> Learner:
         if not (seeds := dict.fromkeys(self.open_seeds, (self.seed + step) % (1 << 31))):

@@ -1,4 +1,4 @@
-"""Drop-ins for scikit-learn's inspection functions: the same arguments and numbers, sooner."""
+"""For scikit-learn: a feature selector, and quicker drop-ins for its inspection functions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from sklearn import inspection
 
 from whatmatters.compat.partial_dependence import partial_dependence
 from whatmatters.compat.permutation_importance import same_numbers
+from whatmatters.compat.selector import FeatureSelector
 
-__all__ = ["partial_dependence", "permutation_importance"]
+__all__ = ["FeatureSelector", "partial_dependence", "permutation_importance"]
 
 
 def permutation_importance(

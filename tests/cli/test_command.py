@@ -202,7 +202,7 @@ def test_a_saved_model_answers_as_it_did_in_memory(ask, table, kind, target):
     rows = table.town != "Bath"
     pd.concat([table[rows], table[:1].drop(columns=target)]).to_csv("test.csv", index=False)
     answer = ask("test.csv", "-t", target, "--model", kind)[target]
-    ex = wm.explain(model, X[rows], y[rows])
+    ex = wm.explain(model, X[rows], y[rows], out_of_bag=False)  # the file has lost their index
     expected = scores(ex.permutation_importance().to_frame().to_dict("records"))
     assert scores(answer["importance"]) == pytest.approx(expected, abs=1e-5)
     assert answer["fit"]["score"] == pytest.approx(ex.fit.score, abs=1e-5)

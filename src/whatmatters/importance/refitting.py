@@ -18,6 +18,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.importance import exact
 from whatmatters.importance.judging import Grouping, choose_groups, choose_loss, with_verdicts
 from whatmatters.importance.permutation import Repeats, permutation_importance
+from whatmatters.models.predictor import Predictor
 from whatmatters.refits import Fold, Learner, refit_all
 from whatmatters.results.importance import Importance
 from whatmatters.source import Fitted, Source
@@ -87,7 +88,7 @@ def _compare(
             for each, group in fits
             for learner, sample in zip(each, samples, strict=True)
         ]
-        joined = np.concatenate(list(refit_all(_predict_without, jobs, source.n_threads)), axis=1)
+        joined = np.concatenate(list(refit_all(predict_without, jobs, source.n_threads)), axis=1)
         return joined.reshape(len(joined), len(fits), -1)
 
     # Nothing is learnt from a constant, so all that a refit without one could show is luck.
@@ -123,11 +124,16 @@ def _same(one: Floats, other: Floats) -> bool:
     return bool(np.abs(one - other).max() <= 1e-4 * np.ptp(other))
 
 
-def _predict_without(learner: Learner, table: Table, group: Sequence[int], scale: str) -> Floats:
+def predict_without(learner: Learner, table: Table, group: Sequence[int], scale: str) -> Floats:
+    return learner.predict(*fit_without(learner, table, group), scale)
+
+
+def fit_without(learner: Learner, table: Table, group: Sequence[int]) -> tuple[Predictor, Table]:
+    """The new model, and `table` as it takes it."""
     train = learner.train.table
     if group:
         train, table = learner.without(train, group), learner.without(table, group)
-    return learner.predict(learner.fit(train), table, scale)
+    return learner.fit(train), table
 
 
 def _learners(source: Source, what: str) -> list[Learner]:

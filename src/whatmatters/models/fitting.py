@@ -18,6 +18,10 @@ from whatmatters.models.kinds import PIPELINES, kind, library_of, only_column, t
 
 _OFFSETS = ("base_margin", "init_score", "baseline", "offset")  # what the libraries call it
 _IN_TURN = threading.RLock()
+_FOR_NEW_LEVELS: dict[str, dict[str, Any]] = {
+    "sklearn.OneHotEncoder": {"handle_unknown": "ignore"},
+    "sklearn.OrdinalEncoder": {"handle_unknown": "use_encoded_value", "unknown_value": -1},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,15 @@ def seeded_clone(model: Any, seed: int, what: str) -> tuple[Any, tuple[str, ...]
         raise Unavailable(f"{what} refits the model, but part of it is frozen. Pass it unfrozen.")
     seeds = {k: seed for k, v in settings.items() if k.endswith("random_state") and v is None}
     return model.set_params(**seeds) if seeds else model, tuple(seeds)
+
+
+def allow_new_levels(estimator: Any) -> bool:
+    """Let our own clone's encoders take levels that they have not met; say if any refused them."""
+    parts = [estimator, *estimator.get_params().values()]
+    strict = [p for p in parts if kind(p) in _FOR_NEW_LEVELS and p.handle_unknown == "error"]
+    for encoder in strict:
+        encoder.set_params(**_FOR_NEW_LEVELS[kind(encoder)])
+    return bool(strict)
 
 
 def fit_clone(model: Any, table: Table, y: Any, arguments: FitArguments) -> tuple[Any, Any]:

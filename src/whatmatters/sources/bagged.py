@@ -14,9 +14,7 @@ from whatmatters.refits import EstimatorLearner, Fold
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
 from whatmatters.source import Fitted, Screened, Source
-from whatmatters.sources.splits import folds_within
-
-_FOLDS = 5
+from whatmatters.sources.parts import parts_of
 
 
 class _Bagged(Fitted):
@@ -28,14 +26,10 @@ class _Bagged(Fitted):
         """Refits have bags of their own, so they are cross-validated."""
         if measure != "refit":
             return None
-        fold = source.folds[0]
-        judged, rows = fold.data.in_memory(), source.data.in_memory()
-        folds = []
-        for train, test in folds_within(
-            rows, source.dependence, source.is_classifier, _FOLDS, source.seed
-        ):
-            held = judged.take(np.flatnonzero(np.isin(judged.positions, rows.positions[test])))
-            folds.append(Fold(fold.engine, held, replace(self.learner, rows=rows.positions[train])))
+        engine, judged, folds = self.folds[0].engine, source.folds[0].data.in_memory(), []
+        for train, test in parts_of(source).splits():
+            held = judged.take(np.flatnonzero(np.isin(judged.positions, test.positions)))
+            folds.append(Fold(engine, held, self.learner.on(train)))
         return source.with_folds(fold for fold in folds if len(fold.data))
 
 

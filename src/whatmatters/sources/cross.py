@@ -22,7 +22,13 @@ from whatmatters.engines.mean import MeanEngine
 from whatmatters.engines.view import View
 from whatmatters.engines.wrapped import with_every_class
 from whatmatters.models.adapters.columns import takes_column
-from whatmatters.models.fitting import after_columns, names_column, offset_name, seeded_clone
+from whatmatters.models.fitting import (
+    after_columns,
+    allow_new_levels,
+    names_column,
+    offset_name,
+    seeded_clone,
+)
 from whatmatters.models.kinds import stages, transform
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import EstimatorLearner, Fold
@@ -45,9 +51,19 @@ class _Refusal(ValueError):
 
 
 def cross_source(
-    estimator: Any, X: Any, y: Any, cv: Any, groups: Any, params: Any, options: Arguments
+    estimator: Any,
+    X: Any,
+    y: Any,
+    cv: Any,
+    groups: Any,
+    params: Any,
+    options: Arguments,
+    only_last: bool = False,
 ) -> Source:
-    """Its one engine is the mean of the models. A row may be in several folds, or in none."""
+    """Its one engine is the mean of the models. A row may be in several folds, or in none.
+
+    `only_last` fits just the last split, for a selection, which fits models of its own.
+    """
     from sklearn.base import is_classifier
 
     offset, sample_weight, n_threads, seed = (
@@ -86,7 +102,9 @@ def cross_source(
     splits = list(plan.splits)
     if for_classes:
         _check_classes(labels.iloc[kept], splits)
-    if is_lone := len({split.train.tobytes() for split in splits}) == 1:
+    splits = splits[-1:] if only_last else splits
+    count = len(splits)
+    if is_lone := len({split.train.tobytes() for split in splits}) == 1 and not only_last:
         splits += _without_each_part(splits[0], plan.units, seed)
     if fitting.is_ranker(like) and queries is not None:  # whose rows must lie together
         splits = [Split(t[np.argsort(queries[t], kind="stable")], test) for t, test in splits]
@@ -107,7 +125,7 @@ def cross_source(
     try:
         predictors, is_flipped = read(given + fit(splits[len(given) :], n_threads))
     except _Refusal:
-        if models or not fitting.allow_new_levels(clone):
+        if models or not allow_new_levels(clone):
             raise
         predictors, is_flipped = read(fit(splits, n_threads))
         notes.append(
@@ -123,7 +141,7 @@ def cross_source(
     targets = engines[0].predictor.targets
     every = as_sample(features, y, targets, sample_weight, rows.cluster)
     data = every.weighed()
-    tied, count = replace(data, cluster=plan.units), len(plan.splits)
+    tied = replace(data, cluster=plan.units)
     learner = EstimatorLearner(every, clone, own, seed, view, arguments=arguments)
     folds = [
         Fold(one, tied.take(split.test), replace(learner, rows=kept[split.train]))
@@ -133,14 +151,17 @@ def cross_source(
     if count > _AVERAGED:
         notes.append(f"Curves are the mean of the first {_AVERAGED} of the {count:,} models.")
     trains, judged = [split.train for split in splits[told]], [(f.engine, f.data) for f in folds]
-    spread = Replicates.of_splits(engines[told], trains).with_level(data.target, trains, judged)
+    spread = None
+    if not only_last:
+        spread = Replicates.of_splits(engines[told], trains).with_level(data.target, trains, judged)
+        spread = spread.of_blocks(plan.dependence.are_blocks)
     donor_units = None
     if plan.needs_donors:
         donor_units = np.zeros(len(every), np.intp)
         donor_units[kept] = np.asarray(plan.units)
     mean = MeanEngine(engines[: min(count, _AVERAGED)])
     return Source(
-        models=Fitted(mean, tuple(folds), spread.of_blocks(plan.dependence.are_blocks)),
+        models=Fitted(mean, tuple(folds), spread),
         screening=plan,
         origin=Origin(
             f"{type(like).__name__}, fitted once for each split",

@@ -14,11 +14,6 @@ from whatmatters.models.kinds import PIPELINES, kind
 from whatmatters.refits import refit_all
 from whatmatters.sources.splits import Split
 
-_FOR_NEW_LEVELS: dict[str, dict[str, Any]] = {
-    "sklearn.OneHotEncoder": {"handle_unknown": "ignore"},
-    "sklearn.OrdinalEncoder": {"handle_unknown": "use_encoded_value", "unknown_value": -1},
-}
-
 
 def read_folds(result: Mapping[str, Any]) -> tuple[list[Any], list[tuple[Any, Any]]]:
     """The models and splits in what `cross_validate` returned."""
@@ -161,12 +156,3 @@ def _fit(estimator: Any, table: Table, y: Any, arguments: FitArguments, rows: In
         return fit_clone(estimator, *own)
     except Exception as error:  # each library has exceptions of its own
         return error
-
-
-def allow_new_levels(estimator: Any) -> bool:
-    """Let our own clone's encoders take levels that they have not met; say if any refused them."""
-    parts = [estimator, *estimator.get_params().values()]
-    strict = [p for p in parts if kind(p) in _FOR_NEW_LEVELS and p.handle_unknown == "error"]
-    for encoder in strict:
-        encoder.set_params(**_FOR_NEW_LEVELS[kind(encoder)])
-    return bool(strict)

@@ -28,18 +28,27 @@ class Arguments(NamedTuple):
     """The arguments that `explain` and `cross_explain` share."""
 
     loss: Any
-    offset: Any
-    positive: Any
-    feature_names: Sequence[str] | None
-    dummies: bool
-    task: Task | None
-    classes: Sequence[Any] | None
-    sample_weight: Any
-    cluster: Any
-    time: Any
-    engine: EngineName
-    n_threads: int
-    seed: int
+    offset: Any = None
+    positive: Any = None
+    feature_names: Sequence[str] | None = None
+    dummies: bool = True
+    task: Task | None = None
+    classes: Sequence[Any] | None = None
+    sample_weight: Any = None
+    cluster: Any = None
+    time: Any = None
+    engine: EngineName = "auto"
+    n_threads: int = 1
+    seed: int = 0
+
+
+def as_seed(random_state: Any) -> int:
+    try:
+        return int(np.random.default_rng(random_state).integers(1 << 31))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be a whole number from 0, or None; got {random_state!r}."
+        ) from None
 
 
 @dataclass(eq=False)

@@ -117,15 +117,6 @@ def make_plan(cv: Any, rows: Rows, given: Splitting, seed: int) -> SplitPlan:
     return SplitPlan(splits, units, found, needs_donors, tuple(notes), findings)
 
 
-def folds_within(
-    rows: Sample, found: Dependence, is_classifier: bool, count: int, seed: int
-) -> tuple[Split, ...]:
-    """Our own splits of some of the rows that were screened."""
-    return _own_splits(
-        min(count, len(rows)), Rows(rows, is_classifier, Declared()), found, seed, []
-    )
-
-
 def _own_splits(
     count: int, rows: Rows, found: Dependence, seed: int, notes: list[str]
 ) -> tuple[Split, ...]:

@@ -8,6 +8,7 @@ false alarms on new rows, among them designs that are as regular as the training
 
 import argparse
 import warnings
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -23,6 +24,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import whatmatters as wm
 from benchmarks.speed import tables
 
+explain = partial(wm.explain, out_of_bag=False)
 REAL, IDLE = list("abcd"), list("efgh")
 LGBM, CAT = {"verbose": -1, "n_jobs": 1}, {"verbose": 0, "allow_writing_files": False}
 FOREST = ensemble.RandomForestRegressor, ensemble.RandomForestClassifier
@@ -80,7 +82,7 @@ def fitted(name, is_class, X, y, seed):
 
 
 def judged(model, is_class, X, y):
-    ex = wm.explain(model, X, y > 0 if is_class else y, cluster=False, n_jobs=1)
+    ex = explain(model, X, y > 0 if is_class else y, cluster=False, n_jobs=1)
     result = ex.permutation_importance()
     noticed = any("has seen these rows" in note for note in result.notes)
     if "a" not in X:

@@ -74,7 +74,7 @@ def reference():
     functions = {f"wm.{name}": getattr(wm, name) for name in wm.__all__ if name.islower()}
     functions |= {
         f"wm.sklearn.{name}": getattr(wm.sklearn, name)
-        for name in ("permutation_importance", "partial_dependence")
+        for name in ("permutation_importance", "partial_dependence", "FeatureSelector")
     }
     functions["wm.optuna.ImportanceEvaluator"] = wm.optuna.ImportanceEvaluator
     methods = {

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from whatmatters.arguments import Features, select
-from whatmatters.arrays import Ints
+from whatmatters.arrays import Floats, Ints
 from whatmatters.data.dummies import Dummies
 from whatmatters.data.sample import Dataset, OriginalRows, Sample
 from whatmatters.data.table import Table
@@ -22,6 +22,7 @@ from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.forecasts import Timeline, lags
 from whatmatters.screening.other_rows import as_features, broken_columns
 from whatmatters.statistics.catalogue import as_loss
 from whatmatters.statistics.held_out import HeldOutPredictions
@@ -29,7 +30,7 @@ from whatmatters.statistics.losses import Loss
 from whatmatters.statistics.metrics import Ndcg
 from whatmatters.statistics.recalibration import LOGARITHMIC, floored, has_right_level, recalibrated
 from whatmatters.statistics.replicates import Replicates
-from whatmatters.statistics.scoring import Scored, skill
+from whatmatters.statistics.scoring import Forecast, Scored, skill
 
 if TYPE_CHECKING:
     from whatmatters.data.study import Study
@@ -96,7 +97,7 @@ class Models:
         return ()
 
     def fit(self, source: Source) -> Fit | None:
-        score, kind, scored = skill(source.judged_rows, source.default_loss)
+        score, kind, scored = skill(source.judged_rows, source.default_loss, source.forecast)
         n_rows = source.judged_rows.each_row_once.n_rows
         ends = partial(_interval, scored, source.screening, score)
         return Fit(score, n_rows, source.is_classifier, source.dropped, kind, ends)
@@ -146,6 +147,7 @@ class Source:
     study: Study | None = None  # the declared space and directions, where there are any
     # By position, if a fold's rows are too few or too alike to be shuffled among themselves.
     donor_units: Ints | None = None
+    timeline: Timeline | None = None  # of the rows, if the folds forecast them
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out, by reason
     left_out: dict[str, str] = field(default_factory=dict)  # columns left out, with the reason
     notes: tuple[str, ...] = ()
@@ -204,7 +206,30 @@ class Source:
 
     def scored_rows(self) -> Scored:
         """Every judged row, with all that the fit makes of it."""
-        return _clustered(Scored.of(self.judged_rows, self.default_loss), self.dependence)
+        scored = Scored.of(self.judged_rows, self.default_loss, self.forecast)
+        return _clustered(scored, self.dependence)
+
+    @cached_property
+    def lags(self) -> dict[int, Floats]:
+        """The features that are earlier values of the target, the most recent first."""
+        rows, (target, *others) = self.data, self.targets
+        if others or target.censored or not (isinstance(rows, Sample) and rows.has_truth):
+            return {}
+        return lags(rows, target, self.timeline is not None)
+
+    @cached_property
+    def forecast(self) -> Forecast | None:
+        """What the user's model is set against, if its folds or its lags show that it forecasts."""
+        if self.origin.is_surrogate or self.targets[0].censored or not (self.timeline or self.lags):
+            return None
+        rows = self.data.in_memory()
+        assert rows.y is not None
+        last = np.full((len(rows.y), len(self.original_rows.labels)), np.nan)
+        if self.lags:
+            last[:, rows.positions] = next(iter(self.lags.values()))
+        elif self.timeline:
+            last[:, rows.positions] = [*map(self.timeline.last, rows.y)]
+        return Forecast(last, by_fold=self.timeline is not None)
 
     @cached_property
     def broken_columns(self) -> dict[str, float]:
@@ -289,7 +314,11 @@ class Source:
 
         Given a `fit`, their results carry that in place of their own.
         """
-        usual: Any = {"sheet": None, "origin": replace(self.origin, is_recipe=False)}
+        usual: Any = {
+            "sheet": None,
+            "timeline": None,
+            "origin": replace(self.origin, is_recipe=False),
+        }
         other = replace(self, models=models, check_unchanged=_nothing, **usual | changes)
         if fit is not None:
             vars(other)["fit"] = fit

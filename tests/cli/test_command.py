@@ -412,3 +412,12 @@ def test_a_pair_is_drawn_though_it_does_not_act_together(run, table):
     assert "floor area × noise No one difference" in text_of(Path("houses.report.html"))
     for wrong, said in ("noise", "takes two features"), ("noise,tonw", "'town'"):
         assert (result := run(*arguments, wrong)).status == 2 and said in result.err
+
+
+def test_select_prints_the_features_to_keep(run, ask, table):
+    arguments = "houses.csv", "-t", "Price", "--drop", "sold", "--select"
+    selection = ask(*arguments)["Price"]["selection"]
+    assert sorted(selection["kept"]) == ["floor area", "town", "zone"]
+    assert [step["n_features"] for step in selection["path"]] == [4, 3, 2, 1]
+    assert "Keep 3 of 4 features: floor area, town, zone" in run(*arguments, "--no-report").out
+    assert "--train" in run(*arguments, "--model", "model.json").err

@@ -34,6 +34,7 @@ from whatmatters.progress import say
 from whatmatters.reporting.first_screen import planned_effects, recipe_shares
 from whatmatters.results.advice import Advice
 from whatmatters.results.base import Fit
+from whatmatters.results.performance import Selection
 from whatmatters.screening.dependence import ROWS
 from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.screening.trials import target_name
@@ -69,6 +70,12 @@ def answer(data: Study | TableFile, plan: Tasks, ranked: Headline) -> Answers:
             findings(source)
             ranked.pairs(source)
     return answers
+
+
+def selections(answers: Answers) -> dict[str, Selection]:
+    say("Choosing features ...")
+    sources = {target: one for target, one in answers.items() if not isinstance(one, str)}
+    return {target: wm.Explanation(source).select() for target, source in sources.items()}
 
 
 def advice_on(data: Study | TableFile, options: Options, answers: Answers) -> Advice | None:
@@ -240,9 +247,13 @@ def _no_target(column: pd.Series) -> str | None:
     return f"{column.name!r} is {state}, so there is nothing to explain."
 
 
-def to_json(answers: Answers, ranked: Headline, advice: Advice | None) -> str:
+def to_json(
+    answers: Answers, ranked: Headline, advice: Advice | None, chosen: dict[str, Selection]
+) -> str:
     """Strict JSON: what is not a finite number is null."""
     targets = {target: _entry(source, ranked) for target, source in answers.items()}
+    for target, one in chosen.items():
+        targets[target]["selection"] = {"kept": one.kept, "path": one.path.to_dict("records")}
     tables = {} if advice is None else {"advice": advice.table, "recommended": advice.recommended}
     rows = {name: table.astype(object).to_dict("records") for name, table in tables.items()}
     return json.dumps(_strict(rows | {"targets": targets}), indent=2, allow_nan=False, default=str)

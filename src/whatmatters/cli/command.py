@@ -43,7 +43,7 @@ def whatmatters(**given: Any) -> None:
 
 def _run(options: Options) -> None:
     report, as_json = options.report_path(), options.json
-    from whatmatters.cli.answers import advice_on, answer, prepare, to_json
+    from whatmatters.cli.answers import advice_on, answer, prepare, selections, to_json
     from whatmatters.cli.terminal import show, show_advice
     from whatmatters.diagnostics.headline import Headline
     from whatmatters.reporting.page import render_report
@@ -60,14 +60,15 @@ def _run(options: Options) -> None:
         advice = advice_on(data, options, answers)
         if advice is not None:
             show_advice(advice, sys.stderr if as_json else out, only_notes=as_json)
+        chosen = selections(answers) if options.select else {}
         if not as_json:
-            show(answers, ranked, out)
+            show(answers, ranked, chosen, out)
         if report:
             progress.say("Drawing the report ...")
             deliver(partial(render_report, answers, options.title(data), ranked, advice), report)
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
-        print(to_json(answers, ranked, advice), file=out)
+        print(to_json(answers, ranked, advice, chosen), file=out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -83,6 +83,8 @@ class Options:
     pairs: Annotated[Names, _what(
         "Two features to draw together in the report; repeat for several.",
         "A,B", "--pair")] = _NO_NAMES
+    select: Annotated[bool, _what(
+        "Also find the smallest set of features that predicts as well.", "", "--select")] = False
     positive: Annotated[Text, _what("Which of two classes is of interest.", "LABEL")] = None
     study: Annotated[Text, _what("Which study, where there are several.", "NAME")] = None
     feasible_only: Annotated[bool, _what(
@@ -160,6 +162,8 @@ class Options:
             raise ValueError(
                 "--offset is added to the raw score of a --model. Give one, or leave it out."
             )
+        if self.select and self.model and not self.train:
+            raise ValueError("--select fits the --model again. Give its training rows as --train.")
         if self.train and not self.model:
             raise ValueError("--train holds the rows of a --model. Give one, or leave it out.")
         if self.pairs and self.no_report:

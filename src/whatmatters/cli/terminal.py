@@ -29,6 +29,7 @@ from whatmatters.reporting.study import trial_rows
 from whatmatters.results.advice import Advice
 from whatmatters.results.effects import Anova
 from whatmatters.results.importance import Importance
+from whatmatters.results.performance import Selection
 from whatmatters.source import Source
 from whatmatters.text import listed, printable, rounded
 
@@ -43,11 +44,13 @@ _TERMS = 15
 _ACTIONS = {"narrow": "cyan", "widen": "yellow", "freeze": "dim", "keep": ""}
 
 
-def show(answers: Answers, ranked: Headline, file: TextIO) -> None:
+def show(answers: Answers, ranked: Headline, chosen: dict[str, Selection], file: TextIO) -> None:
     console = _console(file)
     told: set[str] = set()  # a note that holds for every target is given once
     for target, source in answers.items():
         _print(console, _parts(target, source, ranked, told, console.options))
+        if target in chosen:
+            _print(console, _selection_parts(chosen[target]))
 
 
 def show_advice(advice: Advice, file: TextIO, only_notes: bool) -> None:
@@ -182,6 +185,16 @@ def _bar(value: float, high: float, step: float, plain: bool) -> str:
     solid, reach = (round(x / step) if x > 0 else 0 for x in (value, high))
     block, line = "#-" if plain else "█─"
     return (block * solid).ljust(reach, line)
+
+
+def _selection_parts(result: Selection) -> Iterator[RenderableType]:
+    yield _line(f"{result.title}: ", "bold") + _line(", ".join(result.kept))
+    table = _table(["features", "loss", "95% interval", ""], *[_NUMBER] * 3, _WHOLE)
+    for count, *numbers in result.path.itertuples(index=False):
+        loss, *ends = rounded(*numbers)
+        table.add_row(f"{count:,}", loss, " to ".join(ends), "kept" * (count == len(result.kept)))
+    yield table
+    yield from (_line(note, "dim") for note in result.notes)
 
 
 def _recipe_parts(source: Source) -> Iterator[RenderableType]:

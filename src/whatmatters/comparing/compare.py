@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import pandas as pd
 
 from whatmatters.comparing.curves import overlaid
-from whatmatters.comparing.differences import differences, fit_differences
+from whatmatters.comparing.differences import differences, fit_differences, same_rows
 from whatmatters.comparing.page import render_models
 from whatmatters.errors import Unavailable
 from whatmatters.importance.permutation import usual_importance
@@ -75,6 +77,11 @@ def _on_one_loss(named: Mapping[str, Source], loss: Any, notes: list[str]) -> di
             f"The models read {loss!r} in different ways, such as at different quantiles, so "
             "their importances would not compare. Pass a loss that suits them all."
         )
+    for name, other in permutations(sources, 2):  # or their fits would be shares of unlike losses
+        one, forecast = sources[name], sources[other].forecast
+        if forecast and not one.forecast and same_rows(one, sources[other]):
+            sources[name] = replace(one)
+            vars(sources[name])["forecast"] = forecast
     if mended := [name for name, s in sources.items() if isinstance(s.default_loss, Recalibrated)]:
         notes.append(f"The probabilities of {listed(mended)} were off, and were corrected first.")
     return sources

@@ -16,7 +16,8 @@ from whatmatters.data.table import as_table
 from whatmatters.engines.threads import count_threads
 from whatmatters.explanation import Explanation
 from whatmatters.sources.cross import cross_source
-from whatmatters.sources.given import Arguments, as_seed
+from whatmatters.sources.given import Arguments
+from whatmatters.arguments import as_seed
 
 
 class FeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]

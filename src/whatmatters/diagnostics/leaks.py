@@ -24,6 +24,7 @@ from whatmatters.data.columns import (
 from whatmatters.diagnostics.evidence import TOO_FEW, leading, some_columns, some_rows
 from whatmatters.results.findings import Finding
 from whatmatters.screening.excerpt import is_evenly_spaced
+from whatmatters.screening.forecasts import Timeline
 from whatmatters.source import Source
 from whatmatters.text import by_option, listed, quoted
 
@@ -49,6 +50,8 @@ def leaks(source: Source) -> Iterator[Finding]:
             continue
         alone = give_away(columns, y, target.classes is not None)
         terms = [] if target.classes else formula(columns, y)
+        if (last := _last_values(source)) is not None and len(truth) == 1:
+            alone, terms = _beyond_the_past(source, columns, names, last, alone, terms)
         suspects = [names[j] for j in sorted({*alone, *terms})]
         if told.issuperset(suspects):
             continue
@@ -74,6 +77,45 @@ def leaks(source: Source) -> Iterator[Finding]:
             f"Check whether you would know {them} before the outcome. If not, leave {them} out"
             f"{drop} and run again; until then, do not act on the other features' ranks.",
         )
+
+
+def _last_values(source: Source) -> Floats | None:
+    """For `some_rows`, if they are known to be in time."""
+    series = source.dependence.series
+    if not (source.lags or source.timeline or series):
+        return None
+    rows = source.data.in_memory()
+    time = source.timeline or Timeline.of(series, len(rows))
+    last = next(iter(source.lags.values())) if source.lags else time.last(rows.target)
+    return last[pd.Index(rows.positions).get_indexer(some_rows(source).positions)]
+
+
+def _beyond_the_past(
+    source: Source,
+    columns: Sequence[pd.Series],
+    names: Sequence[str],
+    last: Floats,
+    alone: dict[int, float],
+    terms: list[int],
+) -> tuple[dict[int, float], list[int]]:
+    """In a series the past tells the target too, honestly. A leak tells much more than that."""
+    y, past = some_rows(source).target, {source.features[j] for j in source.lags}
+    both = pd.DataFrame({"y": y, "last": last})
+
+    def tells_more(chosen: list[int]) -> bool:
+        if past.issuperset(names[j] for j in chosen):
+            return False
+        if source.is_classifier or not all(is_number(columns[j]) for j in chosen):
+            return True
+        table = both.assign(**{f"{j}": as_numbers(columns[j]) for j in chosen}).dropna()
+        forms = table.to_numpy(), table.rank().to_numpy()
+        left = [[1 - _explained(x, t[:, 0]) for x in (t[:, 2:], t[:, 1:2])] for t in forms]
+        return any(min(own, 1 - _EXACT if chosen[1:] else 1) < rival / 2 for own, rival in left)
+
+    if not (source.is_classifier or tells_more(terms)):  # the change itself may be given away
+        terms = formula(columns, y - last)
+        terms = [] if past.issuperset(names[j] for j in terms) else terms
+    return {j: s for j, s in alone.items() if tells_more([j])}, terms
 
 
 def give_away(columns: Sequence[pd.Series], y: Floats, is_class: bool) -> dict[int, float]:

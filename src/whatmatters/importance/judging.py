@@ -84,10 +84,11 @@ def with_verdicts(
     notes: Sequence[str] = (),
     *,
     variance: ModelVariance | None = None,
+    p_other: Floats | float = 1.0,
     **extra: Any,
 ) -> Importance:
     """The result with its intervals and verdicts. `extra` adds columns or replaces them."""
-    found, told = judged(source, loss, groups, moments, variance or ModelVariance())
+    found, told = judged(source, loss, groups, moments, variance or ModelVariance(), p_other)
     return as_importance(source, measure, loss, groups, found | extra, [*notes, *told])
 
 
@@ -97,6 +98,7 @@ def judged(
     groups: Mapping[str, Sequence[int]],
     moments: Moments,
     variance: ModelVariance,
+    p_other: Floats | float = 1.0,
 ) -> tuple[dict[str, Array], list[str]]:
     """The columns that judge the moments, and notes on them."""
     origin, dependence, notes = source.origin, source.dependence, list[str]()
@@ -108,7 +110,7 @@ def judged(
             if is_void:
                 inference = inference._replace(p_value=(ones := np.ones(len(groups))), p_harm=ones)
             return judge(inference, moments)
-        inference = of_learner(moments, variance)
+        inference = of_learner(moments, variance, p_other)
         if is_series:
             p_value = np.maximum(inference.p_value, p_of_changes(source, [*groups.values()]))
             inference = inference._replace(p_value=p_value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -32,7 +33,7 @@ from whatmatters.importance.tunny import clipped_importance
 from whatmatters.refits import Fold
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
-from whatmatters.statistics.intervals import ESTABLISHED
+from whatmatters.statistics.intervals import ESTABLISHED, p_by_fold
 from whatmatters.statistics.losses import RowLoss
 from whatmatters.statistics.metrics import Ndcg
 from whatmatters.text import listed
@@ -135,6 +136,9 @@ def _of_the_models(
     extra: dict[str, Any] = {
         "std": (moments.repeats / moments.magnitude).std(axis=1) * moments.magnitude
     }
+    if source.timeline is not None and len(source.folds) > 2:
+        with suppress(ValueError):  # a metric may have no value in a fold alone
+            extra["p_other"] = p_by_fold([shuffle.measure([f], source.seed) for f in source.folds])
     train = source.train  # which has no queries to rank within
     if train is not None and train.has_truth and not isinstance(shuffle.loss, Ndcg):
         seen = replace(

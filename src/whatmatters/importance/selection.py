@@ -28,9 +28,10 @@ from whatmatters.statistics.moments import paired, pooled
 from whatmatters.statistics.scoring import Scored
 
 _WHAT = "select()"
-# These come from the tuning list of benchmarks/selection.py.
+# These two come from the tuning list of benchmarks/selection.py.
 _BARS = (1.0, 3.0)  # standard errors that an importance must reach, at first and in the end
 _SLIGHT, _MUCH = 0.005, 0.02  # rises in the loss, as shares of it, that never and always count
+_CHANCE = 2.5  # standard errors of a rise: luck keeps a twin under once in 100 times
 _ENOUGH = 4000  # held-out rows, beyond which no more folds are fitted
 _REPEATS = 4
 _COMPARED, _ROWS = 300, 2000  # leading features and rows among which stand-ins are sought
@@ -42,10 +43,10 @@ def select(source: Source) -> Selection:
     """The smallest set of features that predicts as well as all of them.
 
     Features go in a few steps: those whose permutation importance does not show, and then those
-    for which others can stand in. The model is refitted after each step, and a step that raises
-    the cross-validated loss is halved. Rows that had no say in that then judge the sets: those
-    given to `explain`, which needs ``train=``, or else a fifth of the rows. Clusters stay whole,
-    and a series is only predicted forwards.
+    for which others can stand in. The model is refitted after each step, and where that raises
+    the cross-validated loss, the strongest are put back. Rows that had no say in that then judge
+    the sets: those given to `explain`, which needs ``train=``, or else a fifth of the rows.
+    Clusters stay whole, and a series is only predicted forwards.
 
     Returns
     -------
@@ -152,7 +153,8 @@ class _Trial:
         rise = paired(self.loss, *rows, other.predicted, self.predicted[:, None])
         size = abs(rise.base)
         return bool(
-            rise.mean[0] <= np.clip(2 * Estimate.of(rise).error[0], _SLIGHT * size, most * size)
+            rise.mean[0]
+            <= np.clip(_CHANCE * Estimate.of(rise).error[0], _SLIGHT * size, most * size)
         )
 
 
@@ -164,15 +166,17 @@ def _eliminate(every: _Trial) -> tuple[Ints, list[int]]:
         # Noise that has lasted so far did so by luck on these rows, which flatters the later
         # trials. So dropping it is set against all the features.
         rival, most = (now, 1.0) if stage is _spare else (every, _MUCH)
-        limit = len(now.kept) - 1
-        while len(doomed := stage(now)[: min(limit, len(now.kept) - 1)]):
-            trial = replace(now, kept=np.setdiff1d(now.kept, doomed))
-            if is_taken := trial.is_as_good(rival, most):
-                now, gone = trial, [*gone, *doomed]
-                sizes.append(len(now.kept))
-            if is_taken and len(doomed) < limit:
-                break
-            limit = len(doomed) // 2
+        doomed, n_back = stage(now)[: len(now.kept) - 1], 0
+        while n_back < len(doomed):
+            step = doomed[: len(doomed) - n_back]
+            if not (trial := replace(now, kept=np.setdiff1d(now.kept, step))).is_as_good(
+                rival, most
+            ):
+                n_back = max(1, 2 * n_back)
+                continue
+            now, gone, sizes = trial, [*gone, *step], [*sizes, len(trial.kept)]
+            # Of those that were put back, a few may be enough.
+            doomed, n_back = stage(now)[: len(now.kept) - 1] if n_back > 1 else step[:0], 0
     return np.array([*gone, *_by_cost(now)[0]])[::-1], sizes
 
 
@@ -210,19 +214,17 @@ def _by_cost(trial: _Trial) -> tuple[Ints, Floats, Floats]:
     )
     gram = ranks @ ranks.T
     np.fill_diagonal(gram, 1 + 1e-6)
-    steps, live, roots = (
-        [(j, size[j] / 2, evidence[j]) for j in weak],
-        [*range(len(left))],
-        size[left] ** 0.5,
-    )
+    steps, live = [(j, size[j] / 2, evidence[j]) for j in weak], [*range(len(left))]
+    roots, shown = size[left] ** 0.5, evidence[left]
     while live:
         among = np.ix_(live, live)
         own = np.minimum(1 - alike[among].max(axis=1), 1 / np.linalg.inv(gram[among]).diagonal())
         cost = own * roots[live] ** 2 / 2
         j = live.pop(k := int(cost.argmin()))
-        steps.append((left[j], cost[k], evidence[left[j]] * own[k] ** 0.5))
+        steps.append((left[j], cost[k], shown[j] * own[k] ** 0.5))
         if live:  # its closest relative takes over its work
             heir = live[alike[j, live].argmax()]
             roots[heir] += roots[j] * alike[j, heir] ** 0.5
+            shown[heir] = np.hypot(shown[heir], shown[j] * alike[j, heir] ** 0.5)
     which, cost, evidence = map(np.array, zip(*steps, strict=True))
     return trial.kept[which], cost, evidence

@@ -171,6 +171,7 @@ def cross_source(
         notes=(*([view.dummies.note] if view.dummies else ()), *plan.notes, *notes),
         dummies=view.dummies,
         donor_units=donor_units,
+        timeline=plan.timeline,
         check_unchanged=snapshot.check,
         **facts(engines[0].predictor, every, data, rows, options),
     )

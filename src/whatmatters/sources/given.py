@@ -42,15 +42,6 @@ class Arguments(NamedTuple):
     seed: int = 0
 
 
-def as_seed(random_state: Any) -> int:
-    try:
-        return int(np.random.default_rng(random_state).integers(1 << 31))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"random_state must be a whole number from 0, or None; got {random_state!r}."
-        ) from None
-
-
 @dataclass(eq=False)
 class Given:
     table: Table  # the model's columns; of a Dask frame, only some rows

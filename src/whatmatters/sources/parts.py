@@ -11,6 +11,7 @@ import pandas as pd
 from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
+from whatmatters.screening.forecasts import Timeline
 from whatmatters.screening.series import Order
 from whatmatters.source import Source
 from whatmatters.sources.splits import SplitPlan
@@ -42,34 +43,35 @@ def parts_of(source: Source) -> Parts:
     rows = source.data.in_memory()
     found, part = source.dependence.of(rows), np.full(len(rows), -1)
     rows = replace(rows, cluster=found.cluster if rows.cluster is None else rows.cluster)
+    time = source.timeline or (Timeline.of(found.series, len(rows)) if source.lags else None)
     places, plan, n_folds = pd.Index(rows.positions), source.screening, 0
     tests = (places.get_indexer(fold.data.in_memory().positions) for fold in source.folds)
     for own in [split.test for split in plan.splits] if isinstance(plan, SplitPlan) else tests:
         if (part[own] >= 0).any():  # a repeat begins
             break
         part[own], n_folds = n_folds % N_FOLDS, n_folds + 1
-    if n_folds >= N_FOLDS - 1 and part.min() >= 0 and not found.are_blocks:
+    if n_folds >= N_FOLDS - 1 and part.min() >= 0 and not (found.are_blocks or time):
         return Parts(rows, part)
-    return _dealt(source, rows, found, N_FOLDS)
+    return _dealt(source, rows, found, N_FOLDS, time)
 
 
 def training_parts(source: Source, train: Sample) -> Parts:
     """Of rows that have not been screened. They are a series if the judged rows are."""
     series = source.dependence.series
     is_dated = series is not None and series.time in train.names
-    declared = Declared(time=Order() if series and not is_dated else None)
+    declared = Declared(time=Order() if (series or source.lags) and not is_dated else None)
     found = find_dependence(train, source.is_classifier, declared)
     return _dealt(source, replace(train, cluster=found.cluster), found, N_FOLDS - 1)
 
 
-def _dealt(source: Source, rows: Sample, found: Dependence, count: int) -> Parts:
-    if found.series is not None and found.are_blocks:
+def _dealt(
+    source: Source, rows: Sample, found: Dependence, count: int, time: Timeline | None = None
+) -> Parts:
+    if time or found.are_blocks:
         # Between blocks that a model has seen, anything that drifts would seem to help.
-        order = np.argsort(found.series.step)
-        age = pd.Series(found.series.step).groupby(found.series.sequence).rank(pct=True)
-        return Parts(
-            rows.take(order), np.ceil(age.to_numpy()[order] * (count + 1)).astype(int), True
-        )
+        step, sequence = time or Timeline.of(found.series, len(rows))
+        order, age = np.argsort(step), pd.Series(step).groupby(sequence).rank(pct=True).to_numpy()
+        return Parts(rows.take(order), np.ceil(age[order] * (count + 1)).astype(int), True)
     unit = np.arange(len(rows)) if rows.cluster is None else rows.cluster
     return Parts(
         rows, deal(unit, rows.target if source.is_classifier else None, count, source.seed)

@@ -20,6 +20,7 @@ from whatmatters.data.table import Table
 from whatmatters.results.findings import Finding
 from whatmatters.screening.dependence import Declared, Dependence, find_dependence
 from whatmatters.screening.excerpt import Excerpt, standardised
+from whatmatters.screening.forecasts import Timeline
 from whatmatters.statistics.noise import unit_means
 from whatmatters.surrogate.folds import deal
 
@@ -43,6 +44,7 @@ class SplitPlan:
     needs_donors: bool  # a fold's rows are too alike to shuffle among themselves
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
+    timeline: Timeline | None  # if the splits forecast
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,8 @@ def make_plan(cv: Any, rows: Rows, given: Splitting, seed: int) -> SplitPlan:
         if units is not None and _share_parted(splits, found) > _PARTED:
             findings = (_parted(found),)
     # A forecast is neither asked about the past's values nor flattered by a drift.
-    step = found.series.step if found.series else np.arange(len(rows.sample))
-    if all(step[split.train].max() < step[split.test].min() for split in splits):
+    timeline = Timeline.of(found.series, len(rows.sample))
+    if is_forecast := timeline.is_forecast_by(splits):
         units, found = found.counted, replace(found, series=None, suspected=None)
     else:
         needs_donors |= bool(rows.between(splits)[:-1].max() > _NARROW)
@@ -114,7 +116,8 @@ def make_plan(cv: Any, rows: Rows, given: Splitting, seed: int) -> SplitPlan:
     if needs_donors:
         notes.append("A fold's rows are few or alike, so shuffles also take other folds' values.")
     units = found.counted if units is None else units
-    return SplitPlan(splits, units, found, needs_donors, tuple(notes), findings)
+    forecast = timeline if is_forecast else None
+    return SplitPlan(splits, units, found, needs_donors, tuple(notes), findings, forecast)
 
 
 def _own_splits(

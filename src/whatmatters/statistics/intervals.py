@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ ESTABLISHED = ("matters", "provisional")
 NEGLIGIBLE = 0.01  # of the loss that the model saves over a constant guess
 FEW = 6.0  # units that carry an estimate
 _STEEPEST = 4
+_SECOND = 0.2  # of the level, for a second test: the first stays well below its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,13 @@ def of_model(moments: Moments) -> Inference:
     return Inference(moments.mean, low - unseen, high + unseen, *map(estimate.p_value, (1, -1)))
 
 
-def of_learner(moments: Moments, variance: ModelVariance) -> Inference:
-    """For the mean over models of the folds, whose rows both train and judge."""
+def of_learner(
+    moments: Moments, variance: ModelVariance, p_other: Floats | float = 1.0
+) -> Inference:
+    """For the mean over models of the folds, whose rows both train and judge.
+
+    `p_other` is that of a second test, which may show what this one does not.
+    """
     estimate, mean = Estimate.of(moments), moments.mean
     # For an efficient learner, the two errors' covariance is the variance of the models' part.
     judging, training = estimate.error, np.abs(mean) * variance.error
@@ -106,9 +113,22 @@ def of_learner(moments: Moments, variance: ModelVariance) -> Inference:
     low, high = mean - margin, around_root(mean, margin / np.where(root > 0, 2 * root, 1))[1]
     # Where an effect is all noise, each pair of folds counts twice, as trainer and as judge.
     test = replace(estimate, error=judging * np.sqrt(1 + variance.noise))
-    p_value, unseen = test.p_value(1), _unseen(moments, estimate)
+    p_value, unseen = np.minimum(test.p_value(1), p_other), _unseen(moments, estimate)
     low = as_tested(low - unseen, mean, p_value)
     return Inference(mean, low, high + unseen, p_value, test.p_value(-1))
+
+
+def p_by_fold(folds: Sequence[Moments]) -> Floats:
+    """Student's test of each fold's rise, as a share of its loss with the feature shuffled.
+
+    As a series grows or wanders, a few stretches carry the pooled rise and hide how steady it is.
+    """
+    shuffled = np.array([fold.base + fold.mean for fold in folds])
+    shares = np.array([fold.mean for fold in folds]) / np.where(shuffled > 0, shuffled, np.inf)
+    error = shares.std(axis=0, ddof=1) / len(folds) ** 0.5
+    return (
+        stdtr(len(folds) - 1, -shares.mean(axis=0) / np.where(error > 0, error, np.inf)) / _SECOND
+    )
 
 
 def around_root(importance: Floats, margin: Floats) -> tuple[Floats, Floats]:

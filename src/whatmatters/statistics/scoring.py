@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.target import ideal
@@ -24,6 +26,15 @@ from whatmatters.statistics.moments import of_means
 _CALLS = (0.5, 0.25)  # Cohen's kappa of classifiers with the Brier skills of "good" and "fair"
 _SHUFFLES = 8
 _LUCK = 20  # over the rows: a Brier skill that chance does not reach
+_DRIFTS = 0.001  # the chance that folds of one level are taken to drift
+_FOLD_ROWS = 20  # on fewer, a fold's own mean knows over 5% of its variance
+
+
+class Forecast(NamedTuple):
+    """A forecast's rivals. A constant for all the folds would count their drift as explained."""
+
+    last: Floats  # (targets, the user's rows): the latest known truth, or NaN
+    by_fold: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +46,29 @@ class Scored:
     seed: int
     share: float = 1.0  # of the judged rows that these are, as a random draw
     by_brier: bool = False  # a model that gives only labels is scored as if it were sure of them
+    by_fold: bool = False  # each has a constant guess of its own
+    last: Floats | None = None  # that of a `Forecast`, where it is the rival
 
     @classmethod
-    def of(cls, judged_rows: HeldOutPredictions, loss: Loss) -> Scored:
+    def of(cls, judged_rows: HeldOutPredictions, loss: Loss, forecast: Forecast | None) -> Scored:
+        """A forecast gets the stronger of its rivals."""
         has_chances = judged_rows.parts[0][0].predictor.has_probabilities
         by_brier = loss.name == "error_rate" and not has_chances
-        return cls(loss, judged_rows.every(loss.scale), judged_rows.seed, by_brier=by_brier)
+        scored = cls(loss, judged_rows.every(loss.scale), judged_rows.seed, by_brier=by_brier)
+        if forecast is None or loss.scale == "raw":
+            return scored
+        sizes = np.bincount(scored.rows.part)
+        if forecast.by_fold and len(sizes) > 1 and sizes.min() >= _FOLD_ROWS:
+            apart = replace(scored, by_fold=True)
+            chance = chdtri(len(sizes) - 1, _DRIFTS) / sizes.sum()
+            scored = apart if apart.losses()[1] < (1 - chance) * scored.losses()[1] else scored
+        naive = replace(scored, last=forecast.last)
+        with suppress(ValueError):  # a loss may be undefined at a last value of 0
+            return naive if 0 < naive.losses()[1] < scored.losses()[1] else scored
+        return scored
 
     def take(self, rows: Ints) -> Scored:
-        return replace(self, rows=self.rows.take(rows))
+        return replace(self, rows=self.rows.take(rows), by_fold=False)
 
     @property
     def units(self) -> Ints:
@@ -63,11 +88,21 @@ class Scored:
             prediction = ideal(loss.targets, prediction)
             loss = RowLoss("brier", "", "response", loss.targets, each)
         own = checked(judge(loss, prediction), loss)
-        if loss.scale == "label":  # to call every row the same can be perfect, as it is for recall
+        if loss.scale == "label" and self.last is None:
+            # To call every row the same can be perfect, as it is for recall.
             rng = np.random.default_rng(self.seed)
             shuffles = (rng.permutation(prediction, axis=1) for _ in range(_SHUFFLES))
             return np.array([own, np.mean([judge(loss, calls) for calls in shuffles], axis=0)])
         guess = np.repeat(loss.guess(y, weight)[:, None], len(weight), axis=1)
+        for part in np.unique(self.rows.part) if self.by_fold else ():
+            rows = self.rows.part == part
+            guess[:, rows] = loss.guess(y[:, rows], weight[rows])[:, None]
+        if self.last is not None:
+            last = self.last[:, self.rows.position]
+            known = ~np.isnan(last).any(axis=0)
+            guess[:, known] = (last if loss.scale == "label" else ideal(loss.targets, last))[
+                :, known
+            ]
         return np.array([own, judge(getattr(loss, "plain", loss), guess)])
 
     def _whole(self, loss: Loss, prediction: Floats) -> Any:
@@ -127,39 +162,55 @@ class Scored:
         return min(1, 3 / len(np.unique(self.units))) if self.loss.targets[0].classes else 0.0
 
 
-def skill(judged_rows: HeldOutPredictions, loss: Loss) -> tuple[float, Skill, Scored]:
+def skill(
+    judged_rows: HeldOutPredictions, loss: Loss, forecast: Forecast | None
+) -> tuple[float, Skill, Scored]:
     """The score, its kind, and the rows that its interval needs."""
     n_rows, for_classes = judged_rows.n_rows, loss.targets[0].classes is not None
-    usual = BRIER_SKILL if for_classes else R_SQUARED
-    if loss.is_squared and loss.scale == "response" and not loss.skill_name:
+    if loss.is_squared and loss.scale == "response" and not (loss.skill_name or forecast):
         (score, means), some = judged_rows.r_squared(), judged_rows.some()
         scored = Scored(loss, some, judged_rows.seed, len(some.weight) / n_rows)
-        return score, _for_rate(usual, means, n_rows) if for_classes else usual, scored
-    scored = Scored.of(judged_rows, loss)
-    (own, guessed), (y, weight) = scored.losses().tolist(), scored.rows[:2]
-    score = 1 - own / guessed if guessed > 0 else float(own <= guessed)
+        return score, _for_rate(means, n_rows) if for_classes else R_SQUARED, scored
+    scored = Scored.of(judged_rows, loss, forecast)
+    own, guessed = scored.losses().tolist()
+    kind = _kind(scored)
+    if scored.last is not None:
+        constant = replace(scored, last=None).losses()[1]
+        # It takes the usual share of the constant's loss, and as much as a classifier must save.
+        cuts = np.maximum(1 - (1 - np.array(kind.cuts)) * constant / guessed, BRIER_SKILL.cuts)
+        kind = Skill(
+            "skill over the last value", (*cuts.tolist(),), kind.error, "repeating the last value"
+        )
+    elif scored.by_fold:
+        kind = replace(kind, rival="each fold's constant guess")
+    return 1 - own / guessed if guessed > 0 else float(own <= guessed), kind, scored
+
+
+def _kind(scored: Scored) -> Skill:
+    """Of a score against a guess that ignores the features."""
+    (y, weight), loss = scored.rows[:2], scored.loss.within(scored.rows.cluster)
+    for_classes = loss.targets[0].classes is not None
     if loss.is_squared or scored.by_brier:
         rates = np.average(ideal(loss.targets, y), 1, weight)
-        usual = _for_rate(usual, rates, n_rows) if for_classes else usual
-        return score, replace(usual, name=loss.skill_name or usual.name), scored
-    loss, rival = loss.within(scored.rows.cluster), "guessing" * (loss.scale == "label")
-    cuts = loss.cuts or (_CALLS if for_classes else _matching_cuts(loss, y, weight, guessed))
-    name = loss.skill_name or f"{words(loss.name)} skill"
-    return score, Skill(name, cuts, "loss", rival or usual.rival), scored
+        usual = _for_rate(rates, len(weight)) if for_classes else R_SQUARED
+        return replace(usual, name=loss.skill_name or usual.name)
+    cuts = loss.cuts or (_CALLS if for_classes else _matching_cuts(loss, y, weight))
+    rival = "guessing" if loss.scale == "label" else R_SQUARED.rival
+    return Skill(loss.skill_name or f"{words(loss.name)} skill", cuts, "loss", rival)
 
 
-def _for_rate(brier: Skill, rates: Floats, n_rows: int) -> Skill:
+def _for_rate(rates: Floats, n_rows: int) -> Skill:
     """At one ROC AUC, the Brier skill shrinks with the rate of a rare class. So does "fair"."""
     if len(rates) > 1:
-        return brier
-    good, fair = brier.cuts
+        return BRIER_SKILL
+    good, fair = BRIER_SKILL.cuts
     least = max(min(rates[0], 1 - rates[0]), _LUCK / n_rows)
-    return replace(brier, cuts=(good, float(min(fair, least))))
+    return replace(BRIER_SKILL, cuts=(good, float(min(fair, least))))
 
 
-def _matching_cuts(loss: Loss, y: Floats, weight: Floats, guessed: float) -> tuple[float, float]:
+def _matching_cuts(loss: Loss, y: Floats, weight: Floats) -> tuple[float, float]:
     """The scores of predictions that go as far from the guess to the truth as R²'s cuts do."""
-    if loss.scale != "response" or not guessed > 0:
+    if loss.scale != "response" or not (guessed := loss.constant(y, weight)) > 0:
         return R_SQUARED.cuts
     left = np.sqrt(1 - np.array(R_SQUARED.cuts))[:, None]
     prediction = y[:, None] + left * (loss.guess(y, weight)[:, None] - y)[:, None]

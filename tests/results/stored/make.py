@@ -85,6 +85,7 @@ def results():
         return made
 
     made["performance"] = mixed.performance(by="kind")
+    made["selection"] = wm.cross_explain(RandomForestRegressor(3), X, y).select()
     return made
 
 

@@ -13,7 +13,7 @@ from whatmatters.engines.threads import count_threads
 from whatmatters.explanation import Explanation, source_of
 from whatmatters.importance.permutation import n_established
 from whatmatters.results.models import ModelComparison
-from whatmatters.sources.given import Arguments, as_seed
+from whatmatters.sources.given import Arguments
 from whatmatters.sources.model import OutOfBag, model_source
 from whatmatters.statistics.recalibration import LOGARITHMIC
 from whatmatters.text import option

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, get_args
 
-import numpy as np
-
 from whatmatters.text import commanded, setting
 
 Features = str | Iterable[str] | None
@@ -74,6 +72,8 @@ def whole_number(value: Any, argument: str, least: int, most: int | None = None)
 
 
 def as_seed(random_state: Any) -> int:
+    import numpy as np  # here, since the command's help reads this module
+
     try:
         return int(np.random.default_rng(random_state).integers(1 << 31))
     except (TypeError, ValueError):

@@ -11,13 +11,13 @@ from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from whatmatters.arguments import as_seed
 from whatmatters.arrays import Bools
 from whatmatters.data.table import as_table
 from whatmatters.engines.threads import count_threads
 from whatmatters.explanation import Explanation
 from whatmatters.sources.cross import cross_source
 from whatmatters.sources.given import Arguments
-from whatmatters.arguments import as_seed
 
 
 class FeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import whatmatters as wm
@@ -31,7 +32,8 @@ def test_rows_are_called_unseen_only_where_that_is_known(page):
     assert "200 rows that are assumed to be new" in assumed
     assert "held-out" not in assumed and "had not seen" not in assumed
     checked = wm.explain(model, X[200:], y[200:], train=(X[:200], y[:200]))
-    for known in checked, wm.cross_explain(model, X, y):
+    forest = RandomForestRegressor(30, random_state=0).fit(X, y)
+    for known in checked, wm.explain(forest, X, y), wm.cross_explain(model, X, y):
         text = text_of(page(known))
         assert "held-out rows" in text and "had not seen it" in text and "assumed" not in text
 

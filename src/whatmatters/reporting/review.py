@@ -16,7 +16,7 @@ from whatmatters.reporting.traces import CURVES, Traces
 from whatmatters.reporting.words import labels, predicted, short_texts
 from whatmatters.source import Source
 from whatmatters.statistics.intervals import LEVEL
-from whatmatters.text import listed, percent, printable, value_text, with_range
+from whatmatters.text import commanded, listed, percent, printable, value_text, with_range
 
 _TOLD = 5  # sentences under one heading
 _ROWS = 200_000  # for the base rate
@@ -98,4 +98,5 @@ def _to_keep(source: Source) -> Iterator[str]:
     for verdict, said in ("unused", "No prediction needs"), ("harmful", "It does better without"):
         if verdict in names:
             yield f"{said} {listed(names[verdict])}."
-    yield "Which of those in use can go shows only in a refit, as one may stand in for another."
+    how = "--select" if commanded() else "select()"
+    yield f"One feature may stand in for another, so {how} refits to find those to keep."

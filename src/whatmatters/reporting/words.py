@@ -50,8 +50,9 @@ _OF_A_MODEL = {
 
 def are_taken_as_new(source: Source) -> bool:
     """Whether nothing proves that the model has not seen the rows, nor shows that it has."""
-    is_known = source.origin.is_surrogate or source.origin.cross_fitted or source.train is not None
-    return source.held_out and not is_known
+    origin = source.origin
+    is_known = origin.is_surrogate or origin.cross_fitted or origin.is_out_of_bag
+    return source.held_out and not is_known and source.train is None
 
 
 def fit_sentence(source: Source, fit: Fit | None) -> str:

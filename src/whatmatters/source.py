@@ -21,7 +21,7 @@ from whatmatters.errors import Unavailable
 from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
-from whatmatters.screening.dependence import Dependence
+from whatmatters.screening.dependence import Declared, Dependence
 from whatmatters.screening.forecasts import Timeline, lags
 from whatmatters.screening.other_rows import as_features, broken_columns
 from whatmatters.statistics.catalogue import as_loss
@@ -142,6 +142,7 @@ class Source:
     original_rows: OriginalRows
     sheet: Sheet | None = None  # a small table's analysis by least squares, which has exact tests
     train: Sample | None = None  # other rows, on which the one model was fitted
+    train_declared: Declared = field(default_factory=Declared)  # what the user said of those
     loss: Any = None  # the loss where a call names none; None takes the usual one
     dummies: Dummies | None = None  # the user's columns that count as one feature
     study: Study | None = None  # the declared space and directions, where there are any

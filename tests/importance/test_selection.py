@@ -106,6 +106,20 @@ def test_units_stay_whole_and_a_series_is_predicted_forwards(how, monkeypatch):
         assert is_start if how in ("forecast", "time") else set(np.bincount(unit[rows])) <= {0, 20}
 
 
+@pytest.mark.parametrize("how", ["cluster", "time"])
+def test_a_column_that_ties_the_rows_ties_the_training_rows_too(how, monkeypatch):
+    (X, y), label = table(400, 4), np.random.default_rng(0).permutation(400)
+    label = label // 10 if how == "cluster" else label
+    line, trains = Ridge().fit(X[:300], y[:300]), []
+    X["label"], fit, place = label, Ridge.fit, pd.Index(y).get_indexer
+    ex = wm.explain(line, X[300:], y[300:], train=(X[:300], y[:300]), **{how: "label"})
+    monkeypatch.setattr(Ridge, "fit", lambda m, X, y: trains.append(place(y)) or fit(m, X, y))
+    assert ex.select().kept == ["x0", "x1"]
+    for rows in trains:
+        own, rest = label[rows], np.delete(label[:300], rows)
+        assert own.max() < rest.min(initial=400) if how == "time" else not np.isin(own, rest).any()
+
+
 def test_a_trait_that_only_names_a_unit_goes():
     rng, unit = np.random.default_rng(0), np.arange(1500) // 15
     X = pd.DataFrame({"dose": rng.normal(size=1500), "trait": rng.normal(size=100)[unit]})

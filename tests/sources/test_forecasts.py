@@ -108,6 +108,13 @@ def test_a_table_sorted_by_its_target_is_no_forecast():
     assert ex.fit.measure == "R²" and "leak" in ex.findings()
 
 
+def test_a_rare_flag_is_no_lag_of_sorted_classes():
+    rng = np.random.default_rng(0)
+    y = np.arange(3000) >= 2850
+    X = pd.DataFrame({"flag": rng.random(3000) < 0.002, "x": y + rng.normal(size=3000)})
+    assert wm.cross_explain(LogisticRegression(), X, y).select().kept == ["x"]
+
+
 @pytest.mark.parametrize("has_lag", [False, True])
 def test_each_unit_of_a_panel_has_its_own_last_value(has_lag):
     levels = pd.DataFrame({k: walk(k, 0, 241) + 20 * k for k in range(5)})

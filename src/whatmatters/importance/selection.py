@@ -23,14 +23,16 @@ from whatmatters.sources.parts import parts_of, training_parts
 from whatmatters.statistics.association import as_basis, association
 from whatmatters.statistics.held_out import Judged
 from whatmatters.statistics.intervals import Estimate
-from whatmatters.statistics.losses import Loss
+from whatmatters.statistics.losses import EPSILON, Loss
 from whatmatters.statistics.moments import paired, pooled
 from whatmatters.statistics.scoring import Scored
 
 _WHAT = "select()"
-# These two come from the tuning list of benchmarks/selection.py.
+# These come from the tuning list of benchmarks/selection.py.
 _BARS = (1.0, 3.0)  # standard errors that an importance must reach, at first and in the end
 _SLIGHT, _MUCH = 0.005, 0.02  # rises in the loss, as shares of it, that never and always count
+_LUCK = 1 / 3  # of the gain from dropping features, which may be only in the rows that chose them
+
 _CHANCE = 2.5  # standard errors of a rise: luck keeps a twin under once in 100 times
 _ENOUGH = 4000  # held-out rows, beyond which no more folds are fitted
 _REPEATS = 4
@@ -147,15 +149,12 @@ class _Trial:
         )
         return moments.mean / (abs(moments.base) or 1), evidence
 
-    def is_as_good(self, other: _Trial, most: float) -> bool:
-        """Whether its loss is higher only by chance, and by no `most` of the other's."""
+    def rise(self, other: _Trial) -> tuple[float, float]:
+        """Its loss less another's, and the standard error, as shares of the other's."""
         rows = pooled([rows for _, rows in self.splits])
-        rise = paired(self.loss, *rows, other.predicted, self.predicted[:, None])
-        size = abs(rise.base)
-        return bool(
-            rise.mean[0]
-            <= np.clip(_CHANCE * Estimate.of(rise).error[0], _SLIGHT * size, most * size)
-        )
+        found = paired(self.loss, *rows, other.predicted, self.predicted[:, None])
+        size = abs(found.base) or EPSILON
+        return found.mean[0] / size, Estimate.of(found).error[0] / size
 
 
 def _eliminate(every: _Trial) -> tuple[Ints, list[int]]:
@@ -163,15 +162,14 @@ def _eliminate(every: _Trial) -> tuple[Ints, list[int]]:
     now, gone, sizes = every, list[int](), [len(every.kept)]
     stages: list[Callable[[_Trial], Ints]] = [partial(_idle, bar) for bar in _BARS]
     for stage in progress.track([*stages, _spare], len(stages) + 1, "Choosing features"):
-        # Noise that has lasted so far did so by luck on these rows, which flatters the later
-        # trials. So dropping it is set against all the features.
-        rival, most = (now, 1.0) if stage is _spare else (every, _MUCH)
+        # Noise that has lasted so far did so by luck on these rows, where it now seems to help.
+        luck = 0 if stage is _spare else _LUCK * max(every.rise(now)[0], 0)
+        rival, most = now, np.inf if stage is _spare else _MUCH
         doomed, n_back = stage(now)[: len(now.kept) - 1], 0
         while n_back < len(doomed):
             step = doomed[: len(doomed) - n_back]
-            if not (trial := replace(now, kept=np.setdiff1d(now.kept, step))).is_as_good(
-                rival, most
-            ):
+            rise, error = (trial := replace(now, kept=np.setdiff1d(now.kept, step))).rise(rival)
+            if rise > luck + np.clip(_CHANCE * error, _SLIGHT, most):
                 n_back = max(1, 2 * n_back)
                 continue
             now, gone, sizes = trial, [*gone, *step], [*sizes, len(trial.kept)]

@@ -51,7 +51,7 @@ class Timeline(NamedTuple):
         )
 
 
-@np.errstate(over="ignore")
+@np.errstate(all="ignore")
 def lags(rows: Sample, target: Target, is_series: bool) -> dict[int, Floats]:
     """The columns that repeat the target of some rows earlier, the most recent first."""
     y = rows.target[-_WINDOW - _LONGEST :]
@@ -64,7 +64,8 @@ def lags(rows: Sample, target: Target, is_series: bool) -> dict[int, Floats]:
         values = _as_target(rows.column(j).iloc[-size:], target).astype("f4")
         if np.mean(np.isin(values[-8:], known)) >= 0.5:  # which spares most columns the rest
             unlike = np.sum(earlier != values, axis=1)
-            if _CLOSER * unlike.min() < min(unlike[0], np.median(unlike)):
+            # A column that hardly changes agrees with some stretch of any sorted target.
+            if _CLOSER * (unlike.min() + 1) <= min(unlike[0], np.count_nonzero(np.diff(values))):
                 found.append((unlike.argmin(), j))
     return {j: _as_target(rows.column(j), target) for _, j in sorted(found)}
 
@@ -72,5 +73,7 @@ def lags(rows: Sample, target: Target, is_series: bool) -> dict[int, Floats]:
 def _as_target(column: pd.Series, target: Target) -> Floats:
     if target.classes is None:
         return as_numbers(column) if is_number(column) else np.full(len(column), np.nan)
-    place = {label: k for k, label in enumerate(target.classes)}
-    return np.array([place.get(v, np.nan) if np.isscalar(v) else np.nan for v in column], float)
+    if column.dtype == object and not np.isscalar(column.iloc[-1]):  # such as lists
+        return np.full(len(column), np.nan)
+    place, (codes, seen) = {c: k for k, c in enumerate(target.classes)}, pd.factorize(column)
+    return np.array([*(place.get(label, np.nan) for label in seen), np.nan])[codes]

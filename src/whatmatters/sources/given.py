@@ -18,6 +18,7 @@ from whatmatters.data.table import Table, as_table
 from whatmatters.engines.choose import EngineName
 from whatmatters.engines.threads import run, spans
 from whatmatters.screening.dependence import ROWS, Declared, as_order
+from whatmatters.screening.series import Order
 from whatmatters.text import listed, quoted
 
 Takes = Callable[[str, Sequence[str]], bool | None]  # a column, among some; None if nothing says
@@ -50,7 +51,7 @@ class Given:
     cluster: Any = None
     dask: Any = None
     names: Sequence[str] | None = None  # the user's, in place of the table's own
-    declared: Declared = field(default_factory=Declared)  # without the clusters
+    declared: Declared = field(default_factory=Declared)  # without the clusters, unless of `train`
     offset_column: str | None = None
     set_aside: tuple[str, ...] = ()  # columns that are no input of the model
     beside: dict[str, Any] = field(default_factory=dict)  # their values, if they are in memory
@@ -105,7 +106,7 @@ def given_rows(takes: Takes, X: Any, y: Any, options: Arguments, snapshot: RowSn
     return rows
 
 
-def training_rows(train: Any, like: Given, snapshot: RowSnapshot) -> Given:
+def training_rows(train: Any, like: Given, options: Arguments, snapshot: RowSnapshot) -> Given:
     sizes = (2,) if like.offset is None else (2, 3)
     if not isinstance(train, tuple | list) or len(train) not in sizes or train[1] is None:
         raise ValueError(
@@ -116,13 +117,23 @@ def training_rows(train: Any, like: Given, snapshot: RowSnapshot) -> Given:
     offset = train[2] if len(train) == 3 else None
     if offset is None and like.offset_column in table.names:
         offset = table.values(find(like.offset_column, table.names))
+    cluster, time = (
+        table.column(table.names.index(name))
+        if isinstance(name, str) and name in table.names
+        else None
+        for name in (options.cluster, options.time)
+    )
+    order = None if options.time is None else Order()
+    if time is not None:
+        order = as_order(time.array, table, False, options.time)
+    units = None if cluster is None else pd.factorize(cluster, use_na_sentinel=False)[0]
     table = without(table, like.set_aside)
     if table.names != like.table.names:
         raise ValueError(
             "train's X must have the columns of X, in the same order: "
             f"{listed(like.table.names, 10)}."
         )
-    return Given(table, train[1], offset)
+    return Given(table, train[1], offset, declared=Declared(units, order, options.cluster is False))
 
 
 def without(table: Table, names: Sequence[str]) -> Table:

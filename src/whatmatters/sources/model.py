@@ -72,7 +72,7 @@ def model_source(
     )
     model, y, snapshot = as_network(model, X), from_tensor(y), RowSnapshot(n_threads)
     rows = given_rows(partial(takes_column, model), X, y, options, snapshot)
-    old = None if train is None else training_rows(train, rows, snapshot)
+    old = None if train is None else training_rows(train, rows, options, snapshot)
     predictor, is_flipped = predictor_for(model, rows, options)
     inner = choose_engine(
         predictor, rows.table, options.engine, n_threads if rows.dask is None else 1
@@ -119,6 +119,7 @@ def model_source(
         ),
         origin=Origin(name, "the rows given, taken to be new to the model"),
         train=train,
+        train_declared=old.declared if old else Declared(),
         notes=() if sets is None else (sets.note,),
         dummies=sets,
         check_unchanged=snapshot.check,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from whatmatters.arrays import Ints
 from whatmatters.data.sample import Sample
-from whatmatters.screening.dependence import Declared, Dependence, find_dependence
+from whatmatters.screening.dependence import Dependence, find_dependence
 from whatmatters.screening.forecasts import Timeline
 from whatmatters.screening.series import Order
 from whatmatters.source import Source
@@ -57,9 +57,9 @@ def parts_of(source: Source) -> Parts:
 
 def training_parts(source: Source, train: Sample) -> Parts:
     """Of rows that have not been screened. They are a series if the judged rows are."""
-    series = source.dependence.series
-    is_dated = series is not None and series.time in train.names
-    declared = Declared(time=Order() if (series or source.lags) and not is_dated else None)
+    series, declared = source.dependence.series, source.train_declared
+    if declared.time is None and (series.time is None if series else source.lags):
+        declared = declared._replace(time=Order())
     found = find_dependence(train, source.is_classifier, declared)
     return _dealt(source, replace(train, cluster=found.cluster), found, N_FOLDS - 1)
 

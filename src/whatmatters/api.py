@@ -181,20 +181,20 @@ def analyze(
     n_threads, seed = count_threads(n_jobs), as_seed(random_state)
     is_amount = isinstance(loss, str) and loss in LOGARITHMIC
     task = task or ("regression" if is_amount else None)  # counts from 0 to 3 look like classes
-    selection = take_in(data, target, features, task, cluster, time, feasible_only, seed)
-    selection.positive = positive
+    draft = take_in(data, target, features, task, cluster, time, feasible_only, seed)
+    draft.positive = positive
     if recipe == "tunny":
         if time is not None:
             raise ValueError(f"Tunny's recipe knows no series. Leave out {option('time')}.")
         if loss is not None or transform not in ("auto", None):
             name = option("transform" if loss is None else "loss")
             raise ValueError(f"Tunny's recipe has its own loss and scale. Leave out {name}.")
-        return Explanation(tunny_source(selection, n_threads, seed))
+        return Explanation(tunny_source(draft, n_threads, seed))
     # A named loss is one of the target as it is. One of ratios still gains from a logarithmic fit.
     if loss is not None and not is_amount and transform == "auto":
         transform = None
     screening = screen(
-        selection, transform=transform, keep_outliers=keep_outliers, has_own_loss=loss is not None
+        draft, transform=transform, keep_outliers=keep_outliers, has_own_loss=loss is not None
     )
     source = table_source(screening, n_threads, seed, as_seed(0), n_established)
     return Explanation(source if loss is None else source.with_loss(loss))

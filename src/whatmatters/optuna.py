@@ -16,7 +16,7 @@ from whatmatters.data.study import Study
 from whatmatters.errors import TooFewRows
 from whatmatters.importance.variance.region import Over
 from whatmatters.io.studies import read_study
-from whatmatters.screening.selection import MIN_ROWS
+from whatmatters.screening.draft import MIN_ROWS
 
 Share = Literal["main", "total"]
 

@@ -130,6 +130,13 @@ def test_what_drives_is_what_matters_in_the_ranking(n_trials, seed, noise):
     assert not matters or "No parameter has an effect" not in repr(found)
 
 
+def test_the_interval_of_a_noisy_trial_holds_its_noise():
+    rng = np.random.default_rng(0)
+    study = run(lambda t, x: 9 * (x - 0.3) ** 2 + 0.2 * rng.normal(), "x", 100)
+    best = wm.advise(study).recommended.iloc[0]
+    assert (best["value_low"], best["value_high"]) == pytest.approx((-0.45, 0.45), abs=0.15)
+
+
 def test_a_specification_limits_a_studys_own_objective():
     def objective(trial, x):
         trial.set_user_attr("size", 10 * x)

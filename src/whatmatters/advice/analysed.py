@@ -31,8 +31,8 @@ from whatmatters.surrogate.space import Space
 def analysed(data: Any, name: str, features: Features, random_state: Any) -> Source:
     """The source of ``analyze(data, name)``, for a result that is a number."""
     seed = as_seed(random_state)
-    selection = take_in(data, name, features, "regression", None, None, False, seed)
-    screening = screen(selection, transform="auto", keep_outliers=False, has_own_loss=False)
+    draft = take_in(data, name, features, "regression", None, None, False, seed)
+    screening = screen(draft, transform="auto", keep_outliers=False, has_own_loss=False)
     return table_source(screening, count_threads(-1), seed, as_seed(0), n_established)
 
 
@@ -75,6 +75,8 @@ class _Fitted:
 
     def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
         return drawn(self.source, self._table(points), count, rng)
+
+    outcomes = draw
 
     def _table(self, points: Floats) -> Table:
         settings = self.trials.space.settings(points).rename(columns=self.trials.study.renamed)

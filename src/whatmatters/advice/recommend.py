@@ -15,6 +15,7 @@ from whatmatters.data.goals import loss
 from whatmatters.statistics.intervals import LEVEL
 
 _ROWS, _DRAWS, _OPTIMA = 5, 2000, 200
+_TAILS = LEVEL / 2, 1 - LEVEL / 2
 _SAFE = 0.8  # a setting's chance to meet the constraints, over that of the safest
 _NUDGE = 0.01  # of a range
 _PART = 0.1  # of a front
@@ -54,10 +55,11 @@ def recommend(search: Search, optima: Optima, decisions: Sequence[Decision]) -> 
         for axis, places in zip(space.axes, used[chosen].T, strict=True)
     ]
     for name, model in evidence.results.items():
-        columns += [
-            pd.Series(own[chosen])
-            for own in _with_interval(model.predict(used), drawn[name], picked)
-        ]
+        mean, outcomes = model.predict(used), model.outcomes(used[chosen], _DRAWS, search.rng)
+        # The interval holds both the ordinary one and that which allows for the picking.
+        lucky = _without_luck(mean, drawn[name], picked)[:, chosen]
+        every = np.vstack([mean[chosen], np.quantile(outcomes, _TAILS, axis=0), lucky])
+        columns += map(pd.Series, (mean[chosen], every.min(axis=0), every.max(axis=0)))
     return pd.concat(columns, axis=1, keys=[*names, *ends])
 
 
@@ -83,18 +85,14 @@ def _candidates(search: Search, optima: Optima, decisions: Sequence[Decision]) -
     return points[chance >= _SAFE * chance.max()]
 
 
-def _with_interval(predicted: Floats, drawn: Floats, picked: Ints) -> tuple[Floats, Floats, Floats]:
-    """The best of many predictions is partly luck, as is each draw's value where it is `picked`.
+def _without_luck(predicted: Floats, drawn: Floats, picked: Ints) -> Floats:
+    """The ends of a studentised bootstrap interval for the best of many predictions.
 
-    So the interval holds both the ordinary one and a studentised bootstrap's of that luck.
+    That one is partly luck, just as each draw's value is where it is `picked`.
     """
-    tails, error = [LEVEL / 2, 1 - LEVEL / 2], drawn.std(axis=0)
+    error = drawn.std(axis=0)
     luck = (drawn[np.arange(len(drawn)), picked] - predicted[picked]) / error[picked].clip(1e-300)
-    ends = [
-        *np.quantile(drawn, tails, axis=0),
-        *(predicted - t * error for t in np.quantile(luck, tails)),
-    ]
-    return predicted, np.min([predicted, *ends], axis=0), np.max([predicted, *ends], axis=0)
+    return predicted - np.quantile(luck, _TAILS)[:, None] * error
 
 
 def binding(search: Search, optima: Optima) -> list[Limit]:

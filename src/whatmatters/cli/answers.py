@@ -36,7 +36,7 @@ from whatmatters.results.advice import Advice
 from whatmatters.results.base import Fit
 from whatmatters.results.performance import Selection
 from whatmatters.screening.dependence import ROWS
-from whatmatters.screening.selection import MIN_ROWS
+from whatmatters.screening.draft import MIN_ROWS
 from whatmatters.screening.trials import target_name
 from whatmatters.source import Source
 from whatmatters.text import choices, printable

@@ -75,6 +75,7 @@ def recommended(advice: Advice) -> Section | None:
     ]
     view = {
         "sentence": next_run(advice),
+        "is_of_table": advice.is_of_table,
         "notes": advice.remarks()[1:] * advice.is_of_table,
         "columns": ["", *results, *settings],
         "rows": rows,

@@ -35,8 +35,9 @@ class Advice(Result):
 
     Attributes
     ----------
-    recommended : up to five settings to run next, the best first. Each result has its predicted
-        mean, and NAME_low and NAME_high for a 95% interval that allows for the picking.
+    recommended : up to five settings to run next, the best first. Each result has its
+        prediction, and NAME_low and NAME_high for a 95% interval that allows for the picking. It is
+        for a study's next trial, or for a table's mean.
     best : the best feasible trial, or the Pareto front, as rows of `Study.to_frame()`, with each
         constraint's margin.
     along_front : with several objectives, each parameter's role along the front (``"moves"``,

@@ -1,4 +1,4 @@
-"""Whatever `analyze` is given, as a selection."""
+"""Whatever `analyze` is given, as a draft of the rows and columns to use."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from whatmatters.io.tables import TableFile
 from whatmatters.io.tables.read import ROLES
 from whatmatters.screening.columns import is_infinite, typed
 from whatmatters.screening.dependence import ROWS, Declared, as_order
-from whatmatters.screening.selection import Selection
+from whatmatters.screening.draft import Draft
 from whatmatters.screening.trials import from_study, target_name
 from whatmatters.text import choices, option
 
@@ -31,33 +31,33 @@ def take_in(
     time: Any,
     feasible_only: bool,
     seed: int,
-) -> Selection:
+) -> Draft:
     """The rows that have a target. The arguments are those of `analyze`."""
     choose(task, Task | None, "task")
-    selection = _open(data, target, feasible_only, seed)
-    if selection.study is not None and "number" in selection.study.trials:
-        selection.labels = pd.Index(selection.study.trials["number"], name="trial")
-    elif selection.study is None and isinstance(data, pd.DataFrame):
-        selection.labels = data.index
-    selection.wanted, selection.task = features, task or selection.task
+    draft = _open(data, target, feasible_only, seed)
+    if draft.study is not None and "number" in draft.study.trials:
+        draft.labels = pd.Index(draft.study.trials["number"], name="trial")
+    elif draft.study is None and isinstance(data, pd.DataFrame):
+        draft.labels = data.index
+    draft.wanted, draft.task = features, task or draft.task
     is_independent, cluster = cluster is False, None if cluster is False else cluster
-    if not len(selection.kept):
-        return selection
-    rows = as_table(data if isinstance(data, pd.DataFrame) else selection.kept[:, None])
+    if not len(draft.kept):
+        return draft
+    rows = as_table(data if isinstance(data, pd.DataFrame) else draft.kept[:, None])
     if isinstance(cluster, str):
-        selection.cluster_column = match_name(cluster, list(selection.columns))
-        cluster = selection.columns[selection.cluster_column].to_numpy()
+        draft.cluster_column = match_name(cluster, list(draft.columns))
+        cluster = draft.columns[draft.cluster_column].to_numpy()
     if cluster is not None:
         cluster = as_sample(rows, None, (), cluster=cluster).cluster
     name = "time"
     if isinstance(time, str) and time != ROWS:
-        name = match_name(time, list(selection.columns))
-        time = typed(selection.columns[name]).array
+        name = match_name(time, list(draft.columns))
+        time = typed(draft.columns[name]).array
     order = as_order(time, rows, is_independent, name)
-    selection.declared = Declared(cluster, order, is_independent)
-    selection.drop(selection.target.isna(), "missing target")
-    selection.drop(is_infinite(selection.target), "infinite target")
-    return selection
+    draft.declared = Declared(cluster, order, is_independent)
+    draft.drop(draft.target.isna(), "missing target")
+    draft.drop(is_infinite(draft.target), "infinite target")
+    return draft
 
 
 def opened(data: Any, targets: Sequence[Any]) -> Study | TableFile:
@@ -72,7 +72,7 @@ def opened(data: Any, targets: Sequence[Any]) -> Study | TableFile:
     return _study_of(frame, targets) or TableFile(frame, "")
 
 
-def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
+def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Draft:
     data = opened(data, [target])
     if isinstance(data, Study):
         return from_study(data, target, feasible_only, seed)
@@ -89,7 +89,7 @@ def _open(data: Any, target: Any, feasible_only: bool, seed: int) -> Selection:
     name = match_name(target, list(columns))
     notes = [data.assumed] * bool(data.assumed)
     roles = data.frame.attrs.get(ROLES, {})
-    return Selection(columns, name, typed(columns.pop(name)), notes=notes, roles=roles)
+    return Draft(columns, name, typed(columns.pop(name)), notes=notes, roles=roles)
 
 
 def _as_frame(data: Any) -> pd.DataFrame:

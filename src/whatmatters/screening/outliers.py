@@ -12,7 +12,7 @@ import pandas as pd
 from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import as_numbers, is_number
 from whatmatters.results.findings import Finding
-from whatmatters.screening.selection import Selection
+from whatmatters.screening.draft import Draft
 from whatmatters.statistics.association import related
 from whatmatters.text import listed, option, quoted, value_texts
 
@@ -23,15 +23,15 @@ _HUGE = 1e9
 _REMOTE = 10  # times the range of the other values
 
 
-def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
+def set_aside(draft: Draft, frame: pd.DataFrame) -> None:
     """Rows with such a target are dropped, and such a feature becomes missing.
 
     A guess never costs much data: what is set aside is rare, or plainly no measurement.
     """
-    rows, name = selection.rows, selection.name
+    rows, name = draft.rows, draft.name
     columns = {name: column for name, column in frame.items() if is_number(column)}
-    if is_number(selection.target) and selection.task != "classification":
-        columns = {name: selection.target, **columns}
+    if is_number(draft.target) and draft.task != "classification":
+        columns = {name: draft.target, **columns}
     values = {name: as_numbers(column)[rows] for name, column in columns.items()}
     far = {name: _far(own) for name, own in values.items()}
     suspects = {own: set(values[own][its.codes]) for own, its in far.items()}
@@ -49,18 +49,18 @@ def set_aside(selection: Selection, frame: pd.DataFrame) -> None:
             kept[own], codes = columns[own].iloc[rows[codes]], codes & False
         # A row that is extreme in both its target and a feature is real, as a giant would be.
         typos = typos & ~(in_features if own == name else in_target)
-        others = (column for other, column in selection.columns.items() if other != own)
+        others = (column for other, column in draft.columns.items() if other != own)
         if typos.any() and any(_singles_out(column, rows, typos) for column in others):
             typos = typos & False
         if (marked := np.isin(np.arange(len(frame)), rows[codes | typos])).any():
             found[own] = columns[own][marked]
             if own == name:
-                selection.drop(marked, "outlying target")
+                draft.drop(marked, "outlying target")
             else:
-                frame[own] = selection.columns[own] = columns[own].mask(marked)
-    selection.findings += _findings(found, name)
+                frame[own] = draft.columns[own] = columns[own].mask(marked)
+    draft.findings += _findings(found, name)
     if kept:
-        selection.notes.append(
+        draft.notes.append(
             f"Some values lie apart from the rest, but are common and may be real, so they were "
             f"kept: {_in_words(kept)}. If they stand for a missing value, empty those cells."
         )

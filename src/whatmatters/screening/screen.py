@@ -17,10 +17,10 @@ from whatmatters.data.target import Target
 from whatmatters.results.findings import Finding
 from whatmatters.screening.columns import typed, why_bookkeeping
 from whatmatters.screening.dependence import Dependence, find_dependence
+from whatmatters.screening.draft import MIN_ROWS, Draft, check_size
 from whatmatters.screening.outliers import set_aside
 from whatmatters.screening.plan import Plan, read_plan
 from whatmatters.screening.scale import choose_scale
-from whatmatters.screening.selection import MIN_ROWS, Selection, check_size
 from whatmatters.statistics.scales import TargetScale
 from whatmatters.text import option, quoted
 
@@ -59,19 +59,19 @@ class Screening:
 
 
 def screen(
-    selection: Selection, *, transform: Transform, keep_outliers: bool, has_own_loss: bool
+    draft: Draft, *, transform: Transform, keep_outliers: bool, has_own_loss: bool
 ) -> Screening:
     """An argument of `analyze` overrules its own check. A study skips those meant for tables."""
-    is_table, dummies = selection.study is None, _fold_dummies(selection)
-    selection.check_target(MIN_RUNS if is_table and len(selection.rows) >= MIN_RUNS else MIN_ROWS)
-    _shorten(selection)
-    if is_table and len(selection.rows) <= MAX_RUNS and selection.wanted is None:
-        _leave_out_bookkeeping(selection)
-    frame = selection.features()
+    is_table, dummies = draft.study is None, _fold_dummies(draft)
+    draft.check_target(MIN_RUNS if is_table and len(draft.rows) >= MIN_RUNS else MIN_ROWS)
+    _shorten(draft)
+    if is_table and len(draft.rows) <= MAX_RUNS and draft.wanted is None:
+        _leave_out_bookkeeping(draft)
+    frame = draft.features()
     if is_table and not keep_outliers:
-        set_aside(selection, frame)
-        selection.check_target(2)
-    target, rows = selection.sample(frame)
+        set_aside(draft, frame)
+        draft.check_target(2)
+    target, rows = draft.sample(frame)
     if target.classes is not None and transform not in ("auto", None):
         raise ValueError(
             f"{option('transform', transform)} is for a target that is a number, and "
@@ -79,15 +79,15 @@ def screen(
             f"{option('task', 'regression')}."
         )
     plan = read_plan(rows.table.native, rows.target) if is_table else Plan()
-    if selection.wanted is None and _follow(plan, selection, frame):
-        frame = selection.features()
-        target, rows = selection.sample(frame)
-    dependence = _dependence(selection, frame, rows, target.classes is not None)
-    if dependence.label in frame and frame.shape[1] > 1 and selection.wanted is None:
-        selection.cluster_column = dependence.label
-        rows = replace(rows, table=as_table(selection.features()).take(selection.rows))
-    elif dependence.label in selection.left_out:
-        selection.left_out[str(dependence.label)] = "cluster"
+    if draft.wanted is None and _follow(plan, draft, frame):
+        frame = draft.features()
+        target, rows = draft.sample(frame)
+    dependence = _dependence(draft, frame, rows, target.classes is not None)
+    if dependence.label in frame and frame.shape[1] > 1 and draft.wanted is None:
+        draft.cluster_column = dependence.label
+        rows = replace(rows, table=as_table(draft.features()).take(draft.rows))
+    elif dependence.label in draft.left_out:
+        draft.left_out[str(dependence.label)] = "cluster"
     scale = None
     if not target.classes:
         scale = choose_scale(transform, rows.target, rows.table, is_table, plan.is_balanced)
@@ -95,7 +95,7 @@ def screen(
         what = (
             "The model is fitted to" if has_own_loss else "Importance and the fit are measured on"
         )
-        selection.notes.append(
+        draft.notes.append(
             f"{what} {scale.describe(target.name)}; curves are in its own units. "
             f"{option('transform', None, '--transform none')} keeps to those."
         )
@@ -104,84 +104,82 @@ def screen(
         rows=replace(rows, cluster=dependence.cluster),
         dependence=dependence,
         scale=scale,
-        study=selection.study,
+        study=draft.study,
         dummies=dummies,
-        original_rows=selection.original_rows,
-        are_named=selection.wanted is not None,
-        is_independent=selection.declared.is_independent,
-        dropped=selection.dropped,
-        left_out=selection.left_out,
-        notes=tuple(dict.fromkeys(selection.notes)),
-        findings=(*selection.findings, *dependence.findings),
+        original_rows=draft.original_rows,
+        are_named=draft.wanted is not None,
+        is_independent=draft.declared.is_independent,
+        dropped=draft.dropped,
+        left_out=draft.left_out,
+        notes=tuple(dict.fromkeys(draft.notes)),
+        findings=(*draft.findings, *dependence.findings),
     )
 
 
-def _follow(plan: Plan, selection: Selection, frame: pd.DataFrame) -> bool:
+def _follow(plan: Plan, draft: Draft, frame: pd.DataFrame) -> bool:
     """Leave out what is no factor, and take nested units for clusters. Say if a column went."""
-    if selection.roles:  # the file has said what was set and what was measured
-        guessed = {n: why for n, why in plan.left_out.items() if n not in selection.roles}
+    if draft.roles:  # the file has said what was set and what was measured
+        guessed = {n: why for n, why in plan.left_out.items() if n not in draft.roles}
         plan = plan._replace(left_out=guessed, findings=())
-    selection.findings += plan.findings
-    said = selection.declared
+    draft.findings += plan.findings
+    said = draft.declared
     if has_unit := plan.unit and said.cluster is None and not said.is_independent:
-        selection.cluster_column = plan.unit
-        selection.declared = said._replace(
+        draft.cluster_column = plan.unit
+        draft.declared = said._replace(
             cluster=pd.factorize(frame[plan.unit], use_na_sentinel=False)[0]
         )
-        selection.notes.append(
+        draft.notes.append(
             f"Each {quoted(plan.unit)} has one level of some factors, so those are tested against "
             "the differences between such units. "
             f"{option('cluster', False, '--independent')} keeps it as a feature."
         )
     if 0 < len(plan.left_out) < frame.shape[1]:
-        selection.left_out |= plan.left_out
-        selection.columns = {n: c for n, c in selection.columns.items() if n not in plan.left_out}
+        draft.left_out |= plan.left_out
+        draft.columns = {n: c for n, c in draft.columns.items() if n not in plan.left_out}
         return True
     return bool(has_unit)
 
 
-def _shorten(selection: Selection) -> None:
+def _shorten(draft: Draft) -> None:
     """Whole numbers so long that floats would lose their differences count from the least."""
-    values = selection.target[selection.kept]
+    values = draft.target[draft.kept]
     if values.dtype.kind in "iu" and share_digits(least := values.min(), values.max()):
-        selection.target, selection.name = selection.target - least, f"{selection.name} - {least}"
+        draft.target, draft.name = draft.target - least, f"{draft.name} - {least}"
 
 
-def _leave_out_bookkeeping(selection: Selection) -> None:
+def _leave_out_bookkeeping(draft: Draft) -> None:
     """Unlike other labels, these are no clue to the rows' time: standard order is only a sort."""
-    for name, column in list(selection.columns.items()):
-        if name != selection.cluster_column and (why := why_bookkeeping(name, column)):
-            selection.left_out[name] = why
-            del selection.columns[name]
+    for name, column in list(draft.columns.items()):
+        if name != draft.cluster_column and (why := why_bookkeeping(name, column)):
+            draft.left_out[name] = why
+            del draft.columns[name]
 
 
-def _dependence(
-    selection: Selection, frame: pd.DataFrame, rows: Sample, is_classifier: bool
-) -> Dependence:
+def _dependence(draft: Draft, frame: pd.DataFrame, rows: Sample, is_classifier: bool) -> Dependence:
     """Columns that only label the rows may still tell their units or their time."""
-    declared = selection.declared.take(selection.rows)
-    if selection.study is not None:
+    declared = draft.declared.take(draft.rows)
+    if draft.study is not None:
         return find_dependence(rows, is_classifier, declared._replace(is_independent=True))
-    names = [name for name in selection.columns if selection.left_out.get(name) in _LABELS]
-    both = as_table(frame.assign(**{name: typed(selection.columns[name]) for name in names}))
-    rows = replace(rows, table=both.take(selection.rows)) if names else rows
+    names = [name for name in draft.columns if draft.left_out.get(name) in _LABELS]
+    both = as_table(frame.assign(**{name: typed(draft.columns[name]) for name in names}))
+    rows = replace(rows, table=both.take(draft.rows)) if names else rows
     return find_dependence(rows, is_classifier, declared, frame.shape[1])
 
 
-def _fold_dummies(selection: Selection) -> Dummies | None:
+def _fold_dummies(draft: Draft) -> Dummies | None:
     """Put one feature in the place of each set of dummy columns, unless this is a study."""
-    columns = selection.columns
+    columns = draft.columns
     flags = {name: c for name, c in columns.items() if c.dtype.kind in "biuf"}
-    flags.pop(selection.cluster_column or "", None)
-    if selection.study is not None or len(flags) < 2:
+    flags.pop(draft.cluster_column or "", None)
+    if draft.study is not None or len(flags) < 2:
         return None
     table = as_table(pd.DataFrame(flags, copy=False))
-    if (found := find_dummies(table, taken_names=[*columns, selection.name])) is None:
+    if (found := find_dummies(table, taken_names=[*columns, draft.name])) is None:
         return None
     folded = found.fold(table).native
     names = (found.owners.get(name, name) for name in columns)
-    selection.columns = {name: columns[name] if name in columns else folded[name] for name in names}
-    if selection.wanted is not None:
-        selection.wanted = [found.owners.get(name, name) for name in as_list(selection.wanted)]
-    selection.notes.append(found.note)
+    draft.columns = {name: columns[name] if name in columns else folded[name] for name in names}
+    if draft.wanted is not None:
+        draft.wanted = [found.owners.get(name, name) for name in as_list(draft.wanted)]
+    draft.notes.append(found.note)
     return found

@@ -1,4 +1,4 @@
-"""A study's trials as a selection."""
+"""A study's trials as a draft of the rows and columns to use."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from whatmatters.data.distribution import Distribution
 from whatmatters.data.objectives import penalties
 from whatmatters.data.study import Study, filled_inputs, outcomes_of
 from whatmatters.screening.columns import typed
-from whatmatters.screening.selection import Selection
+from whatmatters.screening.draft import Draft
 from whatmatters.text import choices, listed, option
 
 # What can be the target beside a result, and the other words for it.
@@ -32,7 +32,7 @@ _UNCONSTRAINED = "The study records no constraints, so no trial is infeasible."
 _CROWDED = 0.25  # of a range, for the middle half of the trials; an even spread takes 0.5
 
 
-def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Selection:
+def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Draft:
     name, state = target_name(study, target), study.endings
     is_result = name in study.results
     columns, used = dict(study.inputs.items()), ["complete"]
@@ -47,31 +47,31 @@ def from_study(study: Study, target: Any, feasible_only: bool, seed: int) -> Sel
     else:
         values, task = state == name, "classification"
         used += ["pruned", name]
-    selection = Selection(columns, name, values, study, task, [study.assumed] * bool(study.assumed))
-    selection.notes += _penalty_notes(study)
-    selection.notes += [_UNCONSTRAINED] * (feasible_only and study.feasible is None)
+    draft = Draft(columns, name, values, study, task, [study.assumed] * bool(study.assumed))
+    draft.notes += _penalty_notes(study)
+    draft.notes += [_UNCONSTRAINED] * (feasible_only and study.feasible is None)
     for other in sorted(set(state) - set(used)):
-        selection.drop(state == other, other)
+        draft.drop(state == other, other)
     if task == "regression" and name not in study.objectives:
-        selection.drop(penalties(values.where(selection.kept).to_numpy(float), None), "penalty")
-    infeasible = (outcomes_of(study) == "infeasible") & selection.kept
+        draft.drop(penalties(values.where(draft.kept).to_numpy(float), None), "penalty")
+    infeasible = (outcomes_of(study) == "infeasible") & draft.kept
     if feasible_only and study.feasible is not None:
-        selection.drop(study.feasible.isna(), "no constraints recorded")
-        selection.drop(~study.feasible.fillna(True), "infeasible")
+        draft.drop(study.feasible.isna(), "no constraints recorded")
+        draft.drop(~study.feasible.fillna(True), "infeasible")
     elif infeasible.any() and name in study.objectives:
-        selection.notes.append(
+        draft.notes.append(
             f"Trials that break a constraint are included ({infeasible.sum():,}); "
             f"{option('feasible_only', True)} leaves them out."
         )
     if len(used) > 1:
-        inputs = filled_inputs(study, selection.kept, np.random.default_rng(seed))
-        selection.columns = dict(inputs.items())
+        inputs = filled_inputs(study, draft.kept, np.random.default_rng(seed))
+        draft.columns = dict(inputs.items())
         if filled := list(inputs.columns[inputs.count() > study.inputs.count()]):
-            selection.notes.append(
+            draft.notes.append(
                 f"Some trials stopped before they asked for {listed(filled, 10, str)}, and were "
                 "given values from other trials."
             )
-    return selection
+    return draft
 
 
 def target_name(study: Study, target: Any) -> str:

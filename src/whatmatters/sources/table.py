@@ -25,8 +25,8 @@ from whatmatters.models.links import Link, apply
 from whatmatters.models.predictor import Predictor
 from whatmatters.refits import Fold
 from whatmatters.results.base import Fit
+from whatmatters.screening.draft import MIN_ROWS
 from whatmatters.screening.screen import MAX_RUNS, MIN_RUNS, Screening
-from whatmatters.screening.selection import MIN_ROWS
 from whatmatters.source import Models, Origin, Source
 from whatmatters.sources.surrogate import Surrogates, surrogate_source
 from whatmatters.statistics.held_out import R_SQUARED

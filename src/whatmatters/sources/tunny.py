@@ -23,7 +23,7 @@ from whatmatters.results.base import Fit
 from whatmatters.results.findings import Finding
 from whatmatters.screening.columns import is_infinite
 from whatmatters.screening.dependence import Dependence
-from whatmatters.screening.selection import Selection
+from whatmatters.screening.draft import Draft
 from whatmatters.source import Fitted, Models, Origin, Source
 from whatmatters.surrogate.coding import Coding
 from whatmatters.surrogate.crossfit import SurrogateLearner
@@ -157,21 +157,21 @@ class _Unscreened(NamedTuple):
     dependence: Dependence = Dependence()
 
 
-def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
-    if selection.task == "classification":
+def tunny_source(draft: Draft, n_threads: int, seed: int) -> Source:
+    if draft.task == "classification":
         raise ValueError(
             f"Tunny's recipe is a regression. Leave out {setting('task')} or {setting('recipe')}."
         )
-    selection.task, frame = "regression", selection.features(keep_constants=True)
+    draft.task, frame = "regression", draft.features(keep_constants=True)
     unusable = [column.isna() | is_infinite(column) for _, column in frame.items()]
-    n_complete = len(selection.rows)
-    conditional = _conditional(selection, frame)
-    selection.drop(np.any(unusable, axis=0), "missing or infinite feature")
-    if n_usable := len(selection.rows):
-        target, rows = selection.sample(frame)
+    n_complete = len(draft.rows)
+    conditional = _conditional(draft, frame)
+    draft.drop(np.any(unusable, axis=0), "missing or infinite feature")
+    if n_usable := len(draft.rows):
+        target, rows = draft.sample(frame)
     else:  # one row must stand for the columns
         target, rows = (
-            Target(selection.name),
+            Target(draft.name),
             Sample(as_table(frame.reindex([0])), np.zeros((1, 1))),
         )
     coding = Coding.as_listed(frame)
@@ -187,30 +187,30 @@ def tunny_source(selection: Selection, n_threads: int, seed: int) -> Source:
             f"ones, which only some trials use: {listed(conditional)}. That leaves {n_usable:,} of "
             f"{n_complete:,} trials."
         )
-        selection.notes.append(message)
-        selection.findings.append(Finding("few_rows", conditional, "high", message, mend))
+        draft.notes.append(message)
+        draft.findings.append(Finding("few_rows", conditional, "high", message, mend))
     if cause := _obstacle(train, coding(train.table.native)):
-        selection.notes.append(_failed(cause))
-        selection.findings.append(Finding("low_fit", [], "high", _failed(cause), mend))
+        draft.notes.append(_failed(cause))
+        draft.findings.append(Finding("low_fit", [], "high", _failed(cause), mend))
     return Source(
         data=rows,
         targets=(target,),
         models=Forests(rows, Problem(target, coding, seed), n_usable, n_threads),
-        screening=_Unscreened(tuple(selection.findings)),
+        screening=_Unscreened(tuple(draft.findings)),
         origin=_ORIGIN,
-        original_rows=selection.original_rows or OriginalRows.of(rows),
-        study=selection.study,
-        dropped=selection.dropped,
-        left_out=selection.left_out,
-        notes=tuple(selection.notes),
+        original_rows=draft.original_rows or OriginalRows.of(rows),
+        study=draft.study,
+        dropped=draft.dropped,
+        left_out=draft.left_out,
+        notes=tuple(draft.notes),
         n_threads=n_threads,
         seed=seed,
     )
 
 
-def _conditional(selection: Selection, frame: pd.DataFrame) -> list[str]:
+def _conditional(draft: Draft, frame: pd.DataFrame) -> list[str]:
     """A study's features that some of the kept trials do without."""
-    lacking = frame[selection.kept].isna().any() & (selection.study is not None)
+    lacking = frame[draft.kept].isna().any() & (draft.study is not None)
     return list(frame.columns[lacking])
 
 

@@ -147,11 +147,14 @@ class Process:
         chunks = _distances(self.stretched(inputs), self.points, n_chunks)
         return mean + np.concatenate([self.kernel(chunk)[0] @ weights for chunk in chunks])
 
-    def draw(self, inputs: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """(count, points): functions from the posterior, without the noise."""
+    def draw(
+        self, inputs: Floats, count: int, rng: np.random.Generator, noisy: bool = False
+    ) -> Floats:
+        """(count, points): functions from the posterior or, if `noisy`, new values of them."""
         points, rest = self.stretched(inputs), self._residuals
         cross = self._whiten(self.kernel(*_distances(self.points, points))[0])
         covariance = self.kernel(*_distances(points, points))[0] - cross.T @ cross
+        covariance.flat[:: len(points) + 1] += noisy * np.exp(self.settings[-1])
         # Pivoted, since points that nearly coincide leave the covariance singular.
         factor, order, rank, _ = lapack.dpstrf(covariance, lower=True)
         spread = np.empty((len(inputs), rank))

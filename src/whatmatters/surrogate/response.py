@@ -52,6 +52,9 @@ class Model(Protocol):
     def draw(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
         """(count, points): functions that could have given the trials, without their noise."""
 
+    def outcomes(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """The same for what is promised: a study's next trial, or a table's mean."""
+
 
 @dataclass(frozen=True, eq=False)
 class Response:
@@ -78,6 +81,12 @@ class Response:
             error = self.observed.std() / np.sqrt(len(self.observed))
             return self.predict(points) + error * rng.standard_normal((count, 1))
         return self._in_units(self.process.draw(self.space.inputs(points, self.logged), count, rng))
+
+    def outcomes(self, points: Floats, count: int, rng: np.random.Generator) -> Floats:
+        if not self.drives.any():
+            return self.sign * rng.choice(self.observed, (count, len(points)))
+        inputs = self.space.inputs(points, self.logged)
+        return self._in_units(self.process.draw(inputs, count, rng, noisy=True))
 
     def _in_units(self, standardised: Floats) -> Floats:
         values = self.centre + self.spread * standardised.clip(-99, 99)

@@ -25,7 +25,7 @@ MIN_ROWS = 10
 
 
 @dataclass(eq=False)
-class Selection:
+class Draft:
     """Candidate features and a target, and what the user asked of them."""
 
     columns: dict[str, pd.Series]

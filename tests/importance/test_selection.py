@@ -86,6 +86,15 @@ def test_the_path_is_the_loss_of_refits_on_rows_that_had_no_say():
     pd.testing.assert_frame_equal(other.to_frame(), selection.to_frame())
 
 
+def test_under_folds_the_path_is_that_of_the_last_one():
+    X, y = table()
+    selection = wm.cross_explain(Ridge(), X, y, cv=KFold()).select()
+    for step in selection.path.itertuples():
+        own = X[list(selection)[: step.n_features]]
+        predicted = Ridge().fit(own[:480], y[:480]).predict(own[480:])
+        assert step.loss == pytest.approx(np.mean((y[480:] - predicted) ** 2))
+
+
 @pytest.mark.parametrize("how", ["groups", "cluster", "pairs", "forecast", "time"])
 def test_units_stay_whole_and_a_series_is_predicted_forwards(how, monkeypatch):
     (X, y), unit = table(400, 4), np.arange(400) % 20

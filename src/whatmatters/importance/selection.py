@@ -72,8 +72,12 @@ def select(source: Source) -> Selection:
     count = sizes[-1]
     sizes += sorted({count - 1, *(count >> np.arange(1, count.bit_length())).tolist()} - {0})[::-1]
     jobs = [(learner, judges.table, order[size:].tolist(), loss.scale) for size in sizes]
-    lines = []
-    for predicted in refit_all(predict_without, jobs, source.n_threads, "Judging the sets"):
+    last, lines, known = source.folds[-1], [], []
+    is_same = np.array_equal(np.sort(last.data.in_memory().positions), judges.positions)
+    is_same &= last.learner is not None and last.learner.n_rows == learner.n_rows
+    if source.origin.cross_fitted and is_same:
+        jobs, known = jobs[1:], [last.engine.predict(judges.table, loss.scale)]  # fitted already
+    for predicted in [*known, *refit_all(predict_without, jobs, source.n_threads, "Judging")]:
         y, _, cluster = pooled([judges])
         rows = Judged(y, judges.weights, predicted, cluster, judges.positions, 0 * judges.positions)
         lines.append(Scored(loss, rows, source.seed).loss_interval())

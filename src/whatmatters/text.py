@@ -100,12 +100,15 @@ def rounded(value: float, low: float, high: float, as_percent: bool = False) -> 
         return [*map(percent, (value, low, high))] if as_percent else plain
     # The estimate gets two digits, or three where the margin is small, or one where it is large.
     step = max(min(margin / 3, size / 10), margin / 30, size / 100)
-    texts = []
+    texts, shorts = [], list[float]()
     for x, least in zip(values, (step, *[max(step, margin / 10)] * 2), strict=True):
         places = -math.floor(math.log10(least))
         own = max(0, min(places, 0 if abs(x) >= 3 else 1 if abs(x) >= 0.3 else 2))
         # Whether an interval is clear of 0 must survive the rounding.
         short = to_places(x, own if as_percent else places) or float(f"{x:.1g}")
+        if shorts and low <= value <= high:  # and so must its holding the estimate
+            short = (max if shorts[1:] else min)(short, shorts[0])
+        shorts.append(short)
         if as_percent and abs(short) < 0.001:
             texts.append("<0.001%" if short > 0 else "0%")
         else:

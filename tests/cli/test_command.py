@@ -382,7 +382,8 @@ def test_training_rows_give_their_importance_beside_the_held_out_one(run, ask, t
     np.testing.assert_allclose(found[both], expected.loc[found.index, both], atol=1e-4)
     assert "in training" in run(*arguments).out
     page = text_of(Path("test.report.html"))
-    assert "On the training rows" in page and "60 held-out rows" in page and f" in {kind}" in page
+    assert "On the training rows" in page and "60 rows, each predicted unseen" in page
+    assert f" in {kind}" in page
 
 
 def test_training_rows_let_a_saved_estimator_be_refitted(run, ask, table):

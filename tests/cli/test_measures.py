@@ -161,7 +161,9 @@ def test_shap_of_a_wide_gaussian_process_comes_from_trees_beside_it(run, tmp_pat
 @pytest.mark.slow
 def test_the_ranking_leads_with_shares_and_plain_words(run, sources):
     out = run(*sources["table"], "--no-report").out
-    assert out.startswith("What matters for y: good fit\nThe model beats a constant guess")
+    assert re.match(
+        "What matters for y: good fit\nThe model has .{3,8} less error than always", out
+    )
     share = int(re.search(r"^a +(\d+)% +\d+% to \d+%", out, re.M)[1])
     assert share == pytest.approx(91, abs=4)  # 3.2 against 1/3 of the variance
     assert "good from 0.8, fair from 0.5" in out

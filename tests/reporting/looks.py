@@ -76,3 +76,36 @@ def flaws(page):
         )
         found += [(width, flaw) for flaw in page.evaluate(FLAWS)]
     return found
+
+
+def jargon(page):
+    """What a manager could not read, in all that is open from the top down to the ranking."""
+    seen = ""
+    for section in page.locator("section").all():
+        seen += section.inner_text().replace(HOSTILE[1], "")
+        if section.get_attribute("id").endswith("importance"):
+            break
+    return re.findall(
+        r"held-out|constant guess|made-up|\bunits\b|--[a-z]+|(?<=[ (])[a-z_]+=|\de-0\d", seen
+    )
+
+
+STRANDED = """height => {
+  const main = document.querySelector("main");
+  main.style.cssText = `width:688px;height:${height}px;columns:688px;column-gap:0;column-fill:auto`;
+  const sheet = one => Math.floor((one.getClientRects()[0].x - main.offsetLeft + 1) / 688);
+  const headings = "h2, h3, .extra > summary";
+  const parts = "figure, table, .line, .feature, .strips, .pairs, .tree, li, dl, "
+    + "p:not(.aside, .legend)";
+  const shown = [...main.querySelectorAll(`${headings}, ${parts}`)].filter(p => p.offsetHeight);
+  return shown
+    .filter((one, k) => one.matches(headings) && sheet(one) != sheet(shown[k + 1]))
+    .map(one => one.innerText);
+}"""
+
+
+def stranded(page):
+    """Headings that end a sheet. Columns break by the rules of pages, and can be measured."""
+    page.emulate_media(media="print")
+    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+    return [name for height in range(900, 1100, 25) for name in page.evaluate(STRANDED, height)]

@@ -1,9 +1,11 @@
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from tests.reporting.looks import HOSTILE, flaws, table_of
+import whatmatters as wm
+from tests.reporting.looks import HOSTILE, flaws, jargon, stranded, table_of
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +35,36 @@ def test_the_page_is_silent_and_legible_everywhere(pages, browser, name):
     links = page.eval_on_selector_all("a[href^='#']", "all => all.map(a => a.getAttribute('href'))")
     ids = page.eval_on_selector_all("[id]", "all => all.map(one => '#' + one.id)")
     assert links and set(links) <= set(ids) and len(set(ids)) == len(ids)
+
+
+@pytest.mark.parametrize("name", ["simple", "shop", "study", "small", "titanic", "bikes", "leak"])
+def test_the_first_screen_is_plain_and_print_strands_no_heading(pages, browser, name):
+    page = opened(browser, pages[name])
+    assert jargon(page) == [] and stranded(page) == []
+
+
+def test_options_are_in_a_fold_and_small_numbers_are_written_out(tmp_path, browser):
+    rng = np.random.default_rng(0)
+    unit = np.repeat(np.arange(40), 10)
+    X = pd.DataFrame({"load": rng.normal(size=400), "size": rng.normal(size=40)[unit]})
+    X["strain"] = 1e-5 * (3 * X["load"] + rng.normal(size=40)[unit] + rng.normal(0, 0.3, 400))
+    page = opened(browser, wm.analyze(X, "strain").report(tmp_path / "page.html"))
+    assert jargon(page) == [] and "strain is 0.0000" in page.inner_text("main")
+    assert "The rows belong to 40 groups" in page.inner_text(".findings")
+    page.get_by_text("What to do").first.click()
+    assert "cluster=False" in page.inner_text(".findings")
+
+
+def test_the_dendrogram_joins_each_pair_at_its_association_beside_its_names(pages, browser):
+    page = opened(browser, pages["shop"], viewport={"width": 390, "height": 800})
+    tree, first = page.locator(".tree"), table_of(pages["shop"], "sales-tree.csv").iloc[0]
+    assert first[["feature", "other", "n_features"]].tolist() == ["size", "staff", 2]
+    whole = tree.locator("svg").bounding_box()
+    link = tree.locator("path:not(.s0, .faint)").evaluate("one => one.getBoundingClientRect()")
+    assert link["width"] / whole["width"] == pytest.approx(1 - first["association"], abs=0.01)
+    names = [tree.get_by_text(name).bounding_box() for name in ("size", "staff")]
+    middles = sorted(box["y"] + box["height"] / 2 for box in names)
+    assert middles == pytest.approx([link["top"], link["bottom"]], abs=3)
 
 
 def test_dark_mode_is_for_the_screen_only(pages, browser):
@@ -73,6 +105,12 @@ def test_without_scripts_the_scale_is_undone_and_print_is_complete(pages, browse
     page.locator(".own-scale").first.check()
     assert line.bounding_box()["height"] > 120
     assert page.locator(".plot:visible").count() < page.locator(".plot").count()
+    page.emulate_media(media="print")
+    extra = page.locator(".extra .plot").count()
+    assert page.locator(".plot:visible").count() == page.locator(".plot").count() - extra
+    page.emulate_media(media="screen")
+    for summary in page.locator(".extra > summary").all():
+        summary.click()
     page.emulate_media(media="print")
     assert page.locator(".plot:visible").count() == page.locator(".plot").count()
     assert page.get_by_text("fair from 0.5").is_visible()

@@ -27,7 +27,8 @@ def test_the_first_screen_speaks_in_the_datas_units(pages, simple):
         "is yes rather than no, the predicted probability of payment = late is 49% rather than 23%"
         in text
     )
-    assert "beats a constant guess" in text and "400 rows that are assumed to be new" in text
+    assert "less error than always giving the same answer" in text
+    assert "400 rows that are assumed to be new" in text
     assert "1 that the model does not use: 'noise'" in text and "not causes" in text
     table = pd.read_csv(io.StringIO(downloads(pages["simple"])["payment-importance.csv"]))
     np.testing.assert_allclose(table["high"], simple.permutation_importance().table["high"])

@@ -30,12 +30,13 @@ def test_rows_are_called_unseen_only_where_that_is_known(page):
     model = LinearRegression().fit(X[:200], y[:200])
     assumed = text_of(page(wm.explain(model, X[200:], y[200:])))
     assert "200 rows that are assumed to be new" in assumed
-    assert "held-out" not in assumed and "had not seen" not in assumed
+    assert "unseen" not in assumed and "had not seen" not in assumed
     checked = wm.explain(model, X[200:], y[200:], train=(X[:200], y[:200]))
     forest = RandomForestRegressor(30, random_state=0).fit(X, y)
     for known in checked, wm.explain(forest, X, y), wm.cross_explain(model, X, y):
         text = text_of(page(known))
-        assert "held-out rows" in text and "had not seen it" in text and "assumed" not in text
+        assert "rows, each predicted unseen" in text
+        assert "had not seen it" in text and "assumed" not in text
 
 
 def test_an_input_that_the_model_uses_without_gain_shows_what_it_does(page):

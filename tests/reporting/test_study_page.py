@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import whatmatters as wm
-from tests.reporting.looks import flaws
+from tests.reporting.looks import flaws, jargon, stranded
 from whatmatters.cli import main
 from whatmatters.reporting.study import leaders
 
@@ -246,14 +246,40 @@ def test_tunnys_shares_sum_to_one_beside_each_forests_fit_and_colour(show):
 
 
 @pytest.mark.slow
-def test_impurity_and_shap_stay_and_say_whose_they_are(show):
-    for name, model in ("single", "Gaussian process"), ("design", "least squares"):
-        page, has_trees = show(name), name == "single"  # a design's page is that of one model
-        measures, swarm = part(page, "measures"), part(page, "shap")
-        assert "shap" in download(measures) and ("impurity" in download(measures)) == has_trees
-        assert ("boosted trees" in measures.inner_text()) == has_trees
-        assert model in measures.inner_text() or not has_trees
-        assert model in swarm.inner_text() and dots(swarm) == len(download(swarm))
+def test_a_studys_impurity_and_shap_start_closed_and_say_whose_they_are(show):
+    page = show("single")
+    measures, swarm = part(page, "measures"), part(page, "shap")
+    for section in measures, swarm:
+        assert "Gaussian process" not in section.inner_text()
+        section.locator("summary").click()
+        assert "Gaussian process" in section.inner_text()
+    assert {"shap", "impurity"} <= set(download(measures))
+    assert "boosted trees" in measures.inner_text() and dots(swarm) == len(download(swarm))
+
+
+@pytest.mark.slow
+def test_a_designs_page_does_not_repeat_its_effects_by_other_measures(show):
+    ids = {one.get_attribute("id") for one in show("design").locator("section").all()}
+    assert {"y-signed-effects", "y-importance", "y-effects", "y-predictions"} <= ids
+    assert not ids & {"y-measures", "y-shap", "y-rows", "y-conditional", "y-relative", "y-tree"}
+
+
+@pytest.mark.slow
+def test_the_code_on_the_page_is_the_advices_line_for_line(show, made):
+    shown = part(show("front"), "advice").locator("pre").text_content()
+    assert shown.strip().splitlines() == wm.advise(made["front"]).code().splitlines()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_the_first_screen_is_plain_and_print_strands_no_heading(show, name):
+    page = show(name)
+    assert jargon(page) == [] and stranded(page) == []
+
+
+@pytest.mark.slow
+def test_a_study_of_two_objectives_prints_on_few_pages(show):
+    assert show("front").pdf(format="A4").count(b"/Type /Page\n") in range(5, 12)
 
 
 @pytest.mark.slow
@@ -294,3 +320,23 @@ def test_of_ten_trials_three_are_best_and_no_dot_hides_them(show, made, data):
 )
 def test_the_best_are_few_and_ties_are_never_parted(scores, count):
     assert list(leaders(pd.Series(scores, dtype=float))) == list(range(count))
+
+
+@pytest.mark.slow
+def test_the_page_shows_the_selection_and_its_path(show, made):
+    rng, folder = np.random.default_rng(0), made["folder"]
+    rows = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", MARKUP, "c", "d", "e"])
+    rows["y"] = 2 * rows["a"] + rows[MARKUP] + rng.normal(0, 0.3, 300)
+    rows.to_csv(folder / "rows.csv", index=False)
+    command(folder / "rows.csv", "-t", "y", "--select", "-o", folder / "select.html")
+    page = show("select")
+    section = part(page, "selection")
+    table, text = download(section), section.inner_text()
+    assert list(table["feature"][table["kept"]]) == ["a", MARKUP]
+    assert "Keep 2 of 5 features" in text and f"Keep 'a' and '{MARKUP}'." in text
+    path = table.dropna(subset="loss").set_index("rank")["loss"]
+    lines = [line.split() for line in section.locator(".line").all_inner_texts()]
+    shown = {int(line[0]): float(line[2]) for line in lines}
+    assert shown == pytest.approx(path.to_dict(), rel=0.05) and shown[1] > 5 * shown[2]
+    assert [line[0] for line in lines if line[-1] == "kept"] == ["2"]
+    assert flaws(page) == [] and page.locator("img").count() == 0

@@ -65,7 +65,8 @@ def _run(options: Options) -> None:
             show(answers, ranked, chosen, out)
         if report:
             progress.say("Drawing the report ...")
-            deliver(partial(render_report, answers, options.title(data), ranked, advice), report)
+            page = partial(render_report, answers, options.title(data), ranked, advice, chosen)
+            deliver(page, report)
             print(f"Report: {printable(report)}", file=sys.stderr if as_json else out)
     if as_json:
         print(to_json(answers, ranked, advice, chosen), file=out)

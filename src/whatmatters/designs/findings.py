@@ -29,7 +29,7 @@ def aliased(analysis: Analysis) -> Iterator[Finding]:
             "aliased",
             [names[first], names[j]],
             "high" if first in real else "low",
-            f"{quoted(names[j])} is the same column as {quoted(names[first])}, in other units or "
+            f"{quoted(names[j])} is the same column as {quoted(names[first])}, on another scale or "
             "under other labels, so the effect that the first of them is given may be either's.",
             f"If they are one factor, leave one out{by_option('--drop', names[j])}. "
             "If not, add runs in which they differ.",

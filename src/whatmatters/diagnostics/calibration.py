@@ -51,20 +51,22 @@ def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]
         k = 1 if len(target.classes) == 2 else int(np.argmax(one.predicted - one.observed))
         evidence = (
             f"the model gives {quoted(target.classes[k])} a mean probability of "
-            f"{percent(one.predicted[k])}, but {percent(one.observed[k])} of the rows have it. "
-            f"{cause}"
+            f"{percent(one.predicted[k])}, but {percent(one.observed[k])} of the rows have it"
             if one.is_of_level
-            else f"the model is too {'sure' if one.slope < 1 else 'timid'}, and its log-odds "
-            f"should be {number(one.slope, 2)} times as large"
+            else f"the model is too {'sure' if one.slope < 1 else 'timid'}"
+        )
+        if not one.is_of_level:
+            cause = f"Its log-odds should be {number(one.slope, 2)} times as large"
+        advice = _mend(suspects) or (
+            "Curves and SHAP show the model's own probabilities. Recalibrate it before you take "
+            "them at face value."
         )
         yield Finding(
             "miscalibrated",
             [],
             "medium",
-            f"The probabilities are off: {evidence}. {done}",
-            _mend(suspects)
-            or "Curves and SHAP show the model's own probabilities. Recalibrate it before you take "
-            "them at face value.",
+            f"The probabilities are off: {evidence}.",
+            f"{cause}. {done} {advice}",
         )
 
 

@@ -16,6 +16,7 @@ from whatmatters.importance.groups import all_groups, feature_groups
 from whatmatters.importance.permutation import permutation_importance, usual_importance
 from whatmatters.importance.variance import variance_importance
 from whatmatters.results import importance
+from whatmatters.results.base import Fit
 from whatmatters.results.importance import FeatureGroups
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.held_out import gather
@@ -27,6 +28,10 @@ _ROWS = 5000  # read by the checks on the data
 WEAK, STRONG = 0.01, 0.05  # of the prediction's variance
 _PAIRED = 6  # leading features whose interactions are measured
 _PAIR_ROWS = 500  # the cost is the square of this
+_RIVALS = {
+    "a constant guess": "always giving the same answer",
+    "each fold's constant guess": "giving the same answer throughout each period",
+}
 
 
 @remembered
@@ -85,6 +90,11 @@ def related(source: Source) -> FeatureGroups:
 def nouns(source: Source) -> tuple[str, str]:
     """What the rows and a column are called."""
     return ("rows", "feature") if source.study is None else ("trials", "parameter")
+
+
+def rival(fit: Fit) -> str:
+    """What the model is set against, in everyday words."""
+    return _RIVALS.get(fit.skill.rival, fit.skill.rival)
 
 
 def weighty_groups(source: Source) -> list[tuple[list[str], float, float]]:

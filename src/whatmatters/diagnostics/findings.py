@@ -21,6 +21,7 @@ from whatmatters.diagnostics.evidence import (
     pairs,
     ranking,
     related,
+    rival,
     weighty_groups,
 )
 from whatmatters.diagnostics.extrapolation import causes, extrapolation
@@ -31,7 +32,7 @@ from whatmatters.results.findings import Finding, Findings
 from whatmatters.results.importance import Importance
 from whatmatters.source import Source, remembered
 from whatmatters.statistics.intervals import ESTABLISHED
-from whatmatters.text import by_option, listed, number, quoted
+from whatmatters.text import by_option, listed, number, percent, quoted
 
 _ENOUGH_ROWS, _ENOUGH_IN_CLASS, _ENOUGH_CLUSTERS = 100, 10, 20
 _NEAR_EXACT = 0.95  # an R² beyond which more rows have little left to show
@@ -103,10 +104,10 @@ def _low_fit(source: Source) -> Iterator[Finding]:
     if (fit := source.fit) is None or fit.grade != "low":
         return
     rows, column = nouns(source)
-    result = f"removes only {fit.score:.0%} of the error of" if fit.score > 0 else "does not beat"
+    result = f"removes only {percent(fit.score)} of the error of"
     message = (
-        f"The model {result} {fit.skill.rival} ({fit.measure} {number(fit.score, 2)} on "
-        f"{fit.n_rows:,} {rows}), so a {column} that scores nothing here may still matter."
+        f"The model {result if fit.score > 0 else 'does not beat'} {rival(fit)}, so a {column} "
+        "that scores nothing here may still matter."
     )
     # Most of a wage or a default is chance. That undermines the ranking only if nothing shows.
     is_sound = fit.score > 0 and ranking(source)["verdict"].isin(ESTABLISHED).any()
@@ -121,6 +122,7 @@ def _low_fit(source: Source) -> Iterator[Finding]:
             f"Treat the ranking as a hint. Add more {rows}, or inputs that say more about the "
             "outcome."
         )
+    advice += f" The {fit.measure} is {number(fit.score, 2)} on {fit.n_rows:,} {rows}."
     yield Finding("low_fit", [], "low" if is_sound else "high", message, advice)
 
 
@@ -181,15 +183,17 @@ def _memorised(source: Source, leak: bool, changed: list[Finding]) -> Iterator[F
     table = table.sort_values("train_importance", ascending=False)
     names, worst = table["feature"].tolist(), table.iloc[0]
     them = "them" if len(names) > 1 else "it"
+    advice = (
+        _WAIT if leak else f"Try a simpler model, or leave {them} out, and compare on new rows."
+    )
     yield Finding(
         "memorised",
         names,
         "medium",
-        f"The model has memorised {listed(names)}: "
-        f"{quoted(names[0]) if names[1:] else 'it'} scores "
-        f"{number(worst['train_importance'], 2)} on the training rows, but "
-        f"{number(worst['importance'], 2)} on new ones, which could be chance.",
-        _WAIT if leak else f"Try a simpler model, or leave {them} out, and compare on new rows.",
+        f"The model has memorised {listed(names)}: it gains by {them} on the training rows, but "
+        "on new ones the gain could be chance.",
+        f"{advice} {quoted(names[0])} scores {number(worst['train_importance'], 2)} on the "
+        f"training rows, and {number(worst['importance'], 2)} on new ones.",
     )
 
 

@@ -177,7 +177,7 @@ def _explained(terms: Floats, total: Floats) -> float:
     if len(rows) < TOO_FEW:
         return 0.0
     rows -= rows.mean(axis=0)
-    rows /= np.where(rows.any(axis=0), rows.std(axis=0), 1)
+    rows /= np.where((spread := rows.std(axis=0)) > 0, spread, 1)
     terms, total = rows[:, :-1], rows[:, -1]
     error = total - terms @ np.linalg.lstsq(terms, total)[0]
     # One huge row can make any line look exact, so the typical row has to agree too.

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Bools, Ints
+from whatmatters.arrays import Bools
 from whatmatters.data.curves import Axis
 from whatmatters.diagnostics.evidence import nouns
-from whatmatters.diagnostics.extrapolation import bins_of
 from whatmatters.effects.contrasts import Contrast, contrast
 from whatmatters.effects.grids import conditional, nearest
 from whatmatters.effects.partial_dependence import conditional_expectation, dependence_at
@@ -39,7 +38,7 @@ _SINGLE_LEVELS = 4
 _ROWS_A_POINT = 25
 _LOGIT_ROWS = 1000
 _CLASSES = 100
-_SURE = 4.0  # the z of a raised rate; high, since about a hundred groups of rows are tried
+_SURE = 4.5  # the z of a raised rate; high, since some thousand overlapping ranges are tried
 _FEW = 5  # rows
 _COLUMNS = ["class", "basis", "feature", "value", "rather_than", "chance", "other_chance"]
 _COLUMNS += ["change", "low", "high", "made_up"]
@@ -101,7 +100,8 @@ def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
 
 
 def other_views(source: Source, traces: Traces, names: Sequence[str]) -> list[Section | None]:
-    views = (_row_by_row, _against_rows, _as_logits)
+    # Which parameters go together in a study tells of its sampler, and not of the objective.
+    views = (_row_by_row, *[_against_rows] * (source.study is None), _as_logits)
     return [view(source, traces, names) for view in views] if names else []
 
 
@@ -240,31 +240,38 @@ def _where_common(
     rows, (target, *others) = effect_source(source).data.in_memory(), source.targets
     if rows.y is None or others or target.classes is None:
         return {}
-    is_class = np.equal.outer(np.arange(len(target.classes)), rows.y[0])
-    rates = is_class.mean(axis=1)
-    common, best = {}, np.full(len(rates), _SURE)
+    n_classes, truth = len(target.classes), rows.y[0].astype(int)
+    totals = np.bincount(truth, minlength=n_classes)
+    rates = totals / len(rows)
+    common, best = {}, np.full(n_classes, _SURE)
     for axis in (trace.curve.axis for trace in traces):
         column = rows.column(source.features.index(axis.name))
-        for inside in _parts(axis, nearest(axis, column)):
-            if not _FEW <= (count := inside.sum()) <= len(rows) - _FEW:
-                continue
-            there, rest = is_class[:, inside].mean(axis=1), is_class[:, ~inside].mean(axis=1)
-            variance = rates * (1 - rates) * (1 / count + 1 / (len(rows) - count))
-            z = (there - rest) / np.sqrt(np.where(variance > 0, variance, np.inf))
-            for k in np.flatnonzero((z > best) & (there * count >= _FEW)):
-                best[k] = z[k]
-                common[int(k)] = axis.name, _span(column[inside]), there[k], rest[k]
+        points, counts = nearest(axis, column), np.zeros((len(axis) + 1, n_classes))
+        np.add.at(counts, (points, truth), 1)
+        parts = _parts(axis)
+        sizes = parts @ counts.sum(axis=1)
+        if not (usable := (sizes >= _FEW) & (sizes <= len(rows) - _FEW)).any():
+            continue
+        parts, count = parts[usable], sizes[usable, None]
+        inside = parts @ counts
+        there, rest = inside / count, (totals - inside) / (len(rows) - count)
+        variance = rates * (1 - rates) * (1 / count + 1 / (len(rows) - count))
+        z = (there - rest) * (inside >= _FEW) / np.sqrt(np.where(variance > 0, variance, np.inf))
+        for k in np.flatnonzero(z.max(axis=0) > best):
+            best[k] = z[part := z[:, k].argmax(), k]
+            values = _span(column[parts[part, points]])
+            common[int(k)] = axis.name, values, there[part, k], rest[part, k]
     return common
 
 
-def _parts(axis: Axis, points: Ints) -> Iterator[Bools]:
-    """The rows of each level or quartile, and those on either side of each point."""
-    bins = bins_of(axis, 4)
-    yield from (bins[points] == one for one in np.unique(bins[:-1]))
-    if axis.kind != "level":
-        keys = axis.keys[points]
-        for key in axis.keys:
-            yield from ((points >= 0) & side for side in (keys >= key, keys <= key))
+def _parts(axis: Axis) -> Bools:
+    """Sets of points: each alone, and every range. The last column is for rows that have none."""
+    alone = np.eye(len(axis), len(axis) + 1, dtype=bool)
+    if axis.kind == "level":
+        return alone
+    keys = np.append(axis.keys, np.nan)
+    ranges = (keys >= keys[:, None, None]) & (keys <= keys[:, None])
+    return np.vstack([alone, *ranges])
 
 
 def _span(values: pd.Series) -> str:

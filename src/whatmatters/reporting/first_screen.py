@@ -47,6 +47,7 @@ def fit_section(source: Source, ranked: Importance, found: pd.DataFrame) -> Sect
         "grade": fit.grade if fit else "",
         "badge": f"{fit.grade.capitalize()} fit" if fit else "Fit unknown",
         "sentence": words.fit_sentence(source, fit),
+        "trust": words.trust_sentence(source, ranked.table, found),
         "found": found.to_dict("records"),
     }
     return Section("", "fit.html", view)

@@ -113,6 +113,7 @@ def _pair(source: Source, traces: Traces, *names: str) -> Section:
         "has_gaps": not held.all(),
     }
     table = pd.DataFrame(panel.table("other_value")).drop(columns="n_rows")
+    table["other_value"] = np.repeat(np.asarray(across.values.astype(object)), len(down))
     table.insert(2, "other", across.name)
     return Section("", "pair.html", view, table.assign(output=output), "-by-".join(grid))
 

@@ -1,25 +1,41 @@
-"""The other measures of importance: side by side, and SHAP row by row."""
+"""The other measures of importance, the features that go together, and those to keep."""
 
 from __future__ import annotations
+
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from whatmatters.diagnostics.evidence import leading, nouns
+from whatmatters.diagnostics.evidence import leading, nouns, ranking, related
+from whatmatters.errors import Unavailable
 from whatmatters.importance.compare import compared, quick_for_shap, whose
+from whatmatters.importance.impurity import impurity_importance
 from whatmatters.importance.shap import some_shap
 from whatmatters.plots.layout import Ruler, shades
 from whatmatters.reporting import charts
 from whatmatters.reporting.accuracy import significant
 from whatmatters.reporting.sections import Cell, Section
 from whatmatters.reporting.words import predicted, rows_used
+from whatmatters.results.performance import Selection
 from whatmatters.source import Source
-from whatmatters.text import percent, rounded
+from whatmatters.statistics.losses import words
+from whatmatters.text import percent, rounded, value_text, with_range
 
 _COMPARED_ROWS = 3000
 _NARROW = 300  # with more features, the grouped and conditional measures take too long
 _FEATURES = 12
 _DOTS = 300  # in one strip
+_LEAVES = 40  # of the dendrogram; beyond this, the closest features share one
+
+
+def other_measures(source: Source) -> list[Section | None]:
+    """A recipe's measures are on the first screen, and a study's owner needs these only rarely."""
+    compared = None if source.origin.is_recipe else side_by_side(source)
+    sections = [compared, relative(source), swarm(source)]
+    if source.study:
+        return [section and section.closed() for section in sections]
+    return [*sections, dendrogram(source)]
 
 
 def side_by_side(source: Source) -> Section:
@@ -98,3 +114,90 @@ def swarm(source: Source) -> Section | None:
         "model": whose(quick, source),
     }
     return Section("SHAP: case by case", "shap.html", view, pd.concat(shown), link="SHAP")
+
+
+def relative(source: Source) -> Section | None:
+    """The root of impurity importance, overall and by class; without trees, of the ranking."""
+    if len(source.features) < 2:
+        return None
+    sizes = {"Overall": ranking(source).set_index("feature")["share"]}
+    model: tuple[str, ...] | None = None
+    with suppress(Unavailable, ValueError):  # no trees, or none that belong to one class
+        sizes["Overall"] = impurity_importance(source).table.set_index("feature")["share"]
+        model = whose(source.stand_in("impurity"), source)
+        if len(source.engine.predictor.outputs("response")) > 1:
+            each = impurity_importance(source, per_class=True).table.set_index("feature")
+            for output in source.stand_in("impurity").engine.predictor.outputs("raw"):
+                sizes[f"For {value_text(output)}"] = each["share"][each["output"] == output]
+    shares = pd.DataFrame(sizes).sort_values("Overall", ascending=False, kind="stable")
+    table = (100 * np.sqrt(shares / shares.max())).fillna(0)
+    shown = table.iloc[:_FEATURES, : _FEATURES + 1]
+    view = {
+        "columns": ["", *shown],
+        "rows": [
+            [name, *(Cell(f"{size:.0f}", bar=size) for size in row)]
+            for name, row in shown.iterrows()
+        ],
+        "model": model,
+        "is_cut": shown.shape != table.shape,
+    }
+    table = table.rename_axis("feature").reset_index()
+    return Section("Relative importance", "relative.html", view, table).closed()
+
+
+def dendrogram(source: Source) -> Section | None:
+    """The tree that the groups were cut from. It starts closed if the cut leaves no group."""
+    from scipy.cluster import hierarchy
+
+    found = related(source)
+    if (count := len(found.features)) < 3:
+        return None
+    members, joins = [[name] for name in found.features], []
+    for first, second in found.linkage[:, :2].astype(int):
+        members.append(members[first] + members[second])
+        joins.append((members[first][0], members[second][0], len(members[-1])))
+    drawn = hierarchy.dendrogram(found.linkage, _LEAVES, "lastp", no_plot=True)
+    cut, step = (
+        100 * (1 - found.threshold),
+        10 / len(drawn["leaves"]),
+    )  # SciPy's leaves are 10 apart
+    links = [
+        (100 * np.array(x), step * np.array(y))
+        for x, y in zip(drawn["dcoord"], drawn["icoord"], strict=True)
+    ]
+    view = {
+        "leaves": [members[k] for k in drawn["leaves"]],
+        "links": [
+            (x[1] <= cut + 1e-4, f"M{x[0]:.1f} {y[0]:.2f}H{x[1]:.1f}V{y[3]:.2f}H{x[3]:.1f}")
+            for x, y in links
+        ],
+        "cut": round(cut, 1),
+        "threshold": found.threshold,
+        "among": count * (count < len(source.features)),
+    }
+    table = pd.DataFrame(joins, columns=["feature", "other", "n_features"])  # one of each branch
+    table = table.assign(association=1 - found.linkage[:, 2]).tail(len(links))
+    section = Section("Features that go together", "tree.html", view, table, link="Groups")
+    return section if found.groups else section.closed()
+
+
+def selection(result: Selection | None) -> Section | None:
+    """The features to keep, and the loss of each set that was tried."""
+    if result is None:
+        return None
+    path = result.path.set_index("n_features")
+    ruler = Ruler.around(np.append(path, 0))
+    rows = [
+        {
+            "count": count,
+            "bar": ruler.at([0, *row.fillna(row["loss"])]),
+            "text": with_range(*row),
+            "verdict": "matters" if count == len(result.kept) else "",
+        }
+        for count, row in path.iterrows()
+    ]
+    left_out = result.table["feature"][~result.table["kept"]].tolist()
+    view = {"kept": result.kept, "left_out": left_out, "rows": rows, "notes": result.notes}
+    view["loss"] = words(result.loss)
+    table = result.table.join(path, on="rank")
+    return Section(result.title, "selection.html", view, table, link="What to keep")

@@ -20,7 +20,7 @@ from whatmatters.reporting import first_screen
 from whatmatters.reporting.accuracy import predicted_against_actual
 from whatmatters.reporting.effects import classes_section, effects_section, other_views
 from whatmatters.reporting.interactions import interaction_sections
-from whatmatters.reporting.measures import side_by_side, swarm
+from whatmatters.reporting.measures import other_measures, selection
 from whatmatters.reporting.review import review
 from whatmatters.reporting.sections import Cell, Chapter, Section, render
 from whatmatters.reporting.study import (
@@ -36,6 +36,7 @@ from whatmatters.reporting.traces import CURVES, trace_all
 from whatmatters.reporting.words import ESTABLISHED
 from whatmatters.results.advice import Advice
 from whatmatters.results.importance import Importance
+from whatmatters.results.performance import Selection
 from whatmatters.source import Source, remembered
 from whatmatters.text import listed, printable
 
@@ -51,6 +52,7 @@ def render_report(
     title: str | None,
     ranked: Headline,
     advice: Advice | None = None,
+    selected: Mapping[str, Selection] | None = None,
 ) -> str:
     """A page on each source, or on the reason why a target has none.
 
@@ -68,7 +70,7 @@ def render_report(
         if isinstance(one, str):
             rankings.append(Chapter([first_screen.no_result(one)], name, label))
             continue
-        first, rest = _sections(one, ranked, advised[name], key)
+        first, rest = _sections(one, ranked, advised[name], key, (selected or {}).get(name))
         rankings.append(Chapter(first, name, label))
         detailed.append(Chapter(rest, name, label and f"{label}, in detail"))
     subject = "" if several else next(iter(named))
@@ -108,7 +110,7 @@ def target_names(source: Source) -> str:
 
 
 def _sections(
-    source: Source, chosen: Headline, advice: Advice | None, key: int
+    source: Source, chosen: Headline, advice: Advice | None, key: int, kept: Selection | None
 ) -> tuple[Sections, Sections]:
     """One target's first screen, and its details."""
     ranked = chosen.for_reading(source)
@@ -132,21 +134,22 @@ def _sections(
     if more := found.drop(main.index).to_dict("records"):
         heading = "More findings" if len(main) else "Findings"
         rest.append(Section(heading, "findings.html", {"found": more}, found))
+    # A design's effects are its whole model, so every further measure would only repeat them.
+    is_plan = source.origin.is_least_squares
     if traces:
         leaders = [name for name in traces.of if verdicts[name] in ESTABLISHED][:CURVES]
         rest += [
             contour(source, order, advice),
             effects_section(source, traces, verdicts | own, key),
-            *other_views(source, traces, leaders[:_OTHER_VIEWS]),
+            *other_views(source, traces, [] if is_plan else leaders[:_OTHER_VIEWS]),
             classes_section(source, traces, leaders, list(established)),
             *interaction_sections(source, traces, chosen.pairs(source)),
         ]
-    if traces and any(verdict != "unused" for verdict in verdicts.values()):
-        # A recipe's measures are on the first screen.
-        rest += [None if source.origin.is_recipe else side_by_side(source), swarm(source)]
+    if traces and not is_plan and any(verdict != "unused" for verdict in verdicts.values()):
+        rest += other_measures(source)
     rest += [_best_trials(source, advice), predicted_against_actual(source)]
-    rest += [review(source, traces)] if traces else []
-    first = [first_screen.fit_section(source, ranked, main), *before, shares]
+    rest += [review(source, traces, kept)] if traces else []
+    first = [first_screen.fit_section(source, ranked, main), *before, shares, selection(kept)]
     return first, [*rest, _settings(source, ranked)]
 
 

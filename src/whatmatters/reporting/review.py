@@ -14,6 +14,7 @@ from whatmatters.importance.performance import performance
 from whatmatters.reporting.sections import Section
 from whatmatters.reporting.traces import CURVES, Traces
 from whatmatters.reporting.words import labels, predicted, short_texts
+from whatmatters.results.performance import Selection
 from whatmatters.source import Source
 from whatmatters.statistics.intervals import LEVEL
 from whatmatters.text import commanded, listed, percent, printable, value_text, with_range
@@ -22,7 +23,7 @@ _TOLD = 5  # sentences under one heading
 _ROWS = 200_000  # for the base rate
 
 
-def review(source: Source, traces: Traces) -> Section | None:
+def review(source: Source, traces: Traces, kept: Selection | None) -> Section | None:
     if source.origin.is_surrogate or (fit := source.fit) is None:
         return None
     score = f"The {fit.measure} is {with_range(fit.score, fit.low, fit.high)}."
@@ -33,7 +34,7 @@ def review(source: Source, traces: Traces) -> Section | None:
         or ["No segment of a leading feature stands out."],
         "Not monotone": [*_turning(source, traces)] or ["No curve clearly turns."],
         "Missing values": [*_when_missing(source, traces)] or ["No gap here has a clear effect."],
-        "What to keep": [*_to_keep(source)],
+        "What to keep": [*_to_keep(source, kept)],
     }
     return Section("For a reviewer", "review.html", {"answers": answers, "most": _TOLD})
 
@@ -93,10 +94,13 @@ def _when_missing(source: Source, traces: Traces) -> Iterator[str]:
                 )
 
 
-def _to_keep(source: Source) -> Iterator[str]:
+def _to_keep(source: Source, kept: Selection | None) -> Iterator[str]:
     names = ranking(source).groupby("verdict")["feature"].agg(list)
     for verdict, said in ("unused", "No prediction needs"), ("harmful", "It does better without"):
         if verdict in names:
             yield f"{said} {listed(names[verdict])}."
     how = "--select" if commanded() else "select()"
-    yield f"One feature may stand in for another, so {how} refits to find those to keep."
+    if kept is None:
+        yield f"One feature may stand in for another, so {how} refits to find those to keep."
+    else:
+        yield f"Refitting keeps {listed(kept.kept)}."

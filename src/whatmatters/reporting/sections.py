@@ -9,13 +9,14 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import pandas as pd
 
 from whatmatters.reporting.charts import View
+from whatmatters.reporting.words import by_reader, written_out
 from whatmatters.text import listed, number, percent, printable, value_text, with_range
 
 _LIBRARIES = (
@@ -46,6 +47,10 @@ class Section:
     stem: str = ""  # of the download's name and the section's anchor; by default the template's
     link: str = ""  # a shorter heading, for the list of sections
     folded: str = ""  # in place of a heading: the line that opens a section which starts closed
+
+    def closed(self) -> Section:
+        """As a second opinion, which takes one line and is printed only if it is opened."""
+        return replace(self, heading="", link="", folded=self.folded or self.heading)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +121,7 @@ def environment() -> Any:
         lstrip_blocks=True,
     )
     made.filters |= {"listed": listed, "percent": percent, "number": number, "short": printable}
-    made.filters["count_of"] = "{:,}".format
+    made.filters |= {"count_of": "{:,}".format, "written_out": written_out, "by_reader": by_reader}
     made.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     made.globals |= {"zip": zip, "lay_out": lay_out, "with_range": with_range}
     made.globals["draw"] = made.get_template("charts.html").module

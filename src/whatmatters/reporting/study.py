@@ -18,6 +18,7 @@ from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import charts
 from whatmatters.reporting.charts import View
 from whatmatters.reporting.sections import Cell, Section
+from whatmatters.reporting.words import written_out
 from whatmatters.results.advice import Advice, in_words, margin_name, next_run
 from whatmatters.text import (
     digits_for,
@@ -141,7 +142,7 @@ def trial_rows(advice: Advice, table: pd.DataFrame) -> tuple[list[str], list[lis
 
 def _setting(value: Any, digits: int) -> str:
     if isinstance(value, float):
-        return "not used" if np.isnan(value) else number(value, digits)
+        return "not used" if np.isnan(value) else written_out(number(value, digits))
     if isinstance(value, int) and not isinstance(value, bool):
         return number(value, 15)
     return "None" if value is None else value_text(value)  # None can be a choice

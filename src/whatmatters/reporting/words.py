@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from whatmatters.data.curves import Axis, Curve
-from whatmatters.diagnostics.evidence import nouns
+from whatmatters.diagnostics.evidence import has_skill, nouns, rival
 from whatmatters.effects.contrasts import Contrast
 from whatmatters.results.base import Fit
 from whatmatters.source import Source
 from whatmatters.statistics import intervals
 from whatmatters.text import (
     digits_for,
+    listed,
     number,
     percent,
     printable,
@@ -55,23 +59,60 @@ def are_taken_as_new(source: Source) -> bool:
     return source.held_out and not is_known and source.train is None
 
 
+def trust_sentence(source: Source, ranked: pd.DataFrame, found: pd.DataFrame) -> str:
+    """Whether to act on the ranking. It claims no more than the verdicts, and so no order."""
+    rows, column = nouns(source)
+    # That trials fail is a result, and no reason to doubt the others.
+    doubts = set(found["severity"][found["kind"] != "failures"])
+    names = ranked["feature"][ranked["verdict"] == "matters"].tolist()
+    if source.fit is None:
+        return "This shows what the model responds to, and not whether it is right."
+    if not has_skill(source):
+        return f"Draw no conclusions from these {rows}."
+    if "high" in doubts or not source.held_out:
+        return "Do not rely on this result until you have weighed the warnings below."
+    if not names and source.fit.low > 0:
+        return f"The {column}s matter as a whole, but these {rows} do not settle which of them do."
+    if not names:
+        return f"These {rows} do not settle what matters."
+    said = f"You can trust that {listed(names, 3)} {'matter' if names[1:] else 'matters'} here"
+    said += f", if the model was not trained on these {rows}" * are_taken_as_new(source)
+    said += ", though much is left unexplained" * (source.fit.grade == "low")
+    return said + (". Mind the cautions below." if "medium" in doubts else ".")
+
+
+def written_out(text: str) -> str:
+    """'0.00008' for '8e-05', down to 12 places. What is quoted or in a word is left alone."""
+    small = r"(?<![\w.'])\d(\.\d+)?e-(0[5-9]|1[0-2])(?![\w'])"
+    return re.sub(small, lambda found: f"{Decimal(found[0]):f}", text)
+
+
+def by_reader(notes: Sequence[str]) -> tuple[str, str]:
+    """The sentences for anyone, and those that name an option, as `text.option` spells one."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", " ".join(notes))
+    options = [one for one in sentences if re.search(r"[ (](--[a-z]|[a-z_]+=)", one)]
+    return " ".join(one for one in sentences if one not in options), " ".join(options)
+
+
 def fit_sentence(source: Source, fit: Fit | None) -> str:
     """Whether the model beats a guess, by how much, and on how many rows."""
     rows = nouns(source)[0]
     if fit is None:
         return (
             f"No true values came with these {len(source.data):,} {rows}, so the model's "
-            "accuracy is unknown. This page shows what its predictions respond to."
+            "accuracy is unknown."
         )
-    where = f"on {fit.n_rows:,} {'held-out' if source.held_out else 'already seen'} {rows}"
+    where = f"on {fit.n_rows:,} {rows}"
     if are_taken_as_new(source):
-        where = f"on {fit.n_rows:,} {rows} that are assumed to be new to it"
+        where += " that are assumed to be new to it"
+    else:
+        where += ", each predicted unseen" if source.held_out else " that it has already seen"
     if not fit.score > 0:
-        return f"The model does not beat {fit.skill.rival} {where}."
+        return f"The model does not beat {rival(fit)}, {where}."
     gain = (
         "over 99%" if fit.score > 0.99 else "under 1%" if fit.score < 0.01 else f"{fit.score:.0%}"
     )
-    return f"The model beats {fit.skill.rival}: {gain} less error, {where}."
+    return f"The model has {gain} less error than {rival(fit)}, {where}."
 
 
 def fit_detail(fit: Fit) -> str:

@@ -168,8 +168,8 @@ def _of_units(units: FoundUnits) -> str:
         )
     own = quoted(units.label) if units.label else listed(units.traits, 3)
     return (
-        f"The rows belong to {count:,} units, each with its own {own}, whose differences make "
-        f"{percent(units.share)} of what the features leave unexplained. So each unit is judged "
+        f"The rows belong to {count:,} groups, each with its own {own}, whose differences make "
+        f"{percent(units.share)} of what the features leave unexplained. So each group is judged "
         "as a whole."
     )
 
@@ -188,5 +188,7 @@ def in_words(series: Series) -> str:
 
 def _finding(message: str, features: tuple[str, ...]) -> Finding:
     overrule = option("cluster", False, "--independent")
-    advice = f"If that is wrong, pass {overrule}, or name the rows' units with {option('cluster')}."
+    advice = (
+        f"If that is wrong, pass {overrule}, or name the rows' groups with {option('cluster')}."
+    )
     return Finding("dependent_rows", list(features), "medium", message, advice)

@@ -52,7 +52,7 @@ class _Screening:
             "dependent_rows",
             [name for finding in self.dependence.findings for name in finding.features],
             "high",
-            f"The rows {'follow each other' if self.dependence.are_blocks else 'belong to units'}, "
+            f"The rows {'follow each other' if self.dependence.are_blocks else 'come in groups'}, "
             "and the members that did not see a row saw its close relatives. So the fit flatters "
             "the model, and a feature matters only if the rows themselves show it too.",
             "Use cross_explain, which holds them out together. If new rows will be just as close "

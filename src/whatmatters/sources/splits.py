@@ -213,7 +213,7 @@ def _parted(found: Dependence) -> Finding:
         "dependent_rows",
         [name for finding in found.findings for name in finding.features],
         "high",
-        f"The rows {'follow each other' if is_series else 'belong to units'}, and the splits put "
+        f"The rows {'follow each other' if is_series else 'come in groups'}, and the splits put "
         "close relatives on both sides. So the fit flatters the model, and a feature can score "
         "just by telling where a row belongs.",
         f"Pass cv=5, or {'TimeSeriesSplit' if is_series else 'GroupKFold'}. If new rows will be "

@@ -47,7 +47,7 @@ for (const plot of document.querySelectorAll("[data-readout]")) {
 
 // Not every browser can open these for printing from the style sheet.
 onbeforeprint = () => {
-  const closed = document.querySelectorAll("details:not([open])");
+  const closed = document.querySelectorAll("details:not([open], .extra)");
   closed.forEach(one => one.open = true);
   onafterprint = () => closed.forEach(one => one.open = false);
 };

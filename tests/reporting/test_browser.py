@@ -67,6 +67,16 @@ def test_the_dendrogram_joins_each_pair_at_its_association_beside_its_names(page
     assert middles == pytest.approx([link["top"], link["bottom"]], abs=3)
 
 
+def test_a_table_of_bars_fits_at_every_width(pages, browser):
+    page = opened(browser, pages["hostile"])
+    page.get_by_text("Relative importance").click()
+    table = page.locator("section[id$=relative] .table")
+    assert table.locator("thead th").count() == 6
+    for width in range(320, 900, 20):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert table.evaluate("one => one.scrollWidth - one.clientWidth") == 0
+
+
 def test_dark_mode_is_for_the_screen_only(pages, browser):
     page, paper = opened(browser, pages["shop"]), "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(paper)

@@ -208,7 +208,7 @@ def test_whether_to_trust_the_result_is_said_first(tmp_path):
         "if the model was not trained on these rows.": wm.explain(model, X[300:], y[300:]),
         "Do not rely on this result": wm.explain(model, X[:300], y[:300], train=(X, y)),
         "until you have weighed the warnings": wm.analyze(X.assign(y=y, copy=2 * y), "y"),
-        "Draw no conclusions from these rows.": wm.analyze(X.assign(y=noise)[:25], "y"),
+        "These rows do not show what matters.": wm.analyze(X.assign(y=noise)[:25], "y"),
         "and not whether it is right.": wm.explain(model, X),
         "matter as a whole, but these rows do not settle which": wm.analyze(
             many.assign(y=many.mean(axis=1) + noise[:40] / 3), "y"

@@ -36,11 +36,12 @@ def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]
     loss = source.default_loss
     found = loss.corrections if isinstance(loss, Recalibrated) else corrections(source.judged_rows)
     done = (
-        "They were corrected in level and slope before the fit and the ranking were measured."
+        "They were corrected before the fit and the ranking were measured."
         if isinstance(loss, Recalibrated)
-        else "They were used as they are"
-        + ("." if source.loss is None else f", since {option('loss')} names the loss.")
+        else "They were used as they are."
     )
+    is_named = source.loss is not None and not isinstance(loss, Recalibrated)
+    why = f" Nothing is corrected, since {option('loss')} names the loss." * is_named
     cause = f"Class weights, resampling, a missing {option('offset')} or a changed column do that"
     if suspects:
         cause = f"A change in {listed(suspects)} can do that"
@@ -65,8 +66,8 @@ def _probabilities(source: Source, suspects: Sequence[str]) -> Iterator[Finding]
             "miscalibrated",
             [],
             "medium",
-            f"The probabilities are off: {evidence}.",
-            f"{cause}. {done} {advice}",
+            f"The probabilities are off: {evidence}. {done}",
+            f"{cause}.{why} {advice}",
         )
 
 

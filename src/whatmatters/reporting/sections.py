@@ -164,6 +164,7 @@ def _width(heading: Cell, cells: list[Cell]) -> float:
     word = max(map(len, f"{heading.text} {heading.note}".split()), default=0)
     letters = [18 if cell.is_words else len(cell.text) for cell in cells]
     bar = 1.4 * any(cell.bar is not None for cell in cells)
+    letters += [7] * bool(bar)  # the style sheet's least room for a bar's figure
     return _PADDING + max(_LETTER * min(word, 14), _LETTER * max(letters, default=0) + bar)
 
 

@@ -68,13 +68,13 @@ def trust_sentence(source: Source, ranked: pd.DataFrame, found: pd.DataFrame) ->
     if source.fit is None:
         return "This shows what the model responds to, and not whether it is right."
     if not has_skill(source):
-        return f"Draw no conclusions from these {rows}."
+        return f"These {rows} do not show what matters."
     if "high" in doubts or not source.held_out:
         return "Do not rely on this result until you have weighed the warnings below."
     if not names and source.fit.low > 0:
         return f"The {column}s matter as a whole, but these {rows} do not settle which of them do."
     if not names:
-        return f"These {rows} do not settle what matters."
+        return f"These {rows} do not show what matters."
     said = f"You can trust that {listed(names, 3)} {'matter' if names[1:] else 'matters'} here"
     said += f", if the model was not trained on these {rows}" * are_taken_as_new(source)
     said += ", though much is left unexplained" * (source.fit.grade == "low")
@@ -108,7 +108,7 @@ def fit_sentence(source: Source, fit: Fit | None) -> str:
     else:
         where += ", each predicted unseen" if source.held_out else " that it has already seen"
     if not fit.score > 0:
-        return f"The model does not beat {rival(fit)}, {where}."
+        return f"The model does no better than {rival(fit)}, {where}."
     gain = (
         "over 99%" if fit.score > 0.99 else "under 1%" if fit.score < 0.01 else f"{fit.score:.0%}"
     )

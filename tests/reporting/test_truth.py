@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import TimeSeriesSplit
 
 import whatmatters as wm
 from tests.reporting.looks import downloads, table_of, text_of
@@ -237,3 +238,14 @@ def test_without_trees_relative_importance_is_that_of_the_ranking(tmp_path):
     assert table_of(path, "y-relative.csv")["Overall"].tolist() == pytest.approx([100, 25], abs=2)
     assert "square root of the ranking's shares" in text_of(path)
     assert "y-tree.csv" not in downloads(path)  # two features make no tree
+
+
+def test_a_forecast_names_what_it_is_set_against(tmp_path):
+    rng = np.random.default_rng(0)
+    push = rng.normal(size=601)
+    level = np.cumsum(push + rng.normal(size=601))
+    X = pd.DataFrame({"last": level[:-1], "push": push[1:]})
+    ex = wm.cross_explain(LinearRegression(), X, level[1:], cv=TimeSeriesSplit())
+    text = text_of(ex.report(tmp_path / "page.html"))
+    gain = re.search(r"has (\d+)% less error than repeating the last value, on 500 rows", text)[1]
+    assert int(gain) == pytest.approx(50, abs=8)

@@ -22,6 +22,7 @@ _FIRST_NOISE, _MOST_NOISE = 0.01, 100
 _PRIOR_WIDTH = 3.0  # of the log length scales, about 0
 _CHUNK_CELLS = 1 << 15  # kernel values that stay in the cache
 _MARGIN = 1.25  # widens the draws, since the settings are uncertain too
+_MISFIT = 2.5  # widens a promise about a new value, since no kernel suits a real function
 
 Kernel = Callable[[Floats], tuple[Floats, Floats]]
 
@@ -154,7 +155,9 @@ class Process:
         points, rest = self.stretched(inputs), self._residuals
         cross = self._whiten(self.kernel(*_distances(self.points, points))[0])
         covariance = self.kernel(*_distances(points, points))[0] - cross.T @ cross
-        covariance.flat[:: len(points) + 1] += noisy * np.exp(self.settings[-1])
+        if noisy:
+            covariance *= _MISFIT**2
+            covariance.flat[:: len(points) + 1] += np.exp(self.settings[-1])
         # Pivoted, since points that nearly coincide leave the covariance singular.
         factor, order, rank, _ = lapack.dpstrf(covariance, lower=True)
         spread = np.empty((len(inputs), rank))

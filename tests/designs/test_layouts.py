@@ -362,3 +362,11 @@ def test_a_models_predictions_are_its_own_for_each_class():
     assert list(found) == ["output", "prediction", "extrapolated"] and list(found.index) == [
         *"pppqqq"
     ]
+
+
+def test_unrelated_categories_in_many_rows_are_no_plan():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"rooms": rng.poisson(1.5, 600).clip(1, 5), "lift": rng.random(600) < 0.3})
+    table["area"] = 20 * table["rooms"] + rng.normal(0, 5, 600)
+    ex = wm.analyze(table.assign(rent=table["area"] + rng.normal(0, 5, 600)), "rent")
+    assert "area" in ex.features and "responses" not in set(ex.findings().to_frame()["kind"])

@@ -69,7 +69,8 @@ def _candidates(search: Search, optima: Optima, decisions: Sequence[Decision]) -
     points = np.vstack([optima.predicted, rng.permutation(optima.plausible)[:_OPTIMA]])
     points = np.vstack([points, search.starts])
     if len(optima.plausible):
-        points = np.vstack([points, search.around(points)])
+        # Rounded, so that a search that has all but reached a bound lies on it.
+        points = np.vstack([points, search.around(points)]).round(6)
     inside = [d.axis.within(x, d.range) for d, x in zip(decisions, points.T, strict=True)]
     points = space.nearest(np.column_stack(inside))
     used = space.in_use(points)

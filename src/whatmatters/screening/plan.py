@@ -28,6 +28,7 @@ SKEWED = 0.35  # the correlation between two factors of a design that has lost a
 _RESPONDS = 0.5  # the adjusted R² from which a column is an outcome of the factors
 _SPARE = 3  # degrees of freedom that covariates must leave
 _ROWS, _CELLS = 20_000, 100
+_SHEET = 100  # rows, under which a plan may be uneven
 _ROUNDED = 1e-3  # of a column's spread, as a sheet stores it
 
 
@@ -140,7 +141,13 @@ def _balance(factors: pd.DataFrame) -> bool | None:
     if max(pair.sum() / max(1, min(pair.shape)) for pair in pairs) > SKEWED**2:
         return None
     chi2, df = len(factors) * sum(pair.sum() for pair in pairs), sum(pair.size for pair in pairs)
-    return bool(chdtr(df, chi2) < LEVEL / 5)
+    if chdtr(df, chi2) < LEVEL / 5:
+        return True
+    # Among many rows, unrelated columns come near it too, but only a plan's levels are even.
+    counts = [column.value_counts().to_numpy() for _, column in factors.items()]
+    uneven = sum(len(own) * own.var() / own.mean() for own in counts)
+    is_even = chdtr(sum(len(own) - 1 for own in counts), uneven) < LEVEL
+    return False if is_even or len(factors) < _SHEET else None
 
 
 def _levels(columns: pd.DataFrame | pd.Series) -> Floats:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.data.sample import Sample
@@ -89,10 +90,24 @@ def _on_changes(source: Source) -> Regression:
     return _regression(source, None)
 
 
-def _regression(source: Source, columns: list[int] | None) -> Regression:
+@remembered
+def _tested(source: Source) -> Sample:
     rows = source.data.in_memory()
+    return rows.take(tested_rows(rows, as_series(source.dependence.of(rows))))
+
+
+def _regression(source: Source, columns: list[int] | None) -> Regression:
+    rows = _tested(source)
     rows = rows if columns is None else replace(rows, table=rows.table.with_only(columns))
-    rows = rows.take(tested_rows(rows, as_series(source.dependence.of(rows))))
     truth = source.default_loss.ideal(rows.target[None])
     truth = truth if source.is_classifier else truth / (np.ptp(rows.target) or 1)
     return regression_on(rows, truth, as_series(source.dependence.of(rows)))
+
+
+def p_of_direction(
+    source: Source, j: int, place: Callable[[pd.Series], Floats], output: int
+) -> float:
+    """The one-sided p-value that the target rises with the `place` of a feature's values."""
+    if len(source.features) > _MAX_COLUMNS:
+        return 1.0
+    return _on_changes(source).p_rises(j, place(_tested(source).column(j)), output)

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from whatmatters.arrays import Floats
 from whatmatters.diagnostics.evidence import STRONG, has_skill, nouns, pairs
 from whatmatters.diagnostics.headline import Headline, Measure
 from whatmatters.effects.anova import anova, is_planned
-from whatmatters.effects.contrasts import contrast, typical
+from whatmatters.effects.contrasts import Contrast, contrast, typical
+from whatmatters.effects.grids import nearest
 from whatmatters.errors import Unavailable
+from whatmatters.importance.tested_rows import p_of_direction
 from whatmatters.plots.layout import Ruler
 from whatmatters.reporting import words
 from whatmatters.reporting.charts import View, shared_ruler, spark
@@ -146,17 +149,41 @@ def _sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
         cause, result = words.contrast_words(trace.curve, found, source.is_classifier)
         said = f"If {cause}, the {words.predicted(source, outputs[found.output])} is {result}."
         return said + f" That depends on {other}." * bool(other) + " †" * trace.leaves_data(found)
-    if other:
+    drawn = contrast(replace(trace.curve, moves=None, offset=None), int(trace.outputs[0]))
+    is_sure = drawn is not None and _is_borne_out(source, trace, drawn)
+    if other and not is_sure:
         return f"Its effect depends on {other}, and has no clear direction on average."
     if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
         return "On average its usual values give the same prediction."
-    if drawn := contrast(replace(trace.curve, moves=None, offset=None), int(trace.outputs[0])):
+    if drawn:
         cause, result = words.contrast_words(trace.curve, drawn, source.is_classifier)
-        return (
-            f"If {cause}, the {words.predicted(source, outputs[drawn.output])} is {result}, "
-            f"though other {nouns(source)[0]} could give another direction."
-        ) + " †" * trace.leaves_data(drawn)
+        doubt = f", though other {nouns(source)[0]} could give another direction."
+        doubt = ". The direction is clear, but not the size." if is_sure else doubt
+        said = f"If {cause}, the {words.predicted(source, outputs[drawn.output])} is {result}"
+        return said + doubt + " †" * trace.leaves_data(drawn)
     return "It counts, but its average effect has no one direction."
+
+
+def _is_borne_out(source: Source, trace: Trace, drawn: Contrast) -> bool:
+    """Whether a regression on the rows shows that direction. Five refits are often too few to."""
+    axis = trace.curve.axis
+    if not (source.origin.is_surrogate and axis.name in source.features) or source.sheet:
+        return False
+    is_ranged = axis.kind != "level" and not axis.missing[[drawn.start, drawn.to]].any()
+
+    def place(column: pd.Series) -> Floats:
+        points = nearest(axis, column)
+        if is_ranged:
+            along = (points - drawn.start) / (drawn.to - drawn.start)
+            way = np.where(axis.missing[points], 0.5, along.clip(0, 1))
+        else:
+            to, start = ((points == point) * 1.0 for point in (drawn.to, drawn.start))
+            way = to / (to.mean() or 1) - start / (start.mean() or 1)
+        return np.sign(drawn.change) * way
+
+    p_value = p_of_direction(source, source.features.index(axis.name), place, drawn.output)
+    # The two points may have been picked from among the levels, or as a peak and a trough.
+    return p_value * (2 if is_ranged else len(axis) * (len(axis) - 1) / 2) < LEVEL / 2
 
 
 @remembered

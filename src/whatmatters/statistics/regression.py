@@ -176,6 +176,15 @@ class Regression:
             slope_error=np.sqrt(sums.chance) / length,
         )
 
+    def p_rises(self, j: int, values: Floats, output: int) -> float:
+        """One-sided: that an output rises with a function of one feature, beside the others."""
+        apart = self._apart_from_others(members := self.twins == self.twins[j])
+        if (length := np.linalg.norm(alone := apart(self.centred(values[None])))) < _NOTHING:
+            return 1.0
+        y = apart(self.truth[output : output + 1])
+        sums = self._robust(members).of_effect(alone / length, y)
+        return float(stdtr(sums.freedom, -np.vdot(alone, y) / length / np.sqrt(sums.chance)))
+
     def expected(self, group: Sequence[int]) -> Floats | None:
         """For each row, one number for the group's values as the other features predict them.
 

@@ -120,7 +120,7 @@ def main():
     sets = {"tuned-on": TUNED_ON, "held-out": HELD_OUT, "tunings": TUNINGS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=list(sets), default=list(sets)[1:])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 25))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(40, 45))
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for title in options.sets:

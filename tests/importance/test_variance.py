@@ -358,8 +358,8 @@ def test_evaluator_plots_each_objective_under_the_parameters_own_names():
     figure = optuna.visualization.plot_param_importances(study, evaluator=evaluator)
     assert [bars.y[-1] for bars in figure.data] == ["state", "number"]
     assert [len(bars.y) for bars in figure.data] == [3, 3]
-    with pytest.raises(ValueError, match="several objectives"):
-        evaluator.evaluate(study)
+    shares = {"state": 0.5, "number": 0.5, "fixed": 0}
+    assert evaluator.evaluate(study) == pytest.approx(shares, abs=0.01)
 
 
 @pytest.mark.parametrize("n_trials", [0, 1, 5])

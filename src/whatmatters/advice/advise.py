@@ -59,8 +59,7 @@ def advise(
 
     Examples
     --------
-    >>> import narwhals as nw
-    import numpy as np, pandas as pd
+    >>> import numpy as np, pandas as pd
     >>> depth, colour = np.random.default_rng(0).random((2, 40))
     >>> trials = {"in:depth": depth, "in:colour": colour, "out:cost": (depth - 0.3) ** 2}
     >>> advise(pd.DataFrame(trials)).to_frame()[["parameter", "action"]]

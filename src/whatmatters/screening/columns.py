@@ -87,7 +87,7 @@ def why_no_feature(name: str, column: pd.Series) -> str | None:
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered or not _mostly_distinct(column):
             return None
-        words = column.dropna().iloc[:1000].astype(str).str.count(r"\s+") + 1
+        words = column.dropna().iloc[:1000].astype(object).astype(str).str.count(r"\s+") + 1
         if words.median() >= 3:
             return "free text"
         return "identifier" if column.nunique() > 0.9 * column.count() else "mostly distinct values"

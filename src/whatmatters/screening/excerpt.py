@@ -44,7 +44,7 @@ def coded(table: Table, j: int) -> tuple[Floats, str]:
 
 def _as_dates(levels: Iterable[object]) -> Floats | None:
     """Labels such as "1970 Q1" or "Mar 1984" in seconds, if all of them are such."""
-    texts = pd.Series(levels).astype(str)
+    texts = pd.Series(levels).astype(object).astype(str)
     if not texts[:3].str.fullmatch(r".{0,12}\b[12]\d{3}(\D.{0,20})?").all():
         return None
     with warnings.catch_warnings(action="ignore"):

@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky
 from scipy.special import chdtri, fdtrc, stdtr
 
 from whatmatters.arrays import Bools, Floats, Ints
@@ -101,7 +101,7 @@ class Regression:
         self.n_outliers = min(_OUTLIERS, len(np.unique(truth[0])) // 30)  # so none for classes
         self.kept = self._adjusted_for()
         root = _root(self.design[self.kept])
-        self.inverse = solve_triangular(root, np.eye(len(root)), lower=True)
+        self.inverse = np.linalg.inv(root)
         self.basis = self.inverse @ self.design[self.kept]
         self.is_determined = self._determined()
 

@@ -370,3 +370,11 @@ def test_unrelated_categories_in_many_rows_are_no_plan():
     table["area"] = 20 * table["rooms"] + rng.normal(0, 5, 600)
     ex = wm.analyze(table.assign(rent=table["area"] + rng.normal(0, 5, 600)), "rent")
     assert "area" in ex.features and "responses" not in set(ex.findings().to_frame()["kind"])
+
+
+def test_a_centred_driver_with_a_slope_of_1_is_no_stored_residual():
+    x, other, noise = np.linalg.qr(
+        np.c_[np.ones(300), np.random.default_rng(0).normal(size=(300, 3))]
+    )[0].T[1:]
+    table = pd.DataFrame({"x": x, "other": other, "y": x + other + noise})
+    assert verdicts(wm.analyze(table, "y")).to_dict() == {"x": "matters", "other": "matters"}

@@ -51,13 +51,15 @@ def read_plan(frame: pd.DataFrame, y: Floats) -> Plan:
     measured = [name for name in numbers if counts[name] > most and not _is_code(numbers[name])]
     stored = [name for name, x in numbers.items() if _is_residual(x, y) or _is_residual(y - x, y)]
     left_out = dict.fromkeys(stored, "worked out from the target")
+    # In a large table that has no plan, a centred driver could pass for a residual by chance.
+    no_plan = Plan(left_out=left_out if len(frame) < _SHEET else {})
     if any(is_time(frame[n]) or tells_time(np.unique(numbers.get(n, [0]))) for n in frame):
-        return Plan(left_out=left_out)  # a panel is balanced too
+        return no_plan  # a panel is balanced too
     candidates = frame.drop(columns=[*{*measured, *stored}])
     patterns, units = _labels(candidates, frame[measured])
     factors = candidates.drop(columns=[*patterns, *units], errors="ignore")
     if factors.empty or (balance := _balance(factors)) is None:
-        return Plan(left_out=left_out)
+        return no_plan
     measured = [name for name in measured if name not in (*stored, *patterns)]
     # A covariate may well differ between blocks or subjects.
     treatments = [name for name in factors if counts[name] <= MAX_LEVELS and not is_block(name)]

@@ -54,7 +54,7 @@ def _role(stretches: list[Floats], seen: Floats, is_choice: bool) -> str:
         moves = len({own.argmax() for own in counts if own.max() > _AGREE * own.sum()}) > 1
     else:
         low, middle, high = np.array([np.quantile(x, [0.25, 0.5, 0.75]) for x in stretches]).T
-        moves = np.ptp(middle) > _MOVES and low.max() > high.min()
+        moves = bool(np.ptp(middle) > _MOVES and low.max() > high.min())
         if np.ptp(middle) <= _MOVES and np.median(high - low) < _MOVES:
             span /= 2  # the trials may then stray that far to either side
     if span > _MOVES:

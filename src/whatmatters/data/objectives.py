@@ -98,7 +98,7 @@ def cliff(scores: Floats, least_share: float = 0) -> float:
     ordered = np.sort(scores)
     below = ordered[max(_BEST_ROWS, math.ceil(least_share * len(scores))) - 1 :]
     below, jumps = below[:-1], np.diff(below)
-    return below[jumps > _NEAR * (below - ordered[:1])].min(initial=np.inf)
+    return float(below[jumps > _NEAR * (below - ordered[:1])].min(initial=np.inf))
 
 
 def near_the_best(scores: Floats, contenders: Floats) -> Bools:

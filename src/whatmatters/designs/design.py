@@ -42,7 +42,7 @@ class Factor:
     def between(self, low: float, high: float) -> Factor:
         """With these as its low and high levels, and centred on the mean of its levels."""
         first, last = np.searchsorted(self.values, [low, high])
-        return replace(self, low=int(first), high=int(last), centre=self.values.mean())
+        return replace(self, low=int(first), high=int(last), centre=float(self.values.mean()))
 
     def is_numbered(self, numbers: Floats) -> bool:
         """Whether it is 1, 2, 3, ... or from 0, each about as often, as blocks are."""

@@ -186,7 +186,7 @@ class Model:
     @property
     def margins(self) -> Floats:
         """(moves, parameters): the coefficients' 95% margins in independent directions."""
-        turn = np.eye(len(self.root))
+        turn: Floats = np.eye(len(self.root))
         if self.terms.design.plots is not None:
             turn = np.linalg.eigh(self._strata[2])[1]
         return (self.root @ turn * [self.error_along(v[:, None]).margin for v in turn.T]).T

@@ -102,7 +102,7 @@ class MappedEngine(WrappedEngine):
     def totals(self, request: TotalsRequest) -> Floats:
         outputs = self.maps[request.scale]
         if request.transform is None and isinstance(outputs, Affine):
-            return outputs.of_totals(self.inner.totals(request), request.weights.sum())
+            return outputs.of_totals(self.inner.totals(request), float(request.weights.sum()))
         return self.inner.totals(replace(request, transform=chain(outputs, request.transform)))
 
     def shap(self, request: ShapRequest, n_features: int) -> Explainer:

@@ -93,9 +93,8 @@ def _best(sheet: Sheet, n_threads: int, seed: int, count: Callable[[Source], int
     lead = np.exp(-2 / np.sqrt(len(analysis.design)))  # by which so many runs could err
     is_complete = analysis.design.complete
     far_better = error < _FAR_BETTER * analysis.held_out_error
-    takes_over = far_better and count(models.flexible) >= max(
-        analysis.evidence.matters.sum(), analysis.design.planned
-    )
+    needed = max(int(analysis.evidence.matters.sum()), int(analysis.design.planned))
+    takes_over = far_better and count(models.flexible) >= needed
     is_better = error < (quadratic.held_out_error if bent else lead * analysis.held_out_error)
     # A plan's table, verdicts and curves are those of one model.
     if not (is_better and (takes_over or not analysis.design.planned)):

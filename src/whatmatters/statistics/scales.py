@@ -30,7 +30,7 @@ class Standardised(NamedTuple):
     @classmethod
     def of(cls, y: Floats) -> Standardised:
         span = np.ptp(y) or 1.0  # lest the squares of a tiny target vanish
-        centre, spread = y.mean(), float(span * ((y / span).std() or 1.0))
+        centre, spread = float(y.mean()), float(span * ((y / span).std() or 1.0))
         # Rounded, so that the target's offset and unit leave no trace in the last digits.
         return cls(((y - centre) / spread).round(7), centre, spread)
 

@@ -9,12 +9,17 @@ import whatmatters as wm
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 OPENING = """# Reference
 
-This lists every public call. `help(wm.explain)`, `help(ex.shap)` and so on describe each argument
-and attribute. `ex` is what `explain`, `cross_explain` or `analyze` returns."""
+This lists every public name. `help(wm.explain)`, `help(ex.shap)`, `help(wm.Shap)` and so on
+describe each argument and attribute. `ex` is what `explain`, `cross_explain` or `analyze`
+returns."""
 RESULTS = """## Results and errors
 
-Where a result is a table, `to_frame()` gives it as a pandas frame, and `plot` draws it and returns
-the axes. A ranking also has `top(n)`, `result[features]` and `"age" in result`."""
+Where a result is a table, `to_frame()` gives it as a pandas frame, and `plot(ax=None)` draws it and
+returns the axes. A ranking also has `top(n)`, `result[features]` and `"age" in result`. Each class
+is followed by its other members."""
+SHARED = {"to_frame()", "plot(ax=None)", "top(n)"}
+# Tables whose columns no other page lists.
+TABLES = {"failures", "means", "residuals", "fit_differences"}
 
 
 def plain(text):
@@ -49,25 +54,34 @@ def entry(title, function):
     return f"- `{call}`\n  {summary(function)}{returns(function)}"
 
 
-def members(cls):
-    """A line for each attribute and method, but for those that are described elsewhere."""
+def attributes(cls):
     for attribute in filter(None, re.split(r"\n(?=\S)", section(cls, "Attributes"))):
         names, _, meaning = plain(attribute).partition(" : ")
-        yield f"`{names}`: {meaning[0].upper()}{meaning[1:]}"
+        for name in names.split(", "):
+            yield name, meaning
+
+
+def members(cls):
+    """The attributes and properties, and then the methods with their arguments."""
+    names, calls = [name for name, _ in attributes(cls)], []
     for name, member in inspect.getmembers_static(cls):
         function = getattr(member, "fget", getattr(member, "func", member))
         if name[0] == "_" or not inspect.isfunction(function) or not function.__doc__:
             continue
         if function is not member:
-            yield f"`{name}`: {summary(function)}"
+            names.append(name)
         elif cls is not wm.Explanation:
-            call = name + str(arguments(member, 1))
-            if call != "to_frame()":
-                yield f"`{call}`" + ("" if name in ("plot", "top") else f": {summary(member)}")
+            calls.append(name + str(arguments(member, 1)))
+    return names + calls
 
 
 def kind(cls):
-    return "\n  - ".join([f"- **`wm.{cls.__name__}`**: {summary(cls)}", *members(cls)])
+    tables = {name: meaning for name, meaning in attributes(cls) if name in TABLES}
+    listed = [f"`{one}`" for one in members(cls) if one not in SHARED and one not in tables]
+    lines = [f"- **`wm.{cls.__name__}`**: {summary(cls)}"]
+    lines += [f"  {', '.join(listed)}."] if listed else []
+    lines += [f"  - `{name}`: {text[0].upper()}{text[1:]}" for name, text in tables.items()]
+    return "\n".join(lines)
 
 
 def reference():

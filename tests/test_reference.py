@@ -20,6 +20,20 @@ is followed by its other members."""
 SHARED = {"to_frame()", "plot(ax=None)", "top(n)"}
 # Tables whose columns no other page lists.
 TABLES = {"failures", "means", "residuals", "fit_differences"}
+# Classes whose summaries repeat the entry of the call that returns them.
+RETURNED = {
+    wm.Anova,
+    wm.Comparison,
+    wm.FeatureGroups,
+    wm.Findings,
+    wm.Importance,
+    wm.Interactions,
+    wm.ModelComparison,
+    wm.Performance,
+    wm.Report,
+    wm.Selection,
+    wm.VarianceImportance,
+}
 
 
 def plain(text):
@@ -51,7 +65,8 @@ def returns(function):
 
 def entry(title, function):
     call = f"{title}{arguments(function, int(title.startswith('ex.')))}"
-    return f"- `{call}`\n  {summary(function)}{returns(function)}"
+    result = "" if title.startswith("wm.sklearn.") else returns(function)  # scikit-learn's own
+    return f"- `{call}`\n  {summary(function)}{result}"
 
 
 def attributes(cls):
@@ -78,7 +93,8 @@ def members(cls):
 def kind(cls):
     tables = {name: meaning for name, meaning in attributes(cls) if name in TABLES}
     listed = [f"`{one}`" for one in members(cls) if one not in SHARED and one not in tables]
-    lines = [f"- **`wm.{cls.__name__}`**: {summary(cls)}"]
+    title = f"- **`wm.{cls.__name__}`**"
+    lines = [title + (":" if listed else "") if cls in RETURNED else f"{title}: {summary(cls)}"]
     lines += [f"  {', '.join(listed)}."] if listed else []
     lines += [f"  - `{name}`: {text[0].upper()}{text[1:]}" for name, text in tables.items()]
     return "\n".join(lines)

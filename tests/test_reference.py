@@ -16,7 +16,7 @@ RESULTS = """## Results and errors
 
 Where a result is a table, `to_frame()` gives it as a pandas frame, and `plot(ax=None)` draws it and
 returns the axes. A ranking also has `top(n)`, `result[features]` and `"age" in result`. Each class
-is followed by its other members."""
+lists its other members, and any further keywords of `plot`."""
 SHARED = {"to_frame()", "plot(ax=None)", "top(n)"}
 # Tables whose columns no other page lists.
 TABLES = {"failures", "means", "residuals", "fit_differences"}
@@ -86,7 +86,8 @@ def members(cls):
         if function is not member:
             names.append(name)
         elif cls is not wm.Explanation:
-            calls.append(name + str(arguments(member, 1)))
+            call = name + str(arguments(member, 1))
+            calls.append(call.replace("plot(ax=None, *, ", "plot("))
     return names + calls
 
 

@@ -167,6 +167,14 @@ def test_so_are_its_ice_and_its_subgroups(branched):
     np.testing.assert_allclose(np.diff(local), -0.1, atol=0.03)
 
 
+def test_so_is_a_pair_and_parameters_that_never_meet_have_none(branched):
+    pair = branched.joint_dependence("depth", "inert").surfaces["depth", "inert"]
+    np.testing.assert_allclose(pair.effect[0].mean(axis=1), np.linspace(0.7, 0.2, 6), atol=0.03)
+    assert {other for _, other in branched.joint_dependence("C").surfaces} == {"model", "inert"}
+    with pytest.raises(ValueError, match="No trial uses 'depth' together with 'C'"):
+        branched.joint_dependence("depth", "C")
+
+
 DWARFED = {
     "a cliff": lambda t, decay, x, _: 5 * (decay > 0.8) + 0.1 * (x - 0.5) ** 2,
     "a cliff with most trials past it": lambda t, decay, x, _: 5 * (decay > 0.25) + 0.1 * x,

@@ -13,7 +13,7 @@ from whatmatters.arrays import Array
 from whatmatters.data.curves import Surface
 from whatmatters.data.sample import Sample
 from whatmatters.effects.grids import Grid, nearest
-from whatmatters.effects.question import Question, ScaleName, ask, check_size
+from whatmatters.effects.question import Question, ScaleName, ask, check_size, using
 from whatmatters.engines.base import Engine, TotalsRequest
 from whatmatters.results.effects import JointEffects
 from whatmatters.source import Source
@@ -32,6 +32,8 @@ def joint_dependence(
     scale: ScaleName = "response",
 ) -> JointEffects:
     """The mean prediction when two features are set to a pair of values in every row.
+
+    A study's conditional parameters count only in the trials that use both.
 
     Parameters
     ----------
@@ -53,20 +55,26 @@ def joint_dependence(
     cells = sum(len(axes[j]) * len(axes[k]) for j, k in pairs) * len(question.scale.outputs)
     check_size(cells, "Joint dependence", "Name one pair, or pass a smaller grid.")
     pieces = source.map(partial(_measure, question, pairs))
-    total, sums = next(pieces)
-    for weight, more in pieces:
-        total += weight
+    totals, sums = next(pieces)
+    for weights, more in pieces:
         for pair in pairs:
+            totals[pair] += weights[pair]
             sums[pair] += more[pair]
     surfaces = {
         (axes[j].name, axes[k].name): Surface(
             axes[j],
             axes[k],
-            question.scale.finish(sums[j, k][:-1] / total),
+            question.scale.finish(sums[j, k][:-1] / totals[j, k]),
             sums[j, k][-1].astype(np.int64),
         )
         for j, k in pairs
+        if totals[j, k]
     }
+    if not surfaces:
+        raise ValueError(
+            f"No trial uses {axes[pairs[0][0]].name!r} together with {axes[pairs[0][1]].name!r}. "
+            "Name parameters that are used together, or call partial_dependence for each."
+        )
     return JointEffects(surfaces=surfaces, named=len(named) == 2, **question.describe(source))
 
 
@@ -87,17 +95,19 @@ def _pairs(named: list[int], n_features: int) -> list[Pair]:
 
 def _measure(
     question: Question, pairs: list[Pair], engine: Engine, sample: Sample
-) -> tuple[float, dict[Pair, Array]]:
-    """The rows' weight, and each pair's sums with the rows' counts beneath."""
+) -> tuple[dict[Pair, float], dict[Pair, Array]]:
+    """For each pair, the weight of the rows that use both, and its sums above the rows' counts."""
     axes, scale = question.axes, question.scale
     points = question.points(sample.table, list(axes))
-    request = TotalsRequest(sample.table, sample.weight, points, scale.source, scale.transform)
     # Shifted by one, so that rows with no point fall in a margin that is then cut off.
     near = {j: nearest(axis, sample.column(j)) + 1 for j, axis in axes.items()}
-    batches, sums = defaultdict(list), {}
+    batches, weights, sums = defaultdict(list), {}, {}
     for j, k in pairs:
-        batches[question.tier(j), question.tier(k)].append((j, k))
-    for batch in batches.values():
+        batches[question.conditional & {j, k}, question.tier(j), question.tier(k)].append((j, k))
+    for (conditional, *_), batch in batches.items():
+        rows = using(sample, conditional)
+        request = TotalsRequest(rows.table, rows.weight, points, scale.source, scale.transform)
+        weights |= dict.fromkeys(batch, float(rows.weights.sum()))
         mesh = [max(len(axes[j]) for j in side) for side in zip(*batch, strict=True)]
         at = np.indices(mesh).reshape(2, -1)
         totals = engine.totals(request.of_pairs(batch, at)).reshape(-1, len(batch), *mesh)
@@ -106,4 +116,4 @@ def _measure(
             counts = np.bincount(near[j] * (width + 1) + near[k], None, (height + 1) * (width + 1))
             counts = counts.reshape(1, height + 1, width + 1)[:, 1:, 1:]
             sums[j, k] = np.concatenate([totals[:, p, :height, :width], counts])
-    return float(sample.weights.sum()), sums
+    return weights, sums

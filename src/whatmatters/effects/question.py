@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -149,8 +149,7 @@ class Question:
         if usual := {j: axis for j, axis in self.axes.items() if j not in self.conditional}:
             yield replace(self, axes=usual), sample
         for j in self.conditional:
-            weight = sample.weights * sample.column(j).notna().to_numpy()
-            yield replace(self, axes={j: self.axes[j]}), replace(sample, weight=weight)
+            yield replace(self, axes={j: self.axes[j]}), using(sample, [j])
 
     def relative(self) -> Question:
         """The same question, for a method whose answers are differences."""
@@ -189,6 +188,13 @@ def ask(
         for j in sorted(some)
     ]
     return Question(axes, chosen, (*chosen.notes, *cut, *partial_curves), some)
+
+
+def using(sample: Sample, columns: Iterable[int]) -> Sample:
+    """With no weight on the rows that lack one of these columns' values."""
+    for j in columns:
+        sample = replace(sample, weight=sample.weights * sample.column(j).notna().to_numpy())
+    return sample
 
 
 def check_size(n_values: int, what: str, mend: str) -> None:

@@ -12,7 +12,9 @@ from whatmatters.arrays import Floats, Ints
 from whatmatters.data.curves import Axis, Surface
 from whatmatters.diagnostics.evidence import WEAK, nouns, pairs
 from whatmatters.effects.contrasts import Contrast, chosen_margin, typical
+from whatmatters.effects.grids import conditional
 from whatmatters.effects.joint_dependence import joint_dependence
+from whatmatters.effects.question import using
 from whatmatters.plots.layout import Line, Panel, Ruler
 from whatmatters.reporting.charts import figures_of
 from whatmatters.reporting.sections import Cell, Section
@@ -41,7 +43,7 @@ def interaction_sections(
         "among": len({*table["feature"], *table["other"]}),
         "pairs": [{**row, "at": bars.at(row["share"])} for row in strong.to_dict("records")],
     }
-    drawn = [pair for pair in strong[["feature", "other"]].values if traces.of.keys() >= {*pair}]
+    drawn = [pair for pair in strong[["feature", "other"]].values if _meet(source, traces, pair)]
     maps = [
         _pair(source, traces, *pair) for pair in drawn[:_MAPS] if {*pair} not in map(set, asked)
     ]
@@ -51,6 +53,13 @@ def interaction_sections(
         *own,
         *maps,
     ]
+
+
+def _meet(source: Source, traces: Traces, pair: Any) -> bool:
+    """Whether both have curves, and some trial uses both."""
+    sometimes = conditional(source) & set(map(source.features.index, pair))
+    is_used = not sometimes or using(source.data.in_memory(), sometimes).weights.any()
+    return traces.of.keys() >= {*pair} and bool(is_used)
 
 
 def _pair(source: Source, traces: Traces, *names: str) -> Section:

@@ -14,6 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree._tree import Tree
 
 import whatmatters as wm
 from tests.results.stored.make import X, results, shown, y
@@ -171,6 +172,11 @@ def test_a_later_format_is_refused():
 def test_a_comparison_that_holds_whole_explanations_still_answers(name):
     every = pickle.loads(gzip.decompress((FOLDER / "format2_comparisons.pickle.gz").read_bytes()))
     data, table, curves = every[name]
+    if name == "models":
+        try:
+            Tree(1, np.ones(1, np.intp), 1)  # as the pickle of the user's own tree calls it
+        except TypeError:
+            pytest.skip("this scikit-learn cannot open the trees that its earlier versions pickled")
     result = pickle.loads(data)
     assert shown(result) == table and "other" in result.report().html
     then, now = pd.read_csv(io.StringIO(curves)), result.partial_dependence("a", grid=3).to_frame()

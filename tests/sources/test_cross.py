@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -480,7 +480,9 @@ def test_folds_do_not_share_a_callback(wrap):
 @pytest.mark.parametrize("way", ["asked", "alias", "params", "unasked"])
 def test_metadata_is_routed_even_in_later_refits(way):
     weight, cv = np.random.default_rng(1).integers(1, 9, len(y)).astype(float), ms.GroupKFold(4)
-    with config_context(enable_metadata_routing=True):
+    # From scikit-learn 1.10, every step asks for the weights unless that is turned off.
+    explicit = dict.fromkeys({"enable_metadata_auto_requests"} & set(get_config()), False)
+    with config_context(enable_metadata_routing=True, **explicit):
         name = "w" if way == "alias" else "sample_weight"
         model = make_pipeline(
             StandardScaler().set_fit_request(sample_weight=way != "unasked" and name),
@@ -502,6 +504,15 @@ def test_weights_that_only_scoring_asks_for_stay_out_of_the_fit():
         for params in {"sample_weight": weight}, None:
             ex = wm.cross_explain(model, X, y, params=params, sample_weight=weight)
             assert ex.fit.score == pytest.approx(r2_score(y, plain, sample_weight=weight))
+
+
+def test_a_classifier_that_declines_the_weights_is_fitted_without_them():
+    high, weight, cv = y > y.median(), 1.0 + GROUPS, ms.KFold(4)
+    plain = ms.cross_val_predict(LogisticRegression(), X, high, cv=cv, method="predict_proba")
+    with config_context(enable_metadata_routing=True):
+        model = LogisticRegression().set_fit_request(sample_weight=False)
+        ex = wm.cross_explain(model, X, high, cv=cv, sample_weight=weight)
+    assert ex.fit.score == pytest.approx(r2_score(high, plain[:, 1], sample_weight=weight))
 
 
 @pytest.mark.parametrize("is_fitted", [False, True])

@@ -121,7 +121,8 @@ def _takes_weights(estimator: Any) -> bool:
     steps = estimator.steps if kind(estimator) in PIPELINES else ()
     resamples = any(hasattr(step, "fit_resample") for _, step in steps)
     takes = has_fit_parameter(last_step(estimator), "sample_weight")
-    requests = getattr(get_routing_for_object(last_step(estimator)), "fit", None)
+    routing = get_routing_for_object(last_step(estimator))  # a router, if it takes callbacks
+    requests = getattr(getattr(routing, "_self_request", routing), "fit", None)
     declines = requests is not None and requests.requests.get("sample_weight") is False
     return takes and not (declines or resamples or is_ranker(estimator))
 

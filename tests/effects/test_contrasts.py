@@ -45,6 +45,15 @@ def test_a_difference_that_all_the_folds_share_is_not_magnified():
     assert found.margin == pytest.approx(stats.t.ppf(0.975, 4) * 2 * slopes.std() + 2 * (7 - 6))
 
 
+@pytest.mark.parametrize(("chance", "margin"), [(1.0, 1 + 0.25 * 8), (0.0, 0)])
+def test_made_up_rows_add_their_share_of_the_change_unless_the_model_is_given(chance, margin):
+    axis = automatic("x", pd.Series([0.0, 1] * 50), 30)
+    moves = np.array([[[[0, chance]]]]) if chance else None
+    curve = Curve(axis, np.array([[[8.0, 0]]]), axis.n_rows[None], moves=moves)
+    assert contrast(curve, 0, made_up=np.array([0.25, 0.1])).margin == margin
+    assert contrast(curve, 0, made_up=np.zeros(2)).margin == chance
+
+
 def test_a_spike_is_passed_over_for_the_trend():
     found = given(SMOOTH, SMOOTH.keys + 1.2 * (np.arange(30) == 20) - 1.2 * (np.arange(30) == 12))
     assert found.to > 26 and found.start < 3 and found.margin == 0

@@ -10,6 +10,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import whatmatters as wm
+from benchmarks import contrasts
 from tests.reporting.looks import table_of, text_of
 from whatmatters.effects.contrasts import Contrast
 
@@ -76,6 +77,23 @@ def test_features_that_matter_only_together_are_one_row_with_their_joint_curve(p
     assert np.polyfit(joint["value"] / unit, joint["effect"], 1)[0] == pytest.approx(3, rel=0.1)
     assert re.search(r"If \w+ \(with \w+\) is .{20,90} more\)", text_of(path))
     assert "Judge them as one group" not in text_of(path)
+
+
+def test_a_range_allows_for_rows_that_never_occur(tmp_path):
+    """The surrogate makes a's 7.4 and b's 6.0 a fifth too small, and every refit agrees."""
+    said = contrasts.sentences("Correlated inputs", 6000, 1000, tmp_path / "page.html")
+    assert {name: held for name, _, held in said} == dict.fromkeys("abcde", 1)
+
+
+def test_a_size_that_rests_on_made_up_rows_is_left_open_but_keeps_its_direction(page):
+    rng, X = normal(1000, "abc")
+    X["b"] = X["a"] + 0.08 * X["b"]
+    text = text_of(page(wm.analyze(X.assign(y=X @ [3, 2, 1] + rng.normal(size=1000)), "y")))
+    assert re.search(r"If b is [^(]* \(unclear how much more\)\. †", text)
+    to, start, low, high = map(
+        float, re.search(r"If c is (\S+) rather than (\S+),.*?\((\S+) to (\S+) more", text).groups()
+    )
+    assert low <= to - start <= high < 1.3 * low
 
 
 def test_the_advice_to_group_ends_once_it_is_followed(page):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from whatmatters.arrays import Bools, Ints
+from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import common_codes, is_ordered, quantiles
 from whatmatters.data.curves import Axis
 from whatmatters.data.sample import Sample
@@ -162,8 +162,8 @@ def _share_impossible(first: pd.Series, second: pd.Series) -> float:
 
 def made_up_points(
     source: Source, rows: Sample, axes: Mapping[str, Axis], partners: Sequence[str]
-) -> dict[str, tuple[Bools, str]]:
-    """Each feature's marked points, and the partner that is most to blame.
+) -> dict[str, tuple[Floats, str]]:
+    """The share of made-up rows at each feature's points, and the partner that is most to blame.
 
     A row is made up if the value that it is given hardly ever occurs with its own value of one of
     the `partners`.
@@ -185,8 +185,8 @@ def made_up_points(
             if partner != name and (empty := _empty_cells(own[used], other, len(unreal))).any():
                 unreal |= empty[:, other]
                 blame[partner] = int(empty[:, other].sum())
-        marked = unreal.sum(axis=1) > MADE_UP * unreal.shape[1]
-        found[name] = marked[bins[name][:-1]], max(blame, key=blame.__getitem__)
+        shares = unreal.sum(axis=1) / max(1, unreal.shape[1])
+        found[name] = shares[bins[name][:-1]], max(blame, key=blame.__getitem__)
     return found
 
 

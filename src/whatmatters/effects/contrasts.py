@@ -26,7 +26,7 @@ class Contrast:
     to: int
     start: int
     change: float
-    margin: float  # 95%, allowing for the choice of this contrast; 0 for a model taken as given
+    margin: float  # 95%, allowing for this choice and made-up rows; 0 for a model taken as given
 
     def ends(self, is_probability: bool) -> tuple[float, float]:
         """The range of the change's size."""
@@ -49,11 +49,13 @@ def typical(axis: Axis) -> Ints:
     return points[np.searchsorted(ends, _TAIL) : np.searchsorted(ends, 1 - _TAIL) + 1]
 
 
-def contrast(curve: Curve, output: int, n_choices: int = 1) -> Contrast | None:
+def contrast(
+    curve: Curve, output: int, n_choices: int = 1, made_up: Floats | None = None
+) -> Contrast | None:
     """The ends of the usual values, or the peak and the trough where they say much more.
 
     For levels without an order, the two commonest stand for the ends. `n_choices` counts the
-    curves from which the caller will pick this one.
+    curves from which the caller will pick this one. `made_up` is each point's share of such rows.
     """
     axis, effect = curve.axis, curve.effect[0, output]
     points, wiggle = _steady(axis, effect)
@@ -79,6 +81,8 @@ def contrast(curve: Curve, output: int, n_choices: int = 1) -> Contrast | None:
         # Settling for the ends would hide a peak that is much larger, though less sure.
         enough = max(4 * wiggle, np.ptp(effect[extremes]) / 3, _ROUNDING * abs(effect[to]))
         if abs(change) > margin and abs(change) > enough:
+            if margin and made_up is not None:  # refits all guess alike there, so doubt all of it
+                margin += float(made_up[[to, start]].max() * abs(change))
             return Contrast(output, int(to), int(start), float(change), margin)
     return None
 

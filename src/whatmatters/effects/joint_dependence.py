@@ -101,7 +101,7 @@ def _measure(
     points = question.points(sample.table, list(axes))
     # Shifted by one, so that rows with no point fall in a margin that is then cut off.
     near = {j: nearest(axis, sample.column(j)) + 1 for j, axis in axes.items()}
-    batches, weights, sums = defaultdict(list), {}, {}
+    batches, weights, sums = defaultdict(list), dict[Pair, float](), {}
     for j, k in pairs:
         batches[question.conditional & {j, k}, question.tier(j), question.tier(k)].append((j, k))
     for (conditional, *_), batch in batches.items():

@@ -92,7 +92,7 @@ def _notes(source: Source, trace: Trace, outputs: Sequence[Any]) -> list[str]:
             f"† The data have no {value_text(outputs[k])} at {levels}: "
             f"that probability comes from made-up {rows}."
         )
-    if trace.made_up.any() and not absent:
+    if trace.panel.lines[0].marked.any() and not absent:
         notes.append(f"† Made-up {rows}, since it is tied to {printable(trace.partner, 40)}.")
     if trace.is_cut and axis.kind == "level":
         notes.append(f"The {len(axis)} commonest levels.")
@@ -202,7 +202,7 @@ def classes_section(
         return None
     labels = traces.outputs[:_CLASSES]
     found = [
-        [_raising(contrast(trace.curve, k, len(names))) for trace in chosen]
+        [_raising(contrast(trace.curve, k, len(names), trace.made_up)) for trace in chosen]
         for k in range(len(labels))
     ]
     largest = max((one.change for row in found for one in row if one), default=1)
@@ -307,6 +307,5 @@ def _class_cell(one: Contrast | None, largest: float) -> Cell:
 def _record(trace: Trace, one: Contrast) -> tuple[object, ...]:
     curve, pair = trace.curve, [one.to, one.start]
     ends = one.ends(is_probability=True) if one.margin else (None, None)
-    chances = curve.effect[0, one.output, pair]
-    values = curve.axis.values[pair]
+    values, chances = curve.axis.values[pair], curve.effect[0, one.output, pair]
     return curve.axis.name, *values, *chances, one.change, *ends, trace.leaves_data(one)

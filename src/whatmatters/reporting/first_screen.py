@@ -145,23 +145,21 @@ def _sentence(source: Source, trace: Trace, outputs: Sequence[Any]) -> str:
     name, table = trace.curve.axis.name, pairs(source)
     strong = table[table["share"] >= STRONG][["feature", "other"]].values.tolist()
     other = next((printable(pair[pair[0] == name], 40) for pair in strong if name in pair), "")
-    if found := trace.contrast:
-        cause, result = words.contrast_words(trace.curve, found, source.is_classifier)
-        said = f"If {cause}, the {words.predicted(source, outputs[found.output])} is {result}."
-        return said + f" That depends on {other}." * bool(other) + " †" * trace.leaves_data(found)
-    drawn = contrast(replace(trace.curve, moves=None, offset=None), int(trace.outputs[0]))
-    is_sure = drawn is not None and _is_borne_out(source, trace, drawn)
-    if other and not is_sure:
-        return f"Its effect depends on {other}, and has no clear direction on average."
-    if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
-        return "On average its usual values give the same prediction."
-    if drawn:
-        cause, result = words.contrast_words(trace.curve, drawn, source.is_classifier)
-        doubt = f", though other {nouns(source)[0]} could give another direction."
-        doubt = ". The direction is clear, but not the size." if is_sure else doubt
-        said = f"If {cause}, the {words.predicted(source, outputs[drawn.output])} is {result}"
-        return said + doubt + " †" * trace.leaves_data(drawn)
-    return "It counts, but its average effect has no one direction."
+    found, end = trace.contrast, "." + f" That depends on {other}." * bool(other)
+    if not found:
+        found = contrast(replace(trace.curve, moves=None, offset=None), int(trace.outputs[0]))
+        is_sure = found is not None and _is_borne_out(source, trace, found)
+        if other and not is_sure:
+            return f"Its effect depends on {other}, and has no clear direction on average."
+        if not np.ptp(trace.curve.effect[0][:, typical(trace.curve.axis)], axis=1).any():
+            return "On average its usual values give the same prediction."
+        if not found:
+            return "It counts, but its average effect has no one direction."
+        end = f", though other {nouns(source)[0]} could give another direction."
+        end = ". The direction is clear, but not the size." if is_sure else end
+    cause, result = words.contrast_words(trace.curve, found, source.is_classifier)
+    what = words.predicted(source, outputs[found.output])
+    return f"If {cause}, the {what} is {result}{end}" + " †" * trace.leaves_data(found)
 
 
 def _is_borne_out(source: Source, trace: Trace, drawn: Contrast) -> bool:

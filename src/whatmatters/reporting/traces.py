@@ -14,7 +14,7 @@ from whatmatters.data.columns import as_numbers
 from whatmatters.data.curves import Axis, Curve
 from whatmatters.data.sample import Sample
 from whatmatters.diagnostics.evidence import leading, related, some_columns
-from whatmatters.diagnostics.extrapolation import absent_class, made_up_points
+from whatmatters.diagnostics.extrapolation import MADE_UP, absent_class, made_up_points
 from whatmatters.effects.contrasts import Contrast, contrast, typical
 from whatmatters.effects.grids import nearest
 from whatmatters.effects.partial_dependence import dependence_at
@@ -43,13 +43,13 @@ class Trace:
     panel: Panel
     outputs: Ints  # those that are drawn, starting with the contrast's
     contrast: Contrast | None
-    made_up: Bools  # points at which many altered rows are unlike any real one
+    made_up: Floats  # at each point, the share of the altered rows that are unlike any real one
     partner: str  # the correlated feature that makes them so
     absent: dict[int, Bools]  # for a class, levels where it is predicted but never observed
     is_cut: bool  # rare levels or far values are left off
 
     def leaves_data(self, found: Contrast) -> bool:
-        marked = self.made_up | self.absent.get(found.output, False)
+        marked = (self.made_up > MADE_UP) | self.absent.get(found.output, False)
         return bool(marked[[found.to, found.start]].any())
 
 
@@ -104,21 +104,22 @@ def trace_all(
     marks = made_up_points(wide, rows, {n: curve.axis for n, curve in curves.items()}, partners)
     outputs = question.scale.outputs
 
-    def traced(curve: Curve, name: str, marks: tuple[Bools, str]) -> Trace:
+    def traced(curve: Curve, name: str, made_up: Floats, partner: str) -> Trace:
         column, drawn = rows.column(source.features.index(name)), _liveliest(curve)[:_LINES]
-        found = next(filter(None, (contrast(curve, int(k), len(outputs)) for k in drawn)), None)
+        tried = (contrast(curve, int(k), len(outputs), made_up) for k in drawn)
+        found = next(filter(None, tried), None)
         drawn = np.roll(drawn, -list(drawn).index(found.output)) if found else drawn
         drawn = drawn if name in first else drawn[:n_lines]
         absent = _absent(source, rows, column, curve, outputs)
         lines = output_lines(curve, drawn, outputs, question.scale.bounds)
         lines = [
-            replace(line, made_up=marks[0] | absent.get(k, False))
+            replace(line, made_up=(made_up > MADE_UP) | absent.get(k, False))
             for k, line in zip(drawn, lines, strict=True)
         ]
         panel = Panel(curve.axis, lines, as_numbers(column, curve.axis.kind))
-        return Trace(curve, panel, drawn, found, *marks, absent, name in cut)
+        return Trace(curve, panel, drawn, found, made_up, partner, absent, name in cut)
 
-    traces = {name: traced(curve, name, marks[name]) for name, curve in curves.items()}
+    traces = {name: traced(curve, name, *marks[name]) for name, curve in curves.items()}
     together, tied = dict[str, Trace](), related(source).groups.values()
     for row, (lead, *others) in list(established.items())[:CURVES]:
         kin = next((own for own in tied if {lead, *others} <= {*own}), None)
@@ -129,7 +130,7 @@ def trace_all(
             curve = joint_curve(wide, lay_grids(wide, [lead], POINTS)[0], moved)
             still = [name for name in partners if name not in moved]
             axes = {name: curves[name].axis for name in still} | {lead: curve.axis}
-            joint = traced(curve, lead, made_up_points(wide, rows, axes, still)[lead])
+            joint = traced(curve, lead, *made_up_points(wide, rows, axes, still)[lead])
             together |= {row: joint} if others or joint.contrast else {}
     return Traces(traces, outputs, len(rows), len(few.data), together)
 

@@ -190,10 +190,10 @@ def contrast_words(curve: Curve, found: Contrast, as_percent: bool) -> tuple[str
     ends = [*curve.effect[0, found.output, pair], *found.ends(as_percent)]
     then, before, low, high = amounts(ends, size, margin, as_percent)
     unit, way = ("%", " points") if as_percent else ("", ""), "more" if found.change > 0 else "less"
+    span = f"{low} to {high}{unit[1]}" if margin < size else "unclear how much"
     return (
         f"{printable(curve.axis.name, 60)} is {one} rather than {other}",
-        f"{then}{unit[0]} rather than {before}{unit[0]}"
-        + f" ({low} to {high}{unit[1]} {way})" * (low != high),
+        f"{then}{unit[0]} rather than {before}{unit[0]}" + f" ({span} {way})" * (low != high),
     )
 
 

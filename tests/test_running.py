@@ -27,6 +27,7 @@ X = np.random.default_rng(0).normal(size=(50, 2))
 model = DecisionTreeRegressor(random_state=0).fit(X, X[:, 0])
 print(wm.explain(model, X, X[:, 0], engine="trees").permutation_importance().to_frame().iloc[0, 1])
 """
+COMPILING = "from whatmatters.kernels.deferred import compile_from_now; compile_from_now()" + SCRIPT
 
 
 def explanation():
@@ -67,12 +68,20 @@ def test_a_child_process_gives_the_same_answers(method):
 
 @pytest.mark.slow
 def test_eight_processes_may_compile_together(tmp_path):
-    together = [python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    script = COMPILING.replace('"trees"', '"predict"')  # whose kernels are the smallest
+    together = [python(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
     printed = {process.communicate()[0] for process in together}
     assert list(tmp_path.rglob("*.nbc"))
-    printed.add(python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0])
+    printed.add(python(script, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0])
     assert len(printed) == 1
     assert float(printed.pop()) > 1
+
+
+@pytest.mark.slow
+def test_a_small_first_ranking_compiles_nothing_and_has_the_compiled_digits(tmp_path):
+    first = python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0]
+    assert not list(tmp_path.rglob("*.nbc"))
+    assert first == python(COMPILING).communicate()[0] and float(first) > 1
 
 
 @pytest.mark.slow
@@ -88,7 +97,7 @@ def test_it_runs_where_nothing_can_be_written(tmp_path):
     (tmp_path / "home").touch()
     home = str(tmp_path / "home")
     env = {"PYTHONPATH": str(tmp_path), "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
-    importance, path = python(SCRIPT + "print(wm.__file__)", **env).communicate()[0].splitlines()
+    importance, path = python(COMPILING + "print(wm.__file__)", **env).communicate()[0].splitlines()
     assert float(importance) > 1
     assert Path(path).parent == package
     assert not list(tmp_path.rglob("*.nbc"))

@@ -115,4 +115,4 @@ def test_a_kernels_cache_depends_on_every_kernel_module_that_it_imports():
 
 def test_a_kernels_cache_does_not_depend_on_the_other_kernels():
     names = {source.name for source in jit._sources(jit._FOLDER / "tally.py")}
-    assert names == {"tally.py", "jit.py"}
+    assert names == {"tally.py", "deferred.py", "jit.py"}

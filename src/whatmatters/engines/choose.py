@@ -8,6 +8,8 @@ from whatmatters.engines.base import Engine
 from whatmatters.engines.check import checked_stages, verify
 from whatmatters.engines.predict import ModelFingerprint, PredictEngine
 from whatmatters.engines.trees import TreesEngine
+from whatmatters.engines.trees.swapping import is_tiny
+from whatmatters.kernels.deferred import compile_from_now
 from whatmatters.models.predictor import Predictor
 from whatmatters.models.read_trees import read_trees
 from whatmatters.models.trees import Unreadable
@@ -27,6 +29,8 @@ def choose_engine(predictor: Predictor, table: Table, engine: EngineName, n_thre
     if engine != "predict":
         try:
             model = read_trees(predictor, table)
+            if not is_tiny(model.trees.start, len(table)):
+                compile_from_now()
             reason = f"The model's {len(model.trees.output):,} trees reproduce its own predictions."
             if verify(trees := TreesEngine(predictor, model, reason, n_threads), table):
                 return trees

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import pickle
 import re
 import zlib
@@ -13,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 from whatmatters import progress
 from whatmatters.arrays import Array
@@ -57,28 +59,33 @@ def _sources(module: Path) -> frozenset[Path]:
 
 @functools.cache
 def _announce() -> None:
-    progress.say("Compiling the fast loops for this processor. This happens once.")
+    progress.say("Compiling the loops that this job needs. Later jobs reuse them.")
 
 
 class _Cache(caching.NullCache):
     """Numba's cache on disk, whose failures cost a compilation and nothing more."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        try:
+        self._disk: Any = None
+        with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
             self._disk = caching.FunctionCache(function)
+            self._index = self._disk._cache_file._index_path
             self._disk._cache_file = _CheckedFiles(self._disk._cache_file)
-        except RuntimeError:  # neither the install nor the user's cache folder is writable
-            self._disk = caching.NullCache()
+
+    def is_stored(self) -> bool:
+        return self._disk is not None and os.path.isfile(self._index)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        code = self._disk.load_overload(signature, context)
-        if code is None:
+        # Numba's public method first imports the whole compiler, which takes a quarter second.
+        rtsys.initialize(context)
+        if (code := self._disk and self._disk._load_overload(signature, context)) is None:
             _announce()
         return code
 
     def save_overload(self, signature: Any, code: Any) -> None:
-        with suppress(OSError):  # a full or read-only folder
-            self._disk.save_overload(signature, code)
+        if self._disk is not None:
+            with suppress(OSError):  # a full or read-only folder
+                self._disk.save_overload(signature, code)
 
 
 class _CheckedFiles:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from whatmatters.arrays import Array, Bools, Floats, Ints
+from whatmatters.kernels.deferred import deferred
 from whatmatters.kernels.jit import kernel, plain
 
 
-@kernel
+@deferred(lambda nodes, roots, output, inputs, *_: 8e-6 * len(roots) * len(inputs))
 def add_to_leaves(
     nodes: Any,
     roots: Ints,

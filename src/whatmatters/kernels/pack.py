@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatmatters.arrays import Array, Floats, Ints
+from whatmatters.kernels.deferred import deferred
 from whatmatters.kernels.jit import inline, kernel, plain
 from whatmatters.kernels.simd.scalar import choose, outside, pointer, short_loop
 from whatmatters.kernels.simd.vectors import within8, within16, within32
@@ -34,13 +35,20 @@ class Packed(NamedTuple):
     scalar: bool  # every leaf has one entry, and a tree has one output
 
 
+def leaf_values(trees: Packed, n_outputs: int) -> Ints:
+    """(outputs, leaves)."""
+    value = np.zeros((n_outputs, len(trees.entry) - 1), np.int64)
+    value[trees.output, np.repeat(np.arange(value.shape[1]), np.diff(trees.entry))] = trees.value
+    return value
+
+
 @inline
 def _key(value: float) -> Any:
     bits = np.int64(np.float32(np.float32(value) + np.float32(0)).view(np.int32))  # -0 is 0
     return bits ^ ((bits >> 31) | -(1 << 31))
 
 
-@kernel
+@deferred(lambda cells, *_: 2e-6 * cells.size)
 def to_keys(cells: Floats, categorical: Array, n_codes: int, keys: Ints, first: int) -> None:
     """Write float32 (inputs, rows) to `keys`, which has input 0 too, from the row `first`."""
     for j in range(len(cells)):
@@ -53,7 +61,7 @@ def to_keys(cells: Floats, categorical: Array, n_codes: int, keys: Ints, first: 
                 out[first + i] = _key(values[i]) if values[i] == values[i] else 0
 
 
-@kernel
+@deferred(lambda values, *_: 2e-6 * len(values))
 def to_ranks(values: Floats, thresholds: Floats, ranks: Floats, scratch: Ints) -> None:
     """How many sorted thresholds are under each value, which float32 holds exactly.
 
@@ -101,7 +109,7 @@ def close_up(codes: Ints, examples: Ints, places: Ints, out: Ints) -> int:
     return count
 
 
-@kernel
+@deferred(lambda start, *_: 3e-6 * start[-1])
 def pack_nodes(
     start: Ints,
     left: Ints,
@@ -120,34 +128,35 @@ def pack_nodes(
 ) -> None:
     """Fill `nodes`, `roots`, each leaf's source node, and each input's kind of split (1 or 2)."""
     out, waiting, size, n_leaves = pointer(nodes), pointer(stack), 0, 0
+    lefts, rights, inputs, found = pointer(left), pointer(right), pointer(feature), pointer(leaves)
+    cuts, gaps = pointer(threshold), pointer(missing_left)
     for tree in range(len(start) - 1):
         roots[tree], first_leaf[tree], base = size, n_leaves, start[tree]
         source, node, depth = base, size, 0
         size += 1
         while True:
-            if pointer(left)[source] < 0:
+            if lefts[source] < 0:
                 out[4 * node + INPUT], out[4 * node + LOW] = 0, n_leaves
                 out[4 * node + WIDTH], out[4 * node + CHILD] = -1, ~node
-                pointer(leaves)[n_leaves] = source
+                found[n_leaves] = source
                 n_leaves += 1
                 if depth == 0:
                     break
                 depth -= 2
                 source, node = waiting[depth], waiting[depth + 1]
                 continue
-            j, gaps_left = pointer(feature)[source] + 1, int(pointer(missing_left)[source])
+            j, gaps_left = inputs[source] + 1, int(gaps[source])
             if len(level_set) and level_set[source] >= 0:
                 low, width, kind = level_set[source] * (n_codes + 1), 1 + gaps_left, 2
             else:
-                exact = pointer(threshold)[source]
-                rounded = np.float32(exact)
-                low, kind = 1 - gaps_left, 1
-                width = _key(rounded) - (rounded > exact) - low  # rounding must go down
+                rounded, low, kind = np.float64(np.float32(cuts[source])), 1 - gaps_left, 1
+                below = _key(rounded) - (rounded > cuts[source])  # rounding must go down
+                width = int(np.int32(below - low))
             kinds[j] |= kind
             out[4 * node + INPUT], out[4 * node + LOW] = j, low
             out[4 * node + WIDTH], out[4 * node + CHILD] = width, size
-            waiting[depth], waiting[depth + 1] = base + pointer(right)[source], size + 1
-            source, node = base + pointer(left)[source], size
+            waiting[depth], waiting[depth + 1] = base + rights[source], size + 1
+            source, node = base + lefts[source], size
             depth += 2
             size += 2
     roots[len(start) - 1], first_leaf[len(start) - 1] = size, n_leaves

@@ -3,10 +3,10 @@
 import numpy as np
 
 from whatmatters.arrays import Floats, Ints
-from whatmatters.kernels.jit import kernel
+from whatmatters.kernels.deferred import deferred
 
 
-@kernel
+@deferred(lambda losses, *_: 1.5e-6 * losses.size)
 def add_rises(
     losses: Floats,  # (groups, rows, repeats)
     base: Floats,  # (rows,)
@@ -37,7 +37,7 @@ def add_rises(
             squares[g] += square
 
 
-@kernel
+@deferred(lambda sums, *_: 2e-6 * sums.size)
 def add_powers(
     sums: Floats,  # (groups, rows)
     mass: Floats,  # (groups or 1, rows): the weight in each sum

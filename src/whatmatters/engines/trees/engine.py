@@ -27,7 +27,6 @@ from whatmatters.engines.trees.packing import KeyedRows, PackedForest
 from whatmatters.engines.trees.swappers import Crosser, Swapper
 from whatmatters.engines.trees.swapping import (
     batches,
-    can_trace,
     crossing_pays,
     predicts_quickest,
     swapper,
@@ -114,7 +113,7 @@ class TreesEngine(Engine):
 
     def _add_up(self, table: Table) -> Floats:
         (forest, rows), judges = self._load(table), self.judges(table)
-        if judges is None and predicts_quickest(forest, rows.size) and not can_trace(forest):
+        if judges is None and predicts_quickest(forest, rows.size):
             crosser, blocks = Crosser(forest, rows, rows, np.zeros(1, int)), spans(rows.size, ROWS)
             parts = run(partial(crosser.sums, groups=[()]), blocks, self.n_threads, "Predicting")
             return np.concatenate([part[:, 0, :, 0] for part in parts], axis=1)

@@ -252,11 +252,6 @@ class Symmetric:
         self._cuts = cuts.astype(np.uint32)
         self._first = np.searchsorted(cuts >> 32, np.arange(n_inputs + 1))
         self.n_ranks = int(np.diff(self._first).max()) + 1
-
-        value = np.zeros((n_outputs, len(trees.entry) - 1), np.int64)
-        value[trees.output, np.repeat(np.arange(value.shape[1]), np.diff(trees.entry))] = (
-            trees.value
-        )
         self.levels = symmetric.RankedLevels(
             start=np.r_[0, asked.sum(axis=1).cumsum()],
             input=inputs,
@@ -264,7 +259,7 @@ class Symmetric:
             tree=np.nonzero(asked)[0].copy(),
             order=np.argsort(place, kind="stable"),
             first_leaf=(trees.start[:-1] + np.arange(len(questions))) // 2,
-            value=value,
+            value=pack.leaf_values(trees, n_outputs),
         )
 
     @classmethod

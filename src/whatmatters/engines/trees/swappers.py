@@ -152,9 +152,9 @@ class Walker(_ByLanes):
 
     def _add_pass(self, swap: walk.Swap, lists: Ints, state: Ints) -> None:
         trees, n_trees = self.forest.trees, len(self.forest.trees.start) - 1
-        judges = self._judges(swap.first)
+        given = swap, lists, state, self._judges(swap.first), len(trees.levels) > 0 or None
         for first in range(0, n_trees, _CALL_TREES):
-            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), swap, lists, state, judges)
+            walk.walk(trees, first, min(first + _CALL_TREES, n_trees), *given)
 
     def _judges(self, first: int) -> Bools:
         return np.empty((0, 0), bool)

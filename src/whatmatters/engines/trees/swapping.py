@@ -30,6 +30,7 @@ from whatmatters.kernels.swap import landings
 
 _BATCH_BYTES = 48 << 20  # of changes for one block of rows, for each thread
 _WALK_BYTES = 1 << 20  # of one output's changes: the walk needs them in the cache
+_TINY = 2e7  # cycles of walking: a few milliseconds
 _TRACED_NODES = 1 << 19  # each thread keeps a set of rows for each
 _CROSSED_NODES = 512  # in a tree on average; past it, few of a block's rows share a leaf
 _ALL_CROSSED_NODES = 1 << 18  # each distinct split keeps a block's rows
@@ -68,6 +69,9 @@ def swapper(
     given = forest, rows, donors, index, group_of, numbers
     if judges is not None:
         return OutOfBagWalker(*given, height, judges)
+    fitting = max(16, _WALK_BYTES // (8 * lanes * (int(numbers.max()) + 1)))
+    if is_tiny(forest.trees.start, passes * rows.size):
+        return Walker(*given, min(height, fitting))
     if forest.symmetric and np.count_nonzero(group_of) == numbers.max():  # one input a group
         return Jumper(*given, height, forest.symmetric)
 
@@ -85,12 +89,20 @@ def swapper(
     if sweeps is None:
         if pays and (traced := tracer(False)):
             return traced
-        fitting = _WALK_BYTES // (8 * lanes * (int(numbers.max()) + 1))
-        return Walker(*given, min(height, max(16, fitting)))
+        return Walker(*given, min(height, fitting))
     if donors.keys is rows.keys and _are_next(index, rows.size):
         return NextSweeper(*given, min(height, ROWS - max(16, lanes)), sweeps)
     shared = index.shape[:2] == (1, 1) and lanes == 32
     return (PointSweeper if shared else Sweeper)(*given, height, sweeps)
+
+
+def is_tiny(start: Ints, n_rows: int) -> bool:
+    """Whether another kernel than the walk would save too little to be worth compiling.
+
+    `start` has each tree's first node, and the end of the last.
+    """
+    n_trees = len(start) - 1
+    return 7 * math.log2(1 + start[-1] / max(1, n_trees)) ** 2 * n_trees * n_rows < _TINY
 
 
 def _are_next(index: Ints, n_rows: int) -> bool:
@@ -101,7 +113,7 @@ def _are_next(index: Ints, n_rows: int) -> bool:
     return np.array_equal(index[0], sliding_window_view(following, index.shape[2]))
 
 
-def can_trace(forest: PackedForest) -> bool:
+def _can_trace(forest: PackedForest) -> bool:
     small = 0 < len(forest.trees.nodes) <= _TRACED_NODES
     return small and forest.low_bits > 0 and supports("avx512bw")
 
@@ -113,7 +125,7 @@ def _tracing_budget(
 
     Costs are in measured cycles for each tree.
     """
-    if not can_trace(forest):
+    if not _can_trace(forest):
         return 0
     (nodes, depth), (passes, lanes) = _size(forest), lanes_for(donors[2])
     rival = n_rows * (7 * depth**2 if n_groups else 8 * depth)
@@ -171,7 +183,8 @@ def crossing_pays(forest: PackedForest, index: Ints, groups: Groups) -> bool:
 
 def predicts_quickest(forest: PackedForest, n_rows: int) -> bool:
     """With no group, every leaf is added over its rows, which beats listing them in tiny trees."""
-    return n_rows >= ROWS and _is_small(forest, _CROSSED_NODES // 8)
+    has_better = _can_trace(forest) or is_tiny(forest.trees.start, n_rows)
+    return n_rows >= ROWS and not has_better and _is_small(forest, _CROSSED_NODES // 8)
 
 
 def _is_small(forest: PackedForest, n_nodes: int) -> bool:

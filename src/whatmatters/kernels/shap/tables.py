@@ -24,6 +24,7 @@ from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 MAX_BITS = 7  # of a pattern; with more, the walk is as quick
 MAX_SPLITS = 255  # of a tree
 MIN_ROWS = 384  # that repay the tables
+_MIN_VISITS = 1 << 22  # of rows to splits; fewer are walked in milliseconds, with less to compile
 _POINTS = (MAX_BITS + 1) // 2
 _SPAN = 4 * TILES  # tiles that use a few tables while those are at hand
 _STRIP = _SPAN * TILE
@@ -46,7 +47,8 @@ class _Room(NamedTuple):
 
 def tables_pay(plan: ShapTrees, n_rows: int) -> bool:
     small = np.median(np.diff(plan.start)) <= MAX_SPLITS
-    return bool(n_rows >= MIN_ROWS and small and supports("avx512bw"))
+    enough = n_rows >= MIN_ROWS and n_rows * len(plan.splits) >= _MIN_VISITS
+    return bool(enough and small and supports("avx512bw"))
 
 
 def add_tabled(plan: ShapTrees, rows: TiledRows, sums: ShapSums) -> None:

@@ -14,10 +14,12 @@ tree, and not its size.
 from typing import Any, NamedTuple
 
 from whatmatters.arrays import Bools, Floats, Ints
-from whatmatters.kernels.jit import inline, kernel
+from whatmatters.kernels.deferred import deferred
+from whatmatters.kernels.jit import inline
 from whatmatters.kernels.pack import CHILD, INPUT, LOW, Packed, go_left, goes_right
 from whatmatters.kernels.simd.scalar import choose, count_bits, pointer, shifted, short_loop, touch
 from whatmatters.kernels.simd.vectors import add8, add16, add32, append16, settle8, within16
+from whatmatters.kernels.swap import at_once
 
 # A list of detours is three arrays, `room` apart: the node; the row and the group; the donors.
 # The node's top bits give its state, so that each state is a range of unsigned numbers: it is
@@ -40,7 +42,7 @@ class Swap(NamedTuple):
     change: Ints  # (outputs, groups + 1, rows, lanes) what each swap adds to them
 
 
-@kernel
+@deferred(lambda swap, *_: 1e-7 * swap.donors.size)
 def fetch_donors(swap: Swap, keys: Ints, index: Ints) -> None:
     """Fill `swap.donors` from all the donors' keys. `index` is (groups or 1, rows, lanes)."""
     size = swap.donors[0].size
@@ -210,7 +212,7 @@ def _add_leaves(
                 add_change(change, output[e] * plane + at, lanes, donors, sign * value[e])
 
 
-@kernel
+@deferred(at_once.seconds, at_once.walk)
 def walk(
     trees: Packed,
     first_tree: int,
@@ -219,11 +221,13 @@ def walk(
     lists: Ints,
     state: Ints,
     judges: Bools,
+    mixed: bool | None,
 ) -> None:
     """Add some trees to `swap.own` and `swap.change`.
 
     `lists` is (5, 3, n), n being 16 above the size of one output's changes. `state` is
     (groups + 2, rows) zeros. `judges` is (trees, rows): which go down which; or empty for all.
+    `mixed` is None without categorical splits, which compiles a walk with fewer tests.
     """
     _, n_groups, height, lanes = swap.change.shape
     following = pointer(state[1])  # for each group and row, the donors still on the row's own path
@@ -243,14 +247,11 @@ def walk(
                 touch(pointer(trees.value), leaf)
         for i in range(height, n_groups * height):
             following[i] = (1 << lanes) - 1
-        if len(trees.levels):  # each call is compiled apart, the second with fewer tests
-            count = _walk_tree(trees, n_paths, swap, lists, following, lanes, True)
-        else:
-            count = _walk_tree(trees, n_paths, swap, lists, following, lanes, False)
+        count = _walk_tree(trees, n_paths, swap, lists, following, lanes, mixed is not None)
         _add_leaves(trees, swap, lists, n_paths, count, pointer(state))
 
 
-@kernel
+@deferred(lambda *given: 1e-8 * given[-1].size, at_once.collect)
 def collect(
     own: Ints, change: Ints, groups: Ints, scaling: tuple[float, float], base: Floats, out: Floats
 ) -> None:

@@ -24,7 +24,6 @@ from whatmatters.engines.trees.swappers import (
     lanes_for,
     prepare,
 )
-from whatmatters.kernels.simd.llvm import supports
 from whatmatters.kernels.simd.vectors import ROWS
 from whatmatters.kernels.swap import landings
 
@@ -115,7 +114,7 @@ def _are_next(index: Ints, n_rows: int) -> bool:
 
 def _can_trace(forest: PackedForest) -> bool:
     small = 0 < len(forest.trees.nodes) <= _TRACED_NODES
-    return small and forest.low_bits > 0 and supports("avx512bw")
+    return small and forest.low_bits > 0
 
 
 def _tracing_budget(

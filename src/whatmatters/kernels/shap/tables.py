@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whatmatters.arrays import Bools, Floats, Ints
+from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.jit import aligned, inline, kernel
 from whatmatters.kernels.shap.path import add_path, gauss_legendre
 from whatmatters.kernels.shap.plan import ShapSums, ShapTrees, TiledRows, place, split_tiles
 from whatmatters.kernels.simd import registers
 from whatmatters.kernels.simd.lanes import TILE, fill, load, store, where
-from whatmatters.kernels.simd.llvm import supports
 from whatmatters.kernels.simd.registers import MAX_ADDS, PARTS, TILES
 from whatmatters.kernels.simd.scalar import pointer, shifted, short_loop
 
@@ -26,15 +25,15 @@ MAX_SPLITS = 255  # of a tree
 MIN_ROWS = 384  # that repay the tables
 _MIN_VISITS = 1 << 22  # of rows to splits; fewer are walked in milliseconds, with less to compile
 _POINTS = (MAX_BITS + 1) // 2
-_SPAN = 4 * TILES  # tiles that use a few tables while those are at hand
+_SPAN = 512 // TILE  # tiles that use a few tables while those are at hand
 _STRIP = _SPAN * TILE
-_HELD = 1 << 17  # items of the tables that are filled before the rows go through them
+_HELD = PARTS << 15  # items of the tables that are filled before the rows go through them
 # The patterns, 32 at a time, in which each of the lowest bits is set.
 _WITH_BIT = (0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000)
 
 
 class _Room(NamedTuple):
-    tables: Ints  # int16
+    tables: Array
     lookups: Ints  # (n, 4): the table, the step between its parts, its patterns, the next lookup
     last: Ints  # (outputs x players,) each one's last lookup, or -1
     patterns: Ints  # (edges, and then one for each table of 64; _STRIP) int16
@@ -48,7 +47,7 @@ class _Room(NamedTuple):
 def tables_pay(plan: ShapTrees, n_rows: int) -> bool:
     small = np.median(np.diff(plan.start)) <= MAX_SPLITS
     enough = n_rows >= MIN_ROWS and n_rows * len(plan.splits) >= _MIN_VISITS
-    return bool(enough and small and supports("avx512bw"))
+    return bool(enough and small)
 
 
 def add_tabled(plan: ShapTrees, rows: TiledRows, sums: ShapSums) -> None:
@@ -64,7 +63,9 @@ def add_tabled(plan: ShapTrees, rows: TiledRows, sums: ShapSums) -> None:
     if largest:
         n_lookups = 2 * MAX_BITS * MAX_SPLITS + _HELD // (PARTS * TILE)
         room = _Room(
-            aligned(_HELD + 2 * MAX_BITS * (MAX_SPLITS + 1) * PARTS * 64, np.int16, clear=False),
+            aligned(
+                _HELD + 2 * MAX_BITS * (MAX_SPLITS + 1) * PARTS * 64, registers.PART, clear=False
+            ),
             np.empty((n_lookups, 4), np.int32),
             np.full(sums.n_outputs * sums.n_cells, -1, np.int32),
             aligned((n_edges + n_lookups, _STRIP), np.int16, clear=False),
@@ -128,8 +129,8 @@ def _has_table(split: Any, tabled: bool) -> bool:
 
 @inline
 def _failing(bit: int, first: int) -> int:
-    """Of the 32 patterns from `first`, those that have a bit."""
-    return _WITH_BIT[bit] if bit < 5 else -(first >> bit & 1)
+    """Of a tile of patterns from `first`, those that have a bit."""
+    return _WITH_BIT[bit] >> first % 32 if bit < 5 else -(first >> bit & 1)
 
 
 @inline
@@ -192,7 +193,7 @@ def _list_tree(
             continue
         left = (split.left - level) / unit if split.left == split.left else 0.0
         right = (split.right - level) / unit if split.right == split.right else 0.0
-        step = TILE if _n_above(split) < 5 else 2 * TILE
+        step = min(64, max(TILE, 2 << _n_above(split)))
         _tabulate(split, left, right, room, n_items, step)
         for _ in range(1 + _n_above(split) // 6):
             for slot in range(split.n_slots):

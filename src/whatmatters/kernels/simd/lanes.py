@@ -13,9 +13,18 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from whatmatters.kernels.jit import inline
-from whatmatters.kernels.simd.llvm import I32, I64, address_of, call, flags_of, operation, splat
+from whatmatters.kernels.simd.llvm import (
+    HAS_MASKS,
+    I32,
+    I64,
+    address_of,
+    call,
+    operation,
+    select,
+    splat,
+)
 
-TILE = 32  # rows that go through a tree together
+TILE = 32 if HAS_MASKS else 16  # rows that go through a tree together
 LINE = 8  # numbers in a cache line
 
 _VECTOR = ir.VectorType(ir.DoubleType(), TILE)
@@ -84,8 +93,7 @@ def store(builder: Any, floats: Any, at: Any, vector: Any) -> None:
 @operation(lanes)
 def where(builder: Any, rows: Any, chosen: Any, other: Any) -> Any:
     """`chosen` for the given rows, `other` for the rest. Either may be a float."""
-    flags = flags_of(builder, rows, TILE)
-    return builder.select(flags, _spread(builder, chosen), _spread(builder, other))
+    return select(builder, rows, _spread(builder, chosen), _spread(builder, other))
 
 
 @operation(types.void)
@@ -121,7 +129,7 @@ def include(builder: Any, sets: Any, at: Any, source: Any, rows: Any, member: An
     """Copy a tile of 64-bit sets from `source` to `at`, adding `member` for the given rows."""
     old = _read(builder, sets, source)
     new = builder.or_(old, splat(builder, member, TILE))
-    _write(builder, sets, at, builder.select(flags_of(builder, rows, TILE), new, old))
+    _write(builder, sets, at, select(builder, rows, new, old))
 
 
 @operation(lanes)

@@ -8,10 +8,19 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+
+def supports(feature: str) -> bool:
+    return f"+{feature}" in _FEATURES
+
+
+HAS_MASKS = supports("avx512bw")  # one bit a lane, and four times the room in vector registers
 
 
 def operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -63,7 +72,38 @@ def flags_of(builder: Any, word: Any, lanes: int) -> Any:
     return builder.bitcast(low, ir.VectorType(I1, lanes))
 
 
-def supports(feature: str) -> bool:
-    from numba.core.registry import cpu_target
+def select(builder: Any, word: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes whose bits are set in `word`, and `other` in the rest."""
+    if HAS_MASKS:
+        return builder.select(flags_of(builder, word, chosen.type.count), chosen, other)
+    masks = _masks(builder, word, chosen.type)
+    return builder.select(builder.icmp_signed("<", masks, masks.type(None)), chosen, other)
 
-    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+def add_if(builder: Any, word: Any, sums: Any, amounts: Any) -> Any:
+    """Add in the lanes whose bits are set in `word`."""
+    plus = builder.add if isinstance(sums.type.element, ir.IntType) else builder.fadd
+    if HAS_MASKS:
+        return select(builder, word, plus(sums, amounts), sums)
+    masks = _masks(builder, word, sums.type)
+    kept = builder.and_(masks, builder.bitcast(amounts, masks.type))
+    return plus(sums, builder.bitcast(kept, sums.type))
+
+
+def _masks(builder: Any, word: Any, like: Any) -> Any:
+    """Lanes of all ones or all zeros. Reading them from a table beats spreading the bits."""
+    item = like.element if isinstance(like.element, ir.IntType) else I64
+    n = min(8, 256 // item.width)
+    rows = [[-(bits >> lane & 1) for lane in range(n)] for bits in range(1 << n)]
+    kind, name = ir.VectorType(item, n), f"masks{item.width}"
+    table = builder.module.globals.get(name) or cgutils.global_constant(
+        builder.module, name, ir.Constant.literal_array([kind(row) for row in rows])
+    )
+    parts = [
+        builder.load(builder.gep(table, [I64(0), builder.and_(shifted, I64(len(rows) - 1))]))
+        for shifted in (builder.lshr(word, I64(first)) for first in range(0, like.count, n))
+    ]
+    while len(parts) > 1:
+        both = ir.VectorType(I32, n := 2 * n)([*range(n)])
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return parts[0]

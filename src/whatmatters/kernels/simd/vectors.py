@@ -12,15 +12,18 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from whatmatters.kernels.simd.llvm import (
+    HAS_MASKS,
     I1,
     I8,
     I16,
     I32,
     I64,
+    add_if,
     address_of,
     call,
     flags_of,
     operation,
+    select,
     splat,
     supports,
 )
@@ -59,10 +62,8 @@ def _add(lanes: int) -> Any:
     def add(builder: Any, sums: Any, offset: Any, word: Any, amount: Any) -> None:
         """`sums[offset + i] += amount` for each of the word's low bits i that is set."""
         address = address_of(builder, sums, offset, lanes)
-        old = builder.load(address, align=8)
-        plus = builder.add if amount.type == I64 else builder.fadd
-        new = plus(old, splat(builder, amount, lanes))
-        builder.store(builder.select(flags_of(builder, word, lanes), new, old), address, align=8)
+        new = add_if(builder, word, builder.load(address, align=8), splat(builder, amount, lanes))
+        builder.store(new, address, align=8)
 
     return add
 
@@ -139,7 +140,7 @@ def word_of(builder: Any, rows: Any, index: Any) -> Any:
 def weigh(builder: Any, weights: Any, offset: Any, word: Any) -> Any:
     """The sum of `weights[offset + i]` over the word's set bits i."""
     given = builder.load(address_of(builder, weights, offset, 64), align=8)
-    kept = builder.select(flags_of(builder, word, 64), given, ir.Constant(given.type, None))
+    kept = select(builder, word, given, ir.Constant(given.type, None))
     total = call(
         builder, "llvm.vector.reduce.fadd.v64f64", ir.DoubleType(), ir.DoubleType()(0), kept
     )
@@ -152,10 +153,10 @@ def mark(builder: Any, marks: Any, sets: Any, index: Any, value: Any) -> None:
     """Set the 16-bit `marks[row]` to `value` for each row of the set at `index`."""
     for w in range(WORDS):
         at = builder.add(builder.mul(index, I64(WORDS)), I64(w))
-        chosen = flags_of(builder, builder.load(builder.gep(sets, [at])), 64)
+        chosen = builder.load(builder.gep(sets, [at]))
         address = address_of(builder, marks, I64(64 * w), 64)
         old, new = builder.load(address, align=2), splat(builder, value, 64, I16)
-        builder.store(builder.select(chosen, new, old), address, align=2)
+        builder.store(select(builder, chosen, new, old), address, align=2)
 
 
 @operation(types.void)
@@ -163,7 +164,7 @@ def append16(builder: Any, out: Any, size: Any, items: Any, offset: Any, word: A
     """Copy those of 16 items whose bits are set to `out[size:]`. It may write all 16 places."""
     given = builder.load(address_of(builder, items, offset, 16), align=4)
     flags = flags_of(builder, word, 16)
-    if supports("avx512f"):
+    if HAS_MASKS:
         name = "llvm.experimental.vector.compress.v16i32"
         packed = call(builder, name, given.type, given, flags, given)
         builder.store(packed, address_of(builder, out, size, 16), align=4)
@@ -214,17 +215,19 @@ lower_builtin(operator.invert, bits)(lambda _, builder, __, values: builder.not_
 @operation(types.int64)
 def picks_quickly(builder: Any) -> Any:
     """Whether `pick` is one instruction on this processor."""
-    return I64(int(supports("avx512bw")))
+    return I64(int(HAS_MASKS))
 
 
 def picked(builder: Any, shorts: Any, at: Any, places: Any) -> Any:
     """For other operations: `shorts[at + place % 64]` for each of the places."""
-    if supports("avx512bw"):
+    if HAS_MASKS:
         starts = at, builder.add(at, I64(LANES))
         low, high = (builder.load(address_of(builder, shorts, i, LANES), align=2) for i in starts)
         return call(builder, "llvm.x86.avx512.vpermi2var.hi.512", _SHORTS, low, places, high)
-    found, places = _SHORTS(None), builder.and_(places, splat(builder, I16(63), LANES))
-    for lane in map(I32, range(LANES)):
+    n = places.type.count
+    found = ir.VectorType(shorts.type.pointee, n)(None)
+    places = builder.and_(places, splat(builder, I16(63), n))
+    for lane in map(I32, range(n)):
         place = builder.add(at, builder.zext(builder.extract_element(places, lane), I64))
         found = builder.insert_element(found, builder.load(builder.gep(shorts, [place])), lane)
     return found

@@ -15,7 +15,7 @@ from whatmatters.kernels.jit import kernel
 from whatmatters.kernels.pack import INPUT, Packed
 from whatmatters.kernels.simd import lanes
 from whatmatters.kernels.simd.lanes import TILE
-from whatmatters.kernels.simd.llvm import I64, flags_of, operation, splat
+from whatmatters.kernels.simd.llvm import I64, add_if, operation, splat
 from whatmatters.kernels.simd.scalar import (
     keep_until_here,
     lowest_bit,
@@ -29,14 +29,14 @@ from whatmatters.kernels.sweep import LEFT, SweepPlan, fill
 DONORS = 32
 
 _LEAVES = 256  # whose sets stay in the cache while each donor's are added
+_WORD = np.dtype(f"u{TILE // 8}").type  # a bit for each row of a tile
 
 
 @operation(lanes.lanes)
 def _plus(builder: Any, sums: Any, rows: Any, amount: Any) -> Any:
     """Add to the given rows' sums. These are whole numbers, which the lanes merely hold."""
     old = builder.bitcast(sums, ir.VectorType(I64, TILE))
-    new = builder.add(old, splat(builder, amount, TILE))
-    return builder.bitcast(builder.select(flags_of(builder, rows, TILE), new, old), sums.type)
+    return builder.bitcast(add_if(builder, rows, old, splat(builder, amount, TILE)), sums.type)
 
 
 @kernel
@@ -57,7 +57,7 @@ def cross(
     lists, lengths = np.empty((DONORS, size), np.int32), np.zeros(DONORS, np.int64)
     rows, donors = pointer(row_sets), pointer(donor_sets)
     found, amount = pointer(leaf_sets), pointer(amounts)
-    listed, length, words = pointer(lists), pointer(lengths), pointer(leaf_sets.view(np.uint32))
+    listed, length, words = pointer(lists), pointer(lengths), pointer(leaf_sets.view(_WORD))
     steps, leaves, sets = pointer(plan.steps), pointer(plan.leaves), pointer(by_split)
     # A split that the donors decide lets the rows go either way, and the other way round.
     is_theirs = np.empty(len(plan.splits), np.int64)

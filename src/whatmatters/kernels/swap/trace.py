@@ -169,14 +169,14 @@ def _narrow(program: Program, group: int, sets: Any) -> None:
 
 
 @inline
-def _climb(program: Program, key: int, n_spots: int, sets: Any, curves: Any) -> None:
-    """Fill `curves`, (spots, 2, STRIP). `sets` points at the strip's words."""
+def _climb(program: Program, key: int, n_spots: int, sets: Any, top: int, curves: Any) -> None:
+    """Fill `curves`, (spots, 2, STRIP), for the strip from `top`."""
     events, first, sums = pointer(program.events), pointer(program.first_event), no_sums()
     for spot in range(n_spots):
         for e in range(first[key + spot], first[key + spot + 1]):
             short_loop()
             sums = add_where(
-                sums, sets, events[3 * e] * WORDS, events[3 * e + 1], events[3 * e + 2]
+                sums, sets, top, events[3 * e] * WORDS, events[3 * e + 1], events[3 * e + 2]
             )
         store_sums(curves, 2 * STRIP * spot, sums)
 
@@ -202,7 +202,7 @@ def add_own(
     for k in range(len(own)):
         key = k * (len(program.first_narrowing) - 1) * program.width
         for top in range(0, n_rows, STRIP):
-            _climb(program, key, 1, shifted(sets, top // 64), curves)
+            _climb(program, key, 1, sets, top, curves)
             sums = shifted(pointer(own[k]), top)
             for i in range(min(STRIP, n_rows - top)):
                 sums[i] += program.constant[k] + _whole(curves[i], curves[STRIP + i], program.shift)
@@ -238,8 +238,7 @@ def add_changes(
             if program.first_event[key] == program.first_event[key + sizes[group]]:
                 continue
             for top in range(0, n_rows, STRIP):
-                strip = shifted(pointer(by_set), top // 64)
-                _climb(program, key, sizes[group], strip, pointer(room))
+                _climb(program, key, sizes[group], pointer(by_set), top, pointer(room))
                 _read_off(pointer(room), program.shift, own, theirs, donors, top, change[k, g])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from whatmatters.arrays import Floats, Ints
 from whatmatters.kernels.jit import inline, kernel
-from whatmatters.kernels.simd.scalar import pointer
+from whatmatters.kernels.simd.scalar import pointer, short_loop
 
 _MAX_MOVES = 4  # for each value, in mending the order
 
@@ -131,14 +131,19 @@ def rank_scores(
     n_rows, negatives = scores.shape[1], 0.0
     for i in range(n_rows):
         negatives += minus[i]
+    # Rows are fetched and put back in loops of their own, where many reads can be under way.
+    signed, ordered = plus - minus, np.empty(n_rows)
+    weights, slopes = np.empty(n_rows), np.empty(n_rows)
     for c in range(len(scores)):
+        for k in range(n_rows):
+            i = np.uint64(order[c, k])
+            weights[k], ordered[k] = signed[i], scores[c, i]
         total = plus_below = minus_below = gain = cost = tied_plus = tied_minus = 0.0
         first = 0
         for k in range(n_rows):
-            i = order[c, k]
-            tied_plus += plus[i]
-            tied_minus += minus[i]
-            if k + 1 < n_rows and scores[c, order[c, k + 1]] == scores[c, i]:
+            tied_plus += max(weights[k], 0.0)
+            tied_minus += max(-weights[k], 0.0)
+            if k + 1 < n_rows and ordered[k + 1] == ordered[k]:
                 continue
             if precision:
                 hits = max(1 - plus_below, tied_plus)
@@ -153,15 +158,16 @@ def rank_scores(
                 score = as_plus = minus_below + tied_minus / 2
                 as_minus = 1 - plus_below - tied_plus / 2
             total += tied_plus * score
-            if len(slope):
-                for tied in range(first, k + 1):
-                    i = order[c, tied]
-                    is_plus = 1.0 * (plus[i] > 0)  # a branch would be guessed wrong
-                    slope[c, i] = is_plus * as_plus + (1 - is_plus) * as_minus
+            for tied in range(first, k + 1):
+                short_loop()
+                is_plus = 1.0 * (weights[tied] > 0)  # a branch would be guessed wrong
+                slopes[tied] = is_plus * as_plus + (1 - is_plus) * as_minus
             plus_below += tied_plus
             minus_below += tied_minus
             first, tied_plus, tied_minus = k + 1, 0.0, 0.0
         value[c] = total
+        for k in range(n_rows * (len(slope) > 0)):
+            slope[c, np.uint64(order[c, k])] = slopes[k]
 
 
 @kernel

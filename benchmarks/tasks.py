@@ -78,6 +78,7 @@ def of_models(n_rows, folder):
         ("two rankings", lambda: [ex(one).permutation_importance() for one in (model, other)]),
     )
     yield "permutation, by=", lambda: ex().permutation_importance(by="region"), plain
+    yield "performance, by=", lambda: ex().performance(by="region"), plain
     yield "SHAP, by=", lambda: ex().shap(by="region"), shap
     yield "SHAP, groups=", lambda: ex().shap(groups=GROUPS), shap
     yield "SHAP, reasons", lambda: ex().shap().reasons(), shap
@@ -105,12 +106,17 @@ def of_tables(n_rows, folder):
     yield "analyze, ranked", plain[1], fits
     yield "analyze, a series", partial(ranking, series, "y"), plain
     yield "analyze, units", partial(ranking, units, "y"), plain
+    yield "analyze, time=", partial(ranking, series, "y", time="rows"), plain
+    yield "select", lambda: analyze(rows, "y").select(), plain
+    yield "advise, a table", partial(wm.advise, rows, "y", direction="maximize"), plain
     yield "a table's report", lambda: analyze(rows, "y").report(folder / "page.html"), plain
     rows.to_csv(folder / "loans.csv", index=False)
     ask = partial(command, folder / "loans.csv", "-t", "y", "--no-report")
     yield "command", ask, plain
     usual = "the command", ask
     yield "--group", partial(ask, "--group", "money=x0,x1,x2"), usual
+    yield "--select", partial(ask, "--select"), usual
+    yield "--direction", partial(ask, "--direction", "maximize"), usual
     for measure in MEASURES:
         yield f"--measure {measure}", partial(ask, "--measure", measure), usual
 
@@ -128,6 +134,7 @@ def of_studies(n_trials, folder):
     study.trials_dataframe().to_csv(folder / "trials.csv")
     plain = "its ranking", partial(ranking, study)
     yield "advise", partial(wm.advise, study), plain
+    yield "advice's sampler", lambda: wm.advise(study).sampler(), plain
     yield "a study's report", lambda: analyze(study).report(folder / "page.html"), plain
     ask = folder / "trials.csv", "--direction", "minimize", "-o", folder / "page.html"
     yield "command, a study and its report", partial(command, *ask), plain
@@ -139,6 +146,8 @@ def of_designs(n_factors, folder):
     runs["y"] = 3 * runs.A + runs.B * runs.D + np.random.default_rng(0).normal(size=len(runs))
     by_hand = "statsmodels", lambda: anova_lm(ols(f"y ~ ({'+'.join(names)})**2", runs).fit())
     yield "anova, a full factorial", lambda: analyze(runs, "y").anova(), by_hand
+    yield "predict, a full factorial", lambda: analyze(runs, "y").predict(runs[names]), by_hand
+    yield "advise, a full factorial", partial(wm.advise, runs, "y", direction="maximize"), by_hand
 
 
 FAMILIES = {of_models: ROWS, of_tables: ROWS, of_studies: TRIALS, of_designs: FACTORS}

@@ -341,3 +341,12 @@ def test_the_search_for_terms_does_not_chase_an_outlier():
         analysis = Analysis(Design.of(X, y))
         fooled += len(analysis.strict.chosen) > 4
     assert fooled <= 3
+
+
+def test_the_analysis_of_variance_says_what_its_error_assumes():
+    def notes(runs):
+        return " ".join(wm.analyze(with_y(runs, "A + B"), "y").anova().notes)
+
+    saturated, replicated = notes(SCREEN), notes(pd.concat([cube(3)] * 2, ignore_index=True))
+    assert "over half of the terms" in saturated and "over half" not in replicated
+    assert "set anew for each run" in replicated and "cluster=" in replicated

@@ -206,3 +206,11 @@ def test_spam_has_the_ranking_of_esl(data):
         "word_freq_hp",
         "word_freq_remove",
     }
+
+
+def test_gains_from_training_say_that_noise_scores():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    model = RandomForestRegressor(5, random_state=0).fit(X[:100], X[:100, 0])
+    ex = wm.explain(model, X[100:], X[100:, 0])
+    assert "noise" in repr(ex.impurity_importance())
+    assert "noise" not in repr(ex.impurity_importance(debiased=True))

@@ -431,3 +431,9 @@ def test_a_sheet_keeps_its_line_numbers_and_may_be_empty(tmp_path):
 def test_too_many_columns_are_refused_before_they_are_read(opened, title):
     with pytest.raises(ValueError, match="100,002 columns"):
         opened(title + "\n".join(",".join([cell] * 100_002) for cell in "a12"))
+
+
+def test_leading_zeros_are_not_dropped_in_silence(column):
+    assert "'x' as numbers, without their leading zeros (text=)" in column("02139", "90210")[1]
+    assert "zeros" not in column("0", "10", "0.5")[1]
+    assert column("02139", "90210", text=["x"])[0].tolist() == ["02139", "90210"]

@@ -312,3 +312,14 @@ def test_a_flag_that_comes_and_goes_in_a_series_shows_its_pure_interaction(rng):
     rows["y"] += 8 * ((hour == 8) - (hour == 13) * 1.0) * works  # 0 over either kind of day
     found = called(wm.analyze(rows, "y"))
     assert "works" in found and "walk" not in found
+
+
+def test_a_target_that_only_rises_is_doubted_where_features_wander_and_not_where_it_was_sorted(rng):
+    def doubts(table):
+        return [one for one in wm.analyze(table, "y").findings() if one.kind == "dependent_rows"]
+
+    steps = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
+    (found,) = doubts(steps.cumsum().assign(y=rng.random(300).cumsum()))
+    assert set(found.features) == {"a", "b"} and 'time="rows"' in found.advice
+    y = np.exp(steps["a"]) + steps["b"] ** 2 + rng.normal(0, 0.3, 300)
+    assert not doubts(steps.assign(y=y).sort_values("y"))

@@ -188,6 +188,8 @@ def notes(
     has_drivers = any(evidence.drives(j) or evidence.is_used(j) for j in axes)
     if trials.complete.sum() >= MIN_TRIALS and not has_drivers:
         found.append("No parameter has an effect that the trials can see.")
+    if has_drivers and trials.has_direction and len(trials.best):
+        found.append("The ranges follow the trials, which may have missed a better region.")
     if not all(axis.is_declared for axis in trials.space.axes):
         found.append("A table declares no ranges, so they are taken from its values.")
     return tuple(found)

@@ -17,7 +17,7 @@ from whatmatters.results.base import Fit
 from whatmatters.results.effects import LACK_OF_FIT, Anova
 from whatmatters.source import Source
 from whatmatters.statistics.intervals import LEVEL
-from whatmatters.text import listed, number
+from whatmatters.text import listed, number, option
 
 if TYPE_CHECKING:
     from whatmatters.screening.screen import Screening
@@ -88,6 +88,13 @@ def _notes(table: pd.DataFrame, model: Model, error: Error) -> Iterator[str]:
         f"One run's error is {number(error.variance**0.5)}, {origin} ({number(error.df)} df). "
         "Intervals and p-values are for each term alone."
     )
+    if error.by_lenth:
+        yield "If over half of the terms act, that error hides them all; replicates would tell."
+    if model.terms.design.plots is None and model.terms.design.was_set:
+        yield (
+            "Each factor is taken to be set anew for each run. If some stayed put, name those sets "
+            f"of runs with {option('cluster')}."
+        )
     if model.terms.design.plots is not None:
         yield (
             "What is fixed within a whole plot is tested against the mean square between those, "

@@ -19,6 +19,7 @@ from whatmatters.source import Source
 from whatmatters.statistics.losses import mean
 
 _WHAT = "Impurity importance"
+_BIASED = "These gains are from training, so noise with many values scores too."
 
 
 def impurity_importance(
@@ -79,7 +80,7 @@ def impurity_importance(
     return Importance(
         table=ranking(names * len(scores), scores.ravel(), **columns),
         fit=source.fit,
-        notes=source.notes,
+        notes=source.notes if debiased else (*source.notes, _BIASED),
         measure=f"Debiased {_WHAT.lower()}" if debiased else _WHAT,
         unit="gain on held-out rows" if debiased else "mean gain of a tree",
     )[features]

@@ -138,6 +138,8 @@ def judged(
             "The model has seen these rows, so the scores are too high, and a feature matters only "
             "if the rows themselves show it, on its own or in a pair. Use cross_explain."
         )
+    if origin.cross_fitted and dependence.series is not None and dependence.series.drifting:
+        notes.append("Some features drift, so their sizes and intervals hold for this period only.")
     if isinstance(loss, Recalibrated):
         notes.append("The probabilities were off in level or slope, and were corrected first.")
         found["low"], found["high"] = loss.widened(found["low"], found["high"])

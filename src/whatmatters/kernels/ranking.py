@@ -136,8 +136,8 @@ def rank_scores(
     weights, slopes = np.empty(n_rows), np.empty(n_rows)
     for c in range(len(scores)):
         for k in range(n_rows):
-            i = np.uint64(order[c, k])
-            weights[k], ordered[k] = signed[i], scores[c, i]
+            row = np.uint64(order[c, k])
+            weights[k], ordered[k] = signed[row], scores[c, row]
         total = plus_below = minus_below = gain = cost = tied_plus = tied_minus = 0.0
         first = 0
         for k in range(n_rows):

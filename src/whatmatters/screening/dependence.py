@@ -21,6 +21,7 @@ from whatmatters.screening.series import (
     Series,
     as_series,
     dated_series,
+    drifting_with_the_target,
     in_sequences,
     suspected_series,
 )
@@ -149,7 +150,9 @@ def _found(excerpt: Excerpt, declared: Declared, seeks: bool) -> Dependence:
         told = (_finding(_of_units(units), units.traits),)
         return Dependence(cluster, noise, series, label=units.label, findings=told)
     if cluster is None:
-        return Dependence(suspected=suspected_series(excerpt))
+        wandering = drifting_with_the_target(excerpt)
+        told = (_sorted_or_series(wandering),) if wandering else ()
+        return Dependence(suspected=suspected_series(excerpt), findings=told)
     unit = pd.factorize(cluster[excerpt.rows])[0]
     share = intraclass_correlation(excerpt, unit, fixed_within(excerpt, unit))
     return Dependence(cluster, SharedNoise(share) if share else None, series)
@@ -179,6 +182,15 @@ def _of_series(series: Series) -> str:
         f"The rows follow each other{in_words(series)}, as in a time series, where anything that "
         f"drifts can seem to matter. So they are judged in {series.block.max() + 1:,} blocks."
     )
+
+
+def _sorted_or_series(features: list[str]) -> Finding:
+    message = (
+        "The target goes only one way down the rows, so they were taken to be sorted by it. If "
+        f"they are a series instead, {listed(features)} may seem to matter only by drifting."
+    )
+    advice = f"For a series, pass {option('time', ROWS)}, and explain the target's changes."
+    return Finding("dependent_rows", features, "medium", message, advice)
 
 
 def in_words(series: Series) -> str:

@@ -18,6 +18,7 @@ from whatmatters.arrays import Bools, Floats, Ints
 from whatmatters.data.columns import ranks_of
 from whatmatters.screening.excerpt import Excerpt, is_evenly_spaced, standardised
 from whatmatters.statistics.noise import SerialNoise, places_in_runs, unit_means
+from whatmatters.statistics.smoother import Smoother
 
 _SHORTEST = 4  # rows of a sequence, or of a group of a sorted table, on average
 _BANDS = 10  # of a sorted target; more runs that do not overlap are a trend
@@ -94,6 +95,19 @@ def dated_series(excerpt: Excerpt, unit: Ints | None = None) -> Series | None:
 def suspected_series(excerpt: Excerpt) -> Series | None:
     """In the rows' own order or that of a counter, if both a feature and the errors drift in it."""
     return _if_autocorrelated(excerpt, _undated_order(excerpt), 0)
+
+
+def drifting_with_the_target(excerpt: Excerpt) -> list[str]:
+    """If the target goes only one way, the features that wander as a sorted table's would not."""
+    steps, rows = np.diff(excerpt.y), np.arange(len(excerpt.y))
+    if excerpt.is_classifier or ((steps > 0).any() and (steps < 0).any()):
+        return []
+    values = standardised(excerpt.numbers[excerpt.features])
+    left = values - Smoother(1.0 * rows[None], [], values).fitted
+    # Only across changes, since rows that tie on the target keep whatever order they had.
+    left = left[:, np.append(True, steps != 0)]
+    wanders = _are_correlated(left, 0 * rows[: left.shape[1]], 0.001 / len(left))
+    return [excerpt.names[k] for k in np.flatnonzero(wanders & (left.std(axis=1) > 1e-9))]
 
 
 def _if_autocorrelated(excerpt: Excerpt, order: Order, level: float) -> Series | None:

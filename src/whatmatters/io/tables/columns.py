@@ -35,6 +35,8 @@ def as_frame(cells: Cells, reading: TableReading) -> pd.DataFrame:
             typed[name] = column.to_pandas()
         elif (plain := _plain_numbers(column)) is not None:
             typed[name] = plain
+            if matches(column[:1000], r"0\d+").any():
+                reading.assume(f"{quoted(name)} as numbers, without their leading zeros", "text")
             marks |= {"."} if "." in marks or _proves_point(column) else set()
         elif parser := _parser(name, column, reading):
             parsed[name], columns[name] = parser, column

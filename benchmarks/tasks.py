@@ -108,7 +108,7 @@ def of_tables(n_rows, folder):
     yield "analyze, units", partial(ranking, units, "y"), plain
     yield "analyze, time=", partial(ranking, series, "y", time="rows"), plain
     yield "select", lambda: analyze(rows, "y").select(), plain
-    yield "advise, a table", partial(wm.advise, rows, "y", direction="maximize"), plain
+    yield "advise, a table", partial(wm.advise, rows, direction={"y": "maximize"}), plain
     yield "a table's report", lambda: analyze(rows, "y").report(folder / "page.html"), plain
     rows.to_csv(folder / "loans.csv", index=False)
     ask = partial(command, folder / "loans.csv", "-t", "y", "--no-report")
@@ -147,7 +147,11 @@ def of_designs(n_factors, folder):
     by_hand = "statsmodels", lambda: anova_lm(ols(f"y ~ ({'+'.join(names)})**2", runs).fit())
     yield "anova, a full factorial", lambda: analyze(runs, "y").anova(), by_hand
     yield "predict, a full factorial", lambda: analyze(runs, "y").predict(runs[names]), by_hand
-    yield "advise, a full factorial", partial(wm.advise, runs, "y", direction="maximize"), by_hand
+    yield (
+        "advise, a full factorial",
+        partial(wm.advise, runs, direction={"y": "maximize"}),
+        by_hand,
+    )
 
 
 FAMILIES = {of_models: ROWS, of_tables: ROWS, of_studies: TRIALS, of_designs: FACTORS}

@@ -95,6 +95,12 @@ def test_under_folds_the_path_is_that_of_the_last_one():
         assert step.loss == pytest.approx(np.mean((y[480:] - predicted) ** 2))
 
 
+def places_in(y):
+    """Without an Index, which threads cannot safely be the first to search."""
+    known = {value: i for i, value in enumerate(y)}
+    return lambda some: np.array([known[value] for value in some])
+
+
 @pytest.mark.parametrize("how", ["groups", "cluster", "pairs", "forecast", "time"])
 def test_units_stay_whole_and_a_series_is_predicted_forwards(how, monkeypatch):
     (X, y), unit = table(400, 4), np.arange(400) % 20
@@ -106,7 +112,7 @@ def test_units_stay_whole_and_a_series_is_predicted_forwards(how, monkeypatch):
         "time": {"time": "rows"},
     }
     ex, trains = wm.cross_explain(Ridge(), X, y, **options[how]), []
-    fit, place = Ridge.fit, pd.Index(y).get_indexer
+    fit, place = Ridge.fit, places_in(y)
     monkeypatch.setattr(Ridge, "fit", lambda m, X, y: trains.append(place(y)) or fit(m, X, y))
     assert ex.select().kept == ["x0", "x1"]
     assert len(np.unique(np.concatenate(trains))) <= 0.85 * len(X)
@@ -120,7 +126,7 @@ def test_a_column_that_ties_the_rows_ties_the_training_rows_too(how, monkeypatch
     (X, y), label = table(400, 4), np.random.default_rng(0).permutation(400)
     label = label // 10 if how == "cluster" else label
     line, trains = Ridge().fit(X[:300], y[:300]), []
-    X["label"], fit, place = label, Ridge.fit, pd.Index(y).get_indexer
+    X["label"], fit, place = label, Ridge.fit, places_in(y)
     ex = wm.explain(line, X[300:], y[300:], train=(X[:300], y[:300]), **{how: "label"})
     monkeypatch.setattr(Ridge, "fit", lambda m, X, y: trains.append(place(y)) or fit(m, X, y))
     assert ex.select().kept == ["x0", "x1"]

@@ -36,7 +36,8 @@ def leaf_sums(
 
     def work(given: tuple[Floats, ...], rows: slice, some: slice) -> None:  # trees share no leaf
         flags = np.empty((0, 0), bool) if among is None else plain(among[rows, some].T, bool)
-        add_to_leaves(nodes, trees.start[some], trees.output[some], *given, flags, sums)
+        room = np.empty((3, 2 * len(given[0]) + 2), np.uint32)
+        add_to_leaves(nodes, trees.start[some], trees.output[some], *given, flags, room, sums)
 
     for piece in table.runs(max(1, min(_JOB, PIECE_CELLS // n_inputs))):
         rows = slice(first, first := first + len(piece))

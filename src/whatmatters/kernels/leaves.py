@@ -7,6 +7,7 @@ import numpy as np
 from whatmatters.arrays import Array, Bools, Floats, Ints
 from whatmatters.kernels.deferred import deferred
 from whatmatters.kernels.jit import kernel, plain
+from whatmatters.kernels.simd.scalar import pointer
 
 
 @deferred(lambda nodes, roots, output, inputs, *_: 8e-6 * len(roots) * len(inputs))
@@ -18,27 +19,47 @@ def add_to_leaves(
     truth: Floats,
     weight: Floats,
     among: Bools,
+    room: Ints,
     sums: Floats,
 ) -> None:
-    """Add each row's weight to `sums[leaf, 0]`, and its weighted truth to `sums[leaf, 1:]`."""
+    """Add each row's weight to `sums[leaf, 0]`, and its weighted truth to `sums[leaf, 1:]`.
+
+    Each split parts its rows without a branch, since the way that one row goes cannot be foreseen.
+    `room` is uint32 scratch of (3, 2 x rows + 2).
+    """
     left, right, feature, threshold, missing_left, level_set, levels = nodes
+    rows, others, waiting = pointer(room[0]), pointer(room[1]), pointer(room[2])
     for tree in range(len(roots)):
+        root, first, stop, n_waiting = roots[tree], 0, 0, 1
         for row in range(len(inputs)):
-            if len(among) and not among[tree, row]:
+            rows[stop] = row
+            stop += int(len(among) == 0 or among[tree, row])
+        waiting[0], waiting[1] = root, stop  # nodes and the ends of their rows, which adjoin
+        while n_waiting and stop:
+            n_waiting -= 1
+            node, stop = np.int64(waiting[2 * n_waiting]), np.int64(waiting[2 * n_waiting + 1])
+            if left[node] < 0:
+                for k in range(sums.shape[1]):
+                    total, at = sums[node, k], output[tree] + k - 1
+                    for i in range(first, stop):
+                        total += weight[rows[i]] * (truth[at, rows[i]] if k else 1.0)
+                    sums[node, k] = total
+                first = stop
                 continue
-            node = root = roots[tree]
-            while left[node] >= 0:
-                x = inputs[row, feature[node]]
-                if x != x:
-                    goes_left = missing_left[node]
-                elif level_set[node] < 0:
-                    goes_left = x <= threshold[node]
-                else:
-                    goes_left = levels[level_set[node], int(x)]
-                node = root + (left[node] if goes_left else right[node])
-            sums[node, 0] += weight[row]
-            for k in range(sums.shape[1] - 1):
-                sums[node, k + 1] += weight[row] * truth[output[tree] + k, row]
+            j, cut, middle = feature[node], threshold[node], first
+            gaps_left, own = missing_left[node], level_set[node]
+            for i in range(first, stop):
+                x = inputs[rows[i], j]
+                goes_left = (x <= cut) | ((x != x) & gaps_left)
+                if own >= 0 and x == x:
+                    goes_left = levels[own, int(x)]
+                rows[middle] = others[i - middle] = rows[i]
+                middle += int(goes_left)
+            for i in range(middle, stop):
+                rows[i] = others[i - middle]
+            for child, start, end in (right[node], middle, stop), (left[node], first, middle):
+                waiting[2 * n_waiting], waiting[2 * n_waiting + 1] = root + child, end
+                n_waiting += int(end > start)
 
 
 def split_arrays(trees: Any) -> tuple[Array, ...]:

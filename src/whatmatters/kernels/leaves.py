@@ -34,10 +34,10 @@ def add_to_leaves(
         for row in range(len(inputs)):
             rows[stop] = row
             stop += int(len(among) == 0 or among[tree, row])
-        waiting[0], waiting[1] = root, stop  # nodes and the ends of their rows, which adjoin
+        waiting[0], waiting[1] = root, stop  # nodes and their numbers of rows, which adjoin
         while n_waiting and stop:
             n_waiting -= 1
-            node, stop = np.int64(waiting[2 * n_waiting]), np.int64(waiting[2 * n_waiting + 1])
+            node, stop = waiting[2 * n_waiting], first + waiting[2 * n_waiting + 1]
             if left[node] < 0:
                 for k in range(sums.shape[1]):
                     total, at = sums[node, k], output[tree] + k - 1
@@ -57,9 +57,9 @@ def add_to_leaves(
                 middle += int(goes_left)
             for i in range(middle, stop):
                 rows[i] = others[i - middle]
-            for child, start, end in (right[node], middle, stop), (left[node], first, middle):
-                waiting[2 * n_waiting], waiting[2 * n_waiting + 1] = root + child, end
-                n_waiting += int(end > start)
+            for child, count in (right[node], stop - middle), (left[node], middle - first):
+                waiting[2 * n_waiting], waiting[2 * n_waiting + 1] = root + child, count
+                n_waiting += int(count > 0)
 
 
 def split_arrays(trees: Any) -> tuple[Array, ...]:

@@ -25,7 +25,8 @@ def add_to_leaves(
     """Add each row's weight to `sums[leaf, 0]`, and its weighted truth to `sums[leaf, 1:]`.
 
     Each split parts its rows without a branch, since the way that one row goes cannot be foreseen.
-    `room` is uint32 scratch of (3, 2 x rows + 2).
+    `waiting` is a stack of nodes and their numbers of rows. Left goes first, so the rows of the top
+    one begin where the last leaf's ended. `room` is uint32 scratch of (3, 2 x rows + 2).
     """
     left, right, feature, threshold, missing_left, level_set, levels = nodes
     rows, others, waiting = pointer(room[0]), pointer(room[1]), pointer(room[2])
@@ -34,7 +35,7 @@ def add_to_leaves(
         for row in range(len(inputs)):
             rows[stop] = row
             stop += int(len(among) == 0 or among[tree, row])
-        waiting[0], waiting[1] = root, stop  # nodes and their numbers of rows, which adjoin
+        waiting[0], waiting[1] = root, stop
         while n_waiting and stop:
             n_waiting -= 1
             node, stop = waiting[2 * n_waiting], first + waiting[2 * n_waiting + 1]
